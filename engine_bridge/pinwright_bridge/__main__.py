@@ -1,0 +1,36 @@
+"""Reads a job from the first line of standard input and writes one event a line."""
+
+import importlib
+import json
+import os
+import sys
+import threading
+from typing import Any
+
+from pinwright_bridge import processes
+
+JOBS = {"rehearse": "rehearsal", "probe": "probe", "serve": "smoke"}
+
+
+def emit(event: str, /, **fields: Any) -> None:
+    sys.stdout.write(json.dumps({"event": event, **fields}) + "\n")
+    sys.stdout.flush()
+
+
+def leave_with_caller() -> None:
+    """The pipe closes however the caller ends, kill -9 included."""
+    processes.wait_for_end_of_input()
+    processes.stop_descendants(grace=2)
+    os._exit(1)
+
+
+def main() -> None:
+    job = json.loads(sys.stdin.buffer.readline())
+    if job.get("tethered"):
+        threading.Thread(target=leave_with_caller, daemon=True).start()
+    importlib.import_module(f"pinwright_bridge.{JOBS[job['kind']]}").run(job, emit)
+    emit("done")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,129 @@
+"""The one place that calls CUDA. Every status code becomes an exception here."""
+
+import ctypes
+from collections.abc import Sequence
+from typing import Any
+
+PORTABLE_MAPPED = 3
+THREADS = 256
+
+
+class Unavailable(Exception):
+    """This machine lacks what a check needs: a GPU, a driver or NVRTC."""
+
+
+class DriverError(Exception):
+    def __init__(self, call: str, name: str) -> None:
+        super().__init__(f"{call}: {name}")
+        self.name = name
+
+
+class Driver:
+    """Primary contexts of the visible devices. Addresses are plain integers, and all work is on one stream."""
+
+    def __init__(self) -> None:
+        try:
+            from cuda.bindings import driver
+
+            self._cuda = driver
+            self._call("cuInit", 0)
+        except (ImportError, RuntimeError, OSError, DriverError) as error:
+            raise Unavailable(f"no usable CUDA driver ({str(error).splitlines()[0]})") from error
+        self._module: Any = None
+        self.use(0)
+        self._stream = self._call("cuStreamCreate", 0)
+
+    def _call(self, name: str, *args: Any) -> Any:
+        status, *results = getattr(self._cuda, name)(*args)
+        if status:
+            raise DriverError(name, status.name)
+        return results[0] if len(results) == 1 else results
+
+    def use(self, ordinal: int) -> None:
+        self._device = self._call("cuDeviceGet", ordinal)
+        self._call("cuCtxSetCurrent", self._call("cuDevicePrimaryCtxRetain", self._device))
+
+    def free_vram(self) -> int:
+        return int(self._call("cuMemGetInfo")[0])
+
+    def host_alloc(self, size: int) -> int:
+        return int(self._call("cuMemHostAlloc", size, PORTABLE_MAPPED))
+
+    def host_free(self, address: int) -> None:
+        self._call("cuMemFreeHost", address)
+
+    def register(self, address: int, size: int) -> None:
+        self._call("cuMemHostRegister", address, size, PORTABLE_MAPPED)
+
+    def unregister(self, address: int) -> None:
+        self._call("cuMemHostUnregister", address)
+
+    def device_pointer(self, address: int) -> int:
+        return int(self._call("cuMemHostGetDevicePointer", address, 0))
+
+    def device_alloc(self, size: int) -> int:
+        return int(self._call("cuMemAlloc", size))
+
+    def device_free(self, pointer: int) -> None:
+        self._call("cuMemFree", pointer)
+
+    def upload(self, pointer: int, address: int, size: int) -> None:
+        """Queues a copy. From pinned memory it may read its source long after this returns."""
+        self._call("cuMemcpyHtoDAsync", pointer, address, size, self._stream)
+
+    def download(self, address: int, pointer: int, size: int) -> None:
+        self._call("cuMemcpyDtoHAsync", address, pointer, size, self._stream)
+        self.synchronize()
+
+    def mark(self) -> object:
+        """An event behind the work queued so far. `wait` consumes it."""
+        event = self._call("cuEventCreate", self._cuda.CUevent_flags.CU_EVENT_DISABLE_TIMING)
+        self._call("cuEventRecord", event, self._stream)
+        return event
+
+    def wait(self, event: object) -> None:
+        self._call("cuEventSynchronize", event)
+        self._call("cuEventDestroy", event)
+
+    def synchronize(self) -> None:
+        self._call("cuStreamSynchronize", self._stream)
+
+    def load(self, source: str) -> None:
+        attributes = self._cuda.CUdevice_attribute
+        major = self._call("cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, self._device)
+        minor = self._call("cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, self._device)
+        image = compile_cubin(source, f"sm_{major}{minor}")
+        try:
+            self._module = self._call("cuModuleLoadData", image)
+        except DriverError as error:
+            if error.name in ("CUDA_ERROR_INVALID_IMAGE", "CUDA_ERROR_NO_BINARY_FOR_GPU"):
+                raise Unavailable(f"this driver is too old for the installed NVRTC ({error})") from error
+            raise
+
+    def launch(self, kernel: str, blocks: int, args: Sequence[int]) -> None:
+        """Every parameter of our kernels is 64 bits wide."""
+        function = self._call("cuModuleGetFunction", self._module, kernel.encode())
+        params = (tuple(args), (ctypes.c_uint64,) * len(args))
+        self._call("cuLaunchKernel", function, blocks, 1, 1, THREADS, 1, 1, 0, self._stream, params, 0)
+
+
+def compile_cubin(source: str, architecture: str) -> bytes:
+    try:
+        from cuda.bindings import nvrtc
+
+        _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernels.cu", 0, [], [])
+    except (ImportError, RuntimeError, OSError) as error:
+        raise Unavailable("NVRTC is not installed; install Pinwright with its [nvrtc] extra") from error
+    try:
+        (status,) = nvrtc.nvrtcCompileProgram(program, 1, [f"--gpu-architecture={architecture}".encode()])
+        if status:
+            log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
+            nvrtc.nvrtcGetProgramLog(program, log)
+            raise Unavailable(f"NVRTC cannot compile for {architecture}: {log.decode().strip(chr(0)).strip()}")
+        image = b" " * nvrtc.nvrtcGetCUBINSize(program)[1]
+        (status,) = nvrtc.nvrtcGetCUBIN(program, image)
+        if status:
+            raise DriverError("nvrtcGetCUBIN", status.name)
+        return bytes(image)
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)

@@ -1,0 +1,123 @@
+"""Owning a process tree with the standard library alone."""
+
+import contextlib
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import IO
+
+PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
+
+if sys.platform == "win32":
+    import msvcrt
+
+    _kernel = ctypes.WinDLL("kernel32", use_last_error=True)
+    _kernel.CreateJobObjectW.restype = _kernel.GetCurrentProcess.restype = ctypes.c_void_p
+    _job = ctypes.c_void_p()
+
+    def own_descendants() -> None:
+        """Joins a job that ends all its members when this process ends."""
+        _job.value = _kernel.CreateJobObjectW(None, None)
+        limits = (ctypes.c_uint32 * 36)()  # JOBOBJECT_EXTENDED_LIMIT_INFORMATION
+        limits[4] = 0x2000  # JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE
+        _kernel.SetInformationJobObject(_job, 9, limits, ctypes.sizeof(limits))
+        if not _kernel.AssignProcessToJobObject(_job, ctypes.c_void_p(_kernel.GetCurrentProcess())):
+            raise ctypes.WinError(ctypes.get_last_error())
+
+    def descendants() -> set[int]:
+        members = (ctypes.c_uint64 * 1025)()  # JOBOBJECT_BASIC_PROCESS_ID_LIST: two counts, then the ids
+        if not _job or not _kernel.QueryInformationJobObject(_job, 3, members, ctypes.sizeof(members), None):
+            return set()
+        return set(members[1 : 1 + (members[0] >> 32)]) - {os.getpid()}
+
+    def wait_for_end_of_input() -> None:
+        # Polled, because a blocking read of standard input stalls the loading of DLLs in other threads.
+        pipe = ctypes.c_void_p(msvcrt.get_osfhandle(0))
+        while _kernel.PeekNamedPipe(pipe, None, 0, None, None, None):
+            time.sleep(0.1)
+
+    KILL = signal.SIGTERM
+else:
+
+    def own_descendants() -> None:
+        """Orphans become our children, so a worker that leaves its group or outlives its parent is still found."""
+        if sys.platform == "linux":
+            ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1)
+
+    def descendants() -> set[int]:
+        parents = _living()
+        found = {os.getpid()}
+        while more := {pid for pid, parent in parents.items() if parent in found} - found:
+            found |= more
+        return found - {os.getpid()}
+
+    def _living() -> dict[int, int]:
+        if sys.platform != "linux":
+            with subprocess.Popen(["ps", "-axo", "pid=,ppid=,state="], stdout=subprocess.PIPE, text=True) as ps:
+                rows = [line.split() for line in ps.communicate()[0].splitlines()]
+            return {int(pid): int(parent) for pid, parent, state in rows if state[0] != "Z" and int(pid) != ps.pid}
+        parents = {}
+        for pid in filter(str.isdigit, os.listdir("/proc")):
+            with contextlib.suppress(OSError):
+                fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+                # A dead leader whose threads still run has not yet let go of its ports and memory.
+                if fields and (fields[0] != b"Z" or int(fields[17]) > 1):
+                    parents[int(pid)] = int(fields[1])
+        return parents
+
+    def wait_for_end_of_input() -> None:
+        while os.read(0, 4096):
+            pass
+
+    KILL = signal.SIGKILL
+
+
+def spawn(argv: list[str], env: dict[str, str], cwd: str | None, log: IO[bytes]) -> subprocess.Popen[bytes]:
+    own_descendants()
+    prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
+    return subprocess.Popen(
+        argv,
+        env=env,
+        cwd=cwd,
+        stdin=subprocess.DEVNULL,
+        stdout=log,
+        stderr=log,
+        preexec_fn=(lambda: prctl(PR_SET_PDEATHSIG, int(KILL))) if prctl else None,
+    )
+
+
+def stop_descendants(grace: float) -> bool:
+    """Asks, waits, then kills. Returns whether asking was enough."""
+    for sent, patience in ((signal.SIGTERM, grace), (KILL, 30)):
+        deadline, told = time.monotonic() + patience, set[int]()
+        while (alive := descendants()) and time.monotonic() < deadline:
+            for pid in alive - told:
+                with contextlib.suppress(OSError):
+                    os.kill(pid, sent)
+            told |= alive
+            time.sleep(0.01)
+        if not alive:
+            return sent == signal.SIGTERM
+    return False
+
+
+def listens_alone(port: int) -> bool | None:
+    """Whether every listener on the port is ours; old llama.cpp builds share one silently. None off Linux."""
+    if sys.platform != "linux":
+        return None
+    listeners = set()
+    for table in (Path("/proc/net/tcp"), Path("/proc/net/tcp6")):
+        rows = [line.split() for line in table.read_text().splitlines()[1:]] if table.exists() else []
+        listeners |= {f"socket:[{row[9]}]" for row in rows if row[3] == "0A" and row[1].endswith(f":{port:04X}")}
+    if not listeners:
+        return None  # WSL 1 keeps these tables empty
+    for pid in descendants():
+        with contextlib.suppress(OSError):
+            for descriptor in Path(f"/proc/{pid}/fd").iterdir():
+                with contextlib.suppress(OSError):
+                    listeners.discard(os.readlink(descriptor))
+    return not listeners

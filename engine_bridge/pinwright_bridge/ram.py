@@ -1,0 +1,108 @@
+"""How much RAM this process may still take. Detection reads the same facts through these functions."""
+
+import ctypes
+import re
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path("/")
+NO_LIMIT = 1 << 60  # cgroup v1 spells "no limit" as a number near 2**63
+
+
+@dataclass(frozen=True)
+class Cgroup:
+    limit: int
+    headroom: int
+
+
+def meminfo(root: Path = ROOT) -> dict[str, int]:
+    text = (root / "proc/meminfo").read_text()
+    return {name: int(kib) * 1024 for name, kib in re.findall(r"^(\S+):\s+(\d+) kB", text, re.MULTILINE)}
+
+
+def cgroup(root: Path = ROOT) -> Cgroup | None:
+    """The tightest limit and the least headroom over this process's group and its ancestors, v1 or v2."""
+    membership = root / "proc/self/cgroup"
+    found = []
+    for line in membership.read_text().splitlines() if membership.exists() else []:
+        _, controllers, group = line.split(":", 2)
+        if not controllers:
+            mount, names = root / "sys/fs/cgroup", ("memory.max", "memory.current", "")
+        elif "memory" in controllers.split(","):
+            mount, names = root / "sys/fs/cgroup/memory", ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_")
+        else:
+            continue
+        # A container sees its own group at the mount's root, so the deeper folders need not exist.
+        relative = Path(group.lstrip("/"))
+        found += [level for part in (relative, *relative.parents) if (level := _level(mount / part, *names))]
+    return Cgroup(min(c.limit for c in found), min(c.headroom for c in found)) if found else None
+
+
+def _level(folder: Path, limit_file: str, usage_file: str, prefix: str) -> Cgroup | None:
+    limit = _read(folder / limit_file)
+    if not limit.isdigit() or int(limit) >= NO_LIMIT:
+        return None
+    # File cache counts as usage but is given back on demand. Pinned allocations are shmem, and are not.
+    cache = re.findall(rf"^{prefix}(?:in)?active_file (\d+)", _read(folder / "memory.stat"), re.MULTILINE)
+    used = int(_read(folder / usage_file) or 0) - sum(map(int, cache))
+    return Cgroup(int(limit), max(0, int(limit) - max(0, used)))
+
+
+def _read(path: Path) -> str:
+    return path.read_text().strip() if path.exists() else ""
+
+
+class WindowsMemory(ctypes.Structure):
+    """MEMORYSTATUSEX, whose "page file" fields are the commit limit and what is left of it."""
+
+    _fields_ = (
+        ("length", ctypes.c_uint32),
+        ("load", ctypes.c_uint32),
+        ("total", ctypes.c_uint64),
+        ("available", ctypes.c_uint64),
+        ("commit_limit", ctypes.c_uint64),
+        ("commit_headroom", ctypes.c_uint64),
+        ("virtual", ctypes.c_uint64 * 3),
+    )
+
+
+def windows_memory() -> WindowsMemory:
+    status = WindowsMemory(length=ctypes.sizeof(WindowsMemory))
+    if sys.platform == "win32" and not ctypes.windll.kernel32.GlobalMemoryStatusEx(ctypes.byref(status)):
+        raise ctypes.WinError()
+    return status
+
+
+def headrooms() -> dict[str, int]:
+    if sys.platform == "win32":
+        status = windows_memory()
+        return {"free RAM": status.available, "Windows commit headroom": status.commit_headroom}
+    group = cgroup()
+    return {"free RAM": meminfo()["MemAvailable"]} | ({"cgroup headroom": group.headroom} if group else {})
+
+
+class FloorReached(Exception):
+    """We stopped by our own choice. The driver refused nothing."""
+
+    def __init__(self, what: str, left: int) -> None:
+        super().__init__(what)
+        self.what, self.left = what, left
+
+
+class Floor:
+    """Keeps the desktop alive: Linux answers one pin too many with the OOM killer, not with an error."""
+
+    def __init__(self, keep: int, windows_available: int | None = None) -> None:
+        self._keep = keep
+        # Asking Windows from WSL takes a second, so follow its figure by the pages that the guest newly takes.
+        self._windows_offset = None if windows_available is None else windows_available - meminfo()["MemFree"]
+
+    def check(self, about_to_take: int) -> None:
+        left = headrooms()
+        if self._windows_offset is not None:
+            untouched = meminfo()["MemFree"]
+            left["free RAM on the Windows side"] = self._windows_offset + untouched
+        for what, size in left.items():
+            if size - about_to_take < self._keep:
+                raise FloorReached(what, size)

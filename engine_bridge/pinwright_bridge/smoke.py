@@ -1,0 +1,96 @@
+"""Starts an engine that is described as data, waits until it is ready, asks it something, and stops it."""
+
+import http.client
+import json
+import subprocess
+import time
+from typing import Any
+
+from pinwright_bridge import Emit, Job, processes
+
+LARGEST_REPLY = 8 << 20
+NO_REPLY = (OSError, http.client.HTTPException)
+
+
+def run(job: Job, emit: Emit) -> None:
+    started = time.monotonic()
+    with open(job["log"], "ab") as log:
+        try:
+            engine = processes.spawn(job["argv"], job["env"], job.get("cwd"), log)
+        except (OSError, ValueError) as error:
+            emit("unstartable", message=str(error))
+            return
+    try:
+        emit("started", pid=engine.pid)
+        if _await_ready(engine, job, emit):
+            emit("ready", seconds=time.monotonic() - started)
+            _ask(engine, job, emit)
+    finally:
+        asked = processes.stop_descendants(job.get("grace_seconds", 5))
+        engine.kill()
+        engine.wait()
+    emit("stopped", killed=not asked)
+
+
+def _call(job: Job, path: str, body: object, timeout: float) -> tuple[int, Any]:
+    connection = http.client.HTTPConnection("127.0.0.1", job["port"], timeout=timeout)
+    try:
+        headers = {"Content-Type": "application/json", **job.get("headers", {})}
+        connection.request("GET" if body is None else "POST", path, None if body is None else json.dumps(body), headers)
+        response = connection.getresponse()
+        text = response.read(LARGEST_REPLY).decode(errors="replace")
+    finally:
+        connection.close()
+    try:
+        return response.status, json.loads(text)
+    except ValueError:
+        return response.status, text
+
+
+def _holds(reply: object, fields: dict[str, Any]) -> bool:
+    return isinstance(reply, dict) and all(reply.get(key) == value for key, value in fields.items())
+
+
+def _await_ready(engine: subprocess.Popen[bytes], job: Job, emit: Emit) -> bool:
+    health, deadline = job["health"], time.monotonic() + job["timeout_seconds"]
+    while time.monotonic() < deadline:
+        if engine.poll() is not None:
+            emit("exited", code=engine.returncode)
+            return False
+        try:
+            status, reply = _call(job, health["path"], None, timeout=2)
+        except NO_REPLY:
+            status, reply = 0, None
+        if health.get("failed") and _holds(reply, health["failed"]):
+            emit("unhealthy", reply=reply)
+            return False
+        if status == 200 and _holds(reply, health["ready"]):
+            return True
+        time.sleep(0.02)
+    emit("timeout", waiting_for="become ready", seconds=job["timeout_seconds"])
+    return False
+
+
+def _ask(engine: subprocess.Popen[bytes], job: Job, emit: Emit) -> None:
+    """Sends the requests in turn until one is not a 400, which is how engines refuse too long a prompt."""
+    try:
+        for request in job["requests"]:
+            started = time.monotonic()
+            status, reply = _call(job, request["path"], request["body"], job["timeout_seconds"])
+            if status != 400:
+                break
+        seconds = time.monotonic() - started
+        reports = {path: _call(job, path, None, timeout=10)[1] for path in job.get("reports", [])}
+    except TimeoutError:
+        emit("timeout", waiting_for="answer", seconds=job["timeout_seconds"])
+        return
+    except NO_REPLY as error:
+        try:
+            emit("exited", code=engine.wait(2))
+        except subprocess.TimeoutExpired:
+            emit("unhealthy", reply={"message": f"it dropped the request ({error})"})
+        return
+    if engine.poll() is not None or processes.listens_alone(job["port"]) is False:
+        emit("stranger", port=job["port"])
+    else:
+        emit("answer", status=status, reply=reply, seconds=seconds, reports=reports)

@@ -1,0 +1,1 @@
+"""Data about each engine, the table of failure causes, and launchers."""
