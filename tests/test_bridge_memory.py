@@ -40,7 +40,10 @@ def test_kv_falls_back_to_register_at_the_alloc_cap():
 
 
 def test_an_engine_with_one_method_gets_no_fallback():
-    with pinner_on(FakeDriver(alloc_cap=GIB)) as pinner, closing(KvHostCopy(pinner, 4, 400 * MIB, CELL, ["alloc"])) as kv:
+    with (
+        pinner_on(FakeDriver(alloc_cap=GIB)) as pinner,
+        closing(KvHostCopy(pinner, 4, 400 * MIB, CELL, ["alloc"])) as kv,
+    ):
         with pytest.raises(Refused):
             kv.hold()
         assert len(kv.blocks) == 2

@@ -36,7 +36,9 @@ class Refused(Exception):
 class Pinner:
     """Pins one block by the first method that holds, and keeps the running totals."""
 
-    def __init__(self, driver: Driver, pages: Pages, floor: Floor, on_step: Callable[[int], None] | None = None) -> None:
+    def __init__(
+        self, driver: Driver, pages: Pages, floor: Floor, on_step: Callable[[int], None] | None = None
+    ) -> None:
         self.driver, self._pages, self._floor, self._on_step = driver, pages, floor, on_step
         self.held: Counter[str] = Counter()
 
@@ -141,7 +143,9 @@ class Staging:
         for slot in self._slots[:chunks]:
             self._fit(slot, size)
 
-    def send(self, size: int, chunks: int, target: int, fill: Callable[[int, NDArray[np.uint8]], None]) -> Iterator[int]:
+    def send(
+        self, size: int, chunks: int, target: int, fill: Callable[[int, NDArray[np.uint8]], None]
+    ) -> Iterator[int]:
         """Fills and uploads each chunk, then yields its number so that the caller can queue the work that reads it."""
         for chunk in range(chunks):
             slot = self._slots[chunk % 2]

@@ -141,7 +141,9 @@ class Decoder:
             found &= (winner, value) == (cell, wanted)
         return state, found
 
-    def _step(self, layer: Tensor, state: NDArray[np.int8], query: NDArray[np.int8]) -> tuple[NDArray[np.int8], int, int]:
+    def _step(
+        self, layer: Tensor, state: NDArray[np.int8], query: NDArray[np.int8]
+    ) -> tuple[NDArray[np.int8], int, int]:
         """One layer: attend, read the winner's value, route to an expert. Returns the state, winner and value."""
         winner = self._attend(layer, query)
         value = int(self._project(layer.pointer(winner * self._shape.cell), 1, state)[0])

@@ -90,8 +90,12 @@ class Driver:
 
     def load(self, source: str) -> None:
         attributes = self._cuda.CUdevice_attribute
-        major = self._call("cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, self._device)
-        minor = self._call("cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, self._device)
+        major = self._call(
+            "cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, self._device
+        )
+        minor = self._call(
+            "cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, self._device
+        )
         image = compile_cubin(source, f"sm_{major}{minor}")
         try:
             self._module = self._call("cuModuleLoadData", image)

@@ -19,7 +19,7 @@ POPULATE_THREADS = 8
 
 
 def view(address: int, size: int) -> NDArray[np.uint8]:
-    return np.frombuffer((ctypes.c_char * size).from_address(address), np.uint8)
+    return np.frombuffer(memoryview((ctypes.c_char * size).from_address(address)), np.uint8)
 
 
 def advise(address: int, size: int, advice: int) -> None:

@@ -44,8 +44,8 @@ def test_delayed_dma_fails_without_the_wait(delayed):
 
 class Capped(Driver):
     def __init__(self, capped_call, cap):
-        super().__init__()
         self.capped_call, self.left = capped_call, cap
+        super().__init__()
 
     def _call(self, name, *args):
         if name == self.capped_call:

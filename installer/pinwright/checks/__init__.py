@@ -1,0 +1,52 @@
+"""The four checks, and the verdict that they add up to."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from pinwright.errors import Finding
+from pinwright.machine import Method
+
+Status = Literal["passed", "degraded", "failed", "skipped", "predicted"]
+NAMES = ("config", "pins", "memory-decode", "engine-decode")
+
+
+@dataclass
+class Check:
+    name: str
+    status: Status
+    detail: str
+    seconds: float = 0
+    findings: list[Finding] = field(default_factory=list)
+    measured: dict[str, Any] = field(default_factory=dict)
+    refused: dict[Method, int] = field(default_factory=dict)  # how much had been pinned when the driver said no
+    held: dict[Method, int] = field(default_factory=dict)
+    engine_refused_pins: bool = False
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "status": self.status,
+            "seconds": round(self.seconds, 3),
+            "detail": self.detail,
+            "measured": self.measured,
+        }
+
+
+def completed(checks: list[Check], why: str, status: Status = "skipped") -> list[Check]:
+    """All four, with those that did not run marked so."""
+    ran = {check.name: check for check in checks}
+    return [ran.get(name) or Check(name, status, why) for name in NAMES]
+
+
+def verdict(checks: list[Check]) -> Status:
+    states = {check.name: check.status for check in checks}
+    worst: tuple[Status, ...] = ("failed", "degraded")
+    if found := next((status for status in worst if status in states.values()), None):
+        return found
+    return (
+        "passed"
+        if states.get("engine-decode") == "passed"
+        else "predicted"
+        if "predicted" in states.values()
+        else "skipped"
+    )

@@ -1,0 +1,117 @@
+"""Runs one job in the bridge. A child that dies or hangs is a result like any other."""
+
+import contextlib
+import json
+import os
+import queue
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from typing import IO, Any
+
+import psutil
+
+from pinwright.machine import Gpu, Machine
+from pinwright.units import GIB
+
+Event = dict[str, Any]
+PATIENCE_TO_LEAVE = 5
+
+
+def _read(stream: IO[bytes], events: "queue.Queue[Event | None]") -> None:
+    for line in stream:
+        with contextlib.suppress(ValueError):  # a driver may print too
+            event = json.loads(line)
+            if isinstance(event, dict) and "event" in event:
+                events.put(event)
+    events.put(None)
+
+
+def run(job: dict[str, Any], timeout: float, env: dict[str, str] | None = None) -> Iterator[Event]:
+    """Yields the child's events. The last is `done`, `died` or `hung`."""
+    events: queue.Queue[Event | None] = queue.Queue()
+    engine: psutil.Process | None = None
+    with tempfile.TemporaryFile() as errors:
+        # In a session of its own it survives a kill of our group, sees the pipe close, and takes the engine with it.
+        child = subprocess.Popen(
+            [sys.executable, "-P", "-m", "pinwright_bridge"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=errors,
+            env=os.environ | (env or {}),
+            start_new_session=True,
+            bufsize=0,
+        )
+        assert child.stdin and child.stdout
+        try:
+            threading.Thread(target=_read, args=(child.stdout, events), daemon=True).start()
+            with contextlib.suppress(BrokenPipeError):
+                child.stdin.write(json.dumps(job | {"tethered": True}).encode() + b"\n")
+            deadline = time.monotonic() + timeout
+            while time.monotonic() < deadline:
+                try:
+                    event = events.get(timeout=0.2)  # briefly, or Ctrl-C would not get through on Windows
+                except queue.Empty:
+                    continue
+                if event is None:
+                    code = child.wait()
+                    errors.seek(0)
+                    yield {
+                        "event": "died",
+                        "code": code,
+                        "said": "".join(errors.read().decode(errors="replace").splitlines()[-1:]),
+                    }
+                    return
+                if event["event"] == "started":
+                    with contextlib.suppress(psutil.Error):
+                        engine = psutil.Process(event["pid"])
+                yield event
+                if event["event"] == "done":
+                    return
+            yield {"event": "hung", "seconds": timeout}
+        finally:
+            child.stdin.close()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                child.wait(PATIENCE_TO_LEAVE)
+            with contextlib.suppress(OSError):
+                child.kill() if sys.platform == "win32" else os.killpg(child.pid, signal.SIGKILL)
+            with contextlib.suppress(psutil.Error):
+                if engine:
+                    engine.kill()
+
+
+def ending(event: Event) -> str:
+    """A last event other than `done`, in words."""
+    if event["event"] == "hung":
+        return f"timed out after {event['seconds']:.0f} s"
+    return exit_words(event["code"]) + (f" ({event['said']})" if event["said"] else "")
+
+
+def exit_words(code: int) -> str:
+    if code < 0 and -code in signal.valid_signals():
+        return f"was ended by signal {-code} ({signal.strsignal(-code)})"
+    return f"exited with code {code}"
+
+
+def pin_job(kind: str, machine: Machine) -> dict[str, Any]:
+    windows = machine.host_ram_available_gib if machine.under_wsl else None
+    return {
+        "kind": kind,
+        "dxg": bool(machine.dxg),
+        "floor_bytes": min(4 * GIB, machine.usable_ram // 16),
+        "windows_available_bytes": None if windows is None else int(windows * GIB),
+    }
+
+
+def on_cards(gpus: list[Gpu]) -> dict[str, str]:
+    """By UUID, since CUDA and NVML may number the cards differently."""
+    if os.environ.get("CUDA_VISIBLE_DEVICES", "").startswith("MIG-"):
+        return {}
+    return {
+        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+        "CUDA_VISIBLE_DEVICES": ",".join(gpu.uuid or str(gpu.index) for gpu in gpus),
+    }

@@ -1,0 +1,172 @@
+"""The `engine-decode` check: the real engine on the staged config, its answer and its log."""
+
+import contextlib
+import os
+import socket
+import tempfile
+import time
+from pathlib import Path
+
+from pinwright import config, diagnosis, files, secrets
+from pinwright.checks import Check, bridge
+from pinwright.checks.bridge import Event
+from pinwright.diagnosis.scan import Evidence, scan
+from pinwright.engines.base import COUNTED, Plan
+from pinwright.errors import Finding
+from pinwright.progress import Progress
+from pinwright.units import MIB
+
+LABEL = "Starting the engine and decoding"
+SLOWEST_LOAD = 25 * MIB  # a second
+LOG_READ, LOG_LINES = 4 * MIB, 12
+PIN_SIGNALS = {"pin_refused", "pin_budget", "no_headroom"}
+
+
+def is_free(host: str, port: int) -> bool:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        socket.create_server((host, port), family=family).close()
+    except (OSError, OverflowError):
+        return False
+    return True
+
+
+def free_port(count: int) -> int:
+    while True:
+        with socket.create_server(("127.0.0.1", 0)) as server:
+            port: int = server.getsockname()[1]
+        if all(is_free("127.0.0.1", port + n) for n in range(1, count)):
+            return port
+
+
+def timeout_of(plan: Plan) -> float:
+    """The default grows with the model."""
+    seconds: float = plan.settings["validation.timeout_seconds"]
+    if plan.settings.asked("validation.timeout_seconds"):
+        return seconds
+    return round(
+        seconds
+        + (
+            1800
+            if plan.footprint.unsized
+            else (plan.footprint.ram + sum(c.needed for c in plan.footprint.cards)) / SLOWEST_LOAD
+        )
+    )
+
+
+def check(plan: Plan, progress: Progress) -> Check:
+    engine, port, started = plan.engine, free_port(plan.engine.template.ports), time.monotonic()
+    progress.update(LABEL)
+    with tempfile.TemporaryDirectory(prefix="pinwright-", ignore_cleanup_errors=True) as scratch:
+        output, own_log, staged = (Path(scratch, name) for name in ("output.log", "engine.log", "engine.json"))
+        smoke = engine.smoke(plan, port, own_log)
+        files.write_synced(staged, config.dumps(smoke.config).encode())
+        key, timeout = engine.api_key(plan.config, plan.install), timeout_of(plan)
+        secrets.remember(key)
+        job = engine.command(smoke.config, staged)._asdict() | {
+            "kind": "serve",
+            "log": str(output),
+            "port": port,
+            "headers": {"Authorization": f"Bearer {key}"} if key else {},
+            "health": smoke.health,
+            "requests": smoke.requests,
+            "reports": smoke.reports,
+            "timeout_seconds": timeout,
+        }
+        events = {event["event"]: event for event in bridge.run(job, 3 * timeout + 60)}
+        log = "".join(map(_tail, (output, own_log)))
+    progress.finish(LABEL)
+    result = _judge(plan, events, log)
+    result.seconds = time.monotonic() - started
+    return result
+
+
+def _tail(path: Path) -> str:
+    with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+        file.seek(max(0, os.fstat(file.fileno()).st_size - LOG_READ))
+        return file.read().decode(errors="replace")
+    return ""
+
+
+def _failure(events: dict[str, Event]) -> tuple[str, str] | None:
+    """The cause and the words, where the engine gave no answer."""
+    if event := events.get("unstartable"):
+        return "engine_missing", f"the engine could not be started: {event['message']}"
+    if event := events.get("exited"):
+        return "engine_crashed", f"the engine {bridge.exit_words(event['code'])} before it answered"
+    if event := events.get("timeout"):
+        return (
+            "engine_hung",
+            f"the engine timed out: it did not {event['waiting_for']} in {event['seconds']:g} s "
+            "(validation.timeout_seconds)",
+        )
+    if event := events.get("unhealthy"):
+        return "engine_crashed", f"the engine failed: {event['reply'].get('message')}"
+    if event := events.get("stranger"):
+        return "port_in_use", f"something other than our engine listens on port {event['port']}"
+    if not (event := events.get("answer")):
+        return "engine_crashed", f"the bridge {bridge.ending(events.get('died') or events['hung'])}"
+    return (
+        None
+        if event["status"] == 200
+        else ("bad_answer", f"the engine answered HTTP {event['status']}: {str(event['reply'])[:300]}")
+    )
+
+
+def _failed(plan: Plan, cause: str, words: str, log: str) -> Check:
+    evidence = scan([log, words])
+    evidence.engine = plan.engine.name
+    found = [f for f in diagnosis.Case(plan.machine, evidence).causes() if f.severity != "info"]
+    last = "".join(f"\n  {line[:300]}" for line in secrets.mask_log(log).strip().splitlines()[-LOG_LINES:])
+    own = Finding(
+        cause, "error", f"{words[0].upper()}{words[1:]}." + f"\nThe last lines of its log:{last}" * bool(last)
+    )
+    findings = [*(f for f in found if f.severity == "error"), own, *(f for f in found if f.severity != "error")]
+    return Check(
+        "engine-decode", "failed", words, findings=findings, engine_refused_pins=bool(PIN_SIGNALS & set(evidence.lines))
+    )
+
+
+def _judge(plan: Plan, events: dict[str, Event], log: str) -> Check:
+    if failure := _failure(events):
+        return _failed(plan, *failure, log)
+    event, checked = events["answer"], plan.settings["validation.check_answer"]
+    try:
+        answer = plan.engine.answer(event["reply"])
+        right = bool(COUNTED.search(answer.text) if checked else answer.tokens > 0)
+    except (LookupError, TypeError, AttributeError):
+        return _failed(plan, "bad_answer", f"the engine's reply is not a completion: {str(event['reply'])[:200]}", log)
+    if not right:
+        return _failed(
+            plan,
+            "bad_answer",
+            f"the engine gave a wrong answer: asked to count on from 7, it said {answer.text[:120]!r}",
+            log,
+        )
+    review = plan.engine.review(plan, log, event["reports"])
+    case = diagnosis.Case(plan.machine, Evidence(scan([log]).lines, plan.engine.name))
+    problems = {f.cause: f for f in case.causes() if f.severity == "warning"} | {
+        cause: case.finding(cause, why) for cause, why in review.symptoms
+    }
+    if plan.install.backend == "cpu" and plan.settings.asked("engine.backend"):
+        problems.pop("no_usable_gpu", None)  # a GPU build says so even when told to use the CPU
+    speed, load = answer.tokens_per_second or answer.tokens / event["seconds"], events["ready"]["seconds"]
+    detail = f"loaded in {load:.1f} s; read {answer.prompt_tokens} tokens, then wrote {speed:.1f} tokens/s"
+    detail += " (the prompt's time included)" * (not answer.tokens_per_second)
+    detail += "; it counted correctly" if checked else "; the answer check was off"
+    detail += "; it ignored SIGTERM and was killed" * events.get("stopped", {}).get("killed", False)
+    detail += "".join(
+        f"; {finding.message.splitlines()[-1].removeprefix('Evidence: ')}" for finding in problems.values()
+    )
+    return Check(
+        "engine-decode",
+        "failed" if any(f.severity == "error" for f in problems.values()) else "degraded" if problems else "passed",
+        detail,
+        findings=[*problems.values(), *review.notes],
+        measured={
+            "load_seconds": round(load, 3),
+            "tokens_per_second": round(speed, 2),
+            "prompt_tokens": answer.prompt_tokens,
+            **review.measured,
+        },
+    )

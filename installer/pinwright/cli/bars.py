@@ -1,0 +1,70 @@
+"""Progress on standard error: live bars on a terminal, and one line a step anywhere else."""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from pinwright.progress import Progress
+from pinwright.units import size
+
+
+class Bars(Progress):
+    def __init__(self, live: bool, clean: Callable[[str], str]) -> None:
+        self._live, self._clean = live, clean
+        self._lock = threading.RLock()
+        self._tasks: dict[str, Any] = {}
+        self._display: Any = None
+
+    def _open(self) -> Any:
+        from rich import progress
+        from rich.console import Console
+        from rich.table import Column
+
+        if self._display is None:
+            self._display = progress.Progress(
+                progress.TextColumn(
+                    "{task.description}", markup=False, table_column=Column(max_width=36, no_wrap=True, overflow="crop")
+                ),
+                progress.BarColumn(bar_width=None),
+                progress.TextColumn("{task.fields[amount]}", markup=False),
+                progress.TimeElapsedColumn(),
+                console=Console(stderr=True),
+                transient=True,
+                refresh_per_second=5,
+            )
+            self._display.start()
+        return self._display
+
+    def update(self, label: str, done: float = 0, total: float | None = None) -> None:
+        with self._lock:
+            if not self._live:
+                if label not in self._tasks:
+                    self._tasks[label] = None
+                    self.say(f"{label}{f' ({size(total)})' if total else ''}...")
+                return
+            display, amount = self._open(), f"{done / total:.0%} of {size(total)}" if total else ""
+            if label not in self._tasks:
+                self._tasks[label] = display.add_task(self._clean(label), total=total, amount=amount)
+            display.update(self._tasks[label], completed=done, total=total, amount=amount)
+
+    def finish(self, label: str) -> None:
+        with self._lock:
+            if (task := self._tasks.pop(label, None)) is not None:
+                self._display.remove_task(task)
+            if not self._tasks:
+                self.close()
+
+    def say(self, line: str) -> None:
+        with self._lock:
+            if self._display:
+                self._display.console.out(self._clean(line), highlight=False)
+            else:
+                click.echo(self._clean(line), err=True)
+
+    def close(self) -> None:
+        with self._lock:
+            if self._display:
+                self._display.stop()
+                self._display, self._tasks = None, {}

@@ -1,0 +1,187 @@
+"""The wizard. It only fills in a request, which then takes the same way as any other."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import questionary
+
+from pinwright import engines, home
+from pinwright.cli import views
+from pinwright.cli.terminal import Terminal, clean
+from pinwright.engines.base import Plan
+from pinwright.errors import Failed, Unmet
+from pinwright.profiles import Profile
+from pinwright.request import ENGINES, layers
+from pinwright.request.layers import Values
+from pinwright.units import short_tokens, size
+from pinwright.workflows.nearest import as_words
+from pinwright.workflows.order import Order, gather
+from pinwright.workflows.outcome import Outcome
+from pinwright.workflows.planning import propose
+
+OTHER = "another model: a file, a folder or a hub repository"
+SHORT_REASONS = {
+    "no_usable_gpu": "needs a suitable GPU", "gpu_unreadable": "the GPU cannot be read", "unsupported_os": "not for this OS",
+    "driver_too_old": "the driver is too old", "cpu_too_old": "needs AVX2", "context_too_long": "beyond the model's length",
+    "host_ram_exhausted": "too little RAM", "cgroup_limit": "above the cgroup limit", "vram_exhausted": "too little VRAM",
+    "wsl_guest_too_small": "too little RAM in the guest", "engine_too_old": "needs a newer engine",
+}  # fmt: skip
+
+
+def _style() -> dict[str, Any]:
+    from prompt_toolkit.output import ColorDepth
+
+    return {"color_depth": ColorDepth.MONOCHROME} if os.environ.get("NO_COLOR") else {}
+
+
+def confirm(question: str, default: bool = True) -> bool:
+    return bool(questionary.confirm(clean(question), default, auto_enter=False, **_style()).unsafe_ask())
+
+
+@dataclass
+class Wizard:
+    terminal: Terminal
+    order: Order
+
+    def __post_init__(self) -> None:
+        self.profile = Profile(self.order.name or "default")
+
+    def run(self, apply: Callable[[Order, str], Outcome]) -> list[Outcome]:
+        views.machine(self.terminal, self.order.machine)
+        for key, ask in (("engine.name", self._engine), ("model.id", self._model), ("model.context", self._context)):
+            if key not in self.order.given:
+                self._answer({key: ask()})
+        while True:
+            if isinstance(plan := self._try({}), Plan) and not self._agreed(plan):
+                self.terminal.line("Nothing was changed.")
+                return []
+            outcome = apply(self.order, self.profile.name)
+            nearest = outcome.error.nearest if isinstance(outcome.error, Unmet) else None
+            if not nearest:
+                return [outcome]
+            self.terminal.findings(outcome.findings[:1])
+            if not confirm(f"Try the nearest request that fits ({home.quote(*as_words(nearest))})?"):
+                return [outcome]
+            from pinwright.machine import ceilings
+
+            self.order = replace(
+                self.order,
+                machine=self.order.machine if self.order.machine.file else ceilings.with_stored(self.order.machine),
+            )
+            self._answer(nearest)
+
+    def _answer(self, values: Values) -> None:
+        self.order = replace(self.order, flags=self.order.flags | values)
+
+    def _try(self, values: Values) -> Plan | Failed:
+        try:
+            return propose(replace(self.order, flags=self.order.flags | values), self.profile).plan
+        except Failed as error:
+            return error
+
+    def _saved(self, key: str) -> Any:
+        value = gather(self.order, self.profile).values.get(key)
+        return None if value == "auto" else value
+
+    def _select(
+        self, question: str, options: dict[Any, tuple[str, Plan | Failed | None]], recommended: Any, why: str
+    ) -> Any:
+        """Each option is its text and its plan. One that cannot be planned says why, and cannot be chosen."""
+        choices = []
+        for value, (text, plan) in options.items():
+            reason = SHORT_REASONS.get(plan.cause, plan.cause.replace("_", " ")) if isinstance(plan, Failed) else None
+            title = text if reason or plan is None else f"{text} (fits)"
+            choices.append(questionary.Choice(clean(title), value, disabled=reason and f"no: {reason}"))
+        usable = [choice for choice in choices if not choice.disabled]
+        if not usable:
+            raise next(plan for _, plan in options.values() if isinstance(plan, Failed))
+        default = next((choice for choice in usable if choice.value == recommended), usable[0])
+        self.terminal.line()
+        self.terminal.prose(
+            f"Recommended: {str(default.title).split()[0].rstrip(':')}, "
+            f"{why if default.value == recommended else 'the first that fits'}."
+        )
+        return questionary.select(
+            question, choices, default, pointer=">", instruction="(arrows, then Enter)", **_style()
+        ).unsafe_ask()
+
+    def _engine(self) -> Any:
+        saved = self._saved("engine.name") or (self.profile.record and self.profile.record.state.engine)
+        options: dict[Any, tuple[str, Plan | Failed | None]] = {}
+        for engine in engines.every():
+            plan = self._try({"engine.name": engine.name, "model.id": engine.offers()[0].id, "model.context": "auto"})
+            options[engine.name] = (
+                engine.name if isinstance(plan, Failed) else f"{engine.name}: {engine.template.summary}",
+                plan,
+            )
+        return self._select(
+            "Which engine?",
+            options,
+            saved or ENGINES[0],
+            "your saved answer" if saved else "which needs no compiler and suits any machine",
+        )
+
+    def _model(self) -> Any:
+        engine, machine = engines.get(self.order.given["engine.name"]), self.order.machine
+        context = {} if "model.context" in self.order.given else {"model.context": "auto"}
+        options: dict[Any, tuple[str, Plan | Failed | None]] = {
+            offer.id: (f"{offer.id:<30}{size(offer.download_bytes):>11}", self._try({"model.id": offer.id} | context))
+            for offer in engine.offers()
+        }
+        state = self.profile.record.state if self.profile.record else None
+        if saved := self._saved("model.id") or (state and state.engine == engine.name and state.model_id):
+            options.setdefault(saved, (saved, None))
+        recommended = (
+            (saved, "your saved answer")
+            if saved
+            else engine.recommend(machine, gather(self.order, self.profile).under(engine))
+        )
+        answer = self._select("Which model? (with its download size)", options | {OTHER: (OTHER, None)}, *recommended)
+        if answer != OTHER:
+            return answer
+
+        def read(text: str) -> Values:
+            return layers.from_words({"model.id": text.strip().strip("\"'")}, "the answer")
+
+        def usable(text: str) -> bool | str:
+            try:
+                plan = self._try(read(text) | context)
+            except Failed as error:
+                plan = error
+            return clean(str(plan)) if isinstance(plan, Failed) else True
+
+        return read(
+            questionary.text(
+                "Path or repository:", validate=usable, validate_while_typing=False, **_style()
+            ).unsafe_ask()
+        )["model.id"]
+
+    def _context(self) -> Any:
+        automatic = self._try({"model.context": "auto"})
+        if isinstance(automatic, Failed):
+            return "auto"  # setup says why, and offers what would fit
+        saved, (best, _, why) = self._saved("model.context"), automatic.settings.table["model.context"]
+        options: dict[Any, tuple[str, Plan | Failed | None]] = {}
+        for tokens in sorted({*automatic.engine.contexts, best, saved or best}):
+            plan = self._try({"model.context": tokens})
+            cost = f"{size(plan.footprint.kv):>11} of KV cache" if isinstance(plan, Plan) else ""
+            options[tokens] = (f"{short_tokens(tokens):<6}{cost}", plan)
+        answer = self._select("How much context?", options, *((saved, "your saved answer") if saved else (best, why)))
+        return "auto" if answer == best and not saved else answer  # so that repair may still move it
+
+    def _agreed(self, plan: Plan) -> bool:
+        views.memory(self.terminal, plan)
+        views.downloads(self.terminal, plan)
+        self.terminal.findings(plan.findings)
+        self.terminal.line()
+        consent = None if plan.machine.file else plan.engine.consent(plan)
+        if not confirm("Go ahead?"):
+            return False
+        if consent and not plan.settings[consent[0]]:
+            self.terminal.prose(consent[1])
+            if confirm("May Pinwright run those commands?", default=False):
+                # For this run only, so it is not among the saved answers.
+                self.order = replace(self.order, environment=self.order.environment | {consent[0]: True})
+        return True

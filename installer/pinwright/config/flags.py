@@ -1,0 +1,113 @@
+"""A list of arguments as flags with their values. All the spellings of a flag are one flag."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from pinwright import secrets
+from pinwright.templates import Template
+
+LOOKS_LIKE_FLAG = re.compile(r"--?[A-Za-z][\w.-]*(=.*)?", re.DOTALL)
+STRAY = ""  # the name of words that come before any flag
+
+
+@dataclass(frozen=True)
+class Flag:
+    name: str
+    values: tuple[str, ...] = ()
+    spelling: str = field(default="", compare=False)
+    joined: bool = field(default=False, compare=False)
+
+    @property
+    def words(self) -> list[str]:
+        head = self.spelling or self.name
+        if self.joined and self.values:
+            return [f"{head}={self.values[0]}", *self.values[1:]]
+        return [head, *self.values] if head else list(self.values)
+
+    def __str__(self) -> str:
+        return " ".join(self.words)
+
+
+@dataclass(frozen=True)
+class Flags:
+    items: tuple[Flag, ...]
+    template: Template = field(compare=False, repr=False)
+
+    @classmethod
+    def parse(cls, words: Sequence[str], template: Template) -> "Flags":
+        """Loses nothing: `words` gives the same list back, whether or not the template knows the flags."""
+        groups: list[list[str]] = []
+        for word in words:
+            if not groups:
+                groups.append([word] if LOOKS_LIKE_FLAG.fullmatch(word.strip()) else [STRAY, word])
+            elif LOOKS_LIKE_FLAG.fullmatch(word.strip()) and not _is_value(word, groups[-1], template):
+                groups.append([word])
+            else:
+                groups[-1].append(word)
+        items = []
+        for head, *values in groups:
+            spelling, joined, first = head.partition("=")
+            forms = template.forms.get(known_spelling(spelling, template))
+            name = forms[0].spellings[0] if forms else spelling.strip()
+            items.append(Flag(name, (first, *values) if joined else tuple(values), spelling, bool(joined)))
+            if (forms and forms[0].secret) or secrets.SECRET_NAME.search(name):
+                for value in items[-1].values:
+                    secrets.remember(value)
+        return cls(tuple(items), template)
+
+    def __iter__(self) -> Iterator[Flag]:
+        return iter(self.items)
+
+    def __contains__(self, name: str) -> bool:
+        return any(flag.name == name for flag in self.items)
+
+    @property
+    def words(self) -> list[str]:
+        return [word for flag in self.items for word in flag.words]
+
+    def named(self, name: str) -> tuple[Flag, ...]:
+        return tuple(flag for flag in self.items if flag.name == name)
+
+    def get(self, name: str, default: str = "") -> str:
+        """As in the engines, the last one wins."""
+        found = self.named(name)
+        return found[-1].values[0].strip() if found and found[-1].values else default
+
+    def number(self, name: str, default: float) -> float:
+        text = self.get(name)
+        return float(text) if re.fullmatch(r"-?\d{1,12}(\.\d*)?", text) else default
+
+    def count(self, name: str, default: int) -> int:
+        return int(self.number(name, default))
+
+    def repeatable(self, name: str) -> bool:
+        """A flag that we do not know may be, so it is never folded."""
+        forms = self.template.forms.get(name)
+        return not forms or forms[0].repeatable
+
+    def with_items(self, items: Sequence[Flag]) -> "Flags":
+        return Flags(tuple(items), self.template)
+
+    def without(self, names: Collection[str]) -> "Flags":
+        return self.with_items([flag for flag in self.items if flag.name not in names])
+
+    def overlaid(self, other: "Flags") -> "Flags":
+        return self.with_items([*self.without({flag.name for flag in other}), *other])
+
+    def folded(self) -> "Flags":
+        """Keeps only the last of a doubled flag, which is the one that the engine obeys."""
+        last = {flag.name: at for at, flag in enumerate(self.items)}
+        return self.with_items([f for at, f in enumerate(self.items) if last[f.name] == at or self.repeatable(f.name)])
+
+
+def known_spelling(spelling: str, template: Template) -> str:
+    spelling = spelling.strip()
+    return spelling.replace("_", "-") if template.underscores and spelling.startswith("--") else spelling
+
+
+def _is_value(word: str, group: list[str], template: Template) -> bool:
+    """A value such as `-secret` looks like a flag. It is a value where one is due and no flag has that name."""
+    forms = template.forms.get(known_spelling(group[0], template), [])
+    due = bool(forms) and len(group) - 1 < min(abs(form.values) for form in forms)
+    return due and not word.startswith("--") and word not in template.forms

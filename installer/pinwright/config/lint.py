@@ -1,0 +1,76 @@
+"""What is wrong with a list of flags, found without running anything."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator
+
+from pinwright import files
+from pinwright.config.flags import STRAY, Flag, Flags, known_spelling
+from pinwright.config.migrate import migrate, obstacle
+from pinwright.errors import Finding
+
+
+def lint(flags: Flags, version: str | None, listed: Collection[str] = ()) -> list[Finding]:
+    """`listed` are flags that the binary's own help has, whatever the table says of its version."""
+    template = flags.template
+    findings = [
+        Finding("doubled_flag", "error", f"{name} is given {count} times.", "Keep one of them.")
+        for name, count in Counter(flag.name for flag in flags).items()
+        if count > 1 and not flags.repeatable(name)
+    ]
+    for group in template.exclusive:
+        if len(present := [name for name in group if name in flags]) > 1:
+            findings.append(
+                Finding("conflicting_flags", "error", f"{' and '.join(present)} conflict.", "Keep one of them.")
+            )
+    return findings + [
+        finding for flag in flags for finding in _check(flag, flags, None if flag.name in listed else version)
+    ]
+
+
+def _check(flag: Flag, flags: Flags, version: str | None) -> Iterator[Finding]:
+    template = flags.template
+    forms = template.forms.get(flag.name, [])
+
+    def malformed(problem: str, remedy: str = "") -> Finding:
+        return Finding("malformed_flag", "error", f"{flag}: {problem}.", remedy)
+
+    if flag.name == STRAY:
+        yield malformed("no flag comes before this", "Each flag and each value is an item of its own.")
+        return
+    if flag.spelling != flag.spelling.strip():
+        yield malformed("the flag has stray spaces around it")
+    if flag.joined and (
+        template.joined_since is None or (version and not template.reaches(version, template.joined_since))
+    ):
+        yield malformed(f"this {template.name} does not take --flag=value", "Write the value as the next item.")
+    if not forms:
+        hint = files.suggestion(flag.name, template.forms)
+        yield Finding(
+            "unknown_flag", "warning", f"{flag.name} is not a flag that Pinwright knows; it is passed on.", hint
+        )
+        return
+    form = template.form(flag.name, version) if version else None
+    later = form.later.get(known_spelling(flag.spelling, template)) if form else None
+    if version and (
+        why := obstacle(flag, template, version)
+        or (not template.reaches(version, later) and f"needs {template.name} {later}")
+    ):
+        changes = migrate(flags.with_items([flag]), version)[1]
+        remedy = f"Write {changes[-1][1]} instead." if changes and changes[-1][1] else ""
+        yield Finding("unsupported_flag", "error", f"{flag} {why}, and this is {version}.", remedy)
+        return
+    form = form or next((other for other in forms if other.values == len(flag.values)), forms[-1])
+    if len(flag.values) != form.values and not (form.values < 0 and flag.values):
+        yield malformed(f"it takes {abs(form.values)} value(s), not {len(flag.values)}")
+    elif form.pattern and not re.fullmatch(form.pattern, flag.values[0]):
+        yield malformed(f"the value must match {form.pattern}")
+    elif form.bounds and not _within(flag.values[0], *form.bounds):
+        yield malformed(f"the value must be a number from {form.bounds[0]:g} to {form.bounds[1]:g}")
+
+
+def _within(text: str, low: float, high: float) -> bool:
+    try:
+        return low <= float(text) <= high
+    except ValueError:
+        return False

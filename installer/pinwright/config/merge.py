@@ -1,0 +1,144 @@
+"""The three-way merge of what was last generated, what is on disk and what would be generated now.
+
+An item is a flag, by its name, or a key, by its dotted path. It is hand-edited where the disk differs from the base.
+The base keeps its old value for such an item, so the edit stays an edit however the recommendation moves.
+"""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from pinwright.config import Config
+from pinwright.config.flags import Flag, Flags
+from pinwright.templates import Template
+
+ABSENT: Any = None
+Items = dict[str, Any]
+
+
+class Change(NamedTuple):
+    item: str
+    before: str | None
+    after: str | None
+    why: str
+
+
+@dataclass(frozen=True)
+class Claims:
+    """What this run's request says about items."""
+
+    value: Collection[str] = ()  # a changed request sets these, over any hand edit
+    presence: Collection[str] = ()  # it adds or removes these, and keeps a hand-edited value
+    untouched: Callable[[str], bool] = lambda _: False  # whatever is generated for these is ignored
+
+
+@dataclass
+class Merged:
+    config: Config
+    base: Config
+    edited: list[str] = field(default_factory=list)
+    overridden: list[str] = field(default_factory=list)
+
+
+def show(value: Any) -> str | None:
+    if value is ABSENT:
+        return None
+    return " ".join(map(str, value)) if isinstance(value, tuple) else str(value)
+
+
+def items_of(config: Config, template: Template) -> Items:
+    flags = Flags.parse(config.get("args", []), template)
+    items: Items = {flag.name: flags.named(flag.name) for flag in flags}
+    for key, value in config.items():
+        if isinstance(value, dict):
+            items |= {f"{key}.{inner}": item for inner, item in value.items()}
+        elif key != "args":
+            items[key] = value
+    return items
+
+
+def hand_edits(base: Config, disk: Config, template: Template) -> list[Change]:
+    was, now = items_of(base, template), items_of(disk, template)
+    return [
+        Change(item, show(was.get(item)), show(now.get(item)), "hand edit")
+        for item in was | now
+        if was.get(item) != now.get(item)
+    ]
+
+
+def merge(base: Config, disk: Config, new: Config, claims: Claims, template: Template) -> Merged:
+    was, mine, wanted = (items_of(config, template) for config in (base, disk, new))
+    result, next_base = dict(mine), dict(was)
+    merged = Merged({}, {})
+    for item in mine | was | wanted:
+        edited = mine.get(item) != was.get(item)
+        claimed = item in claims.value or (item in claims.presence and (item in mine) != (item in wanted))
+        if claimed or not (edited or claims.untouched(item)):
+            if edited and mine.get(item) != wanted.get(item):
+                merged.overridden.append(item)
+            for items in (result, next_base):
+                items.pop(item, None)
+                if item in wanted:
+                    items[item] = wanted[item]
+        elif edited:
+            merged.edited.append(item)
+    for group in template.exclusive + template.alternatives:
+        _settle_conflict(group, result, next_base, claims, merged)
+    merged.config = _assemble(result, disk, new, template)
+    merged.base = _assemble(next_base, base, new, template)
+    if template.overlay_key and (overlay := disk.get(template.overlay_key)):
+        # The engine lays this list over `args`, so an old value there would beat the request.
+        beaten = {*claims.value, *(item for item in claims.presence if item not in wanted)}
+        merged.config[template.overlay_key] = Flags.parse([str(w) for w in overlay], template).without(beaten).words
+    return merged
+
+
+def _settle_conflict(group: list[str], result: Items, base: Items, claims: Claims, merged: Merged) -> None:
+    """Of flags that exclude each other, a changed request beats a hand edit, and a hand edit beats a recommendation."""
+    present = [name for name in group if name in result]
+    winners = [n for n in present if n in claims.value or n in claims.presence] or [
+        n for n in present if n in merged.edited
+    ]
+    for name in set(present) - set(winners) if winners else ():
+        if name in merged.edited:
+            merged.edited.remove(name)
+            merged.overridden.append(name)
+        del result[name]
+        base.pop(name, None)
+
+
+def _assemble(items: Items, layout: Config, new: Config, template: Template) -> Config:
+    """Keeps the layout's order and spellings. Something new goes after what precedes it in the generated config."""
+    config: Config = {}
+    for key in layout | new:
+        shape = layout.get(key, new.get(key))
+        if key == "args":
+            config[key] = _arrange(
+                items, Flags.parse(layout.get(key, []), template), Flags.parse(new.get(key, []), template)
+            )
+        elif key in items:
+            config[key] = items[key]
+        elif isinstance(shape, dict) or isinstance(new.get(key), dict):
+            names = [name for source in (layout.get(key), new.get(key)) if isinstance(source, dict) for name in source]
+            table = {name: items[f"{key}.{name}"] for name in names if f"{key}.{name}" in items}
+            if table or layout.get(key) == {} or (key == "env" and (key in layout or not layout)):
+                config[key] = table
+    return config
+
+
+def _arrange(items: Items, layout: Flags, new: Flags) -> list[str]:
+    placed: list[Flag] = []
+    for flag in layout:
+        group: tuple[Flag, ...] = items.get(flag.name, ())
+        if group == layout.named(flag.name):
+            placed.append(flag)
+        elif all(other.name != flag.name for other in placed):
+            placed += [replace(other, spelling=flag.spelling) for other in group]
+    at = 0
+    for flag in new:
+        positions = [n for n, other in enumerate(placed) if other.name == flag.name]
+        if not positions:
+            at = max(at, int(bool(placed) and not placed[0].name))  # stray words must stay in front
+            placed[at:at] = items.get(flag.name, ())
+        at = positions[-1] + 1 if positions else at + len(items.get(flag.name, ()))
+    return layout.with_items(placed).words

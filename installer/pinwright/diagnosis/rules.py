@@ -1,0 +1,46 @@
+"""The one table of rules: the common rules and each engine's, as validated data."""
+
+from functools import cache
+
+from pinwright import templates
+from pinwright.errors import Severity
+from pinwright.request import ENGINES
+from pinwright.templates import Data
+
+ByFact = dict[str, str]  # the first text whose key holds is used; "any" always holds
+
+
+class Sign(Data):
+    signal: str
+    text: list[str]
+    pattern: str = ""
+    unless: str | None = None
+
+
+class Cause(Data):
+    on: dict[str, int]
+    when: list[str] = []
+    boost: dict[str, int] = {}
+    severity: Severity = "error"
+    message: str
+    remedy: ByFact
+
+
+class Rules(Data):
+    signature: list[str] = []  # text by which a log shows that it is this engine's
+    desktop_app_on: str | None = None
+    signs: list[Sign]
+    causes: dict[str, Cause] = {}
+    pieces: dict[str, ByFact] = {}
+    remedies: dict[str, ByFact] = {}
+
+
+@cache
+def of(engine: str | None) -> Rules:
+    """One engine's rules, or with None the common ones."""
+    folder = [engine.replace(".", "")] if engine else []
+    return Rules.model_validate(templates.data(*folder, "rules.toml"))
+
+
+def every() -> list[Rules]:
+    return [of(engine) for engine in (None, *ENGINES)]

@@ -1,0 +1,66 @@
+"""Finds the signs in a log of any size, a block at a time."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import IO
+
+from pinwright.diagnosis import rules
+from pinwright.request import ENGINES
+from pinwright.secrets import mask_log
+from pinwright.units import MIB
+
+BLOCK = 2 * MIB
+LONGEST_LINE = 2000
+LINES_TRIED = 2000  # for one text in one block, from its end; this bounds the time that a repetitive log takes
+COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+
+
+@dataclass
+class Evidence:
+    lines: dict[str, str] = field(default_factory=dict)  # the last line that showed each signal
+    engine: str | None = None
+
+
+def blocks(stream: IO[bytes]) -> Iterator[str]:
+    """Each block repeats the unfinished line of the one before."""
+    rest = ""
+    while data := stream.read(BLOCK):
+        text = rest + data.decode(errors="replace").replace("\0", "")  # without its NULs, UTF-16 reads as ASCII
+        rest = text[-LONGEST_LINE:].rpartition("\n")[2]
+        yield text
+
+
+def scan(texts: Iterable[str]) -> Evidence:
+    evidence = Evidence()
+    signs = [sign for table in rules.every() for sign in table.signs]
+    for block in texts:
+        # As ASCII, both copies keep one length, and searching is several times quicker.
+        lower = block.encode("ascii", "replace").lower()
+        if not evidence.engine:
+            evidence.engine = next(
+                (e for e in reversed(ENGINES) if any(t.encode() in lower for t in rules.of(e).signature)), None
+            )
+        for sign in signs:
+            for text in sign.text:
+                if line := _last_line(block, lower, text.encode(), sign):
+                    evidence.lines[sign.signal] = line
+    evidence.lines = {signal: mask_log(line)[:400] for signal, line in evidence.lines.items()}
+    return evidence
+
+
+def _last_line(block: str, lower: bytes, text: bytes, sign: rules.Sign) -> str | None:
+    if text not in lower:
+        return None
+    end = len(lower)
+    for _ in range(LINES_TRIED):
+        if (at := lower.rfind(text, 0, end)) < 0:
+            break
+        before, after = block[max(0, at - LONGEST_LINE // 8) : at], block[at : at + LONGEST_LINE // 2]
+        before = re.split("[\r\n]", before)[-1]
+        line, end = COLOUR.sub("", before + after.splitlines()[0]).strip(), at - len(before)
+        if re.search(sign.pattern, line, re.IGNORECASE) and not (
+            sign.unless and re.search(sign.unless, line, re.IGNORECASE)
+        ):
+            return line
+    return None

@@ -1,0 +1,214 @@
+"""From a request to `ft serve` flags, and from flags to what they will take."""
+
+import math
+
+from pinwright import templates
+from pinwright.config import Config, flags_of
+from pinwright.config.flags import Flags
+from pinwright.engines import installs
+from pinwright.engines.base import Engine
+from pinwright.engines.facts import Card, Draft, Footprint, Pin
+from pinwright.engines.freetoken.shape import Shape
+from pinwright.errors import Finding, Unmet
+from pinwright.machine import Gpu, Machine
+from pinwright.machine.ceilings import ceiling
+from pinwright.request.layers import Settings
+from pinwright.units import GIB, short_tokens, size
+
+TEMPLATE = templates.load("freetoken")
+BUDGET_VARIABLE = "FREETOKEN_PIN_BUDGET_GB"
+BASE_RAM = 3 * GIB
+MEMORY_RATIO = 0.9
+HELD_BY_OTHERS = GIB  # the desktop and the CUDA context, before the engine measures what is free
+PIN_SHARE = 0.95  # of the ceiling; the engine's small buffers are pinned after the banks
+WSL_DEFAULT_SHARE = 0.4
+CONTEXTS = (131072, 65536, 32768, 16384, 8192)
+
+
+def card_for(machine: Machine, settings: Settings) -> Gpu:
+    if machine.os != "linux" or machine.arch not in ("x86_64", "amd64"):
+        remedy = "On Windows, use WSL 2, FreeToken's own desktop app, or --engine llama.cpp."
+        raise Unmet(
+            "unsupported_os",
+            f"FreeToken's releases run on x86-64 Linux and WSL 2 only, not on {machine.os} ({machine.arch}).",
+            remedy,
+        )
+    usable = [
+        gpu
+        for gpu in machine.nvidia
+        if gpu.visible and gpu.vram_gib and installs.capability(gpu) >= 8 and machine.wsl != 1
+    ]
+    if not usable:
+        raise installs.no_gpu(machine, "FreeToken", "an NVIDIA GPU of compute capability 8.0 (RTX 30) or more")
+    if machine.driver_major and machine.driver_major < 580:
+        raise Unmet(
+            "driver_too_old",
+            f"FreeToken needs NVIDIA driver 580 or newer for CUDA 13, and this is {machine.driver}.",
+            "Update the driver; under WSL, the one in Windows.",
+        )
+    return (installs.asked_gpus(settings, usable) or [max(usable, key=lambda gpu: gpu.vram_gib or 0)])[0]
+
+
+def shape_of(engine: Engine, draft: Draft, flags: Flags) -> Shape | None:
+    features = {name for name in TEMPLATE.features if engine.has(name, draft.install) or not draft.install.version}
+    kernel = flags.get("--quant-backend") + flags.get("--nvfp4-backend")
+    packed = any(name in kernel for name in ("marlin", "b12x", "flashinfer"))
+    shape: Shape | None = draft.model.shape and draft.model.shape.shape(features, packed)
+    return shape
+
+
+def least_vram(shape: Shape, context: int, requests: int = 4, slots: int | None = None) -> int:
+    """The weights, the state pool, the KV cache and the fewest expert slots that the engine will run with."""
+    states = (4 * requests + max(4, 2 * requests) + 1) * shape.state_per_slot
+    return (
+        shape.weights
+        + states
+        + context * shape.kv_per_token
+        + (2 * shape.experts if slots is None else slots) * shape.per_expert
+    )
+
+
+def generate(engine: Engine, draft: Draft) -> Config:
+    machine, settings = draft.machine, draft.settings
+    card = card_for(machine, settings)
+    settings.choose("engine.gpus", [card.index], "the card with the most memory")
+    shape = shape_of(engine, draft, Flags.parse(settings["extra.args"] or [], TEMPLATE))
+    free = int((card.vram_gib or 0) * GIB) - HELD_BY_OTHERS
+    limit = settings["memory.vram_limit_gib"]
+    ratio = (
+        MEMORY_RATIO
+        if limit is None
+        else min(MEMORY_RATIO, max(0.001, math.floor(1000 * limit * GIB / max(1, free)) / 1000))
+    )
+    context = _context(settings, shape, int(ratio * free))
+    args = [
+        "--model-path",
+        str(draft.model.path),
+        "--host",
+        settings["server.host"],
+        "--port",
+        str(settings["server.port"]),
+    ]
+    if draft.model.download or not draft.model.ready:  # the folder is named after a commit
+        args += ["--served-model-name", draft.model.id.rpartition("/")[2]]
+    # The limit alone gives no context: experts take all the VRAM that is not reserved.
+    args += ["--max-seq-len-override", str(context), "--kv-reserve-tokens", str(context)]
+    args += ["--memory-ratio", f"{ratio:g}"] * (ratio != MEMORY_RATIO)
+    env = installs.select_cards([card]) if len(machine.nvidia) > 1 else {}
+    if shape and shape.experts:
+        unpinned, budget = _pin_budget(engine, draft, shape)
+        args += ["--moe-backend", "offload", *unpinned]
+        env |= budget
+    if settings["server.api_key"]:
+        engine.require("api-key", draft.install)
+        env[TEMPLATE.key_variable] = settings["server.api_key"]
+    return {"exe": draft.install.exe, "args": args, "env": env}
+
+
+def _context(settings: Settings, shape: Shape | None, budget: int) -> int:
+    if shape is None:
+        return settings.choose("model.context", CONTEXTS[-1], "the engine's default: the model is not at hand")
+    spare = budget - least_vram(shape, 0)
+    fitting = next((n for n in CONTEXTS if n * shape.kv_per_token <= spare / 4), CONTEXTS[-1])
+    context = settings.choose(
+        "model.context", min(fitting, shape.trained_context), "the longest that leaves most of the VRAM to experts"
+    )
+    if context > shape.trained_context and settings.asked("model.context"):
+        message = (
+            f"model.context: {context} is above the {shape.trained_context} tokens that this model was trained for."
+        )
+        raise Unmet("context_too_long", message, f"Use --context {short_tokens(shape.trained_context)} or less.")
+    return context
+
+
+def _pin_budget(engine: Engine, draft: Draft, shape: Shape) -> tuple[list[str], dict[str, str]]:
+    settings, machine = draft.settings, draft.machine
+    most = ceiling(machine, "register", settings["memory.pin_limit_gib"])
+    budget, per_layer = int(most.bytes * PIN_SHARE), shape.bank_bytes // shape.layers
+    over = shape.bank_bytes > budget and (most.measured or machine.wddm)
+    banks = f"{size(shape.bank_bytes)} of expert banks"
+    if not engine.has("cpu-layers", draft.install):
+        if settings["memory.cpu_layers"] and settings.asked("memory.cpu_layers"):
+            engine.require("cpu-layers", draft.install)
+        if over:
+            gate = engine.gate("cpu-layers", draft.install, set())
+            message = f"This version pins all {banks}, and the pin ceiling is {most}: {gate.why}."
+            draft.findings.append(
+                Finding("gate_closed", "warning", message, engine.how_to_reach(gate.min_engine, draft.install))
+            )
+        return [], {}
+    given = settings["memory.cpu_layers"]
+    if given is not None and given > shape.layers:
+        raise Unmet("bad_value", f"memory.cpu_layers: this model has only {shape.layers} layers with experts.")
+    unpinned = shape.layers - budget // per_layer if over else 0
+    settings.choose(
+        "memory.cpu_layers", unpinned, f"{banks} are {'above' if over else 'within'} the pin ceiling of {most}"
+    )
+    flags = (
+        ["--moe-cpu-layers", str(given)] if given else ["--moe-cpu-layers", "auto"] if over and given is None else []
+    )
+    # Under WSL the engine would otherwise guess 40% of the guest's RAM, and refuse banks that fit.
+    stated = max(1 / GIB, (budget if flags else max(budget, shape.bank_bytes * 1.02)) / GIB)
+    return flags, {BUDGET_VARIABLE: f"{stated:.6g}"} if flags or machine.wsl else {}
+
+
+def pinned_layers(engine: Engine, draft: Draft, shape: Shape, flags: Flags, env: dict[str, str]) -> int:
+    strategy, spec = flags.get("--moe-strategy") or flags.get("--moe-backend"), flags.get("--moe-cpu-layers")
+    if strategy == "fused":
+        return 0
+    try:
+        budget = (
+            float(env[BUDGET_VARIABLE]) * GIB
+            if env.get(BUDGET_VARIABLE)
+            else WSL_DEFAULT_SHARE * draft.machine.ram_gib * GIB
+            if draft.machine.wsl
+            else None
+        )
+        if budget is None or not engine.has("cpu-layers", draft.install):
+            return shape.layers  # with no budget even the layers that the CPU decodes are pinned
+        if strategy == "cpu" and shape.bank_bytes > budget:
+            return 0
+        if spec == "auto":
+            return shape.layers - max(0, math.ceil(shape.layers * (1 - budget / shape.bank_bytes)))
+        on_cpu = (
+            len(set(filter(None, spec.split(","))))
+            if "," in spec
+            else round(float(spec) * shape.layers)
+            if "." in spec
+            else int(spec or 0)
+        )
+    except (ValueError, OverflowError):
+        return shape.layers  # the config check names the bad value
+    return max(0, shape.layers - on_cpu)
+
+
+def footprint(engine: Engine, draft: Draft, config: Config) -> Footprint:
+    flags, machine = flags_of(config, TEMPLATE), draft.machine
+    context = flags.count("--num-tokens", flags.count("--kv-reserve-tokens", 8192))
+    port = engine.address(config)[1] + 1
+    message = f"FreeToken also listens on port {port} on every network interface, whatever the host is, with no key."
+    findings = [Finding("extra_open_port", "warning", message, f"Block port {port} in your firewall.")]
+    shape = shape_of(engine, draft, flags)
+    if shape is None:
+        return Footprint(context, findings=findings, unsized=f"the model {draft.model.id} is not at hand")
+    fused = "fused" in (flags.get("--moe-strategy"), flags.get("--moe-backend"))
+    layers = pinned_layers(engine, draft, shape, flags, draft.environ | config.get("env", {})) if shape.experts else 0
+    slots = shape.layers * shape.experts if fused else flags.count("--moe-cache-size", 0) or None
+    least = least_vram(shape, context, flags.count("--max-running-requests", 4), slots)
+    ratio = min(1, max(0.001, flags.number("--memory-ratio", MEMORY_RATIO)))
+    usable = [gpu for gpu in machine.nvidia if gpu.vram_gib]
+    cards = [gpu for gpu in usable if gpu.index in (draft.settings["engine.gpus"] or ())][:1] or usable[:1]
+    return Footprint(
+        context=min(context, flags.count("--max-seq-len-override", shape.trained_context)),
+        kv=context * shape.kv_per_token,
+        ram=BASE_RAM + (0 if fused else shape.bank_bytes),
+        cards=[
+            Card(gpu, max(least, int(ratio * ((gpu.vram_gib or 0) * GIB - HELD_BY_OTHERS))), int(least / ratio))
+            for gpu in cards
+        ],
+        pins=[
+            Pin("experts", layers, shape.experts * term, ["register"], required=True) for term in shape.banks if layers
+        ],
+        expected={"kv_per_token": shape.kv_per_token, "moe_per_expert": 0 if fused else shape.per_expert},
+        findings=findings,
+    )

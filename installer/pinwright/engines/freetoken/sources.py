@@ -1,0 +1,134 @@
+"""From a model's id to its files and config: a hub repository, a local folder or a GGUF file."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePath
+from typing import Any
+
+from pinwright import files, templates
+from pinwright.engines.facts import Model, Situation
+from pinwright.engines.freetoken import shape
+from pinwright.engines.installs import spelled
+from pinwright.errors import BadInput
+from pinwright.models import gguf, hub
+from pinwright.models.store import HubFile
+from pinwright.request.layers import HAND_EDIT, looks_like_path
+from pinwright.templates import Data
+from pinwright.units import MIB
+
+WANTED = (".json", ".safetensors", ".txt", ".jinja", ".model", ".tiktoken", ".ftw")
+FTW_INDEX = "freetoken_weight.json"
+GGUF_KEYS = {
+    "num_hidden_layers": "block_count", "hidden_size": "embedding_length", "num_attention_heads": "attention.head_count",
+    "num_key_value_heads": "attention.head_count_kv", "head_dim": "attention.key_length", "num_experts": "expert_count",
+    "max_position_embeddings": "context_length", "full_attention_interval": "full_attention_interval",
+}  # fmt: skip
+
+
+class Entry(Data):
+    id: str
+    config: dict[str, Any]
+
+
+ENTRIES = [Entry.model_validate(entry) for entry in templates.data("freetoken", "catalogue.toml")["models"]]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """Bank sizes depend on the engine's version and kernels too, so the shape is made late."""
+
+    name: str
+    config: dict[str, Any]
+    exact: dict[str, Any] | None = None  # fields of the shape that the files state outright
+
+    def shape(self, features: set[str], packed: bool = False) -> shape.Shape:
+        return replace(shape.from_config(self.config, self.name, features, packed), **self.exact or {})
+
+    @property
+    def size(self) -> int:
+        whole = self.shape(set())
+        return whole.bank_bytes + whole.weights
+
+
+def describe(situation: Situation, model_id: str) -> Model:
+    machine = situation.machine
+    if looks_like_path(model_id):
+        path = spelled(machine, model_id)
+        absent = not os.path.exists(path) and (machine.file or situation.as_found)
+        return Model(model_id, path, None if absent else _local(path))
+    entry = next((e for e in ENTRIES if model_id.lower() in (e.id.lower(), e.id.lower().partition("/")[2])), None)
+    repo, download = entry.id if entry else model_id, situation.chosen.download
+    if repo.count("/") != 1:
+        ids = [e.id for e in ENTRIES]
+        raise BadInput(
+            "unknown_model",
+            f"model.id: {model_id} is not a folder, a hub repository or one of {', '.join(ids)}.",
+            files.suggestion(model_id, ids),
+        )
+    known = Checkpoint(repo, entry.config) if entry else None
+    if situation.settings.table["model.id"].layer == HAND_EDIT and download is None:
+        return Model(
+            model_id, machine.path(model_id), known
+        )  # the config names the repository, so the engine fetches it
+    if download is None and entry and not situation.ask_hub:
+        return Model(
+            model_id,
+            machine.home() / "models" / repo.replace("/", "--") / "main",
+            known,
+            None,
+            known.size if known else 0,
+            ready=False,
+        )
+    download = download or hub.resolve(repo, situation.settings["model.revision"], lambda listed: _choose(listed, repo))
+    missing = download.missing()
+    if download.files[0] in missing:
+        text = hub.reader(download, download.files[0])(0, min(download.files[0].size, 8 * MIB)).decode(errors="replace")
+        checkpoint = Checkpoint(repo, files.parse_json(text, f"{repo}/config.json"))
+    else:
+        checkpoint = _local(download.folder)
+    return Model(
+        model_id,
+        download.under(machine.home()),
+        checkpoint,
+        download,
+        sum(file.size for file in missing),
+        ready=not missing,
+    )
+
+
+def _choose(listed: list[HubFile], repo: str) -> list[HubFile]:
+    """config.json first. Subfolders hold the same weights again, in other formats."""
+    chosen = [f for f in listed if f.name == "inference/config.json" or ("/" not in f.name and f.name.endswith(WANTED))]
+    if not any(file.name == "config.json" for file in chosen):
+        raise BadInput("unknown_model", f"{repo} has no config.json.", "For a GGUF repository use --engine llama.cpp.")
+    return sorted(chosen, key=lambda file: file.name != "config.json")
+
+
+def _local(path: PurePath) -> Checkpoint:
+    if os.path.isfile(path):
+        return _from_gguf(Path(path))
+    config = files.parse_json(files.read_text(Path(path, "config.json"), 8 * MIB), path / "config.json")
+    checkpoint = Checkpoint(str(path), config)
+    if os.path.exists(path / FTW_INDEX):
+        tensors = files.parse_json(files.read_text(Path(path, FTW_INDEX), 64 * MIB), FTW_INDEX).get("tensors", [])
+        total, found = sum(t["nbytes"] for t in tensors if t.get("kind") == "experts_bank"), checkpoint.shape(set())
+        if total and found.bank_bytes:
+            return replace(checkpoint, exact={"banks": tuple(term * total // found.bank_bytes for term in found.banks)})
+    return checkpoint
+
+
+def _from_gguf(path: Path) -> Checkpoint:
+    header = gguf.read_local(path)
+    found = {
+        key: header.metadata.get(f"{header.metadata.get('general.architecture')}.{name}")
+        for key, name in GGUF_KEYS.items()
+    }
+    config = {key: max(value, default=0) if isinstance(value, list) else value for key, value in found.items()}
+    roles: dict[str, list[int]] = {}
+    for name, count in header.tensors.items():
+        if name.endswith("_exps.weight"):
+            roles.setdefault(name.split(".")[-2], []).append(count)
+    layers, experts = max(map(len, roles.values()), default=0), config["num_experts"] or 1
+    banks = tuple(-(-sum(counts) // (layers * experts)) for counts in roles.values())
+    weights = sum(header.tensors.values()) - sum(map(sum, roles.values()))
+    return Checkpoint(str(path), config, {"layers": layers, "banks": banks, "weights": weights})

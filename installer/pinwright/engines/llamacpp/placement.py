@@ -1,0 +1,122 @@
+"""Chooses the context, the KV type, and which layers and experts go where."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from pinwright.engines.installs import asked_gpus
+from pinwright.engines.llamacpp.shape import Shape
+from pinwright.engines.llamacpp.sizing import ALL_LAYERS, DEVICE_OVERHEAD, Layout, buffers, compute_bytes, kv_bytes
+from pinwright.machine import Gpu, Machine
+from pinwright.machine.ceilings import ram_reserve
+from pinwright.request.layers import Settings
+from pinwright.units import GB, GIB
+
+GPU_CONTEXTS, CPU_CONTEXTS = (32768, 16384, 8192), (8192, 4096, 2048)
+# Rough rates of reading weights, enough to tell a model that converses from one that crawls.
+GPU_SPEED, SHARED_SPEED, RAM_SPEED, CORE_SPEED = 300 * GB, 70 * GB, 45 * GB, 4 * GB
+
+
+def cards_for(machine: Machine, settings: Settings, backend: str) -> list[Gpu]:
+    if backend == "cpu":
+        return []
+    if backend == "cuda":
+        return asked_gpus(settings, machine.nvidia) or [gpu for gpu in machine.nvidia if gpu.visible] or machine.nvidia
+    return [gpu for gpu in machine.gpus if not shares_ram(gpu)] or machine.gpus[:1]
+
+
+def shares_ram(gpu: Gpu) -> bool:
+    """Apple's chips, and integrated GPUs, which report a small carve-out or nothing."""
+    return gpu.vendor == "apple" or gpu.vram_gib is None or (gpu.vendor != "nvidia" and gpu.vram_gib <= 2)
+
+
+def capacity(machine: Machine, gpu: Gpu) -> int:
+    borrowed = machine.usable_ram_gib * (0.65 if gpu.vendor == "apple" else 0.5)
+    return int(GIB * (gpu.vram_gib if gpu.vram_gib and (gpu.vendor == "apple" or not shares_ram(gpu)) else borrowed))
+
+
+def budgets(machine: Machine, settings: Settings, cards: list[Gpu]) -> list[int]:
+    """For the engine's buffers: each card, less a fixed reserve for the desktop."""
+    reserve = int(1.5 * GIB) if machine.wddm else GIB
+    limit = settings["memory.vram_limit_gib"]
+    return [
+        min(capacity(machine, gpu) - reserve, int((1e6 if limit is None else limit) * GIB)) - DEVICE_OVERHEAD
+        for gpu in cards
+    ]
+
+
+def _spread(shape: Shape, layout: Layout, room: list[int]) -> Layout | None:
+    """Fills the cards from the last, which also takes the output layer. None if they cannot hold this layout."""
+    split = [0] * len(room)
+    card, used = len(room) - 1, compute_bytes(shape, layout)
+    sizes = [
+        layer.dense + layer.experts * (n >= layout.cpu_experts) + kv_bytes(shape, layer, layout)
+        for n, layer in enumerate(shape.layers)
+    ]
+    sizes.append(shape.output_bytes + shape.embedding_bytes * shape.tied)
+    for size in sizes[::-1][: layout.gpu_layers]:
+        while card and used + size > room[card]:
+            card, used = card - 1, compute_bytes(shape, layout)
+        split[card] += 1
+        used += size
+    placed = replace(layout, split=tuple(split) if any(split) else (1,) * len(room))
+    return (
+        placed if all(held.total <= free for held, free in zip(buffers(shape, placed)[1], room, strict=True)) else None
+    )
+
+
+def fit(shape: Shape, layout: Layout, room: list[int], settings: Settings, can_keep_experts: bool) -> Layout:
+    """Experts leave the GPU before whole layers do, since a token reads only a few of them."""
+    if not room:
+        return layout
+    count, layers, experts = len(shape.layers), settings["memory.gpu_layers"], settings["memory.cpu_layers"]
+    kept = (
+        [experts] if experts is not None else list(range(count + 1)) if shape.has_experts and can_keep_experts else [0]
+    )
+    offloaded = [layers] if layers is not None else [ALL_LAYERS, *range(count, -1, -1)]
+    steps = [(offloaded[0], n) for n in kept] + [(n, kept[-1]) for n in offloaded[1:]]
+    trials = (_spread(shape, replace(layout, gpu_layers=on_gpu, cpu_experts=on_cpu), room) for on_gpu, on_cpu in steps)
+    last = replace(
+        layout, gpu_layers=steps[-1][0], cpu_experts=steps[-1][1], split=tuple(max(1, free >> 20) for free in room)
+    )
+    return next(filter(None, trials), last)
+
+
+def _candidates(shape: Shape, base: Layout, on_gpu: bool, context: int | None, kv_type: str | None) -> Iterator[Layout]:
+    contexts = (
+        [context] if context else [min(n, shape.trained_context) for n in (GPU_CONTEXTS if on_gpu else CPU_CONTEXTS)]
+    )
+    quantisable = shape.head_size % 32 == 0 and not shape.latent
+    for cells in dict.fromkeys(contexts):
+        for kind in [kv_type] if kv_type else ["f16", "q8_0"][: 1 + quantisable]:
+            yield replace(base, context=cells, k_type=kind, v_type=kind, flash=base.flash or "f" not in kind)
+
+
+def choose(
+    machine: Machine,
+    settings: Settings,
+    shape: Shape,
+    base: Layout,
+    room: list[int],
+    kv_type: str | None,
+    can_keep_experts: bool,
+) -> Layout:
+    """The longest context with every layer on the GPU and all the rest within RAM; failing that, the smallest layout."""
+    for candidate in _candidates(shape, base, bool(room), settings["model.context"], kv_type):
+        layout = fit(shape, candidate, room, settings, can_keep_experts)
+        host, cards = buffers(shape, layout)
+        whole = not room or layout.gpu_layers > len(shape.layers) or settings["memory.gpu_layers"] is not None
+        crowds_experts = layout.cpu_experts and sum(card.kv for card in cards) > sum(room) / 4
+        if whole and not crowds_experts and host.total <= machine.usable_ram - ram_reserve(machine):
+            break
+    return layout
+
+
+def tokens_per_second(machine: Machine, shape: Shape, layout: Layout, cards: list[Gpu]) -> float:
+    first = len(shape.layers) + 1 - layout.gpu_layers if cards else ALL_LAYERS
+    cpu = min(RAM_SPEED, CORE_SPEED * (machine.cpu.cores or 6))
+    gpu = SHARED_SPEED if cards and shares_ram(cards[0]) else GPU_SPEED
+    seconds = (shape.output_bytes + shape.embedding_bytes * shape.tied) / (gpu if layout.gpu_layers else cpu)
+    for n, layer in enumerate(shape.layers):
+        seconds += layer.dense / (gpu if n >= first else cpu)
+        seconds += layer.experts * shape.active_share / (gpu if n >= max(first, layout.cpu_experts) else cpu)
+    return 1 / seconds

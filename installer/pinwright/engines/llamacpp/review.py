@@ -1,0 +1,68 @@
+"""Sets llama-server's log against the plan. Its worst failures leave it healthy and only slow."""
+
+import re
+from collections import Counter
+
+from pinwright.engines.base import Plan
+from pinwright.engines.facts import Review
+from pinwright.errors import Finding
+from pinwright.units import MIB, size
+
+BUFFER = re.compile(r"(\S+) +(model|KV|RS|output|compute) buffer size = +([\d.]+) MiB")
+HOST = ("CPU", "AMX", "BLAS")
+TOLERANCE = 0.15
+
+
+def logged_buffers(log: str) -> Counter[tuple[str, str]]:
+    """Bytes by (device, kind). Only the last load counts: --fit makes a trial one first."""
+    found: Counter[tuple[str, str]] = Counter()
+    for device, kind, mib in BUFFER.findall(log.rpartition("loaded meta data with")[2]):
+        kind = "KV" if kind == "RS" else kind
+        found[device, kind] = int(float(mib) * MIB) + (0 if kind == "compute" else found[device, kind])
+    return found
+
+
+def review(plan: Plan, log: str) -> Review:
+    logged, expected = logged_buffers(log), plan.footprint.expected
+    measured: Counter[str] = Counter()
+    for (device, kind), count in logged.items():
+        on_host = device.startswith(HOST) or device.endswith("_Host")
+        measured["ram" if on_host else "gpu_buffers"] += count
+        measured["kv"] += count * (kind == "KV")
+        measured["gpu_model"] += count * (kind == "model" and not on_host)
+        measured["pinned_model"] += count * (kind == "model" and device == "CUDA_Host")
+    symptoms, notes = [], []
+    if logged and expected.get("gpu_model") and not measured["gpu_model"]:
+        symptoms.append(
+            ("no_usable_gpu", f"{size(expected['gpu_model'])} of weights were planned on the GPU, and none is there")
+        )
+    elif logged and expected.get("pinned_model") and not measured["pinned_model"]:
+        symptoms.append(
+            ("silent_pin_fallback", f"{size(expected['pinned_model'])} planned as CUDA_Host is a CPU buffer")
+        )
+    for key, what in (("kv", "KV cache"), ("gpu_model", "weights on the GPU")):
+        if measured[key] and expected.get(key) and abs(measured[key] / expected[key] - 1) > TOLERANCE:
+            notes.append(
+                Finding(
+                    "plan_differs",
+                    "info",
+                    f"The engine's {what}: {size(measured[key])}, where {size(expected[key])} was planned.",
+                )
+            )
+    system = re.search(r"system_info: .*", log)
+    lacking = [
+        f
+        for f in ("avx2", "avx512")
+        if f in (plan.machine.cpu.features or ()) and system and f"{f.upper()} = 1" not in system[0]
+    ]
+    if "avx2" in lacking and expected.get("cpu_weights"):
+        message = (
+            f"This build uses no {' or '.join(lacking).upper().replace(' OR ', ' or ')}, which this CPU has, so the "
+            "part that runs on the CPU is slower than it could be."
+        )
+        remedy = (
+            "Unpack upstream's build from github.com/ggml-org/llama.cpp/releases, then: pinwright setup --yes --set "
+            "engine.path=FOLDER"
+        )
+        notes.append(Finding("slow_cpu_build", "warning", message, remedy))
+    return Review(symptoms, notes, dict(measured))

@@ -1,0 +1,134 @@
+"""What sizing needs to know of a model, from its GGUF header or from the catalogue."""
+
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from pinwright.engines.llamacpp.catalogue import CATALOGUE, Entry
+from pinwright.errors import BadInput
+from pinwright.models.gguf import Header
+
+MOST_LAYERS = 1024
+EXPERT_TENSOR = re.compile(r"\.ffn_(up|down|gate|gate_up)_(ch|)exps")
+
+
+class Layer(NamedTuple):
+    dense: int  # bytes of weights
+    experts: int
+    keys: int  # elements in one KV cell
+    values: int
+    windowed: bool
+    state: int  # bytes of recurrent state for one slot
+
+
+@dataclass(frozen=True)
+class Shape:
+    layers: list[Layer]
+    embedding_bytes: int
+    output_bytes: int
+    tied: bool  # the embedding doubles as the output layer
+    trained_context: int
+    window: int
+    latent: bool  # MLA
+    vocabulary: int
+    width: int
+    heads: int
+    head_size: int
+    active_share: float  # of the experts, for one token
+
+    @property
+    def has_experts(self) -> bool:
+        return any(layer.experts for layer in self.layers)
+
+
+def from_header(header: Header, name: str) -> Shape:
+    architecture = str(header.metadata.get("general.architecture"))
+
+    def number(key: str, default: int = 0, layer: int | None = None) -> int:
+        value = header.metadata.get(f"{architecture}.{key}", default)
+        if isinstance(value, list):
+            value = value[layer] if layer is not None and layer < len(value) else max(value, default=default)
+        return value if isinstance(value, int) and value >= 0 else default
+
+    count, width, heads = number("block_count"), number("embedding_length"), max(1, number("attention.head_count"))
+    if not 0 < count <= MOST_LAYERS or not width or not number("context_length"):
+        message = f"{name} is not a language model: its header has no usable layer count, width or context length."
+        raise BadInput("damaged_model", message, "A projector (mmproj) or an adapter cannot be the model.")
+    dense, experts, outside = [0] * count, [0] * count, {"token_embd": 0, "other": 0}
+    for tensor, size in header.tensors.items():
+        if (match := re.match(r"blk\.(\d{1,4})\.", tensor)) and int(match[1]) < count:
+            (experts if EXPERT_TENSOR.search(tensor) else dense)[int(match[1])] += size
+        else:
+            outside["token_embd" if "token_embd" in tensor else "other"] += size
+    window, pattern = (
+        number("attention.sliding_window"),
+        header.metadata.get(f"{architecture}.attention.sliding_window_pattern"),
+    )
+    period = number("attention.sliding_window_pattern", CATALOGUE.window_periods.get(architecture, 0))
+    interval = number("full_attention_interval", 4 if architecture.startswith(("qwen3next", "qwen35")) else 0)
+    inner, state = number("ssm.inner_size"), number("ssm.state_size")
+    state_bytes = 4 * (
+        max(0, number("ssm.conv_kernel") - 1) * (inner + 2 * number("ssm.group_count") * state) + state * inner
+    )
+    cached = count - number("attention.shared_kv_layers") - number("nextn_predict_layers")
+    layers = []
+    for n in range(count):
+        kv_heads = number("attention.head_count_kv", number("attention.head_count"), n)
+        recurrent = bool((n + 1) % interval) if interval else not kv_heads
+        kv_heads *= not recurrent and n < cached
+        windowed = bool(
+            window
+            and (
+                number("attention.sliding_window_pattern", 0, n)
+                if isinstance(pattern, list)
+                else period and (n + 1) % period
+            )
+        )
+        keys, values = (
+            number(f"attention.{half}_length{'_swa' * windowed}", number(f"attention.{half}_length", width // heads))
+            for half in ("key", "value")
+        )
+        layers.append(
+            Layer(
+                dense[n],
+                experts[n],
+                kv_heads * keys,
+                kv_heads * values,
+                windowed,
+                state_bytes * (recurrent and n < cached),
+            )
+        )
+    tokens = header.metadata.get("tokenizer.ggml.tokens")
+    return Shape(
+        layers=layers,
+        embedding_bytes=outside["token_embd"],
+        output_bytes=outside["other"],
+        tied="output.weight" not in header.tensors,
+        trained_context=number("context_length"),
+        window=window,
+        latent=bool(number("attention.key_length_mla")),
+        vocabulary=tokens if isinstance(tokens, int) else number("vocab_size"),
+        width=width,
+        heads=heads,
+        head_size=number("attention.key_length", width // heads),
+        active_share=number("expert_used_count") / max(1, number("expert_count")),
+    )
+
+
+def from_entry(entry: Entry) -> Shape:
+    """Spreads the entry's size over a tensor table of the right proportions."""
+    header, per_weight = entry.header, entry.bits / 8
+    count, width = header["block_count"], header["embedding_length"]
+    embedding = int(entry.vocabulary * width * per_weight)
+    experts = int(3 * width * header.get("expert_count", 0) * header.get("expert_feed_forward_length", 0) * per_weight)
+    tensors = {"token_embd.weight": embedding} | ({} if entry.tied else {"output.weight": embedding})
+    dense = (entry.bytes - sum(tensors.values())) // count - experts
+    for n in range(count):
+        tensors |= {f"blk.{n}.attn.weight": dense, f"blk.{n}.ffn_up_exps.weight": experts}
+    metadata = {f"{entry.architecture}.{key}": value for key, value in header.items()}
+    return from_header(
+        Header(
+            {**metadata, "general.architecture": entry.architecture, "tokenizer.ggml.tokens": entry.vocabulary}, tensors
+        ),
+        entry.id,
+    )

@@ -1,0 +1,129 @@
+"""Where llama.cpp puts each byte, for a model's shape and a layout."""
+
+from bisect import bisect_right
+from dataclasses import dataclass
+from itertools import accumulate
+
+from pinwright.config.flags import Flags
+from pinwright.engines.llamacpp.shape import Layer, Shape
+from pinwright.units import MIB, round_up
+
+BYTES_PER_ELEMENT = {
+    "f32": 4,
+    "q8_0": 34 / 32,
+    "q5_1": 24 / 32,
+    "q5_0": 22 / 32,
+    "q4_1": 20 / 32,
+    "q4_0": 18 / 32,
+    "iq4_nl": 18 / 32,
+    "f8_e4m3": 1,
+}
+ALL_LAYERS = 999
+DEVICE_OVERHEAD = 640 * MIB  # the context and the libraries' workspaces, which the engine does not log
+
+
+@dataclass(frozen=True)
+class Layout:
+    context: int
+    k_type: str = "f16"
+    v_type: str = "f16"
+    gpu_layers: int = 0  # the output layer counts as one
+    cpu_experts: int = 0  # the experts of this many first layers stay in RAM
+    split: tuple[float, ...] = ()  # one share for each card
+    slots: int = 1
+    unified: bool = False
+    ubatch: int = 512
+    flash: bool = True
+    full_windows: bool = False
+    kv_on_gpu: bool = True
+    latent_values: bool = False  # older builds keep a V half for MLA too
+
+
+@dataclass
+class Buffers:
+    model: int = 0
+    kv: int = 0
+    compute: int = 0
+
+    @property
+    def total(self) -> int:
+        return self.model + self.kv + self.compute
+
+
+def layout_of(flags: Flags, shape: Shape, vram: list[float], features: set[str]) -> Layout:
+    """Reads a command line, with the defaults of a build that has these features."""
+    context = flags.count("--ctx-size", 0 if "full-context-default" in features else 4096)
+    slots = flags.count("--parallel", -1)
+    shared = slots < 1 and "shared-slots" in features
+    layers = flags.count("--n-gpu-layers", ALL_LAYERS)
+    shares = [
+        float(part)
+        for part in flags.get("--tensor-split").replace("/", ",").split(",")
+        if part.replace(".", "", 1).isdecimal()
+    ]
+    flash = (
+        "--flash-attn" in flags
+        if "flash-by-default" not in features
+        else flags.get("--flash-attn") not in ("off", "0", "false", "disabled")
+    )
+    return Layout(
+        context=context if context > 0 else shape.trained_context,
+        k_type=flags.get("--cache-type-k", "f16"),
+        v_type=flags.get("--cache-type-v", "f16"),
+        gpu_layers=(ALL_LAYERS if layers < 0 else layers) if vram else 0,
+        cpu_experts=ALL_LAYERS if "--cpu-moe" in flags else flags.count("--n-cpu-moe", 0),
+        split=tuple((shares + [0] * len(vram))[: len(vram)] if any(shares[: len(vram)]) else vram),
+        slots=4 if shared else max(1, slots),
+        unified=shared or "--kv-unified" in flags,
+        ubatch=max(1, min(flags.count("--ubatch-size", 512), flags.count("--batch-size", 2048))),
+        flash=flash,
+        full_windows="--swa-full" in flags,
+        kv_on_gpu="--no-kv-offload" not in flags,
+        latent_values="mla-without-v" not in features,
+    )
+
+
+def kv_bytes(shape: Shape, layer: Layer, layout: Layout) -> int:
+    streams = 1 if layout.unified else layout.slots
+    cells = round_up(round_up(layout.context, 256) // streams, 256)
+    if layer.windowed and not layout.full_windows:
+        cells = round_up(min(cells, shape.window * (layout.slots // streams) + layout.ubatch), 256)
+    values = 0 if shape.latent and not layout.latent_values else layer.values
+    cell = layer.keys * BYTES_PER_ELEMENT.get(layout.k_type, 2) + values * BYTES_PER_ELEMENT.get(layout.v_type, 2)
+    return int(streams * cells * cell) + layer.state * layout.slots
+
+
+def compute_bytes(shape: Shape, layout: Layout) -> int:
+    """The graph's peak: the logits of one batch, or its attention, whichever is larger."""
+    rows, cells = min(layout.ubatch, layout.context), round_up(layout.context, 256)
+    attention = cells * (1.5 if layout.flash else shape.heads + 1) + 6 * shape.width
+    return int(4 * rows * max(shape.vocabulary + 2 * shape.width, attention))
+
+
+def buffers(shape: Shape, layout: Layout) -> tuple[Buffers, list[Buffers]]:
+    """The host's buffers, and each card's."""
+    host, cards = Buffers(model=shape.embedding_bytes), [Buffers() for _ in layout.split]
+    count = len(shape.layers)
+    offloaded = min(layout.gpu_layers, count + 1) if cards else 0
+    first = count + 1 - offloaded
+    bounds = [share / sum(layout.split) for share in accumulate(layout.split)]
+
+    def place(n: int) -> Buffers:
+        return host if n < first else cards[min(bisect_right(bounds, (n - first) / offloaded), len(cards) - 1)]
+
+    for n, layer in enumerate(shape.layers):
+        place(n).model += layer.dense
+        (host if n < layout.cpu_experts else place(n)).model += layer.experts
+        (place(n) if layout.kv_on_gpu else host).kv += kv_bytes(shape, layer, layout)
+    place(count).model += shape.output_bytes + (shape.embedding_bytes if shape.tied and offloaded else 0)
+    host.compute = 4 * layout.slots * shape.vocabulary
+    if not offloaded:
+        host.compute += compute_bytes(shape, layout)
+        return host, cards
+    host.compute += 4 * layout.ubatch * (round_up(layout.context, 256) + 4 * shape.width)
+    # A long prompt runs on the first card even for weights in RAM, which are copied there a tensor at a time.
+    visiting = max((layer.experts // 3 for layer in shape.layers[: max(layout.cpu_experts, first)]), default=0)
+    for card in cards:
+        card.compute = compute_bytes(shape, layout)
+    cards[0].compute += visiting
+    return host, cards

@@ -1,0 +1,65 @@
+"""The Strata template and catalogue, as validated data."""
+
+from typing import NamedTuple
+
+from pinwright import templates
+from pinwright.templates import Data
+from pinwright.units import GB, GIB
+
+
+class Family(Data):
+    prefix: str
+    file: str
+    model_name: str
+    sizes: list[str]
+    default: str | None = None
+    ple_shard: int = 2
+    profile: str = "expert-profile.bin"
+    budgeted: bool = False
+
+
+class Size(Data):
+    shards: int
+    download: float
+    arena: float
+    ram: float
+    logged_gib: float | None = None  # the arena as engines log it, where a log is known
+    feature: str | None = None
+
+
+class Catalogue(Data):
+    repository: str
+    products: dict[str, str]
+    families: dict[str, Family]
+    sizes: dict[str, Size]
+
+
+class Entry(NamedTuple):
+    family_name: str
+    size_name: str
+    family: Family
+    size: Size
+
+    @property
+    def id(self) -> str:
+        return f"{self.family_name}:{self.size_name}"
+
+    @property
+    def tag(self) -> str:
+        return self.family.prefix + self.size_name
+
+    @property
+    def arena_bytes(self) -> int:
+        return int(self.size.logged_gib * GIB if self.size.logged_gib else self.size.arena * GB)
+
+    def shard(self, number: int) -> str:
+        return f"{self.family.file.format(size=self.size_name)}-{number:05}-of-{self.size.shards:05}.gguf"
+
+
+TEMPLATE = templates.load("strata")
+CATALOGUE = Catalogue.model_validate(templates.data("strata", "catalogue.toml"))
+ENTRIES = [
+    Entry(name, size, family, CATALOGUE.sizes[size])
+    for name, family in CATALOGUE.families.items()
+    for size in family.sizes
+]

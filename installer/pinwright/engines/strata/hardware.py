@@ -1,0 +1,71 @@
+"""Which cards Strata uses, and what it needs of the machine."""
+
+from pinwright.engines import installs
+from pinwright.engines.installs import capability
+from pinwright.errors import Unmet
+from pinwright.machine import Gpu, Machine
+from pinwright.request.layers import Settings
+
+SECOND_CARD_GIB = 11.5
+
+
+def amd_only(machine: Machine) -> bool:
+    return not machine.nvidia and any(gpu.vendor == "amd" for gpu in machine.gpus)
+
+
+def ranked(machine: Machine) -> list[Gpu]:
+    """Best first. Cards older than 7.5 count only where there is no newer one."""
+    if amd_only(machine):
+        amd = [gpu for gpu in machine.gpus if gpu.vendor == "amd"]
+        cards = [gpu.model_copy(update={"index": index}) for index, gpu in enumerate(amd)]
+    else:
+        cards = [gpu for gpu in machine.nvidia if gpu.visible and capability(gpu) >= 6 and machine.wsl != 1]
+    return sorted((gpu for gpu in cards if gpu.vram_gib), key=lambda gpu: (-capability(gpu), -(gpu.vram_gib or 0)))
+
+
+def choose(machine: Machine, settings: Settings, single: bool) -> tuple[list[Gpu], str]:
+    usable = ranked(machine)
+    if not usable or machine.os == "macos":
+        raise installs.no_gpu(
+            machine, "Strata", "an NVIDIA GPU of compute capability 6.0 or more, or an AMD one, of known memory"
+        )
+    if asked := installs.asked_gpus(settings, usable):
+        return asked, ""
+    pair = [gpu for gpu in usable if capability(gpu) >= 7.5][:2]
+    if len(pair) == 2 and not single and not (pair[0].vram_gib or 0) >= SECOND_CARD_GIB > (pair[1].vram_gib or 0):
+        return pair, "the two best cards"
+    return usable[:1], "the budget mode runs on one card" if single and len(pair) == 2 else "the best card"
+
+
+def cuda_generation(machine: Machine, settings: Settings) -> str:
+    cards = ranked(machine)
+    old = (machine.driver_major or 580) < 580 or bool(cards and capability(cards[0]) < 7.5)
+    why = "CUDA 13 needs driver 580 and compute capability 7.5" if old else "the driver and the cards allow it"
+    return settings.choose("engine.cuda", "12" if old else "13", why)
+
+
+def check(machine: Machine, cards: list[Gpu], cuda: str, backend: str) -> None:
+    features = machine.cpu.features
+    if machine.arch not in ("x86_64", "amd64") or (features and not {"avx2", "avx512"} & set(features)):
+        raise Unmet(
+            "cpu_too_old", "Strata needs an x86-64 CPU with AVX2, and this one has none.", "Use --engine llama.cpp."
+        )
+    if backend != "cuda":
+        return
+    blackwell = max(map(capability, cards)) >= 12
+    oldest = 580 if cuda == "13" or blackwell else 528 if machine.os == "windows" else 525
+    if machine.driver_major and machine.driver_major < oldest:
+        raise Unmet(
+            "driver_too_old",
+            f"Strata needs NVIDIA driver {oldest} or newer for this card and CUDA {'13' if blackwell else cuda}, and "
+            f"this is {machine.driver}.",
+            "Update the driver; under WSL, the one in Windows.",
+        )
+    if cuda == "12" and blackwell:
+        raise Unmet("unsupported_setting", "engine.cuda: compute capability 12.0 needs CUDA 13.")
+    if cuda == "13" and min(map(capability, cards)) < 7.5:
+        raise Unmet(
+            "unsupported_setting",
+            "engine.cuda: CUDA 13 needs compute capability 7.5 or more.",
+            "Use --set engine.cuda=12.",
+        )

@@ -1,0 +1,122 @@
+"""What a Strata config will take, and its pins in the order in which the engine makes them."""
+
+from pinwright.config import Config, flags_of
+from pinwright.config.flags import Flags
+from pinwright.engines.base import Engine
+from pinwright.engines.facts import Card, Draft, Footprint, Pin
+from pinwright.engines.strata import hardware
+from pinwright.engines.strata.catalogue import TEMPLATE, Entry
+from pinwright.errors import Finding
+from pinwright.machine import Gpu, Machine, Method
+from pinwright.machine.ceilings import ceiling
+from pinwright.units import GB, GIB, MIB
+
+CELL = {"fp16": 2048, "int8": 1056, "k8v4": 816, "q4_0": 576}
+LAYERS = 12
+NATIVE_CONTEXT = 262144
+SMALLEST_RESIDENT = 20480
+EMBEDDING = 322 * MIB
+PLE_ROW, PLE_CHUNK = 2560 * 4, 8192
+DENSE_VRAM_GIB = 5
+BASE_RAM = 3 * GIB
+WDDM_SPLIT_ARENA = 8 * GIB
+ARENA_MARGIN = 2 * GIB  # an arena that fills the pool makes every later allocation fail
+
+
+def kv_gb(context: int, kv_type: str) -> float:
+    """Upstream's figure: 13 layers with the draft's, in GB, which it then compares with GiB."""
+    return context * (LAYERS + 1) * CELL.get(kv_type, CELL["fp16"]) / GB
+
+
+def held_gb(entry: Entry, cards: list[Gpu], context: int, kv_type: str, images: bool) -> float:
+    """The experts that the cards keep in low-RAM mode."""
+    beside = DENSE_VRAM_GIB + kv_gb(max(0, context - 32768), kv_type)
+    return min(entry.size.arena, max(0, sum(max(0, (gpu.vram_gib or 0) - beside) for gpu in cards) - 0.7 * images))
+
+
+def kv_methods(engine: Engine, draft: Draft, env: dict[str, str]) -> list[Method]:
+    known = draft.install.version or "kv-register" in draft.install.evidence
+    if draft.machine.os != "linux" or (known and not engine.has("kv-register", draft.install)):
+        return ["alloc"]
+    forced = (draft.environ | env).get("STRATA_KV_HOST_REGISTER")
+    return ["register", "alloc"] if forced == "1" or (forced != "0" and draft.machine.dxg) else ["alloc", "register"]
+
+
+def prefill_chunk(flags: Flags) -> int:
+    rows = flags.get("--prefill").rpartition(":")[2]
+    return int(rows) if rows.isdecimal() and len(rows) < 8 and int(rows) else PLE_CHUNK
+
+
+def cards_of(machine: Machine, config: Config) -> list[Gpu]:
+    given = config.get("gpu", [])
+    wanted = [str(index).strip() for index in (given if isinstance(given, list) else str(given).split(","))]
+    usable = hardware.ranked(machine)
+    return [gpu for index in wanted for gpu in usable if str(gpu.index) == index] or usable[:1]
+
+
+def _arena(entry: Entry, flags: Flags, cards: list[Gpu], context: int, kv_type: str) -> int:
+    if "--resident-budget-gib" in flags:
+        return min(entry.arena_bytes, int(flags.number("--resident-budget-gib", 0) * GIB))
+    if "--resident-experts" in flags or "--resident-cpu-experts" in flags:
+        return int(
+            entry.arena_bytes * (1 - held_gb(entry, cards, context, kv_type, "--vision" in flags) / entry.size.arena)
+        )
+    return 0 if "--mmap-experts" in flags else entry.arena_bytes
+
+
+def _arena_pin(arena: int, whole: bool, cards: list[Gpu], env: dict[str, str], machine: Machine, others: int) -> int:
+    cap = env.get("STRATA_ARENA_PIN_GIB", "").strip().lower()
+    if not whole:
+        return 0 if env.get("STRATA_RESIDENT_PIN") == "0" else arena
+    if cap == "none":
+        return 0
+    if cap == "auto":
+        return min(arena, max(0, ceiling(machine, "register").bytes - others - 2 * ARENA_MARGIN))
+    if cap.replace(".", "", 1).isdecimal():
+        return min(arena, int(float(cap) * GIB)) or arena
+    return min(arena, WDDM_SPLIT_ARENA) if machine.wddm and len(cards) > 1 else arena
+
+
+def footprint(engine: Engine, draft: Draft, config: Config) -> Footprint:
+    flags, machine, env = flags_of(config, TEMPLATE), draft.machine, config.get("env", {})
+    context = max(1, flags.count("--max-context", 4096))
+    if config.get("arch"):
+        return Footprint(context, unsized=f"Pinwright has no sizing for Strata's {config['arch']} models")
+    entry: Entry | None = draft.model.shape
+    kv_type = TEMPLATE.kv_types.get(flags.get("--kv"), "fp16")
+    cell, draft_cell = CELL[kv_type], CELL["int8" if kv_type == "k8v4" else kv_type]
+    parallel = config.get("parallel")
+    slots = min(8, max(1, flags.count("--batch", parallel if isinstance(parallel, int) else 1)))
+    asked = flags.count("--kv-resident", 0)
+    resident = min(context, max(asked, SMALLEST_RESIDENT)) if asked > 0 else context
+    cards = cards_of(machine, config)
+    pins = [Pin("embedding", 1, EMBEDDING, ["alloc"], required=False)]
+    if resident < context:
+        methods = kv_methods(engine, draft, env)
+        pins.append(Pin("kv", LAYERS * slots, context * cell + 1024, methods, required=True))
+        pins += [Pin("kv-draft", 1, context * draft_cell + 1024, methods, required=False)] * ("--mtp" in flags)
+    staging = [Pin("ple", 2, prefill_chunk(flags) * PLE_ROW, ["alloc"], required=False)] * ("--no-ple" not in flags)
+    others = sum(pin.count * pin.bytes for pin in pins + staging)
+    arena = _arena(entry, flags, cards, context, kv_type) if entry else 0
+    whole = not any(name in flags for name in TEMPLATE.alternatives[0])
+    if pinned := _arena_pin(arena, whole, cards, draft.environ | env, machine, others):
+        pins.append(Pin("experts", 1, pinned, ["register"], required=False))
+    # Every card holds the dense weights and its share of the KV cache. The expert cache then fills what is left.
+    needed = (DENSE_VRAM_GIB - 1) * GIB + resident * slots * (LAYERS * cell + draft_cell) // max(1, len(cards))
+    reserve = flags.count("--vram-reserve-mib", 700) * MIB
+    findings = []
+    if context > NATIVE_CONTEXT and "--rope-scaling" not in flags:
+        message = f"The context of {context} is above the model's {NATIVE_CONTEXT}, and there is no --rope-scaling."
+        findings.append(Finding("context_too_long", "warning", message, "Add --rope-scaling yarn and --rope-scale."))
+    return Footprint(
+        context=context,
+        kv=context * cell * LAYERS * slots,
+        ram=BASE_RAM + arena + others + (int(28.8 * GB) if flags.get("--ple-io") == "ram" else 0),
+        growth=flags.count("--conversation-cache-mib", 0) * MIB,
+        cards=[Card(gpu, max(needed, int((gpu.vram_gib or 0) * GIB) - reserve), needed) for gpu in cards],
+        pins=pins + staging,
+        cell_bytes=cell,
+        resident=resident,
+        findings=findings,
+        unsized=None if entry else "the model is not in the catalogue, so its experts are not counted",
+    )

@@ -1,0 +1,94 @@
+"""Reads this machine's facts and changes nothing. A probe that fails is recorded with its reason."""
+
+import os
+import platform
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from pinwright import files, home
+from pinwright.machine import THIS_OS, Machine, ceilings, nvidia
+from pinwright.units import GIB
+
+Found = dict[str, Any]
+Probes = dict[str, Callable[[], Found]]
+
+
+def gib(count: float) -> float:
+    return round(count / GIB, 4)
+
+
+def ask(*command: str) -> str:
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=15, check=True)
+    return done.stdout.decode("utf-8-sig", errors="replace").strip()
+
+
+def _ram() -> Found:
+    memory = psutil.virtual_memory()
+    return {"ram_gib": gib(memory.total), "ram_available_gib": gib(memory.available)}
+
+
+def _cores() -> Found:
+    threads = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return {"cpu": {"cores": min(psutil.cpu_count(logical=False) or threads, threads), "threads": threads}}
+
+
+def _memlock() -> Found:
+    if sys.platform == "win32":
+        return {}
+    import resource
+
+    soft = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0]
+    return {"memlock_gib": None if soft == resource.RLIM_INFINITY else soft / GIB}
+
+
+def _system_probes(found: Found, folder: Path) -> Probes:
+    if sys.platform == "win32":
+        from pinwright.machine import windows
+
+        return windows.probes(folder)
+    elif sys.platform == "darwin":  # noqa: RET505 - mypy follows only this form
+        from pinwright.machine import macos
+
+        return macos.probes()
+    else:
+        from pinwright.machine import linux
+
+        return linux.probes(found, folder)
+
+
+def gather(found: Found, probes: Probes) -> Found:
+    for fact, probe in probes.items():
+        try:
+            for key, value in probe().items():
+                earlier = found.get(key)
+                found[key] = (
+                    value + earlier
+                    if isinstance(earlier, list)
+                    else earlier | value
+                    if isinstance(earlier, dict)
+                    else value
+                )
+        except Exception as error:  # whatever a driver or a file does, the other facts are still wanted
+            found.setdefault("unknown", {})[fact] = f"unknown, because {str(error) or type(error).__name__}"
+    return found
+
+
+def detect() -> Machine:
+    folder = files.nearest_existing(home.root())
+    arch = platform.machine().lower()
+    found: Found = {"os": THIS_OS, "arch": {"amd64": "x86_64"}.get(arch, arch), **_ram()}
+    probes = {
+        "cpu.cores": _cores,
+        "memlock_gib": _memlock,
+        "disk.free_gib": lambda: {"disk": {"free_gib": gib(shutil.disk_usage(folder).free)}},
+        **_system_probes(found, folder),
+        "gpus": lambda: nvidia.probe(found, os.environ),
+    }
+    gather(found, probes).pop("nvidia_expected", None)
+    return ceilings.with_stored(Machine.model_validate(found))

@@ -1,0 +1,110 @@
+"""Linux's own facts, read from /proc and /sys under a root that tests can replace."""
+
+import os
+import re
+from pathlib import Path
+
+from pinwright.machine import wsl
+from pinwright.machine.detect import Found, Probes, gib
+from pinwright_bridge import ram
+
+VENDORS = {"0x1002": "amd", "0x8086": "intel"}
+NVIDIA = "0x10de"
+VECTOR_FEATURES = ("sse3", "avx", "avx2", "fma", "f16c", "avx512f", "avx_vnni", "amx_int8", "asimd", "sve")
+FULL_AVX512 = {"avx512f", "avx512bw", "avx512vl", "avx512_vnni", "avx512vbmi"}
+
+
+def probes(found: Found, folder: Path, root: Path = ram.ROOT) -> Probes:
+    return {
+        "wsl": lambda: platform(root),
+        "container": lambda: container(root),
+        "cgroup_limit_gib": lambda: cgroup(root),
+        "cpu.features": lambda: cpu(root),
+        "cpu.performance_cores": lambda: core_kinds(root, bool(found.get("wsl"))),
+        "disk.spinning": lambda: spinning(root, os.stat(folder).st_dev, bool(found.get("wsl"))),
+        "other_gpus": lambda: pci_gpus(root),
+        "host_ram_gib": lambda: wsl.host(found["ram_gib"]) if found.get("wsl") else {},
+    }
+
+
+def _text(path: Path) -> str:
+    return path.read_text(errors="replace").strip() if path.exists() else ""
+
+
+def platform(root: Path) -> Found:
+    kernel = (root / "proc/sys/kernel/osrelease").read_text().strip()
+    dxg = (root / "dev/dxg").exists()
+    if kernel.endswith("-Microsoft"):
+        version = 1
+    elif "microsoft" in kernel.lower() or dxg or (root / "run/WSL").exists():  # a custom kernel may drop the name
+        version = 2
+    else:
+        version = None
+    return {"kernel": kernel, "wsl": version, "dxg": dxg}
+
+
+def container(root: Path) -> Found:
+    marked = (root / ".dockerenv").exists() or (root / "run/.containerenv").exists()
+    overlay = re.search(r"^\S+ / overlay ", _text(root / "proc/mounts"), re.MULTILINE)
+    grouped = re.search("docker|kubepods|containerd|lxc", _text(root / "proc/1/cgroup"))
+    return {"container": bool(marked or overlay or grouped)}
+
+
+def cgroup(root: Path) -> Found:
+    group = ram.cgroup(root)
+    return {"cgroup_limit_gib": gib(group.limit), "cgroup_headroom_gib": gib(group.headroom)} if group else {}
+
+
+def cpu(root: Path) -> Found:
+    text = (root / "proc/cpuinfo").read_text()
+    name = re.search(r"^model name\s*: (.*)", text, re.MULTILINE)
+    listed = re.search(r"^(?:flags|Features)\s*: (.*)", text, re.MULTILINE)
+    if not listed:
+        raise LookupError("/proc/cpuinfo lists no flags")
+    flags = set(listed[1].replace("pni", "sse3").split())
+    features = [feature for feature in VECTOR_FEATURES if feature in flags] + ["avx512"] * (flags >= FULL_AVX512)
+    return {"cpu": {"name": name[1] if name else None, "features": features}}
+
+
+def core_kinds(root: Path, under_wsl: bool) -> Found:
+    if under_wsl:
+        raise LookupError("WSL shows every core as the same kind")
+    counts = {}
+    for key, kind in (("performance_cores", "cpu_core"), ("efficiency_cores", "cpu_atom")):
+        spans = re.findall(r"(\d+)(?:-(\d+))?", _text(root / "sys/devices" / kind / "cpus"))
+        threads = [n for first, last in spans for n in range(int(first), int(last or first) + 1)]
+        siblings = (_text(root / f"sys/devices/system/cpu/cpu{n}/topology/thread_siblings_list") or n for n in threads)
+        counts[key] = len(set(siblings))
+    return {"cpu": counts} if all(counts.values()) else {}
+
+
+def spinning(root: Path, device: int, under_wsl: bool) -> Found:
+    node = (root / f"sys/dev/block/{device >> 8 & 0xFFF}:{device & 0xFF | device >> 12 & 0xFFF00}").resolve()
+    if under_wsl or node.name.startswith(("vd", "xvd")):
+        raise LookupError("a virtual disk claims to spin whatever lies beneath it")
+    flag = _text(node / "queue/rotational") or _text(node.parent / "queue/rotational")
+    if not flag:
+        raise LookupError("the file system is not on one block device")
+    return {"disk": {"spinning": flag == "1"}}
+
+
+def pci_gpus(root: Path) -> Found:
+    gpus, has_nvidia = [], False
+    for device in sorted((root / "sys/bus/pci/devices").glob("*")):
+        if not _text(device / "class").startswith("0x03"):
+            continue
+        vendor = _text(device / "vendor")
+        has_nvidia |= vendor == NVIDIA
+        if vendor in VENDORS:
+            memory = _text(device / "mem_info_vram_total")
+            name = _text(device / "product_name") or _pci_name(root, vendor[2:], _text(device / "device")[2:])
+            gpus.append({"name": name, "vendor": VENDORS[vendor], "vram_gib": gib(int(memory)) if memory else None})
+    module = re.search(r" (\d+\.\d+[.\d]*) ", _text(root / "proc/driver/nvidia/version"))
+    sign = f"the NVIDIA kernel module {module[1]} is loaded" if module else "an NVIDIA card is on the PCI bus"
+    return {"gpus": gpus, "nvidia_expected": sign if module or has_nvidia else None}
+
+
+def _pci_name(root: Path, vendor: str, device: str) -> str:
+    names = _text(root / "usr/share/misc/pci.ids") or _text(root / "usr/share/hwdata/pci.ids")
+    match = re.search(rf"^{vendor}  .*\n(?:[\t#].*\n)*?\t{device}  (.*)", names, re.MULTILINE)
+    return f"{'AMD' if vendor == '1002' else 'Intel'} {match[1] if match else f'GPU {device}'}"

@@ -1,0 +1,59 @@
+"""The Windows side, as seen from inside WSL."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+from pinwright.machine.detect import Found, ask, gib
+
+POWERSHELL = "/mnt/c/Windows/System32/WindowsPowerShell/v1.0/powershell.exe"
+QUERY = (
+    "[Console]::OutputEncoding = [Text.Encoding]::UTF8; $os = Get-CimInstance Win32_OperatingSystem; "
+    "@{total = $os.TotalVisibleMemorySize; free = $os.FreePhysicalMemory; commit = $os.FreeVirtualMemory; "
+    "page = $os.SizeStoredInPagingFiles; home = $env:USERPROFILE} | ConvertTo-Json"
+)
+
+
+def host(guest_gib: float) -> Found:
+    program = shutil.which("powershell.exe") or shutil.which(POWERSHELL)
+    if not program:
+        raise LookupError("powershell.exe cannot be reached (a container, or Windows interop is off)")
+    reply = json.loads(ask(program, "-NoProfile", "-NonInteractive", "-Command", QUERY))
+    names = {
+        "host_ram_gib": "total",
+        "host_ram_available_gib": "free",
+        "commit_headroom_gib": "commit",
+        "page_file_gib": "page",
+    }
+    found: Found = {key: gib(reply[name] * 1024) for key, name in names.items()}
+    drive, _, rest = reply["home"].partition(":\\")
+    path = Path("/mnt", drive.lower(), *rest.split("\\"), ".wslconfig")
+    if path.exists():
+        found["wslconfig"] = {"path": str(path), **parse_config(path.read_bytes(), guest_gib)}
+    return found
+
+
+def parse_config(data: bytes, guest_gib: float) -> Found:
+    """Reads `memory` as WSL does, which silently ignores most of the ways in which people write it."""
+    if data.startswith((b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")):
+        return {"problems": ["it has a byte order mark or is UTF-16, so WSL ignores it"]}
+    section, memory, problems = "", None, []
+    for raw in data.decode(errors="replace").splitlines():
+        line = raw.partition("#")[0].strip()
+        key, _, value = (part.strip() for part in line.partition("="))
+        if line.startswith("["):
+            section = line.strip("[]").strip().lower()
+        elif key.lower() != "memory":
+            continue
+        elif section != "wsl2":
+            problems.append("memory is outside the [wsl2] section")
+        elif match := re.fullmatch(r"(\d{1,18})([KMGT]?)B?", value):
+            memory = gib(int(match[1]) * 1024 ** " KMGT".index(match[2] or " "))
+        else:
+            problems.append(
+                f"WSL cannot read memory={value}; it takes a whole number and an upper-case unit, as in 48GB"
+            )
+    if memory and abs(memory - guest_gib) > 0.1 * memory:
+        problems.append(f"it says {memory:g} GiB but the guest has {guest_gib:.0f} GiB; run wsl --shutdown")
+    return {"memory_gib": memory, "problems": problems}

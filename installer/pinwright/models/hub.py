@@ -1,0 +1,182 @@
+"""The Hugging Face hub, through huggingface_hub's session, addresses, token and errors."""
+
+import hashlib
+import logging
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from pinwright import files
+from pinwright.errors import BadInput, Failed
+from pinwright.models import store
+from pinwright.models.store import Download, HubFile
+from pinwright.progress import Progress
+
+TRIES = 4
+LONGEST_WAIT = 20
+
+
+@contextmanager
+def _hub(what: str) -> Iterator[Any]:
+    import httpx2
+    import huggingface_hub as hub
+    from huggingface_hub import constants, errors
+
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    try:
+        hub.get_session().timeout = httpx2.Timeout(constants.HF_HUB_DOWNLOAD_TIMEOUT)
+        yield hub
+    except errors.HFValidationError as error:
+        raise BadInput("unknown_model", f"{what}: {error}") from None
+    except errors.HfHubHTTPError as error:
+        status = error.response.status_code
+        if status == 404 or (status == 401 and not isinstance(error, errors.GatedRepoError)):
+            message = f"The hub has no {what}, or it is private (HTTP {status})."
+            raise BadInput(
+                "unknown_model", message, "Check the name and revision; a private one needs HF_TOKEN."
+            ) from None
+        if status in (401, 403):
+            remedy = (
+                "If the model is gated, accept its licence on the hub and set HF_TOKEN. A proxy or mirror may also "
+                "be refusing it."
+            )
+            raise Failed("hub_refused", f"The hub refused {what} (HTTP {status}).", remedy) from None
+        reason = "is limiting our requests" if status == 429 else "failed"
+        raise Failed(
+            "hub_busy", f"The hub {reason} for {what} (HTTP {status}).", "Wait, then run the command again."
+        ) from None
+    except (httpx2.TransportError, errors.OfflineModeIsEnabled, errors.FileMetadataError) as error:
+        stalled = isinstance(error, httpx2.TimeoutException)
+        message = (
+            f"The connection to the hub {'stalled' if stalled else 'failed'} for {what}: "
+            f"{error or type(error).__name__}."
+        )
+        raise Failed("no_network", message, "Check the network and run the command again; downloads resume.") from None
+
+
+def resolve(repo: str, revision: str | None, choose: Callable[[list[HubFile]], list[HubFile]]) -> Download:
+    """Fixes the commit, and the sizes and hashes of the files that `choose` wants. Offline, a held copy serves."""
+    try:
+        with _hub(repo) as hub:
+            tree = hub.list_repo_tree(repo, revision=revision, recursive=True)
+            listed = [
+                HubFile(name=f.path, size=f.size, sha256=f.lfs and f.lfs.sha256) for f in tree if hasattr(f, "size")
+            ]
+            chosen = choose([file for file in listed if _stays_inside(file.name)])
+            commit = hub.get_hf_file_metadata(
+                hub.hf_hub_url(repo, chosen[0].name, revision=revision), timeout=30
+            ).commit_hash
+    except Failed as error:
+        for held in store.held(repo) if error.cause == "no_network" else ():
+            if revision in (None, held.revision):
+                try:
+                    return held.model_copy(update={"files": choose(held.files)})
+                except BadInput:
+                    continue
+        raise
+    if not commit or not commit.isalnum():
+        raise Failed("hub_refused", f"The hub named no commit for {repo}.")
+    return Download(repo=repo, revision=commit, files=chosen)
+
+
+def _stays_inside(name: str) -> bool:
+    path = PurePosixPath(name)
+    return not path.is_absolute() and ".." not in path.parts and not set(name) & set("\\:")
+
+
+@contextmanager
+def _stream(download: Download, file: HubFile, start: int, end: int | None = None) -> Iterator[Any]:
+    with _hub(f"{download.repo}/{file.name}") as hub:
+        from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
+
+        headers = build_hf_headers() | {"Accept-Encoding": "identity"}
+        if start or end is not None:
+            headers["Range"] = f"bytes={start}-{'' if end is None else end}"
+        url = hub.hf_hub_url(download.repo, file.name, revision=download.revision)
+        for attempt in range(1, TRIES + 1):
+            with hub.get_session().stream("GET", url, headers=headers, follow_redirects=True) as response:
+                if response.status_code not in (429, 500, 502, 503, 504) or attempt == TRIES:
+                    hub.hf_raise_for_status(response)
+                    yield response
+                    return
+                asked = response.headers.get("Retry-After", "")
+            time.sleep(min(int(asked) if asked.isdigit() else attempt, LONGEST_WAIT))
+
+
+def reader(download: Download, file: HubFile) -> Callable[[int, int], bytes]:
+    def read(start: int, count: int) -> bytes:
+        with _stream(download, file, start, start + count - 1) as response:
+            skip = 0 if response.status_code == 206 else start  # a server may ignore the range
+            data = bytearray()
+            for block in response.iter_bytes():
+                data += block
+                if len(data) >= skip + count:
+                    break
+            return bytes(data[skip : skip + count])
+
+    return read
+
+
+def fetch(download: Download, progress: Progress) -> None:
+    wanted = [file for file in download.missing() or download.files if not store.is_sound(download, file, progress)]
+    had = sum((store.stamp(_part(download, file)) or [0])[0] for file in wanted)
+    files.require_disk(download.folder, sum(file.size for file in wanted) - had, download.repo)
+    for file in wanted:
+        part = _part(download, file)
+        part.parent.mkdir(parents=True, exist_ok=True)
+        store.note(download, file.name, file.sha256, sound=False)
+        found = _transfer(download, file, part, progress)
+        if file.sha256 not in (None, found):
+            part.unlink()
+            message = (
+                f"{file.name} arrived with the wrong SHA-256 hash (checksum {found[:12]}, not "
+                f"{str(file.sha256)[:12]}) and was discarded."
+            )
+            raise Failed(
+                "damaged_download", message, "Run the command again. If it repeats, a proxy or mirror is at fault."
+            )
+        os.replace(part, download.folder / file.name)
+        store.note(download, file.name, found)
+
+
+def _part(download: Download, file: HubFile) -> Path:
+    return download.folder / f"{file.name}.part"
+
+
+def _transfer(download: Download, file: HubFile, part: Path, progress: Progress) -> str:
+    """Our own loop, because hf_hub_download starts from nothing in each new process. Returns the SHA-256."""
+    label, failures = f"Downloading {PurePosixPath(file.name).name}", 0
+    if part.exists() and part.stat().st_size > file.size:
+        part.unlink()
+    hasher = store.hash_file(part, progress) if part.exists() else hashlib.sha256()
+    with part.open("ab") as out:
+        furthest = out.tell()
+        while out.tell() < file.size:
+            try:
+                with _stream(download, file, out.tell()) as response:
+                    if response.status_code != 206:
+                        out.truncate(out.seek(0))
+                        hasher = hashlib.sha256()
+                    for block in response.iter_bytes():
+                        out.write(block)
+                        hasher.update(block)
+                        progress.update(label, out.tell(), file.size)
+                if out.tell() < file.size:
+                    raise Failed(
+                        "no_network",
+                        f"The download of {file.name} was cut short.",
+                        "Run the command again; it resumes.",
+                    )
+            except Failed as error:
+                failures = 1 if out.tell() > furthest else failures + 1
+                furthest = max(furthest, out.tell())
+                if error.cause != "no_network" or failures == TRIES:
+                    raise
+                time.sleep(failures / 2)
+        out.flush()
+        os.fsync(out.fileno())
+    progress.finish(label)
+    return hasher.hexdigest()

@@ -1,0 +1,132 @@
+"""Every write to a profile goes through `commit`, and leaves it wholly old or wholly new.
+
+Old and new files are first copied to a journal folder. The journal's index marks the start, and its removal is the
+commit point. While the index exists, `recover` puts the old files back by renaming, which needs no free space.
+"""
+
+import hashlib
+import os
+import shutil
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+
+from pinwright import files, home
+from pinwright.errors import Failed
+from pinwright.progress import Progress
+
+Contents = Mapping[str, bytes | None]
+REPLACE_PATIENCE = 2  # seconds; on Windows a virus scanner or an editor holds a file for a moment
+
+
+def _journal() -> Path:
+    return home.root() / "journal"
+
+
+def _journal_lock() -> AbstractContextManager[object]:
+    from filelock import FileLock
+
+    return FileLock(home.root() / "locks" / "journal.lock")
+
+
+@contextmanager
+def exclusive(command: str, progress: Progress) -> Iterator[bool]:
+    """One run at a time may change things. Yields whether it had to wait. The OS frees the lock of a killed run."""
+    from filelock import FileLock, Timeout
+
+    folder = home.root() / "locks"
+    folder.mkdir(parents=True, exist_ok=True)
+    lock, holder, waited = FileLock(folder / "run.lock"), folder / "holder.txt", False
+    try:
+        lock.acquire(timeout=0.2)
+    except Timeout:
+        who = holder.read_text(encoding="utf-8") if holder.exists() else "another run"
+        progress.say(f"Waiting for the lock, which is held by {who}.")
+        lock.acquire()
+        waited = True
+    try:
+        holder.write_text(f"pinwright {command} (process {os.getpid()})", encoding="utf-8")
+        recover()
+        yield waited
+    finally:
+        lock.release()
+
+
+def _content(path: Path) -> bytes | None:
+    return path.read_bytes() if path.exists() else None
+
+
+def _digest(data: bytes | None) -> str | None:
+    return None if data is None else hashlib.sha256(data).hexdigest()
+
+
+def _put(source: Path | None, target: Path) -> None:
+    deadline = time.monotonic() + (REPLACE_PATIENCE if sys.platform == "win32" else 0)
+    while True:
+        try:
+            return os.replace(source, target) if source else target.unlink(missing_ok=True)
+        except PermissionError as error:
+            if time.monotonic() >= deadline:
+                raise PermissionError(error.errno, error.strerror, str(target)) from None
+            time.sleep(0.1)
+
+
+def commit(folder: Path, writes: Contents, expected: Contents) -> None:
+    """`expected` is what the plan was made from. If a file has changed since, nothing is written."""
+    journal = _journal()
+    with _journal_lock():
+        _undo()
+        try:
+            journal.mkdir(mode=0o700)
+            entries = []
+            for name, data in writes.items():
+                if (old := _content(folder / name)) == data:
+                    continue
+                for kind, content in (("old", old), ("new", data)):
+                    if content is not None:
+                        files.write_synced(
+                            journal / f"{kind}-{name}", content, 0o700 if name.endswith(".sh") else 0o600
+                        )
+                entries.append({"name": name, "old": _digest(old), "new": _digest(data)})
+            files.write_json(journal / "index.json", {"profile": folder.name, "entries": entries})
+            files.sync_folder(journal.parent)
+            if edited := [name for name, data in expected.items() if _content(folder / name) != data]:
+                raise Failed(
+                    "edited_meanwhile",
+                    f"{folder / edited[0]} was edited while Pinwright ran, so nothing was written.",
+                    "Run the command again.",
+                )
+            folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+            for entry in entries:
+                _put(journal / f"new-{entry['name']}" if entry["new"] else None, folder / str(entry["name"]))
+            files.sync_folder(folder)
+            files.sync_folder(folder.parent)
+            (journal / "index.json").unlink()
+            files.sync_folder(journal)
+        finally:
+            _undo()
+
+
+def recover() -> None:
+    if _journal().exists():
+        with _journal_lock():
+            _undo()
+
+
+def _undo() -> None:
+    journal = _journal()
+    if (journal / "index.json").exists():
+        index = files.read_json(journal / "index.json")
+        folder = home.root() / "profiles" / index["profile"]
+        for entry in reversed(index["entries"]):
+            # Any other content was never replaced, or is an edit made since the crash.
+            if _digest(_content(folder / entry["name"])) == entry["new"]:
+                _put(journal / f"old-{entry['name']}" if entry["old"] else None, folder / entry["name"])
+        if folder.exists():
+            files.sync_folder(folder)
+            if not any(folder.iterdir()):
+                folder.rmdir()
+        (journal / "index.json").unlink()
+    shutil.rmtree(journal, ignore_errors=True)

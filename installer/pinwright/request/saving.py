@@ -1,0 +1,44 @@
+"""Writes settings into TOML that people edit, keeping their comments and layout."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from pinwright import files
+from pinwright.request.layers import Values, nested
+
+NEW_FILE = f"# What you asked Pinwright for. Edit it, then run `pinwright setup --yes`.\nschema = {files.SCHEMA}\n"
+
+
+def edited(text: str, changes: Values, dropped: Iterable[str] = ()) -> str:
+    import tomlkit
+
+    document = tomlkit.parse(text)
+    for key in dropped:
+        table, name = _place(document, key)
+        table.pop(name, None)
+    for key, value in changes.items():
+        table, name = _place(document, key)
+        table[name] = "auto" if value is None else value
+    result = tomlkit.dumps(document)
+    return result.replace("\r\n", "\n").replace("\n", "\r\n") if "\r\n" in text else result
+
+
+def _place(table: Any, key: str) -> tuple[Any, str]:
+    """The table that holds a dotted key, and the key as the file spells it."""
+    *sections, last = key.split(".", 2)
+    for section in sections:
+        name = _spelled(table, section)
+        if name not in table:
+            table[name] = {}
+        table = table[name]
+    return table, last if len(sections) == 2 else _spelled(table, last)
+
+
+def _spelled(table: Iterable[str], name: str) -> str:
+    return next((key for key in table if files.fold(key) == name), name)
+
+
+def dumps(values: Values, comment: str) -> str:
+    import tomlkit
+
+    return f"# {comment}\n" + tomlkit.dumps({"schema": files.SCHEMA, **nested(values)})

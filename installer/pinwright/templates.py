@@ -1,0 +1,140 @@
+"""The schema of an engine's template: its flags, gates, migrations, log patterns and catalogue."""
+
+import tomllib
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+import pinwright_templates
+from pinwright import versions
+
+FOLDER = Path(pinwright_templates.__file__).parent
+
+
+class Data(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+
+class FlagSpec(Data):
+    """One form of a flag. A flag whose form changed has several."""
+
+    names: str  # its spellings; the first names the flag everywhere else
+    values: int = 1  # -1 for one or more
+    since: str | None = None
+    until: str | None = None
+    later: dict[str, str] = {}  # spellings that came after the flag itself
+    value_since: dict[str, str] = {}  # by a pattern of the value
+    pattern: str | None = None
+    bounds: tuple[float, float] | None = None
+    repeatable: bool = False
+    secret: bool = False
+
+    @cached_property
+    def spellings(self) -> list[str]:
+        return [*self.names.split(), *self.later]
+
+
+class Migration(Data):
+    """From version `at` the flags `old` are written `new`. {0} and {1} stand for values."""
+
+    at: str
+    old: str
+    new: str
+    only: Literal["up", "down"] | None = None
+
+
+class Feature(Data):
+    min_engine: str
+    text: str
+    flag: str | None = None  # a closed gate parks this flag
+    value: str = ".*"  # where its value matches this
+    when: str | None = None  # a condition, named by the engine, without which the gate does not apply
+    present: str | None = None  # text in the binary that proves the feature, whatever the version says
+    absent: str | None = None
+
+
+class Owner(Data):
+    """Which settings decide a flag or key: its value, or only whether it is there at all."""
+
+    value: list[str] = []
+    presence: list[str] = []
+
+
+class Template(Data):
+    name: str
+    summary: str
+    min_engine: str
+    releases: list[str]  # oldest first; the last is assumed until the real newest can be asked for
+    tags: dict[str, str] = {}  # release tags, and the builds that they are
+    program: str | None = None  # how a command line for this engine starts
+    joined_since: str | None = None  # --flag=value
+    underscores: bool = False  # --ctx_size
+    overlay_key: str | None = None  # a second list of flags, which the engine lays over `args`
+    scrub_env: tuple[str, ...] = ()
+    key_variable: str
+    ports: int = 1  # it listens on this many, counting up from its own
+    stripped_under_wsl: list[str] = []
+    settings: list[str]  # those that it takes beyond the common ones
+    defaults: dict[str, Any]
+    kv_types: dict[str, str] = {}
+    reads: dict[str, str]  # flags and keys whose value is a setting's value
+    owners: dict[str, Owner]
+    exclusive: list[list[str]] = []
+    alternatives: list[list[str]] = []
+    flags: list[FlagSpec]
+    plain_flags: str = ""  # one value each, in every version; spellings joined by commas
+    plain_switches: str = ""
+    migrations: list[Migration] = []
+    features: dict[str, Feature] = {}
+
+    def order(self, version: str) -> tuple[int, ...]:
+        """Comparable across build numbers and release tags."""
+        key = versions.parts(version)
+        if self.tags and "." in version:
+            builds = [build for tag, build in self.tags.items() if versions.parts(tag) <= key]
+            return versions.parts(builds[-1] if builds else next(iter(self.tags.values())))
+        return key
+
+    def reaches(self, version: str, needed: str | None) -> bool:
+        return needed is None or self.order(version) >= self.order(needed)
+
+    def satisfies(self, version: str, wanted: str | None) -> bool:
+        if wanted is None or (exact := versions.exact(wanted)):
+            return wanted is None or self.order(version) == self.order(exact or "")
+        from packaging.specifiers import SpecifierSet
+
+        def plain(text: str) -> str:
+            return str(self.order(text)[0]) if self.tags else text
+
+        return SpecifierSet(versions.NUMBER.sub(lambda match: plain(match[1]), wanted)).contains(plain(version))
+
+    @cached_property
+    def forms(self) -> dict[str, list[FlagSpec]]:
+        """Every form of a flag, under each of its spellings."""
+        by_name: dict[str, list[FlagSpec]] = {}
+        plain = [(names, 1) for names in self.plain_flags.split()] + [
+            (names, 0) for names in self.plain_switches.split()
+        ]
+        for spec in [*self.flags, *(FlagSpec(names=names.replace(",", " "), values=count) for names, count in plain)]:
+            by_name.setdefault(spec.spellings[0], []).append(spec)
+        return {spelling: specs for specs in by_name.values() for spec in specs for spelling in spec.spellings}
+
+    def form(self, name: str, version: str) -> FlagSpec | None:
+        """The form that this version takes, if it takes any."""
+        fitting = (
+            s
+            for s in self.forms.get(name, [])
+            if self.reaches(version, s.since) and not (s.until and self.reaches(version, s.until))
+        )
+        return next(fitting, None)
+
+
+def data(*path: str) -> dict[str, Any]:
+    return tomllib.loads(FOLDER.joinpath(*path).read_text(encoding="utf-8"))
+
+
+@cache
+def load(folder: str) -> Template:
+    return Template.model_validate(data(folder, "engine.toml"))

@@ -1,0 +1,27 @@
+"""Versions as tuples of whole numbers, so that 0.1.40 < 0.1.40.3 < 0.1.41."""
+
+import re
+
+NUMBER = re.compile(r"(?<![\w.])[vb]?(\d{1,9}(?:\.\d{1,9}){0,3})(?![\d.])", re.IGNORECASE)
+
+
+def exact(text: str | None) -> str | None:
+    """The version that a request names, or None for a range."""
+    match = NUMBER.fullmatch((text or "").removeprefix("==").strip())
+    return match[1] if match else None
+
+
+def parts(version: str) -> tuple[int, ...]:
+    numbers = [int(part) for part in re.findall(r"\d+", version)[:4]]
+    return (*numbers, 0, 0, 0, 0)[:4]
+
+
+def check_range(text: str) -> None:
+    from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+    try:
+        SpecifierSet(NUMBER.sub(r"\1", text))
+    except InvalidSpecifier:
+        raise ValueError(
+            f'{text!r} is neither a version, like "9222" or "0.1.45", nor a range, like ">=7880"'
+        ) from None

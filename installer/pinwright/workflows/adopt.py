@@ -1,0 +1,84 @@
+"""`adopt`: a profile from a config or a command line that already works."""
+
+import os
+import shutil
+from dataclasses import replace
+from pathlib import Path, PureWindowsPath
+
+from pinwright import config, engines, files, home
+from pinwright.checks import config as config_check
+from pinwright.config import Config, commandline
+from pinwright.engines.base import Engine
+from pinwright.errors import BadInput, Finding
+from pinwright.profiles import Profile, State, transaction
+from pinwright.progress import Progress
+from pinwright.workflows.order import Order, gather
+from pinwright.workflows.outcome import Outcome
+from pinwright.workflows.planning import propose
+from pinwright.workflows.setup import commit
+
+
+def read(path: Path, order: Order) -> tuple[Engine, Config]:
+    text = files.read_text(path)
+    if path.suffix.lower() == ".json" or text.lstrip().startswith("{"):
+        found = config.parse(text, path)
+        named = order.given.get("engine.name")
+        engine = engines.get(named) if named else next((e for e in engines.every() if e.recognises(found)), None)
+        if not engine:
+            raise BadInput(
+                "unknown_engine", f"{path}: cannot tell which engine {found['exe']} is.", "Name it with --engine."
+            )
+        return engine, found
+    programs = {engine.name: engine.template.program for engine in engines.every() if engine.template.program}
+    name, found = commandline.read(text, path, programs)
+    found = config.parse(files.dump_json(found), path)
+    # The script's relative paths count from where it lies, or from where it changes to.
+    cwd = os.path.expanduser(found.get("cwd", "."))
+    found["cwd"] = cwd if PureWindowsPath(cwd).anchor else os.path.abspath(path.parent / cwd)
+    exe = os.path.expanduser(found["exe"])
+    if PureWindowsPath(exe).name == exe:
+        found["exe"] = (
+            None if order.machine.file else shutil.which(exe) or shutil.which(exe, path=found["cwd"])
+        ) or exe
+    else:
+        found["exe"] = exe if PureWindowsPath(exe).anchor else os.path.normpath(os.path.join(found["cwd"], exe))
+    return engines.get(name), found
+
+
+def adopt(order: Order, path: Path, progress: Progress) -> Outcome:
+    engine, found = read(path, order)
+    name, order = order.name or "default", replace(order, flags=order.flags | {"engine.name": engine.name})
+    with transaction.exclusive("adopt", progress):
+        profile = Profile(name)
+        if profile.record:
+            raise BadInput(
+                "profile_exists",
+                f"There is already a profile named {name}.",
+                f"Use another --name, or first: pinwright remove {home.quote(name)}",
+            )
+        # The shared files' settings were there before this config was adopted, so they are no request to change it.
+        shared = {
+            key: files.digest(value) for key, value in gather(order, profile).values.items() if key not in order.given
+        }
+        state = State(engine=engine.name, adopted=True, requested=shared)
+        if (
+            engine.template.program
+            and PureWindowsPath(found["exe"]).name == found["exe"]
+            and "engine.path" not in order.given
+        ):
+            state.generated, state.managed = (
+                {"exe": found["exe"], "args": []},
+                ["exe"],
+            )  # not on PATH, so setup fetches it
+        proposal = propose(order, profile, adopting=(state, found))
+        commit(proposal, None)
+    notes = [f._replace(severity="warning") for f in config_check.problems(proposal.plan)]
+    notes.append(
+        Finding(
+            "not_validated",
+            "info",
+            f"{path} was left as it is, and nothing has been run yet.",
+            f"pinwright setup --yes --name {home.quote(name)}",
+        )
+    )
+    return Outcome(name, proposal.plan, True, profile.config_path, notes=notes)

@@ -1,0 +1,143 @@
+"""`status` and `rollback`."""
+
+import time
+from pathlib import Path
+
+from pinwright import config, engines, home, profiles
+from pinwright.config import flags_of
+from pinwright.config.merge import hand_edits
+from pinwright.errors import BadInput, Failed, Finding
+from pinwright.machine import Machine
+from pinwright.profiles import CONFIG, REQUEST, Profile, Record, launchers, running, transaction
+from pinwright.progress import Progress
+from pinwright.workflows.outcome import Outcome, facts
+from pinwright.workflows.reconcile import with_parked
+
+FACT_NAMES = {"ram_gib": "RAM"}
+
+
+def status(machine: Machine, name: str | None) -> list[Outcome]:
+    outcomes = [Outcome(each) for each in ([Profile.existing(name).name] if name else profiles.names())]
+    for outcome in outcomes:
+        try:
+            _describe(machine, Profile(outcome.name), outcome)
+        except (Failed, OSError) as error:
+            outcome.fail(error)
+    return outcomes
+
+
+def _describe(machine: Machine, profile: Profile, outcome: Outcome) -> None:
+    record, current = profile.record, profile.config
+    if not record or not current:
+        raise BadInput(
+            "broken_file",
+            f"{profile.config_path} is missing.",
+            f"Generate it anew: pinwright setup --yes --name {home.quote(profile.name)}",
+        )
+    state, engine = record.state, engines.get(record.state.engine)
+    flags_of(current, engine.template)  # notes the secrets among them
+    last, process = state.validation, running.process(profile.name)
+    found = facts(machine, current, state.model_path)
+    drift = [FACT_NAMES.get(key, key) for key, value in (last.facts if last else {}).items() if found.get(key) != value]
+    host, port = engine.address(current)
+    outcome.config_path = profile.config_path
+    outcome.extra = {
+        "engine": {"name": state.engine, "version": state.version},
+        "model": state.model_id,
+        "args": current["args"],
+        "env": current.get("env", {}),
+        "host": host,
+        "port": port,
+        "running": bool(process),
+        "verdict": last.verdict if last else "skipped",
+        "checks": last.checks if last else [],
+        "validated": last.when if last else None,
+        "changed_since_validation": drift,
+        "adopted": state.adopted,
+        "hand_edits": [
+            c._asdict()
+            for c in hand_edits(state.generated, with_parked(current, state.parked, engine.template), engine.template)
+        ],
+        "parked": [{"args": entry.words, "why": entry.why} for entry in state.parked],
+        "skipped_versions": record.skipped,
+        "history": [
+            {
+                "until": p.when,
+                "engine": p.state.engine,
+                "version": p.state.version,
+                "model": p.state.model_id,
+                "replaced_by": p.replaced_by,
+            }
+            for p in record.history
+        ],
+    }
+    if drift:
+        outcome.notes.append(
+            Finding(
+                "changed_since_validation",
+                "warning",
+                f"Changed since the last validation: {', '.join(drift)}.",
+                f"pinwright validate --name {home.quote(profile.name)}",
+            )
+        )
+
+
+def step_back(profile: Profile) -> list[Finding]:
+    """Restores the last state from the record alone, so it needs no network and no sound engine.json."""
+    record = profile.record
+    if not record or not record.history:
+        raise Failed("no_history", f"The profile {profile.name} has nothing earlier to roll back to.")
+    *older, past = record.history
+    if profile.raw[CONFIG] is not None:
+        try:
+            profile.config  # noqa: B018 - only a newer schema stops us
+        except BadInput as error:
+            if error.cause == "newer_schema":
+                raise
+    notes, texts = [], {**past.state.texts, CONFIG: past.config_text}
+    stamp = time.strftime("%Y%m%d-%H%M%S")
+    for name, kept_as in ((CONFIG, f"kept-{stamp}.engine.json"), (REQUEST, f"kept-{stamp}.pinwright.toml")):
+        data = profile.raw[name]
+        text = None if data is None else data.decode("utf-8-sig", errors="replace")
+        if text is not None and text not in (texts.get(name), record.state.texts.get(name)):
+            texts[kept_as] = text
+            notes.append(
+                Finding(
+                    "edits_kept",
+                    "info",
+                    f"{name} as it was just now, with any hand edits, is kept as {profile.folder / kept_as}.",
+                )
+            )
+    if not past.state.install:
+        notes.append(
+            Finding(
+                "config_only",
+                "warning",
+                "The engine at engine.path is not Pinwright's, so only the config was restored. It was made for "
+                f"{past.state.engine} {past.state.version}.",
+            )
+        )
+    elif past.state.validation and not Path(config.parse(past.config_text, "the history")["exe"]).exists():
+        raise Failed("engine_missing", f"The earlier engine in {past.state.install} is gone, so nothing was changed.")
+    left = [record.state.version] if record.state.version and record.state.version != past.state.version else []
+    skipped = [version for version in dict.fromkeys(record.skipped + left) if version != past.state.version]
+    unit = (profile.folder / launchers.unit_name(profile.name)).exists()
+    profile.commit(
+        texts | launchers.texts(profile.name, unit), Record(state=past.state, history=older, skipped=skipped)
+    )
+    return notes
+
+
+def rollback(machine: Machine, name: str, progress: Progress) -> Outcome:
+    Profile.existing(name)
+    with transaction.exclusive("rollback", progress):
+        notes = step_back(Profile.existing(name))
+    (outcome,) = status(machine, name)
+    outcome.changed, outcome.notes = True, notes + outcome.notes
+    if running.process(name):
+        outcome.notes.append(
+            Finding(
+                "still_running", "warning", "The engine that is running was started before the rollback. Restart it."
+            )
+        )
+    return outcome
