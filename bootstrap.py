@@ -22,7 +22,8 @@ def install(extras):
     print(f"Installing Pinwright's dependencies into {VENV}", file=sys.stderr)
     target = f".[{','.join(extras)}]" if extras else "."
     pip = [PROGRAMS / "python", "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--editable", target]
-    for step in ([sys.executable, "-m", "venv", VENV], pip):
+    compile_ours = [PROGRAMS / "python", "-m", "compileall", "-q", "installer", "engine_bridge"]
+    for step in ([sys.executable, "-m", "venv", VENV], pip, compile_ours):
         if subprocess.call(step, cwd=ROOT, stdin=subprocess.DEVNULL, stdout=sys.stderr):
             sys.exit("That failed; see above. It needs the network and, on Debian or Ubuntu, the python3-venv package.")
     mark.write_text(wanted)

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import random
 import socket
 import tempfile
 import time
@@ -12,7 +13,7 @@ from pinwright.checks import Check, bridge
 from pinwright.checks.bridge import Event
 from pinwright.diagnosis.scan import Evidence, scan
 from pinwright.engines.base import COUNTED, Plan
-from pinwright.errors import Finding
+from pinwright.errors import Failed, Finding
 from pinwright.progress import Progress
 from pinwright.units import MIB
 
@@ -32,11 +33,11 @@ def is_free(host: str, port: int) -> bool:
 
 
 def free_port(count: int) -> int:
-    while True:
-        with socket.create_server(("127.0.0.1", 0)) as server:
-            port: int = server.getsockname()[1]
-        if all(is_free("127.0.0.1", port + n) for n in range(1, count)):
+    """Below the ports that the OS hands to clients, which our own polling would take while the engine loads."""
+    for port in random.sample(range(20000, 32000), 200):
+        if all(is_free("127.0.0.1", port + n) for n in range(count)):
             return port
+    raise Failed("port_in_use", "No port on 127.0.0.1 can be listened on.")
 
 
 def timeout_of(plan: Plan) -> float:
@@ -116,6 +117,7 @@ def _failure(events: dict[str, Event]) -> tuple[str, str] | None:
 def _failed(plan: Plan, cause: str, words: str, log: str) -> Check:
     evidence = scan([log, words])
     evidence.engine = plan.engine.name
+    evidence.lines.pop("long_prompt", None)  # our own long prompt, after which a short one was sent
     found = [f for f in diagnosis.Case(plan.machine, evidence).causes() if f.severity != "info"]
     last = "".join(f"\n  {line[:300]}" for line in secrets.mask_log(log).strip().splitlines()[-LOG_LINES:])
     own = Finding(

@@ -1,5 +1,6 @@
 """Progress on standard error: live bars on a terminal, and one line a step anywhere else."""
 
+import sys
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -61,7 +62,7 @@ class Bars(Progress):
             if self._display:
                 self._display.console.out(self._clean(line), highlight=False)
             else:
-                click.echo(self._clean(line), err=True)
+                click.echo(self._clean(line), sys.stderr)
 
     def close(self) -> None:
         with self._lock:

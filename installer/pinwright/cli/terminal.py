@@ -43,7 +43,7 @@ class Terminal:
             if isinstance(stream, io.TextIOWrapper):
                 stream.reconfigure(errors="backslashreplace")
         self.progress = Bars(live=sys.stderr.isatty() and not plain, clean=clean)
-        self.width = min(100, shutil.get_terminal_size().columns) - 1
+        self.width = min(100, shutil.get_terminal_size().columns) - 1 if sys.stdout.isatty() else sys.maxsize
         self.unicode = not plain and (sys.stdout.encoding or "").lower().startswith("utf")
 
     def close(self) -> None:
@@ -63,7 +63,7 @@ class Terminal:
         label = clean(label)
         if label and not self._plain and not os.environ.get("NO_COLOR"):
             label = click.style(label, fg=COLOURS.get(colour), bold=bold or None)
-        click.echo(label + clean(text), err=err or self.as_json)
+        click.echo(label + clean(text), sys.stderr if err or self.as_json else sys.stdout)
 
     def heading(self, text: str) -> None:
         self.line()

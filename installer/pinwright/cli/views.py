@@ -237,6 +237,7 @@ def adopt(terminal: Terminal, outcome: Outcome) -> None:
 def status(terminal: Terminal, outcome: Outcome) -> None:
     terminal.heading(outcome.name)
     if not outcome.error:
+        terminal.line(f"  {outcome.config_path}")
         facts = outcome.extra
         edits = [
             f"{e['item']} deleted"
@@ -251,7 +252,6 @@ def status(terminal: Terminal, outcome: Outcome) -> None:
             "Model": facts["model"],
             "State": f"{'running' if facts['running'] else 'stopped'}; {facts['host']}, port {facts['port']}",
             "Validated": f"{facts['verdict']}, {facts['validated']}" if facts["validated"] else "never",
-            "Config": outcome.config_path,
             "Adopted or edited" if facts["adopted"] else "Hand edits": "\n".join(edits),
             "Parked": "\n".join(f"{' '.join(entry['args'])} ({entry['why']})" for entry in facts["parked"]),
             "Rolled back": ", ".join(facts["skipped_versions"]),

@@ -12,7 +12,7 @@ from pinwright.config import Config
 from pinwright.config.flags import Flag, Flags
 from pinwright.templates import Template
 
-ABSENT: Any = None
+ABSENT: Any = object()  # not None, which JSON can hold
 Items = dict[str, Any]
 
 
@@ -60,9 +60,9 @@ def items_of(config: Config, template: Template) -> Items:
 def hand_edits(base: Config, disk: Config, template: Template) -> list[Change]:
     was, now = items_of(base, template), items_of(disk, template)
     return [
-        Change(item, show(was.get(item)), show(now.get(item)), "hand edit")
+        Change(item, show(was.get(item, ABSENT)), show(now.get(item, ABSENT)), "hand edit")
         for item in was | now
-        if was.get(item) != now.get(item)
+        if was.get(item, ABSENT) != now.get(item, ABSENT)
     ]
 
 
@@ -71,10 +71,10 @@ def merge(base: Config, disk: Config, new: Config, claims: Claims, template: Tem
     result, next_base = dict(mine), dict(was)
     merged = Merged({}, {})
     for item in mine | was | wanted:
-        edited = mine.get(item) != was.get(item)
+        edited = mine.get(item, ABSENT) != was.get(item, ABSENT)
         claimed = item in claims.value or (item in claims.presence and (item in mine) != (item in wanted))
         if claimed or not (edited or claims.untouched(item)):
-            if edited and mine.get(item) != wanted.get(item):
+            if edited and mine.get(item, ABSENT) != wanted.get(item, ABSENT):
                 merged.overridden.append(item)
             for items in (result, next_base):
                 items.pop(item, None)
@@ -85,7 +85,9 @@ def merge(base: Config, disk: Config, new: Config, claims: Claims, template: Tem
     for group in template.exclusive + template.alternatives:
         _settle_conflict(group, result, next_base, claims, merged)
     merged.config = _assemble(result, disk, new, template)
-    merged.base = _assemble(next_base, base, new, template)
+    merged.base = {
+        key: value for key, value in _assemble(next_base, base, new, template).items() if value not in ([], {})
+    }
     if template.overlay_key and (overlay := disk.get(template.overlay_key)):
         # The engine lays this list over `args`, so an old value there would beat the request.
         beaten = {*claims.value, *(item for item in claims.presence if item not in wanted)}

@@ -61,6 +61,7 @@ def resolve(repo: str, revision: str | None, choose: Callable[[list[HubFile]], l
     """Fixes the commit, and the sizes and hashes of the files that `choose` wants. Offline, a held copy serves."""
     try:
         with _hub(repo) as hub:
+            hub.get_session().head(hub.constants.ENDPOINT)  # with no network the listing would retry for 23 s
             tree = hub.list_repo_tree(repo, revision=revision, recursive=True)
             listed = [
                 HubFile(name=f.path, size=f.size, sha256=f.lfs and f.lfs.sha256) for f in tree if hasattr(f, "size")

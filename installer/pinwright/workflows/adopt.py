@@ -67,7 +67,7 @@ def adopt(order: Order, path: Path, progress: Progress) -> Outcome:
             and "engine.path" not in order.given
         ):
             state.generated, state.managed = (
-                {"exe": found["exe"], "args": []},
+                {"exe": found["exe"]},
                 ["exe"],
             )  # not on PATH, so setup fetches it
         proposal = propose(order, profile, adopting=(state, found))

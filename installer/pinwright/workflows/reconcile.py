@@ -33,10 +33,8 @@ def with_parked(config: Config, parked: list[Parked], template: Template) -> Con
     for entry in parked:
         for flag in Flags.parse(entry.words, template):
             if flag not in items and (flag.name not in flags or flags.repeatable(flag.name)):
-                items.insert(
-                    max((at + 1 for at, other in enumerate(items) if other.name == entry.after), default=len(items)),
-                    flag,
-                )
+                places = [at + 1 for at, other in enumerate(items) if other.name == entry.after]
+                items.insert(0 if entry.after is None else max(places, default=len(items)), flag)
     return config | {"args": flags.with_items(items).words}
 
 
@@ -61,7 +59,7 @@ class Reconciler:
         disk, migrations = self._spelled(with_parked(on_disk, previous.parked, template) if on_disk else {})
         base = self._spelled(previous.generated)[0] if on_disk else {}
         new = base if generated is None else self._with_extras(generated)
-        claims, managed = self._claims(base, disk, new)
+        claims, managed = (Claims(), previous.managed) if generated is None else self._claims(base, disk, new)
         merged = merge(base, disk, new, claims, template)
         config, parked = self._park(merged.config)
         for item in merged.overridden:

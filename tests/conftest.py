@@ -1,0 +1,62 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+from hypothesis import settings
+
+from fakes.hub import Hub
+from pinwright import secrets
+from pinwright.cli import main
+from support import Result
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
+settings.register_profile("fuzz", deadline=None, database=None, max_examples=20_000)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """Every test gets a home, a working folder and an environment of its own."""
+    for name in list(os.environ):
+        if name.startswith(("PINWRIGHT_", "LLAMA_", "STRATA_", "FREETOKEN_")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("PINWRIGHT_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("PINWRIGHT_SYSTEM_FILE", str(tmp_path / "system.toml"))
+    monkeypatch.setenv("STRATA_COMPONENTS_DIR", str(tmp_path / "components"))
+    for variable in ("XDG_CONFIG_HOME", "APPDATA"):
+        monkeypatch.setenv(variable, str(tmp_path / "config"))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(secrets, "_known", set())
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def cli(tmp_path):
+    """Runs a command in this process with --json. `machine` is written to a file and stands in for detection."""
+
+    def run(*args, machine=None, code=0, text=False):
+        if machine:
+            (tmp_path / "machine.json").write_text(json.dumps(machine))
+        words = [*map(str, args), *(["--machine", "machine.json"] if machine else []), *([] if text else ["--json"])]
+        done = CliRunner().invoke(main, words, catch_exceptions=False)
+        return Result(done.exit_code, done.stdout, done.stderr).expect(code)
+
+    return run
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    with Hub() as server:
+        monkeypatch.setenv("HF_ENDPOINT", server.url)
+        monkeypatch.setenv("HF_HUB_DOWNLOAD_TIMEOUT", "1")
+        yield server
+
+
+@pytest.fixture
+def corpus():
+    folder = Path(__file__).resolve().parents[2] / "shared" / "corpus"
+    if not folder.is_dir():
+        pytest.skip("the outside corpus is not beside this checkout")
+    return folder

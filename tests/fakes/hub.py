@@ -1,0 +1,72 @@
+"""A server on 127.0.0.1 that speaks the hub's protocol, with the faults of real downloads."""
+
+import hashlib
+import json
+import re
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote
+
+COMMIT = "0123456789abcdef0123456789abcdef01234567"
+
+
+class Hub(ThreadingHTTPServer):
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.repos, self.sent = {}, 0
+        self.fault = None  # for whole-file downloads: "cut", "stall", "corrupt" or an HTTP status
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, kwargs={"poll_interval": 0.02}, daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+    def handle_error(self, *_):
+        pass
+
+
+class Handler(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def reply(self, status, body=b"", send=None, **headers):
+        self.send_response(status)
+        for name, value in {"Content_Length": len(body), **headers}.items():
+            self.send_header(name.replace("_", "-"), str(value))
+        self.end_headers()
+        if self.command == "GET":
+            self.server.sent += len(body[:send])
+            self.wfile.write(body[:send])
+
+    def do_GET(self):
+        path = unquote(self.path)
+        listing, file = (
+            re.match(r"/api/models/([^/]+/[^/]+)/tree/", path),
+            re.match(r"/([^/]+/[^/]+)/resolve/[^/]+/(.*)", path),
+        )
+        files = self.server.repos.get((listing or file)[1]) if listing or file else None
+        if files is None:
+            return self.reply(404, X_Error_Code="RepoNotFound")
+        if listing:
+            entries = [
+                {"type": "file", "path": name, "size": len(data), "oid": COMMIT,
+                 "lfs": {"oid": hashlib.sha256(data).hexdigest(), "size": len(data), "pointerSize": 130}}
+                for name, data in files.items()
+            ]  # fmt: skip
+            return self.reply(200, json.dumps(entries).encode())
+        data = files[file[2]]
+        first, last = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", "bytes=0-")).groups()
+        fault = self.server.fault if self.command == "GET" and not last else None
+        if isinstance(fault, int):
+            return self.reply(fault, Retry_After=0)
+        body = (data[:-1] + b"?" if fault == "corrupt" else data)[int(first) : int(last) + 1 if last else None]
+        send = max(0, len(data) // 2 - int(first)) if fault in ("cut", "stall") else None
+        self.reply(206 if "Range" in self.headers else 200, body, send, X_Repo_Commit=COMMIT, ETag=f'"{COMMIT}"')
+        return time.sleep(1.5 * (fault == "stall"))
+
+    do_HEAD = do_GET

@@ -1,0 +1,90 @@
+"""Stands in for Strata's server, for FreeToken where there is no GPU, and for a llama-server gone wrong.
+
+`play` makes one of these out of it. FAKE_BEHAVIOUR in the config's env, or the default given to `play`, picks a fault.
+"""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+
+def value(args, flag, default=None):
+    return args[args.index(flag) + 1] if flag in args else default
+
+
+def strata(args, behaviour):
+    assert value(args, "--engine") == "strata", "the default engine is a mock"
+    with open(value(args, "--config"), encoding="utf-8-sig") as file:
+        config = json.load(file)
+    lines = [f"[strata] today engine started: {' '.join(config['args'])}", "strata: MAP_HUGETLB unavailable"]
+    if "--kv-resident" in config["args"] and behaviour != "no-streaming":
+        lines.append(
+            "strata generate: KV streaming: 32768 of 131072 cells per QSA layer in VRAM, the K/V in 1.55 GiB of "
+            "pinned RAM"
+        )
+    partly = "strata: cudaHostRegister of the whole arena FAILED (out of memory); 45 slices pinned (43 GiB)"
+    lines.append(
+        partly if behaviour == "partly-pinned" else "strata generate: expert arena: cudaHostRegister PORTABLE ok"
+    )
+    with open(config["log"], "a") as log:
+        log.write("\n".join(lines) + "\n")
+    return {"status": "ok", "service": "strata"}, config.get("api_key")
+
+
+def freetoken(args, behaviour):
+    if float(os.environ.get("FREETOKEN_PIN_BUDGET_GB", "inf")) > float(os.environ.get("FAKE_PIN_CAP", "inf")):
+        return {"status": "error", "message": "RuntimeError: cudaHostRegister failed for 0.0 GiB"}, None
+    return {"status": "ok"}, os.environ.get("FREETOKEN_API_KEY")
+
+
+def llama(args, behaviour):
+    if behaviour == "no-gpu":
+        print("warning: no usable GPU found, --gpu-layers option will be ignored", flush=True)
+    return {"status": "ok"}, os.environ.get("LLAMA_API_KEY")
+
+
+def play(kind, version, behaviour="", refuses=()):
+    args, behaviour = sys.argv[1:], os.environ.get("FAKE_BEHAVIOUR", behaviour)
+    for flag in set(refuses) & set(args):
+        sys.exit(f"error: invalid argument: {flag}")
+    if "--version" in args or "--help" in args:
+        return print(f"freetoken version {version}" if kind == "freetoken" else f"version: {version} (abc1234)")
+    if behaviour == "crash" or (behaviour == "only-in-trials" and value(args, "--port") == os.environ["FAKE_PORT"]):
+        sys.exit("ggml_abort: the fake engine fell over")
+    if behaviour == "stubborn":
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    subprocess.Popen([sys.executable, "-S", "-c", "import time; time.sleep(300)"], start_new_session=True)  # a worker
+    health, key = globals()[kind](args, behaviour)
+    time.sleep(300 * (behaviour == "hang"))
+    text = "fish fish fish" if behaviour == "nonsense" else " 8, 9, 10, 11"
+
+    class Handler(BaseHTTPRequestHandler):
+        def log_message(self, *_):
+            pass
+
+        def do_GET(self, reply=health):
+            self.send_response(
+                401 if key and self.command == "POST" and self.headers["Authorization"] != f"Bearer {key}" else 200
+            )
+            self.end_headers()
+            self.wfile.write(json.dumps(reply).encode())
+
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            timings = {"predicted_per_second": 5.0 if behaviour == "slow" else 80.0}
+            usage = {"prompt_tokens": 9, "completion_tokens": 8}
+            self.do_GET(
+                {
+                    "content": text,
+                    "tokens_predicted": 8,
+                    "choices": [{"message": {"content": text}}],
+                    "usage": usage,
+                    "timings": timings,
+                }
+            )
+
+    return HTTPServer(("127.0.0.1", int(value(args, "--port"))), Handler).serve_forever()

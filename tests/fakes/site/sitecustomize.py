@@ -1,0 +1,44 @@
+"""Puts fakes into a real Pinwright process from outside, so that the product needs no test hooks."""
+
+import errno
+import json
+import os
+import sys
+
+IS_BRIDGE = "pinwright_bridge" in sys.orig_argv
+IS_INSTALLER = "pinwright" in sys.orig_argv
+
+if IS_BRIDGE and "FAKE_DRIVER" in os.environ:
+    from fakes.driver import FakeDriver
+    from pinwright_bridge import pages, ram, rehearsal
+
+    options = json.loads(os.environ["FAKE_DRIVER"])
+    free, die_at = options.pop("free_ram", 1 << 50), options.pop("die_at", 1 << 50)
+    driver = FakeDriver(**{"vram": 1 << 40, "nvrtc": False, **options})
+    rehearsal.Driver = lambda: driver
+    pages.Mapping.populate = lambda *_: None  # so that a small machine can map a large one's pins
+    ram.headrooms = lambda: os.kill(os.getpid(), 9) if driver.pinned > die_at else {"free RAM": free - driver.pinned}
+
+if IS_INSTALLER and "FAKE_MACHINE" in os.environ:
+    from pinwright.machine import Machine, ceilings, detect
+
+    detect.detect = lambda: ceilings.with_stored(Machine.model_validate_json(os.environ["FAKE_MACHINE"]))
+
+if IS_INSTALLER and "FAULT" in os.environ:
+    # "kill N" ends the process, with no clean-up, just before its Nth change under the home. "full N" fills the disk there.
+    fault, steps = os.environ["FAULT"].split()
+    steps = int(steps)
+
+    def before_each_change(event, args):
+        global steps
+        writes = event == "open" and isinstance(args[2], int) and args[2] & (os.O_WRONLY | os.O_RDWR)
+        if (writes or event in ("os.rename", "os.remove", "os.mkdir", "os.rmdir")) and str(args[0]).startswith(
+            os.environ["PINWRIGHT_HOME"]
+        ):
+            steps -= 1
+            if steps == 0 and fault == "kill":
+                os.kill(os.getpid(), 9)
+            if steps <= 0 and writes:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(args[0]))
+
+    sys.addaudithook(before_each_change)

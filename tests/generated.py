@@ -1,0 +1,120 @@
+"""Small models with random weights, which real engines load."""
+
+from pathlib import Path
+
+import gguf
+import numpy as np
+
+VOCABULARY = 1024
+
+
+def _attention(width, heads, kv_heads, head, gate=1):
+    return {
+        "attn_q": (gate * heads * head, width), "attn_k": (kv_heads * head, width), "attn_v": (kv_heads * head, width),
+        "attn_output": (width, heads * head), "attn_q_norm": (head,), "attn_k_norm": (head,),
+    }  # fmt: skip
+
+
+def _layer(architecture, number, width, experts):
+    dense = {"ffn_gate": (width, width), "ffn_up": (width, width), "ffn_down": (width, width), "attn_norm": (width,)}
+    attention, norm = _attention(width, width // 64, 2, 64), (width,)
+    if architecture == "qwen3":
+        return dense | attention | {"ffn_norm": norm}
+    if architecture == "gemma3":
+        return dense | attention | {"ffn_norm": norm, "post_attention_norm": norm, "post_ffw_norm": norm}
+    if architecture == "qwen3moe":
+        banks = {f"ffn_{role}_exps": (experts, width, width) for role in ("gate", "up", "down")}
+        return attention | banks | {"attn_norm": norm, "ffn_norm": norm, "ffn_gate_inp": (experts, width)}
+    if architecture == "deepseek2":
+        return dense | {
+            "ffn_norm": norm, "attn_q_a_norm": (64,), "attn_kv_a_norm": (512,), "attn_q_a": (64, width),
+            "attn_q_b": (4 * 192, 64), "attn_kv_a_mqa": (576, width), "attn_k_b": (4, 512, 128),
+            "attn_v_b": (4, 128, 512), "attn_output": (width, 4 * 128),
+        }  # fmt: skip
+    if number % 4 == 3:
+        return dense | _attention(width, width // 64, 2, 64, gate=2) | {"post_attention_norm": norm}
+    return dense | {
+        "post_attention_norm": norm, "attn_qkv": (1024, width), "attn_gate": (512, width), "ssm_conv1d": (1024, 4),
+        "ssm_dt.bias": (4,), "ssm_a": (4,), "ssm_beta": (4, width), "ssm_alpha": (4, width), "ssm_norm": (128,),
+        "ssm_out": (width, 512),
+    }  # fmt: skip
+
+
+KEYS = {
+    "gemma3": {"attention.sliding_window": 1024},
+    "deepseek2": {
+        "attention.head_count_kv": 1, "attention.key_length": 576, "attention.value_length": 512,
+        "attention.key_length_mla": 192, "attention.value_length_mla": 128, "attention.kv_lora_rank": 512,
+        "attention.q_lora_rank": 64, "leading_dense_block_count": 99, "expert_feed_forward_length": 64,
+        "expert_shared_count": 1, "rope.dimension_count": 64,
+    },
+    "qwen35": {
+        "full_attention_interval": 4, "ssm.conv_kernel": 4, "ssm.inner_size": 512, "ssm.state_size": 128,
+        "ssm.group_count": 2, "ssm.time_step_rank": 4, "rope.dimension_count": 64,
+    },
+}  # fmt: skip
+
+
+def write_gguf(path, architecture="qwen3", layers=2, width=256, experts=8, vocabulary=VOCABULARY, split_tensors=0):
+    writer = gguf.GGUFWriter(path, architecture, split_max_tensors=split_tensors)
+    keys = {
+        "block_count": layers, "context_length": 32768, "embedding_length": width, "feed_forward_length": width,
+        "attention.head_count": width // 64, "attention.head_count_kv": 2, "attention.key_length": 64,
+        "attention.value_length": 64, **KEYS.get(architecture, {}),
+    }  # fmt: skip
+    if architecture == "qwen3moe":
+        keys |= {"expert_count": experts, "expert_used_count": 2, "expert_feed_forward_length": width}
+    for key, value in keys.items():
+        writer.add_uint32(f"{architecture}.{key}", value)
+    if architecture == "qwen35":
+        writer.add_rope_dimension_sections([11, 11, 10, 0])
+    writer.add_layer_norm_rms_eps(1e-6)
+    special = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))]
+    writer.add_tokenizer_model("llama")
+    writer.add_token_list(special + [f"w{n}" for n in range(len(special), vocabulary)])
+    writer.add_token_scores([0.0] * vocabulary)
+    writer.add_token_types([2, 3, 3] + [6] * 256 + [1] * (vocabulary - len(special)))
+    shapes = {"token_embd": (vocabulary, width), "output": (vocabulary, width), "output_norm": (width,)}
+    for number in range(layers):
+        shapes |= {
+            f"blk.{number}.{name}": shape for name, shape in _layer(architecture, number, width, experts).items()
+        }
+    noise = np.random.default_rng(0).normal(0, 0.02, 100_003).astype(np.float16)
+    for name, shape in shapes.items():
+        weights = np.resize(noise, shape) if len(shape) > 1 else np.full(shape, -1 if name.endswith("ssm_a") else 1)
+        if name == "output":
+            weights[: len(special)] = 0  # so that it never writes half a character or stops early
+        wide = len(shape) == 1 or name.endswith(("gate_inp", "conv1d"))
+        suffix = "" if name.endswith((".bias", "ssm_a")) else ".weight"
+        writer.add_tensor(name + suffix, weights.astype(np.float32 if wide else np.float16))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return Path(path).resolve()
+
+
+TINY_MOE = {
+    "num_hidden_layers": 4, "hidden_size": 256, "intermediate_size": 512, "moe_intermediate_size": 128,
+    "num_experts": 8, "num_experts_per_tok": 2, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 64,
+    "vocab_size": 512, "max_position_embeddings": 2048, "norm_topk_prob": True, "tie_word_embeddings": False,
+}  # fmt: skip
+
+
+def write_checkpoint(folder):
+    """Needs torch and transformers, as FreeToken itself does."""
+    import tokenizers
+    import torch
+    import transformers
+
+    torch.manual_seed(0)
+    config = transformers.Qwen3MoeConfig(**TINY_MOE, initializer_range=0.05)
+    transformers.Qwen3MoeForCausalLM(config).to(torch.bfloat16).save_pretrained(folder)
+    words = ["<unk>", "<s>", "</s>", "<pad>", *(f"w{n}" for n in range(4, 512))]
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel({word: n for n, word in enumerate(words)}, "<unk>"))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
+    names = {"unk_token": "<unk>", "bos_token": "<s>", "eos_token": "</s>", "pad_token": "<pad>"}
+    template = "{% for m in messages %}{{ m.content }} {% endfor %}"
+    transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, chat_template=template, **names).save_pretrained(
+        folder
+    )

@@ -1,0 +1,107 @@
+"""Whole commands on a real GPU. TEST_LLAMA_SERVER names a CUDA llama-server, and TEST_FT FreeToken's `ft`."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import generated
+from support import GIB, TESTS, free_port, http, run, started
+
+pytestmark = pytest.mark.gpu
+MIB = 2**20
+
+
+def program(variable):
+    return os.environ.get(variable) or pytest.skip(f"{variable} is not set")
+
+
+def used_vram():
+    import pynvml
+
+    pynvml.nvmlInit()
+    return pynvml.nvmlDeviceGetMemoryInfo(pynvml.nvmlDeviceGetHandleByIndex(0)).used
+
+
+def test_strata_at_1m_is_rehearsed_with_no_strata():
+    Path("r.toml").write_text(
+        '[engine]\nname = "strata"\nversion = "0.1.45"\n[model]\nid = "qwen:IQ3_S"\ncontext = "1M"\n'
+    )
+    result = run("validate", "--from", "r.toml", "--require", "pins", "--require", "memory-decode")
+    print(*result["checks"], sep="\n")
+    assert [check["status"] for check in result["checks"]] == ["passed", "passed", "passed", "skipped"]
+    assert result.pin("kv")["count"] == 12 and result.check("pins")["measured"]["pinned_bytes"] > 59 * GIB
+
+
+def test_probe_stops_at_its_cap_and_is_kept():
+    result = run("probe", "--cap-gib", 4)
+    print(result["methods"])
+    for method in result["methods"].values():
+        assert (method["stop"], method["held_bytes"]) == ("cap", 4 * GIB)
+        assert method["pinned_bytes_per_second"] > method["pageable_bytes_per_second"]
+    machine = run("detect")
+    assert (machine["pin_at_least_gib"], machine["pin_ceiling_gib"]) == ({"alloc": 4, "register": 4}, {})
+
+
+@pytest.fixture(scope="module")
+def moe(tmp_path_factory):
+    path = generated.write_gguf(tmp_path_factory.mktemp("moe") / "moe.gguf", "qwen3moe", 12, 1024, 32)
+    engine = f"engine.path={program('TEST_LLAMA_SERVER')}"
+    return ["--model", path, "--set", engine, "--set", "validation.check_answer=false"]
+
+
+@pytest.mark.parametrize(
+    "options", [["memory.vram_limit_gib=2.2", "model.context=8K"], ["model.context=32K", "memory.kv_type=int8"],
+                ["memory.gpu_layers=7", "model.context=8K"]], ids=str,
+)  # fmt: skip
+def test_llama_cpp_matches_its_plan(home, moe, options):
+    port = free_port()
+    result = run("setup", "--yes", *moe, "--set", f"server.port={port}", *(f"--set={option}" for option in options))
+    measured, planned, idle = result.check("engine-decode")["measured"], result["expected"], used_vram()
+    with started(home, port):
+        assert http(port, "/completion", {"prompt": "a b c " * 300, "n_predict": 8})
+        vram = used_vram() - idle
+    print(
+        result.flags,
+        result["checks"],
+        planned,
+        f"VRAM planned {result['memory']['vram_bytes'] / MIB:.0f} MiB, used {vram / MIB:.0f}",
+        sep="\n",
+    )
+    assert [check["status"] for check in result["checks"]] == ["passed"] * 4
+    assert "vram_limit" not in options[0] or 0 < result["settings"]["memory.cpu_layers"]["value"] < 12
+    for key in ("gpu_model", "pinned_model", "kv"):
+        assert planned[key] == pytest.approx(measured[key], rel=0.02, abs=MIB if key != "pinned_model" else 3 * MIB)
+    assert result["memory"]["vram_bytes"] == pytest.approx(vram, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "cause"),
+    [("GGML_CUDA_NO_PINNED", "1", "silent_pin_fallback"), ("CUDA_VISIBLE_DEVICES", "", "no_usable_gpu")],
+)
+def test_llama_cpp_silent_failures_are_degraded(moe, variable, value, cause):
+    result = run("setup", "--yes", *moe, "--context", 4096, "--set", "memory.cpu_layers=6", env={variable: value})
+    assert result["verdict"] == "degraded" and cause in result.causes
+    run("validate", "--ci", env={variable: value}, code=1)
+
+
+def test_freetoken_matches_its_plan_and_serves_under_a_cap(tmp_path):
+    ft = program("TEST_FT")
+    python = Path(ft).with_name("python") if Path(ft).with_name("python").exists() else sys.executable
+    make = f"import sys; sys.path.insert(0, {str(TESTS)!r}); import generated; generated.write_checkpoint('tiny')"
+    subprocess.run([python, "-c", make], check=True)
+    request = ["--engine", "freetoken", "--model", tmp_path / "tiny", "--set", f"engine.path={ft}"]
+    request += ["--set", "validation.check_answer=false", "--set", "memory.vram_limit_gib=6"]
+    result = run("setup", "--yes", *request)
+    print(result.flags, result["checks"], result["expected"], sep="\n")
+    assert result["verdict"] == "passed" and "answer check was off" in result.check("engine-decode")["detail"]
+    assert result["expected"].items() <= result.check("engine-decode")["measured"].items()
+
+    cap = {"FREETOKEN_SIMULATE_PIN_CAP_GB": "0.004"}
+    unconstrained = run("validate", env=cap, code=1)
+    assert unconstrained.causes[0] == "pin_budget_exceeded"
+    planned = run("setup", "--yes", "--set", "memory.pin_limit_gib=0.004", env=cap)
+    print(planned.flags, planned["env"], planned["checks"], sep="\n")
+    assert planned["verdict"] == "passed" and "--moe-cpu-layers auto" in planned.flags

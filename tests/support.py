@@ -1,0 +1,157 @@
+"""Machines, and ways to run Pinwright and to look at what it left."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+import pytest
+
+from pinwright.profiles.running import stop_tree
+
+TESTS = Path(__file__).resolve().parent
+GIB = 2**30
+posix = pytest.mark.skipif(os.name == "nt", reason="needs POSIX scripts or signals")
+
+
+def gpu(vram, capability="8.9", name="NVIDIA GeForce RTX 4090"):
+    return {"name": name, "vram_gib": vram, "compute_capability": capability}
+
+
+def linux(ram=128, *vram, **facts):
+    return {"os": "linux", "ram_gib": ram, "driver": "580.97", "gpus": [gpu(v) for v in vram], **facts}
+
+
+WSL = {
+    **linux(157, wsl=2, host_ram_gib=192, memlock_gib=0.0625, kernel="6.6.87.2-microsoft-standard-WSL2"),
+    "cpu": {"cores": 16, "features": ["avx2", "avx512"]},
+    "gpus": [gpu(31.8, "12.0", "NVIDIA GeForce RTX 5090")],
+    "pin_ceiling_gib": {"alloc": 1, "register": 94},
+}
+WINDOWS = linux(64, 24) | {"os": "windows"}
+
+
+@dataclass
+class Result:
+    code: int
+    out: str
+    err: str
+
+    def expect(self, code):
+        assert "Traceback" not in self.err, self.err
+        assert code is None or self.code == code, f"exit {self.code}\n{self.err[-3000:]}\n{self.out[-3000:]}"
+        return self
+
+    def __getitem__(self, key):
+        return json.loads(self.out)[key]
+
+    @property
+    def flags(self):
+        return " ".join(self["args"])
+
+    @property
+    def causes(self):
+        return [finding["cause"] for finding in self["findings"]]
+
+    @property
+    def said(self):
+        return " ".join(f"{finding['message']} {finding['remedy']}" for finding in self["findings"])
+
+    def check(self, name):
+        return next(check for check in self["checks"] if check["name"] == name)
+
+    def pin(self, name):
+        return next((pin for pin in self["pins"] if pin["name"] == name), None)
+
+
+def command(*args):
+    return [sys.executable, "-m", "pinwright", *map(str, args)]
+
+
+def faked(machine=None, driver=None, **variables):
+    """The environment for a process whose detection, CUDA driver or writes are replaced: see fakes/site."""
+    path = os.pathsep.join(filter(None, [str(TESTS / "fakes/site"), str(TESTS), os.environ.get("PYTHONPATH")]))
+    values = {"FAKE_MACHINE": machine, "FAKE_DRIVER": driver}
+    return {"PYTHONPATH": path, **{name: json.dumps(v) for name, v in values.items() if v is not None}, **variables}
+
+
+def run(*args, code=0, env=None, text=False):
+    """Runs the real program, with --json."""
+    words = command(*args, *([] if text else ["--json"]))
+    done = subprocess.run(
+        words, env=os.environ | (env or {}), stdin=subprocess.DEVNULL, capture_output=True, timeout=900
+    )
+    return Result(done.returncode, done.stdout.decode(errors="replace"), done.stderr.decode(errors="replace")).expect(
+        code
+    )
+
+
+def profile_bytes(home, name="default"):
+    return {path.name: path.read_bytes() for path in (home / "profiles" / name).glob("*")}
+
+
+@contextmanager
+def editing(home, name="default"):
+    path = home / "profiles" / name / "engine.json"
+    config = json.loads(path.read_bytes())
+    yield config
+    path.write_text(json.dumps(config, indent=2))
+
+
+def set_flag(config, flag, value):
+    """None deletes the flag."""
+    at = config["args"].index(flag)
+    config["args"][at : at + 2] = [] if value is None else [flag, value]
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.05)
+    return result
+
+
+def http(port, path, body=None, key=None):
+    headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {key}"} if key else {})
+    request = urllib.request.Request(f"http://127.0.0.1:{port}{path}", body and json.dumps(body).encode(), headers)
+    try:
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=60) as reply:
+            return json.load(reply)
+    except OSError:
+        return None
+
+
+def processes_of(home):
+    """Every other process that was started with this home."""
+    found = []
+    for process in psutil.process_iter(["environ", "status"]):
+        ours = (process.info["environ"] or {}).get("PINWRIGHT_HOME") == str(home)
+        if ours and process.pid != os.getpid() and process.info["status"] != psutil.STATUS_ZOMBIE:
+            found.append(process)
+    return found
+
+
+@contextmanager
+def started(home, port, argv=None, env=None):
+    child = subprocess.Popen(argv or command("start"), env=os.environ | (env or {}), stderr=subprocess.DEVNULL)
+    try:
+        wait_until(lambda: http(port, "/health") or child.poll() is not None)
+        assert child.poll() is None
+        yield child
+    finally:
+        for process in processes_of(home):
+            stop_tree(process, grace=2)
+        child.wait()

@@ -1,0 +1,157 @@
+"""CI validation, launchers, units and Ansible, with names that must stay text."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+import generated
+from fakes import installs
+from pinwright.profiles import launchers
+from support import TESTS, WINDOWS, WSL, free_port, linux, posix, profile_bytes, run, started
+
+ODD = "a b's %PATH% $HOME & (x) [bold]模型!"
+DOCS = TESTS.parent / "docs"
+
+
+def test_one_request_against_a_fleet(cli, home):
+    Path("r.toml").write_text('engine = { name = "strata", version = "0.1.45" }\nmodel.context = "256K"')
+    fleet = {"wsl.json": WSL, "windows.json": WINDOWS, f"{ODD}.json": linux(8)}
+    for name, machine in fleet.items():
+        Path(name).write_text(json.dumps(machine))
+    request, machines = (
+        ["validate", "--ci", "--from", "r.toml", "--junit", "out/r.xml"],
+        [f"--machine={name}" for name in fleet],
+    )
+    assert cli(*request, *machines[:2])["verdict"] == "predicted"
+    cli(*request, *machines[:2], "--require", "pins", code=77)
+    assert [result["verdict"] for result in cli(*request, *machines, code=3)["results"]] == [
+        "predicted",
+        "predicted",
+        "failed",
+    ]
+    report = ElementTree.parse("out/r.xml").getroot()
+    assert (report.get("tests"), report.get("failures"), report[2].get("name")) == ("12", "1", f"r.toml on {ODD}.json")
+    assert "\x1b" not in cli(*request, *machines[:1], text=True).out and not home.exists()
+
+
+@pytest.mark.parametrize(
+    ("line", "version", "cause"),
+    [("llama-server -c 1 --ctx-size 2", "9222", "doubled_flag"), ("llama-server -c many", "9222", "malformed_flag"), ("llama-server -c", "9222", "malformed_flag"),
+     ("llama-server --ctx-size=2", "9222", "malformed_flag"), ("llama-server --cpu-moe -ncmoe 2", "9222", "conflicting_flags"),
+     ("llama-server --cache-ram 1", "6191", "unsupported_flag"), ("llama-server -fa", "9222", "unsupported_flag"),
+     ("ft serve --port 99999", "0.2.1", "malformed_flag"), ("ft serve --moe-strategy cpu", "0.1.2", "unsupported_flag"),
+     ('{"exe": "strata", "args": ["--prefill-pipe", "1"]}', "0.1.44", "unsupported_flag"),
+     ('{"exe": "strata", "args": ["--mmap-experts", "--shared-expert-arena", "x"]}', "0.1.45", "conflicting_flags")],
+)  # fmt: skip
+def test_config_files_in_git(cli, home, line, version, cause):
+    Path("config").write_text(line)
+    assert (
+        cli("validate", "config", "--set", f"engine.version={version}", code=1).causes[0] == cause and not home.exists()
+    )
+
+
+def test_sizing_is_skipped_where_the_model_is_not_at_hand(cli):
+    Path("run.sh").write_text("llama-server -m /models/absent.gguf -c 4096 --api-key hunter2222")
+    result = cli("validate", "run.sh", "--junit", "r.xml")
+    assert result["verdict"] == "skipped" and "sizing skipped: the model" in result.check("config")["detail"]
+    assert "hunter" not in result.out + Path("r.xml").read_text()
+
+
+def test_a_name_stays_text_in_the_terminal(cli):
+    assert ODD in cli("setup", "--yes", "--name", ODD, machine=linux(), text=True).out
+    assert (
+        "\x1b"
+        not in cli("explain", "--text", "CUDA error: out of memory \x1b]0;title\x07", machine=linux(), text=True).out
+    )
+    assert run("status", env={"PYTHONIOENCODING": "ascii"}, text=True).out.isascii()
+
+
+def test_the_launcher_passes_an_odd_name_and_home_whole(tmp_path):
+    show = "import json, os, sys; print(json.dumps([os.environ['PINWRIGHT_HOME'], sys.argv[1]])); sys.exit(7)"
+    Path("show.py").write_text(show)
+    # Wine 8's cmd reads batch files in the OEM code page whatever chcp says, so there the text is ASCII.
+    odd = ODD.replace("模型", "") if os.name == "nt" else ODD + '"`\\'
+    write = launchers.batch_file if os.name == "nt" else launchers.shell_script
+    path = installs.script(tmp_path / launchers.LAUNCHER, "")
+    path.write_bytes(write([sys.executable, "show.py", odd], odd).encode())
+    done = subprocess.run(["cmd", "/c", path] if os.name == "nt" else [path], capture_output=True)
+    assert (json.loads(done.stdout.splitlines()[-1]), done.returncode) == ([odd, odd], 7)
+
+
+@posix
+def test_the_launcher_starts_the_profile(tmp_path, monkeypatch):
+    home, port = tmp_path / ODD, free_port()
+    monkeypatch.setenv("PINWRIGHT_HOME", str(home))
+    run(
+        "setup",
+        "--yes",
+        "--name",
+        ODD,
+        "--model",
+        generated.write_gguf(f"{ODD}.gguf"),
+        "--set",
+        f"engine.path={installs.llama(ODD + 'x')}",
+        "--set",
+        f"server.port={port}",
+    )
+    with started(home, port, [home / "profiles" / ODD / "start.sh"], {"PINWRIGHT_HOME": "/elsewhere"}):
+        assert run("status", ODD)["running"]
+
+
+@pytest.mark.tools
+@pytest.mark.parametrize("name", ["default", ODD + '"'])
+def test_systemd_accepts_the_unit(cli, tmp_path, monkeypatch, name):
+    monkeypatch.setenv("PINWRIGHT_HOME", str(tmp_path / name))
+    unit = Path(
+        cli("setup", "--yes", "--name", name, "--set", "server.systemd=true", machine=linux())["config_path"]
+    ).with_name(launchers.unit_name(name))
+    done = subprocess.run(
+        ["systemd-analyze", "--user", "verify", unit],
+        capture_output=True,
+        text=True,
+        env=os.environ | {"XDG_RUNTIME_DIR": str(tmp_path)},
+    )
+    assert (done.returncode, [line for line in done.stderr.splitlines() if "pinwright" in line]) == (0, [])
+
+
+@pytest.mark.tools
+def test_actionlint_accepts_the_example():
+    subprocess.run(["actionlint", DOCS / "github-actions.yml"], check=True)
+
+
+@pytest.mark.tools
+def test_ansible_reports_changed_then_unchanged_and_check_mode_changes_nothing(tmp_path, home):
+    request = f'engine.path = "{installs.llama("bin")}"\nmodel.id = "{generated.write_gguf("m.gguf")}"\n'
+    variables = {"pinwright_source": str(TESTS.parent), "pinwright_request": str(tmp_path / "r.toml"), "pinwright_folder": str(tmp_path / "role"),
+                 "pinwright_python": sys.executable, "ansible_python_interpreter": sys.executable}  # fmt: skip
+
+    def play(text, *options):
+        Path("r.toml").write_text(text)
+        words = [
+            "ansible-playbook",
+            "-i",
+            "localhost,",
+            "-c",
+            "local",
+            "-e",
+            json.dumps(variables),
+            *options,
+            DOCS / "ansible/site.yml",
+        ]
+        out = subprocess.run(
+            words, stdin=subprocess.DEVNULL, capture_output=True, text=True, env=os.environ | {"LC_ALL": "C.UTF-8"}
+        ).stdout
+        recap = dict(pair.split("=") for pair in out.rpartition("localhost")[2].split()[1:])
+        return int(recap["changed"]) > 0, int(recap["failed"]) > 0
+
+    assert play(request, "--check") == (True, False) and not home.exists() and not Path("role").exists()
+    assert play(request) == (True, False)
+    before = profile_bytes(home)
+    assert before and play(request) == (False, False) and play(request, "--check") == (False, False)
+    assert play(request + "server.port = 9000", "--check") == (True, False)
+    assert play(request + "server.prot = 9000")[1] and profile_bytes(home) == before

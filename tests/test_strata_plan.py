@@ -1,0 +1,160 @@
+"""Strata's choices, gates and versions."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from fakes import installs
+from support import GIB, WINDOWS, WSL, gpu, linux
+
+MILLION = ["--model", "qwen:IQ3_S", "--context", "1M"]
+
+
+@pytest.fixture
+def plan(cli):
+    return lambda *args, version="0.1.45", **options: cli(
+        "plan", "--engine", "strata", *(["--set", f"engine.version={version}"] if version else []), *args, **options
+    )
+
+
+def streaming_gate(result):
+    return next(gate for gate in result["gates"] if gate["feature"] == "wsl-kv-streaming")
+
+
+def test_a_million_tokens_under_wsl(plan):
+    result = plan(*MILLION, machine=WSL)
+    assert result.flags.endswith(
+        "--max-context 1048576 --rope-scaling yarn --rope-scale 4 --kv int8 --kv-resident 32768"
+    )
+    kv = result.pin("kv")
+    assert (kv["count"], round(kv["count"] * kv["bytes"] / GIB, 2), kv["methods"]) == (12, 12.38, ["register", "alloc"])
+    assert [pin["name"] for pin in result["pins"]] == ["embedding", "kv", "kv-draft", "experts", "ple"]
+    assert streaming_gate(result)["open"]
+
+
+def test_below_the_gate(plan):
+    result = plan(*MILLION, version="0.1.44.1", machine=WSL)
+    assert "--kv-resident" not in result["args"] and not streaming_gate(result)["open"]
+    assert all(words in result.said for words in ("0.1.45", "12.99 GiB more VRAM", "update.sh"))
+    refused = plan(*MILLION, "--set", "memory.kv_streaming=on", version="0.1.44.1", machine=WSL, code=3)
+    assert "0.1.45" in refused["findings"][0]["message"]
+    assert (
+        "--kv-resident"
+        not in plan(*MILLION, "--set", "memory.kv_resident=49152", version="0.1.44", machine=WSL)["args"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("machine", "version", "forced", "methods"),
+    [(linux(128, 24), "0.1.45", "", ["alloc", "register"]), (linux(128, 24), "0.1.45", "1", ["register", "alloc"]),
+     (WSL, "0.1.45", "0", ["alloc", "register"]), (linux(128, 24), "0.1.44", "1", ["alloc"]), (WINDOWS | {"ram_gib": 128}, "0.1.45", "1", ["alloc"])],
+)  # fmt: skip
+def test_kv_methods(plan, machine, version, forced, methods):
+    result = plan("--set", f"extra.env.STRATA_KV_HOST_REGISTER={forced}", version=version, machine=machine)
+    assert result.pin("kv")["methods"] == methods
+
+
+def test_upstream_decisions(plan, corpus):
+    for case in json.loads((corpus / "strata-decisions.json").read_text())["cases"]:
+        hardware, answers, expected, later = (
+            case["hardware"],
+            case["answers"],
+            case["expected"],
+            " ".join(case["changed_since"]),
+        )
+        machine = {
+            "os": "linux",
+            "ram_gib": hardware["ram_gib"],
+            "driver": hardware["driver"],
+            "gpus": hardware["gpus"],
+        }
+        model = ":".join(filter(None, (answers["family"], answers["model"])))
+        result = plan("--model", model, "--set", "engine.path=/s/Strata", machine=machine)
+        wanted = " ".join(expected["args"]).replace("<MODELS>", "<DATA>/models").replace("<DATA>", "/s/Strata-data")
+        wanted = wanted.replace("<ROOT>", "/s/Strata").removesuffix(" --remote-expert-opt")
+        if "is IQ3_S, not" in later:
+            wanted = wanted.replace("IQ3_XXS", "IQ3_S").replace("iq3_xxs", "iq3_s")
+            wanted = wanted.removesuffix(" --kv-resident 32768") if hardware["ram_gib"] < 64.8 else wanted
+        if "holds every expert" in later:
+            context = 131072 if hardware["gpus"][0]["vram_gib"] >= 20 else 65536
+            wanted = re.sub("--max-context.*", f"--max-context {context} --kv int8 --kv-resident 32768", wanted)
+        assert result.flags == wanted + " --vision --vram-reserve-mib 700" * ("images" in later), case["id"]
+        assert (result["config"]["gpu"], result["config"].get("layer_split")) == (
+            expected["gpu"],
+            expected.get("layer_split"),
+        )
+
+
+@pytest.mark.parametrize(
+    ("machine", "request_", "words"),
+    [(linux(256, 24, cgroup_limit_gib=40), [], "q2_0 .* --resident-experts"),
+     (linux(128, 12), ["--context", "8K"], "--max-context 8192$"),
+     (linux(128, 24, disk={"spinning": True}, cpu={"performance_cores": 8, "efficiency_cores": 16}), [], "--ple-io ram .* --pool-workers 15"),
+     (linux(32, 16), ["--model", "qwen:q2_0"], "--mmap-experts"),
+     (WSL | {"pin_ceiling_gib": {"alloc": 1, "register": 8}}, MILLION, "--kv int8$")],
+)  # fmt: skip
+def test_choices(plan, machine, request_, words):
+    assert re.search(words, plan(*request_, machine=machine).flags)
+
+
+def test_windows_paths_pin_budget_and_cuda_12(plan):
+    result = plan("--set", "engine.path=D:/AI/Strata", machine=WINDOWS | {"driver": "560.1"})
+    assert result["config"]["exe"] == r"D:\AI\Strata\engine-cuda12\strata.exe" and result["config"]["cuda"] == 12
+    assert result["args"][1] == r"D:\AI\Strata-data\packs\iq3_s" and result["env"] == {"STRATA_ARENA_PIN_GIB": "auto"}
+    assert result["memory"]["pinned_bytes"] < 32 * GIB and "windows_pin_budget" in result.causes
+
+
+def test_wsl_advice(plan):
+    machine = linux(31, 24, wsl=2, host_ram_gib=64, wslconfig={"problems": ["it has a byte order mark"]})
+    assert {"slow_model_path", "wsl_guest_too_small", "wslconfig_ignored"} <= set(
+        plan("--set", "engine.path=/mnt/c/Strata", machine=machine).causes
+    )
+    assert "kernel_2g_pin_bug" in plan(machine=linux(128, 24, kernel="6.11.0-9-generic")).causes
+
+
+@pytest.mark.parametrize(
+    ("machine", "request_", "cause"),
+    [(linux(128), [], "no_usable_gpu"), (linux(128, 24, driver="470.1"), [], "driver_too_old"), (linux(16, 8), [], "host_ram_exhausted"),
+     (linux(128, 24, cpu={"features": ["avx"]}), [], "cpu_too_old"), (linux(128, 24), ["--context", "2M"], "context_too_long"),
+     (linux(128, 24, cgroup_limit_gib=2), [], "cgroup_limit"), (linux(128, gpus=[gpu(16, "12.0")], driver="570.1"), [], "driver_too_old"),
+     (linux(128, 24), ["--set", "engine.version=0.1.23"], "engine_too_old"),
+     (linux(128, 24), ["--set", "engine.version=0.1.24", "--set", "memory.kv_type=k8v4"], "engine_too_old")],
+)  # fmt: skip
+def test_refusals(plan, machine, request_, cause):
+    assert plan(*request_, machine=machine, code=3).causes[0] == cause
+
+
+def test_a_refusal_offers_flags_that_fit(plan):
+    machine, request = linux(128, 12), [*MILLION, "--set", "memory.kv_streaming=off"]
+    flags = plan(*request, machine=machine, code=3)["findings"][-1]["remedy"]
+    assert flags == "--set memory.kv_streaming=auto" and plan(*request, *flags.split(), machine=machine).pin("kv")
+
+
+def test_the_products_number_is_not_the_engines(plan):
+    assert "0.1.52" in plan(version="0.2.7", machine=WSL, code=2).said
+
+
+@pytest.mark.parametrize(
+    ("stamp", "binary", "version", "streams"),
+    [("0.1.40.3", None, "0.1.40.3", False), ("0.1.45", "engine=0.1.41\n", "0.1.41", False), ("0.2.7", None, None, False),
+     ("0.2.7", "engine=0.1.52\n", "0.1.52", True), ("0.1.41", "STRATA_KV_HOST_REGISTER", "0.1.41", True),
+     ("0.1.45", "under WSL the driver pins only about 1 GiB in all", "0.1.45", False)],
+)  # fmt: skip
+def test_version_and_evidence(cli, stamp, binary, version, streams):
+    installs.strata_engine(Path("Strata"), stamp, binary)
+    machine = WSL | {"os": cli("detect")["os"]}
+    result = cli("plan", "--engine", "strata", "--set", "engine.path=Strata", machine=machine)
+    assert (result["engine"]["version"], "--kv-resident" in result["args"]) == (version, streams)
+
+
+def test_component_manifest(cli):
+    for version in ("0.1.46", "0.1.52"):
+        folder = Path(f"components/engine/{version}-linux-x86_64-cuda")
+        installs.script(folder / "strata", "\x7fELF")
+        (folder / "engine-component.json").write_text(json.dumps({"version": version, "entrypoint": "strata"}))
+    Path("strata-x.json").write_text(
+        json.dumps({"exe": "component:strata-engine", "args": ["--pack", "/d/packs/iq3_s"]})
+    )
+    assert cli("adopt", "strata-x.json", machine=WSL)["engine"]["version"] == "0.1.52"
