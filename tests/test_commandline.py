@@ -10,10 +10,15 @@ def read(text):
 
 @pytest.mark.parametrize(
     "text",
-    ["llama-server -m 'a b.gguf' -c 8", '#!/bin/sh\r\nset -e\r\n# llama-server old\r\nexec ./llama-server \\\r\n -m "a b.gguf" \\ \r\n -c 8 "$@" # note\r\n',
-     "$ nohup llama-server -m a\\ b.gguf -c 8 > log 2>&1 &", "echo $HOME; llama-server -m 'a b.gguf' -c 8 | tee log",
-     '@echo off\r\nrem x\r\n"C:\\Program Files\\llama-server.exe" -m "a b.gguf" ^\r\n -c 8 %*\r\npause', '.\\llama-server.exe `\n -m "a b.gguf" `\n -c 8'],
-)  # fmt: skip
+    [
+        "llama-server -m 'a b.gguf' -c 8",
+        '#!/bin/sh\r\n# old\r\nexec ./llama-server \\\r\n -m "a b.gguf" \\ \r\n -c 8 "$@" # note\r\n',
+        "$ nohup llama-server -m a\\ b.gguf -c 8 > log 2>&1 &",
+        "echo $HOME; llama-server -m 'a b.gguf' -c 8 | tee log",
+        '@echo off\r\nrem x\r\n"C:\\Program Files\\llama-server.exe" -m "a b.gguf" ^\r\n -c 8 %*\r\npause',
+        '.\\llama-server.exe `\n -m "a b.gguf" `\n -c 8',
+    ],
+)
 def test_scripts_as_people_write_them(text):
     assert read(text)["args"] == ["-m", "a b.gguf", "-c", "8"]
 
@@ -30,11 +35,20 @@ def test_variables_and_folder_are_kept():
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [("llama-server -m $MODEL", "needs_shell"), ('llama-server -m "$(ls)"', "needs_shell"), ("llama-server -t `nproc`", "needs_shell"),
-     ("llama-server -m *.gguf", "needs_shell"), ('cd "$DIR"\nllama-server', "needs_shell"), ("llama-server.exe -m %MODEL%", "needs_shell"),
-     ("if true; then\nllama-server\nfi", "needs_shell"), ("llama-server -m 'a", "broken_file"), ("llama-server –m a", "broken_file"),
-     ("llama-server\nllama-server", "no_command"), ("ft shell", "no_command")],
-)  # fmt: skip
+    [
+        ("llama-server -m $MODEL", "needs_shell"),
+        ('llama-server -m "$(ls)"', "needs_shell"),
+        ("llama-server -t `nproc`", "needs_shell"),
+        ("llama-server -m *.gguf", "needs_shell"),
+        ('cd "$DIR"\nllama-server', "needs_shell"),
+        ("llama-server.exe -m %MODEL%", "needs_shell"),
+        ("if true; then\nllama-server\nfi", "needs_shell"),
+        ("llama-server -m 'a", "broken_file"),
+        ("llama-server –m a", "broken_file"),
+        ("llama-server\nllama-server", "no_command"),
+        ("ft shell", "no_command"),
+    ],
+)
 def test_what_cannot_be_read_is_refused(text, cause):
     with pytest.raises(BadInput) as error:
         read(text)

@@ -24,9 +24,14 @@ def root(tmp_path):
 
 @pytest.mark.parametrize(
     ("kernel", "dxg", "version"),
-    [("4.4.0-19041-Microsoft", False, 1), ("4.19.104-microsoft-standard", False, 2), ("6.8.0-45-generic", False, None),
-     ("6.6.87.2-microsoft-standard-WSL2", True, 2), ("6.12.1-custom", True, 2)],
-)  # fmt: skip
+    [
+        ("4.4.0-19041-Microsoft", False, 1),
+        ("4.19.104-microsoft-standard", False, 2),
+        ("6.8.0-45-generic", False, None),
+        ("6.6.87.2-microsoft-standard-WSL2", True, 2),
+        ("6.12.1-custom", True, 2),
+    ],
+)
 def test_wsl_and_dxg_are_separate_facts(root, kernel, dxg, version):
     found = linux.platform(root({"proc/sys/kernel/osrelease": kernel + "\n", **({"dev/dxg": ""} if dxg else {})}))
     assert found == {"kernel": kernel, "wsl": version, "dxg": dxg}
@@ -34,9 +39,12 @@ def test_wsl_and_dxg_are_separate_facts(root, kernel, dxg, version):
 
 @pytest.mark.parametrize(
     ("files", "inside"),
-    [({".dockerenv": ""}, True), ({"proc/mounts": "overlay / overlay rw,lowerdir=/x 0 0\n"}, True),
-     ({"proc/mounts": "/dev/sdc / ext4 rw 0 0\nnone /usr/lib/wsl/lib overlay rw 0 0\n"}, False)],
-)  # fmt: skip
+    [
+        ({".dockerenv": ""}, True),
+        ({"proc/mounts": "overlay / overlay rw,lowerdir=/x 0 0\n"}, True),
+        ({"proc/mounts": "/dev/sdc / ext4 rw 0 0\nnone /usr/lib/wsl/lib overlay rw 0 0\n"}, False),
+    ],
+)
 def test_container_without_a_hint_in_its_cgroup(root, files, inside):
     assert linux.container(root({"proc/1/cgroup": "0::/\n", **files})) == {"container": inside}
 
@@ -66,13 +74,21 @@ def test_cgroup_v1_at_the_mount_root(root, limit, expected):
 
 @pytest.mark.parametrize(
     ("text", "memory", "problem"),
-    [(b"[wsl2]\r\nmemory=48GB # half\r\n", 48, None), (b"[wsl2]\nmemory=51539607552\n", 48, None),
-     (b"[wsl2]\nswap=0\n[experimental]\n[wsl2]\nmemory=49152M\n", 48, None), (b"[wsl2]\nmemory=48gb", None, "upper-case"),
-     (b"[wsl2]\nmemory=48 GB", None, "cannot read"), (b"[wsl2]\nmemory=47.5GB", None, "whole"), (b"memory=48GB", None, "outside"),
-     (b"[wsl2]\nmemory=48GiB", None, "cannot read"), (b"[wsl2]\nmemory=48GB ; x", None, "cannot read"),
-     (b"\xef\xbb\xbf[wsl2]\nmemory=48GB", None, "byte order"), ("[wsl2]".encode("utf-16"), None, "UTF-16"),
-     (b"[wsl2]\nmemory=96GB", 96, "wsl --shutdown")],
-)  # fmt: skip
+    [
+        (b"[wsl2]\r\nmemory=48GB # half\r\n", 48, None),
+        (b"[wsl2]\nmemory=51539607552\n", 48, None),
+        (b"[wsl2]\nswap=0\n[experimental]\n[wsl2]\nmemory=49152M\n", 48, None),
+        (b"[wsl2]\nmemory=48gb", None, "upper-case"),
+        (b"[wsl2]\nmemory=48 GB", None, "cannot read"),
+        (b"[wsl2]\nmemory=47.5GB", None, "whole"),
+        (b"memory=48GB", None, "outside"),
+        (b"[wsl2]\nmemory=48GiB", None, "cannot read"),
+        (b"[wsl2]\nmemory=48GB ; x", None, "cannot read"),
+        (b"\xef\xbb\xbf[wsl2]\nmemory=48GB", None, "byte order"),
+        ("[wsl2]".encode("utf-16"), None, "UTF-16"),
+        (b"[wsl2]\nmemory=96GB", 96, "wsl --shutdown"),
+    ],
+)
 def test_wslconfig(text, memory, problem):
     found = wsl.parse_config(text, guest_gib=47)
     assert found.get("memory_gib") == memory
@@ -122,10 +138,15 @@ def test_a_partition_spins_as_its_disk_does(root):
 def test_other_vendors(root):
     amd, intel = "sys/bus/pci/devices/a/", "sys/bus/pci/devices/b/"
     files = {
-        amd + "class": "0x030000", amd + "vendor": "0x1002", amd + "device": "0x744c", amd + "mem_info_vram_total": str(24 * GIB),
-        intel + "class": "0x030000", intel + "vendor": "0x8086", intel + "device": "0xa780",
+        amd + "class": "0x030000",
+        amd + "vendor": "0x1002",
+        amd + "device": "0x744c",
+        amd + "mem_info_vram_total": str(24 * GIB),
+        intel + "class": "0x030000",
+        intel + "vendor": "0x8086",
+        intel + "device": "0xa780",
         "usr/share/misc/pci.ids": "1002  AMD\n\t1314  Audio\n\t744c  Navi 31 [Radeon RX 7900 XTX]\n8086  Intel\n",
-    }  # fmt: skip
+    }
     gpus = linux.pci_gpus(root(files))["gpus"]
     assert [(gpu["name"], gpu["vram_gib"]) for gpu in gpus] == [
         ("AMD Navi 31 [Radeon RX 7900 XTX]", 24),
@@ -161,9 +182,17 @@ def test_nvml_refusing_one_query_keeps_the_card():
     def refuse(_):
         raise LookupError("Not Supported")
 
-    answers = {"Init": None, "Shutdown": None, "DeviceGetCount": 1, "DeviceGetHandleByIndex": "h", "DeviceGetName": "GB10",
-               "DeviceGetUUID": "GPU-a", "DeviceGetCudaComputeCapability": (12, 1), "SystemGetDriverVersion": "580.95.05",
-               "DeviceGetCurrentDriverModel": 1}  # fmt: skip
+    answers = {
+        "Init": None,
+        "Shutdown": None,
+        "DeviceGetCount": 1,
+        "DeviceGetHandleByIndex": "h",
+        "DeviceGetName": "GB10",
+        "DeviceGetUUID": "GPU-a",
+        "DeviceGetCudaComputeCapability": (12, 1),
+        "SystemGetDriverVersion": "580.95.05",
+        "DeviceGetCurrentDriverModel": 1,
+    }
     functions = {f"nvml{name}": (lambda *_, value=value: value) for name, value in answers.items()}
     found = nvidia.read(SimpleNamespace(NVMLError=LookupError, nvmlDeviceGetMemoryInfo=refuse, **functions), {})
     assert (found["gpus"][0]["compute_capability"], found["gpus"][0]["vram_gib"]) == ("12.1", None)
@@ -194,9 +223,14 @@ def test_this_machine_can_stand_in_for_itself(cli, tmp_path):
 
 @pytest.mark.parametrize(
     ("facts", "alloc", "register", "measured"),
-    [({}, 1, 94, True), ({"pin_ceiling_gib": {}}, 1, 96, False), ({"pin_ceiling_gib": {}, "pin_at_least_gib": {"alloc": 30, "register": 120}}, 120, 120, False),
-     ({"pin_ceiling_gib": {}, "pin_at_least_gib": {"register": 8}}, 1, 96, False), ({"wsl": None, "pin_ceiling_gib": {}}, 153, 153, False)],
-)  # fmt: skip
+    [
+        ({}, 1, 94, True),
+        ({"pin_ceiling_gib": {}}, 1, 96, False),
+        ({"pin_ceiling_gib": {}, "pin_at_least_gib": {"alloc": 30, "register": 120}}, 120, 120, False),
+        ({"pin_ceiling_gib": {}, "pin_at_least_gib": {"register": 8}}, 1, 96, False),
+        ({"wsl": None, "pin_ceiling_gib": {}}, 153, 153, False),
+    ],
+)
 def test_ceilings(facts, alloc, register, measured):
     machine = Machine.model_validate(WSL | facts)
     found = [ceilings.ceiling(machine, method) for method in ("alloc", "register")]

@@ -97,7 +97,11 @@ def test_a_running_profile_is_busy_until_restart(port, home):
 
 
 def test_restart_goes_through_the_unit_where_it_has_one(port, home):
-    systemctl = f'#!/bin/sh\necho "$2" >> calls\n[ "$2" = stop ] && kill $(cat pid)\n[ "$2" = restart ] && ({home}/profiles/default/start.sh >/dev/null 2>&1 &)\nexit 0\n'
+    systemctl = f"""#!/bin/sh
+        echo "$2" >> calls
+        [ "$2" = stop ] && kill $(cat pid)
+        [ "$2" = restart ] && ({home}/profiles/default/start.sh >/dev/null 2>&1 &)
+        exit 0"""
     path = f"{installs.script(Path('tools/systemctl').resolve(), systemctl).parent}:{os.environ['PATH']}"
     with started(home, port) as child:
         Path("pid").write_text(str(child.pid))

@@ -16,26 +16,52 @@ FREETOKEN = "RuntimeError: cudaHostRegister failed for 0.9 GiB"
 @pytest.mark.parametrize(
     ("text", "machine", "cause"),
     [
-        ("CUDA error: out of memory", WINDOWS, "windows_pin_budget"), ("CUDA error: out of memory", linux(64, 24), "vram_exhausted"),
-        ("cudaHostAlloc failed: out of memory", BARE_WSL, "wsl_small_pin_cap"), (FREETOKEN, BARE_WSL, "windows_pin_budget"),
-        (FREETOKEN, WSL | {"pin_ceiling_gib": {"register": 1}}, "wsl_small_pin_cap"), (FREETOKEN, linux(64, cgroup_limit_gib=8), "cgroup_limit"),
-        (FREETOKEN, linux(64), "host_ram_exhausted"), ("cudaHostRegister of 520 GiB failed: out of memory", linux(2000), "per_call_limit_512g"),
+        ("CUDA error: out of memory", WINDOWS, "windows_pin_budget"),
+        ("CUDA error: out of memory", linux(64, 24), "vram_exhausted"),
+        ("cudaHostAlloc failed: out of memory", BARE_WSL, "wsl_small_pin_cap"),
+        (FREETOKEN, BARE_WSL, "windows_pin_budget"),
+        (FREETOKEN, WSL | {"pin_ceiling_gib": {"register": 1}}, "wsl_small_pin_cap"),
+        (FREETOKEN, linux(64, cgroup_limit_gib=8), "cgroup_limit"),
+        (FREETOKEN, linux(64), "host_ram_exhausted"),
+        ("cudaHostRegister of 520 GiB failed: out of memory", linux(2000), "per_call_limit_512g"),
         ("cudaHostRegister failed: invalid argument", linux(kernel="6.11.3"), "kernel_2g_pin_bug"),
         ("cudaHostRegister failed for 0.0 GiB: invalid argument", linux(kernel="6.8"), "invalid_pin_range"),
-        ("KV streaming: cannot pin 1.03 GiB of RAM for a layer's KV copy (0.00 GiB pinned so far)", BARE_WSL, "wsl_small_pin_cap"),
-        ("KV streaming: cannot pin 1.03 GiB of RAM for a layer's KV copy (90.00 GiB pinned so far)", BARE_WSL, "windows_pin_budget"),
-        ("strata: 45 slices pinned (43 GiB)\nExpertCache: cudaMalloc(5) failed: out of memory", WINDOWS, "pins_and_vram_compete"),
+        (
+            "KV streaming: cannot pin 1.03 GiB of RAM for a layer's KV copy (0.00 GiB pinned so far)",
+            BARE_WSL,
+            "wsl_small_pin_cap",
+        ),
+        (
+            "KV streaming: cannot pin 1.03 GiB of RAM for a layer's KV copy (90.00 GiB pinned so far)",
+            BARE_WSL,
+            "windows_pin_budget",
+        ),
+        (
+            "strata: 45 slices pinned (43 GiB)\nExpertCache: cudaMalloc(5) failed: out of memory",
+            WINDOWS,
+            "pins_and_vram_compete",
+        ),
         ("cudaMalloc failed: out of memory", WINDOWS | {"page_file_gib": 2}, "windows_commit_pressure"),
         ("torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB", BARE_WSL, "vram_exhausted"),
-        ("Killed", linux(31, wsl=2, host_ram_gib=64), "wsl_guest_too_small"), ("Out of memory: Killed process 7 (llama-server)", linux(), "host_ram_exhausted"),
-        ("Memory cgroup out of memory: Killed process 7", linux(), "cgroup_limit"), ("OSError: [WinError 1455]", WINDOWS, "windows_commit_pressure"),
-        ("pin_memory of 305 GiB\nKilled", linux(494), "allocator_rounding"), ("an illegal memory access was encountered", linux(), "gpu_fault"),
-        ("warning: failed to mlock 5-byte buffer: Cannot allocate memory\nTry increasing RLIMIT_MEMLOCK", linux(), "mlock_refused"),
-        ("Failed to initialize NVML: Driver/library version mismatch", linux(), "driver_mismatch"), ("CUDA driver is a stub library", BARE_WSL, "wrong_libcuda"),
-        ("\x1b[31mRuntimeError: ninja exited with status 127\x1b[0m", linux(), "toolchain_missing"), ("error: invalid argument: --draft", linux(), "bad_flag"),
-        ("strata: MAP_HUGETLB unavailable", linux(), "harmless"), ("all is well", linux(), "unknown"),
+        ("Killed", linux(31, wsl=2, host_ram_gib=64), "wsl_guest_too_small"),
+        ("Out of memory: Killed process 7 (llama-server)", linux(), "host_ram_exhausted"),
+        ("Memory cgroup out of memory: Killed process 7", linux(), "cgroup_limit"),
+        ("OSError: [WinError 1455]", WINDOWS, "windows_commit_pressure"),
+        ("pin_memory of 305 GiB\nKilled", linux(494), "allocator_rounding"),
+        ("an illegal memory access was encountered", linux(), "gpu_fault"),
+        (
+            "warning: failed to mlock 5-byte buffer: Cannot allocate memory\nTry increasing RLIMIT_MEMLOCK",
+            linux(),
+            "mlock_refused",
+        ),
+        ("Failed to initialize NVML: Driver/library version mismatch", linux(), "driver_mismatch"),
+        ("CUDA driver is a stub library", BARE_WSL, "wrong_libcuda"),
+        ("\x1b[31mRuntimeError: ninja exited with status 127\x1b[0m", linux(), "toolchain_missing"),
+        ("error: invalid argument: --draft", linux(), "bad_flag"),
+        ("strata: MAP_HUGETLB unavailable", linux(), "harmless"),
+        ("all is well", linux(), "unknown"),
     ],
-)  # fmt: skip
+)
 def test_likeliest_cause(cli, text, machine, cause):
     assert cli("explain", "--text", text, machine=machine).causes[0] == cause
 
@@ -64,8 +90,13 @@ def test_field_cases(cli, corpus):
     ]
     for case in cases:
         facts = case["machine"]
-        machine = {"os": facts["os"].replace("wsl2", "linux"), "wsl": 2 if facts["os"] == "wsl2" else None, "ram_gib": facts["ram_gib"] or 64,
-                   "container": facts["container"], "driver": facts["driver"]}  # fmt: skip
+        machine = {
+            "os": facts["os"].replace("wsl2", "linux"),
+            "wsl": 2 if facts["os"] == "wsl2" else None,
+            "ram_gib": facts["ram_gib"] or 64,
+            "container": facts["container"],
+            "driver": facts["driver"],
+        }
         assert case["cause"] in cli("explain", "--text", case["error_text"], machine=machine).causes[:3], case["id"]
     assert len(cases) == 8
 

@@ -41,13 +41,20 @@ def test_one_request_against_a_fleet(cli, home):
 
 @pytest.mark.parametrize(
     ("line", "version", "cause"),
-    [("llama-server -c 1 --ctx-size 2", "9222", "doubled_flag"), ("llama-server -c many", "9222", "malformed_flag"), ("llama-server -c", "9222", "malformed_flag"),
-     ("llama-server --ctx-size=2", "9222", "malformed_flag"), ("llama-server --cpu-moe -ncmoe 2", "9222", "conflicting_flags"),
-     ("llama-server --cache-ram 1", "6191", "unsupported_flag"), ("llama-server -fa", "9222", "unsupported_flag"),
-     ("ft serve --port 99999", "0.2.1", "malformed_flag"), ("ft serve --moe-strategy cpu", "0.1.2", "unsupported_flag"),
-     ('{"exe": "strata", "args": ["--prefill-pipe", "1"]}', "0.1.44", "unsupported_flag"),
-     ('{"exe": "strata", "args": ["--mmap-experts", "--shared-expert-arena", "x"]}', "0.1.45", "conflicting_flags")],
-)  # fmt: skip
+    [
+        ("llama-server -c 1 --ctx-size 2", "9222", "doubled_flag"),
+        ("llama-server -c many", "9222", "malformed_flag"),
+        ("llama-server -c", "9222", "malformed_flag"),
+        ("llama-server --ctx-size=2", "9222", "malformed_flag"),
+        ("llama-server --cpu-moe -ncmoe 2", "9222", "conflicting_flags"),
+        ("llama-server --cache-ram 1", "6191", "unsupported_flag"),
+        ("llama-server -fa", "9222", "unsupported_flag"),
+        ("ft serve --port 99999", "0.2.1", "malformed_flag"),
+        ("ft serve --moe-strategy cpu", "0.1.2", "unsupported_flag"),
+        ('{"exe": "strata", "args": ["--prefill-pipe", "1"]}', "0.1.44", "unsupported_flag"),
+        ('{"exe": "strata", "args": ["--mmap-experts", "--shared-expert-arena", "x"]}', "0.1.45", "conflicting_flags"),
+    ],
+)
 def test_config_files_in_git(cli, home, line, version, cause):
     Path("config").write_text(line)
     assert (
@@ -127,8 +134,13 @@ def test_actionlint_accepts_the_example():
 @pytest.mark.tools
 def test_ansible_reports_changed_then_unchanged_and_check_mode_changes_nothing(tmp_path, home):
     request = f'engine.path = "{installs.llama("bin")}"\nmodel.id = "{generated.write_gguf("m.gguf")}"\n'
-    variables = {"pinwright_source": str(TESTS.parent), "pinwright_request": str(tmp_path / "r.toml"), "pinwright_folder": str(tmp_path / "role"),
-                 "pinwright_python": sys.executable, "ansible_python_interpreter": sys.executable}  # fmt: skip
+    variables = {
+        "pinwright_source": str(TESTS.parent),
+        "pinwright_request": str(tmp_path / "r.toml"),
+        "pinwright_folder": str(tmp_path / "role"),
+        "pinwright_python": sys.executable,
+        "ansible_python_interpreter": sys.executable,
+    }
 
     def play(text, *options):
         Path("r.toml").write_text(text)

@@ -37,9 +37,15 @@ def test_split_files_are_one_model(cli):
 
 @pytest.mark.parametrize(
     ("damage", "words"),
-    [(lambda data: data[:5000], "truncated"), (lambda data: data[:-100], "truncated"), (lambda _: b"\n<!DOCTYPE html>", "HTML"), (lambda _: b"", "empty"),
-     (lambda _: b"version https://git-lfs", "LFS"), (lambda data: data[:8] + struct.pack("<Q", 2**60) + data[16:], "limit")],
-)  # fmt: skip
+    [
+        (lambda data: data[:5000], "truncated"),
+        (lambda data: data[:-100], "truncated"),
+        (lambda _: b"\n<!DOCTYPE html>", "HTML"),
+        (lambda _: b"", "empty"),
+        (lambda _: b"version https://git-lfs", "LFS"),
+        (lambda data: data[:8] + struct.pack("<Q", 2**60) + data[16:], "limit"),
+    ],
+)
 def test_bad_models_are_named(cli, damage, words):
     path = generated.write_gguf("m.gguf")
     path.write_bytes(damage(path.read_bytes()))

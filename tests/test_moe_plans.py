@@ -53,9 +53,12 @@ def test_flags_follow_the_build(cli, version, present, absent):
 
 @pytest.mark.parametrize(
     ("machine", "backend"),
-    [(linux(64, gpus=[{"name": "AMD Radeon RX 7900 XTX", "vram_gib": 24}]), "vulkan"),
-     ({"os": "macos", "ram_gib": 64, "gpus": [{"name": "Apple M3 Max"}]}, "metal"), (linux(64, 24, driver="470.1"), "cpu")],
-)  # fmt: skip
+    [
+        (linux(64, gpus=[{"name": "AMD Radeon RX 7900 XTX", "vram_gib": 24}]), "vulkan"),
+        ({"os": "macos", "ram_gib": 64, "gpus": [{"name": "Apple M3 Max"}]}, "metal"),
+        (linux(64, 24, driver="470.1"), "cpu"),
+    ],
+)
 def test_other_gpus_skip_the_cuda_checks(cli, machine, backend):
     result = cli("setup", "--yes", machine=machine)
     assert (

@@ -78,7 +78,8 @@ def test_no_edit_is_lost_nothing_is_doubled_and_a_second_update_is_idle(steps):
 
 
 WORDS = st.lists(
-    st.sampled_from([*LLAMA.template.forms][:90] + ["on", "-1", "a:b", "{0}", "--x=", " -c", ""]) | st.text(max_size=5),
+    st.sampled_from([*list(LLAMA.template.forms)[:90], "on", "-1", "a:b", "{0}", "--x=", " -c", ""])
+    | st.text(max_size=5),
     max_size=10,
 )
 

@@ -51,10 +51,20 @@ def test_what_is_saved(cli, home, monkeypatch):
 
 @pytest.mark.parametrize(
     "text",
-    ["\ufeff" + CLEAN, CLEAN.replace("\n", "\r\n"), CLEAN.replace("131072", '"128k"'), CLEAN.replace("131072", '"131072"'),
-     CLEAN.replace("131072", '" 131,072 "'), CLEAN.replace("strata", " Strata"), CLEAN.replace('"on"', "true"), CLEAN.replace('"on"', '"ON"'),
-     CLEAN.replace("[model]\ncontext", "[Model]\nContext"), CLEAN.replace("kv_streaming", "kv-streaming"), CLEAN.replace('"0.1', '"v0.1')],
-)  # fmt: skip
+    [
+        "\ufeff" + CLEAN,
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("131072", '"128k"'),
+        CLEAN.replace("131072", '"131072"'),
+        CLEAN.replace("131072", '" 131,072 "'),
+        CLEAN.replace("strata", " Strata"),
+        CLEAN.replace('"on"', "true"),
+        CLEAN.replace('"on"', '"ON"'),
+        CLEAN.replace("[model]\ncontext", "[Model]\nContext"),
+        CLEAN.replace("kv_streaming", "kv-streaming"),
+        CLEAN.replace('"0.1', '"v0.1'),
+    ],
+)
 def test_variants_give_the_same_plan(cli, text):
     assert (
         cli("plan", "--from", write(text), machine=WSL)["args"]
@@ -69,13 +79,26 @@ def test_version_spellings(cli, version):
 
 @pytest.mark.parametrize(
     ("text", "words"),
-    [(CLEAN.encode("utf-16"), "UTF-16"), (CLEAN.encode("utf-16-le"), "UTF-16"), ("engine.name = “strata”", "curly"),
-     ('engine.path = "C:\\Users\\me"', "backslash"), ('engine.path = "D:\\tools\\new"', "backslash"), ("model.context = 128K", "line 1"),
-     ("[model]\ncontxt = 1", "Did you mean model.context"), ("port = 1", "Did you mean server.port"), ("schema = 2", "schema 2"),
-     ("server.port = true", "server.port"), ('engine.name = "stratta"', "Did you mean strata"), ("engine = 1", "table"),
-     ("a = " + "[" * 5000, "nested"), ("a." * 50000 + "b = 1", "nested"), ("#" * 2_000_000, "limit"), ('name = "../x"', "cannot name")],
+    [
+        (CLEAN.encode("utf-16"), "UTF-16"),
+        (CLEAN.encode("utf-16-le"), "UTF-16"),
+        ("engine.name = “strata”", "curly"),
+        ('engine.path = "C:\\Users\\me"', "backslash"),
+        ('engine.path = "D:\\tools\\new"', "backslash"),
+        ("model.context = 128K", "line 1"),
+        ("[model]\ncontxt = 1", "Did you mean model.context"),
+        ("port = 1", "Did you mean server.port"),
+        ("schema = 2", "schema 2"),
+        ("server.port = true", "server.port"),
+        ('engine.name = "stratta"', "Did you mean strata"),
+        ("engine = 1", "table"),
+        ("a = " + "[" * 5000, "nested"),
+        ("a." * 50000 + "b = 1", "nested"),
+        ("#" * 2_000_000, "limit"),
+        ('name = "../x"', "cannot name"),
+    ],
     ids=lambda value: str(value)[:20],
-)  # fmt: skip
+)
 def test_mistakes_are_named(cli, text, words, home):
     result = cli("setup", "--from", write(text), code=2)
     assert words in result.said and "r.toml" in result.said and not home.exists()

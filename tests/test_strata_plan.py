@@ -48,9 +48,14 @@ def test_below_the_gate(plan):
 
 @pytest.mark.parametrize(
     ("machine", "version", "forced", "methods"),
-    [(linux(128, 24), "0.1.45", "", ["alloc", "register"]), (linux(128, 24), "0.1.45", "1", ["register", "alloc"]),
-     (WSL, "0.1.45", "0", ["alloc", "register"]), (linux(128, 24), "0.1.44", "1", ["alloc"]), (WINDOWS | {"ram_gib": 128}, "0.1.45", "1", ["alloc"])],
-)  # fmt: skip
+    [
+        (linux(128, 24), "0.1.45", "", ["alloc", "register"]),
+        (linux(128, 24), "0.1.45", "1", ["register", "alloc"]),
+        (WSL, "0.1.45", "0", ["alloc", "register"]),
+        (linux(128, 24), "0.1.44", "1", ["alloc"]),
+        (WINDOWS | {"ram_gib": 128}, "0.1.45", "1", ["alloc"]),
+    ],
+)
 def test_kv_methods(plan, machine, version, forced, methods):
     result = plan("--set", f"extra.env.STRATA_KV_HOST_REGISTER={forced}", version=version, machine=machine)
     assert result.pin("kv")["methods"] == methods
@@ -89,12 +94,18 @@ def test_upstream_decisions(plan, corpus):
 
 @pytest.mark.parametrize(
     ("machine", "request_", "words"),
-    [(linux(256, 24, cgroup_limit_gib=40), [], "q2_0 .* --resident-experts"),
-     (linux(128, 12), ["--context", "8K"], "--max-context 8192$"),
-     (linux(128, 24, disk={"spinning": True}, cpu={"performance_cores": 8, "efficiency_cores": 16}), [], "--ple-io ram .* --pool-workers 15"),
-     (linux(32, 16), ["--model", "qwen:q2_0"], "--mmap-experts"),
-     (WSL | {"pin_ceiling_gib": {"alloc": 1, "register": 8}}, MILLION, "--kv int8$")],
-)  # fmt: skip
+    [
+        (linux(256, 24, cgroup_limit_gib=40), [], "q2_0 .* --resident-experts"),
+        (linux(128, 12), ["--context", "8K"], "--max-context 8192$"),
+        (
+            linux(128, 24, disk={"spinning": True}, cpu={"performance_cores": 8, "efficiency_cores": 16}),
+            [],
+            "--ple-io ram .* --pool-workers 15",
+        ),
+        (linux(32, 16), ["--model", "qwen:q2_0"], "--mmap-experts"),
+        (WSL | {"pin_ceiling_gib": {"alloc": 1, "register": 8}}, MILLION, "--kv int8$"),
+    ],
+)
 def test_choices(plan, machine, request_, words):
     assert re.search(words, plan(*request_, machine=machine).flags)
 
@@ -116,12 +127,18 @@ def test_wsl_advice(plan):
 
 @pytest.mark.parametrize(
     ("machine", "request_", "cause"),
-    [(linux(128), [], "no_usable_gpu"), (linux(128, 24, driver="470.1"), [], "driver_too_old"), (linux(16, 8), [], "host_ram_exhausted"),
-     (linux(128, 24, cpu={"features": ["avx"]}), [], "cpu_too_old"), (linux(128, 24), ["--context", "2M"], "context_too_long"),
-     (linux(128, 24, cgroup_limit_gib=2), [], "cgroup_limit"), (linux(128, gpus=[gpu(16, "12.0")], driver="570.1"), [], "driver_too_old"),
-     (linux(128, 24), ["--set", "engine.version=0.1.23"], "engine_too_old"),
-     (linux(128, 24), ["--set", "engine.version=0.1.24", "--set", "memory.kv_type=k8v4"], "engine_too_old")],
-)  # fmt: skip
+    [
+        (linux(128), [], "no_usable_gpu"),
+        (linux(128, 24, driver="470.1"), [], "driver_too_old"),
+        (linux(16, 8), [], "host_ram_exhausted"),
+        (linux(128, 24, cpu={"features": ["avx"]}), [], "cpu_too_old"),
+        (linux(128, 24), ["--context", "2M"], "context_too_long"),
+        (linux(128, 24, cgroup_limit_gib=2), [], "cgroup_limit"),
+        (linux(128, gpus=[gpu(16, "12.0")], driver="570.1"), [], "driver_too_old"),
+        (linux(128, 24), ["--set", "engine.version=0.1.23"], "engine_too_old"),
+        (linux(128, 24), ["--set", "engine.version=0.1.24", "--set", "memory.kv_type=k8v4"], "engine_too_old"),
+    ],
+)
 def test_refusals(plan, machine, request_, cause):
     assert plan(*request_, machine=machine, code=3).causes[0] == cause
 
@@ -138,10 +155,15 @@ def test_the_products_number_is_not_the_engines(plan):
 
 @pytest.mark.parametrize(
     ("stamp", "binary", "version", "streams"),
-    [("0.1.40.3", None, "0.1.40.3", False), ("0.1.45", "engine=0.1.41\n", "0.1.41", False), ("0.2.7", None, None, False),
-     ("0.2.7", "engine=0.1.52\n", "0.1.52", True), ("0.1.41", "STRATA_KV_HOST_REGISTER", "0.1.41", True),
-     ("0.1.45", "under WSL the driver pins only about 1 GiB in all", "0.1.45", False)],
-)  # fmt: skip
+    [
+        ("0.1.40.3", None, "0.1.40.3", False),
+        ("0.1.45", "engine=0.1.41\n", "0.1.41", False),
+        ("0.2.7", None, None, False),
+        ("0.2.7", "engine=0.1.52\n", "0.1.52", True),
+        ("0.1.41", "STRATA_KV_HOST_REGISTER", "0.1.41", True),
+        ("0.1.45", "under WSL the driver pins only about 1 GiB in all", "0.1.45", False),
+    ],
+)
 def test_version_and_evidence(cli, stamp, binary, version, streams):
     installs.strata_engine(Path("Strata"), stamp, binary)
     machine = WSL | {"os": cli("detect")["os"]}

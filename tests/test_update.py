@@ -2,17 +2,36 @@
 
 import json
 import re
+import shutil
 from pathlib import Path
 
 import pytest
 
-from support import WINDOWS, WSL, editing, linux, profile_bytes, set_flag
+from support import TESTS, WINDOWS, WSL, editing, linux, profile_bytes, set_flag
 
 TUNED = {
     "exe": "/s/Strata/engine/strata",
-    "args": ["--pack", "/s/Strata-data/packs/iq3_s", "--prefill", "2048", "--fork-only", "-1", "x", "--max-context", "131072", "--kv", "int8", "--spec", "6"],
-    "cwd": "/s/Strata", "port": 8181, "host": "0.0.0.0", "sampling": {"top_k": 20}, "nothing": None,
-}  # fmt: skip
+    "args": [
+        "--pack",
+        "/s/Strata-data/packs/iq3_s",
+        "--prefill",
+        "2048",
+        "--fork-only",
+        "-1",
+        "x",
+        "--max-context",
+        "131072",
+        "--kv",
+        "int8",
+        "--spec",
+        "6",
+    ],
+    "cwd": "/s/Strata",
+    "port": 8181,
+    "host": "0.0.0.0",
+    "sampling": {"top_k": 20},
+    "nothing": None,
+}
 
 
 @pytest.fixture
@@ -130,10 +149,17 @@ def test_update_with_no_profile_points_at_configs(cli):
 
 @pytest.mark.parametrize(
     ("old", "new"),
-    [("-fa", "-fa on"), ("--draft-max 8", "--spec-draft-n-max 8"), ("--no-mmap", "--load-mode none"), ("--mlock", "--load-mode mmap+mlock"),
-     ("--no-mmap --mlock", "--load-mode mlock"), ("--log-colors", "--log-colors on"), ("--verbose-prompt", ""),
-     ("--lora-scaled C:/a.gguf 0.5 --lora-scaled b 1", "--lora-scaled C:/a.gguf:0.5 --lora-scaled b:1")],
-)  # fmt: skip
+    [
+        ("-fa", "-fa on"),
+        ("--draft-max 8", "--spec-draft-n-max 8"),
+        ("--no-mmap", "--load-mode none"),
+        ("--mlock", "--load-mode mmap+mlock"),
+        ("--no-mmap --mlock", "--load-mode mlock"),
+        ("--log-colors", "--log-colors on"),
+        ("--verbose-prompt", ""),
+        ("--lora-scaled C:/a.gguf 0.5 --lora-scaled b 1", "--lora-scaled C:/a.gguf:0.5 --lora-scaled b:1"),
+    ],
+)
 def test_llama_migrations_go_both_ways(cli, old, new):
     Path("run.txt").write_text(f"/opt/llama-server -m /m.gguf {old} --top_k 5")
     cli("adopt", "run.txt", "--set", "engine.version=6191", machine=linux())
@@ -184,9 +210,15 @@ def test_history_is_bounded_and_another_engine_can_be_undone(cli):
 
 @pytest.mark.parametrize(
     ("name", "text", "words"),
-    [("engine.json", '{\n"exe": "x",\n"args": [,]}', "line 3"), ("engine.json", '{"exe": "x",\n"args": "-c 1"}', "line 2"), ("record.json", "{\n\n!", "line 3"),
-     ("record.json", '{"schema": 2}', "schema 2"), ("engine.json", '{"schema": 2}', "schema 2"), ("pinwright.toml", "schema = 2", "schema 2")],
-)  # fmt: skip
+    [
+        ("engine.json", '{\n"exe": "x",\n"args": [,]}', "line 3"),
+        ("engine.json", '{"exe": "x",\n"args": "-c 1"}', "line 2"),
+        ("record.json", "{\n\n!", "line 3"),
+        ("record.json", '{"schema": 2}', "schema 2"),
+        ("engine.json", '{"schema": 2}', "schema 2"),
+        ("pinwright.toml", "schema = 2", "schema 2"),
+    ],
+)
 def test_a_damaged_or_newer_file_is_reported_and_the_other_profiles_go_on(cli, home, name, text, words):
     for profile in ("default", "other"):
         cli("setup", "--yes", "--name", profile, "--set", "engine.version=7880", machine=linux())
@@ -195,6 +227,14 @@ def test_a_damaged_or_newer_file_is_reported_and_the_other_profiles_go_on(cli, h
     result = cli("setup", "--update", "--set", "engine.version=9222", machine=linux(), code=2)
     assert words in result.said and name in result.said and profile_bytes(home) == before
     assert [profile["changed"] for profile in result["profiles"]] == [False, True]
+
+
+def test_a_profile_stored_in_schema_1_still_opens(cli, strata, home):
+    shutil.copytree(TESTS / "stored/schema-1", home / "profiles/default")
+    status = cli("status")
+    assert (status["parked"][0]["args"], len(status["history"])) == (["--kv-resident", "49152"], 1)
+    assert "--max-context 262144 --kv int8 --kv-resident 49152" in strata("0.1.45").flags
+    assert cli("rollback")["engine"]["version"] == "0.1.44"
 
 
 def test_an_open_host_needs_a_key_or_consent(cli):

@@ -90,6 +90,15 @@ def spawn(argv: list[str], env: dict[str, str], cwd: str | None, log: IO[bytes])
     )
 
 
+def kill_session(leader: subprocess.Popen[bytes]) -> None:
+    """For a child that was started in a session of its own."""
+    with contextlib.suppress(OSError):
+        if sys.platform == "win32":
+            leader.kill()
+        else:
+            os.killpg(leader.pid, KILL)
+
+
 def stop_descendants(grace: float) -> bool:
     """Asks, waits, then kills. Returns whether asking was enough."""
     for sent, patience in ((signal.SIGTERM, grace), (KILL, 30)):

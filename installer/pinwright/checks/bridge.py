@@ -17,6 +17,7 @@ import psutil
 
 from pinwright.machine import Gpu, Machine
 from pinwright.units import GIB
+from pinwright_bridge.processes import kill_session
 
 Event = dict[str, Any]
 PATIENCE_TO_LEAVE = 5
@@ -77,8 +78,7 @@ def run(job: dict[str, Any], timeout: float, env: dict[str, str] | None = None) 
             child.stdin.close()
             with contextlib.suppress(subprocess.TimeoutExpired):
                 child.wait(PATIENCE_TO_LEAVE)
-            with contextlib.suppress(OSError):
-                child.kill() if sys.platform == "win32" else os.killpg(child.pid, signal.SIGKILL)
+            kill_session(child)
             with contextlib.suppress(psutil.Error):
                 if engine:
                     engine.kill()

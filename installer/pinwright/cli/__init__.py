@@ -1,5 +1,7 @@
 """The command line. Only click is imported here, so that --help and completion are quick."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -88,6 +90,9 @@ def main() -> None:
 
 def command(word: str, summary: str, examples: list[str], *options: Decorator) -> None:
     def run(**values: Any) -> int:
+        # Imports make many objects and no garbage. Collecting them, now and at exit, was a tenth of a `plan`.
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
         from pinwright.cli import commands
 
         return commands.run(word, values)

@@ -61,10 +61,16 @@ def machine(terminal: Terminal, facts: Machine) -> None:
         ),
     }
     for number, gpu in enumerate(facts.gpus):
-        rows[f"GPU {number if gpu.index is None else gpu.index}" + f" ({gpu.vendor})" * (gpu.vendor != "nvidia")] = _joined(
-            gpu.name, gib(gpu.vram_gib, "{}"), gpu.compute_capability and f"compute {gpu.compute_capability}", gpu.driver_model,
-            gpu.vendor == "nvidia" and facts.driver and f"driver {facts.driver}", not gpu.visible and "hidden by CUDA_VISIBLE_DEVICES",
-        )  # fmt: skip
+        rows[f"GPU {number if gpu.index is None else gpu.index}" + f" ({gpu.vendor})" * (gpu.vendor != "nvidia")] = (
+            _joined(
+                gpu.name,
+                gib(gpu.vram_gib, "{}"),
+                gpu.compute_capability and f"compute {gpu.compute_capability}",
+                gpu.driver_model,
+                gpu.vendor == "nvidia" and facts.driver and f"driver {facts.driver}",
+                not gpu.visible and "hidden by CUDA_VISIBLE_DEVICES",
+            )
+        )
     rows["GPU"] = "" if facts.gpus or "gpus" in facts.unknown else "none"
     rows["Can pin"] = str(ceiling(facts, "register")) if facts.nvidia else ""
     terminal.heading("This machine" if not facts.file else f"The machine in {facts.file}")
@@ -200,9 +206,10 @@ def setup(terminal: Terminal, outcome: Outcome) -> None:
         return
     body = json.dumps({"model": "default", "messages": [{"role": "user", "content": "Hello"}]}, separators=(",", ":"))
     key = ' -H "Authorization: Bearer $API_KEY"' if planned.engine.api_key(planned.config, planned.install) else ""
+    chat = home.quote("curl", f"{url(planned)}/chat/completions", "-H", "Content-Type: application/json")
     steps = {
         "Start it": f"{terminal.invocation} start {home.quote(outcome.name)}",
-        f"Then ask it, at {url(planned)}": f"{home.quote('curl', url(planned) + '/chat/completions', '-H', 'Content-Type: application/json')}{key} -d {home.quote(body)}",
+        f"Then ask it, at {url(planned)}": f"{chat}{key} -d {home.quote(body)}",
         "Repeat this install": f"{terminal.invocation} setup "
         + home.quote(
             *(w for n in (REQUEST, SNAPSHOT) if (folder / n).exists() for w in ("--from", str(folder / n))),
@@ -247,16 +254,22 @@ def status(terminal: Terminal, outcome: Outcome) -> None:
             else f"{e['item']}: {e['after']}"
             for e in facts["hand_edits"]
         ]
-        _rows(terminal, {
-            "Engine": f"{facts['engine']['name']} {facts['engine']['version'] or '(version unknown)'}",
-            "Model": facts["model"],
-            "State": f"{'running' if facts['running'] else 'stopped'}; {facts['host']}, port {facts['port']}",
-            "Validated": f"{facts['verdict']}, {facts['validated']}" if facts["validated"] else "never",
-            "Adopted or edited" if facts["adopted"] else "Hand edits": "\n".join(edits),
-            "Parked": "\n".join(f"{' '.join(entry['args'])} ({entry['why']})" for entry in facts["parked"]),
-            "Rolled back": ", ".join(facts["skipped_versions"]),
-            "History": "\n".join(f"{p['engine']} {p['version']} until {p['until']}, then {p['replaced_by']}" for p in reversed(facts["history"])),
-        })  # fmt: skip
+        _rows(
+            terminal,
+            {
+                "Engine": f"{facts['engine']['name']} {facts['engine']['version'] or '(version unknown)'}",
+                "Model": facts["model"],
+                "State": f"{'running' if facts['running'] else 'stopped'}; {facts['host']}, port {facts['port']}",
+                "Validated": f"{facts['verdict']}, {facts['validated']}" if facts["validated"] else "never",
+                "Adopted or edited" if facts["adopted"] else "Hand edits": "\n".join(edits),
+                "Parked": "\n".join(f"{' '.join(entry['args'])} ({entry['why']})" for entry in facts["parked"]),
+                "Rolled back": ", ".join(facts["skipped_versions"]),
+                "History": "\n".join(
+                    f"{p['engine']} {p['version']} until {p['until']}, then {p['replaced_by']}"
+                    for p in reversed(facts["history"])
+                ),
+            },
+        )
     terminal.findings(outcome.findings)
 
 

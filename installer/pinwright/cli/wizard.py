@@ -23,11 +23,18 @@ from pinwright.workflows.planning import propose
 
 OTHER = "another model: a file, a folder or a hub repository"
 SHORT_REASONS = {
-    "no_usable_gpu": "needs a suitable GPU", "gpu_unreadable": "the GPU cannot be read", "unsupported_os": "not for this OS",
-    "driver_too_old": "the driver is too old", "cpu_too_old": "needs AVX2", "context_too_long": "beyond the model's length",
-    "host_ram_exhausted": "too little RAM", "cgroup_limit": "above the cgroup limit", "vram_exhausted": "too little VRAM",
-    "wsl_guest_too_small": "too little RAM in the guest", "engine_too_old": "needs a newer engine",
-}  # fmt: skip
+    "no_usable_gpu": "needs a suitable GPU",
+    "gpu_unreadable": "the GPU cannot be read",
+    "unsupported_os": "not for this OS",
+    "driver_too_old": "the driver is too old",
+    "cpu_too_old": "needs AVX2",
+    "context_too_long": "beyond the model's length",
+    "host_ram_exhausted": "too little RAM",
+    "cgroup_limit": "above the cgroup limit",
+    "vram_exhausted": "too little VRAM",
+    "wsl_guest_too_small": "too little RAM in the guest",
+    "engine_too_old": "needs a newer engine",
+}
 
 
 def _style() -> dict[str, Any]:

@@ -10,7 +10,8 @@ from pinwright.files import CURLY_QUOTES
 
 # Possessive, so that an unclosed quote costs one pass.
 POSIX = re.compile(
-    r"""(?P<skip>\\[ \t]*+\n(?:[ \t]*+\#[^\n]*+\n)?)|(?P<space>[^\S\n]++)|(?P<end>\n|;|&&|\|\|)|(?P<comment>\#[^\n]*+)"""
+    r"""(?P<skip>\\[ \t]*+\n(?:[ \t]*+\#[^\n]*+\n)?)|(?P<space>[^\S\n]++)|(?P<end>\n|;|&&|\|\|)"""
+    r"""|(?P<comment>\#[^\n]*+)"""
     r"""|(?P<redirect>\d?>&\d|(?:[\d&]?>>?|<(?![<(]))(?!\()[ \t]*+(?:"[^"]*+"|[^\s;&|]++))|(?P<pipe>[|&])"""
     r"""|'(?P<single>[^']*+)'|"(?P<double>(?:[^"\\]|\\.)*+)"|\\(?P<escaped>.)|(?P<bare>[^\s'"\\;&|<>]++|[<>])""",
     re.DOTALL,

@@ -63,8 +63,12 @@ class Case:
                 return self._fill(self._pick(table.pieces[name]))
         if name == "pinnable":
             return ", ".join(engines.get(self.evidence.engine or "").pinnable(machine)) or "none in the catalogue"
-        known = {"cgroup": (machine.cgroup_limit_gib, "none seen"), "memlock": (machine.memlock_gib, "unlimited or unknown"),
-                 "available": (machine.ram_available_gib, "an unknown part"), "ram": (machine.ram_gib, "")}  # fmt: skip
+        known = {
+            "cgroup": (machine.cgroup_limit_gib, "none seen"),
+            "memlock": (machine.memlock_gib, "unlimited or unknown"),
+            "available": (machine.ram_available_gib, "an unknown part"),
+            "ram": (machine.ram_gib, ""),
+        }
         if name in known:
             gib, otherwise = known[name]
             return otherwise if gib is None else size(gib * GIB)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import IO
 
 from pinwright.diagnosis import rules
@@ -13,6 +14,7 @@ from pinwright.units import MIB
 BLOCK = 2 * MIB
 LONGEST_LINE = 2000
 LINES_TRIED = 2000  # for one text in one block, from its end; this bounds the time that a repetitive log takes
+DIGITS = b"0123456789"
 COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 
@@ -37,21 +39,23 @@ def scan(texts: Iterable[str]) -> Evidence:
     for block in texts:
         # As ASCII, both copies keep one length, and searching is several times quicker.
         lower = block.encode("ascii", "replace").lower()
+        holds = partial(_holds, lower, b" ".join(set(lower.translate(None, DIGITS).split())))
         if not evidence.engine:
-            evidence.engine = next(
-                (e for e in reversed(ENGINES) if any(t.encode() in lower for t in rules.of(e).signature)), None
-            )
+            evidence.engine = next((e for e in reversed(ENGINES) if any(map(holds, rules.of(e).signature))), None)
         for sign in signs:
-            for text in sign.text:
+            for text in filter(holds, sign.text):
                 if line := _last_line(block, lower, text.encode(), sign):
                     evidence.lines[sign.signal] = line
     evidence.lines = {signal: mask_log(line)[:400] for signal, line in evidence.lines.items()}
     return evidence
 
 
+def _holds(lower: bytes, vocabulary: bytes, text: str) -> bool:
+    """A log repeats few words, so its vocabulary rules most texts out without a search of the whole block."""
+    return all(word in vocabulary for word in text.encode().translate(None, DIGITS).split()) and text.encode() in lower
+
+
 def _last_line(block: str, lower: bytes, text: bytes, sign: rules.Sign) -> str | None:
-    if text not in lower:
-        return None
     end = len(lower)
     for _ in range(LINES_TRIED):
         if (at := lower.rfind(text, 0, end)) < 0:

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import shutil
-import signal
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,6 +15,7 @@ from pinwright.errors import BadInput, Failed, Unmet
 from pinwright.machine import THIS_OS, Gpu, Machine
 from pinwright.progress import Progress
 from pinwright.request.layers import Settings
+from pinwright_bridge.processes import kill_session
 
 OURS, COMPLETE = ".pinwright-owned", "pinwright-install.json"
 
@@ -90,8 +90,7 @@ def ask(argv: Sequence[str], env: Mapping[str, str] | None = None, cwd: str | No
         except subprocess.TimeoutExpired:
             return None, "it did not answer"
         finally:
-            with contextlib.suppress(OSError):
-                child.kill() if sys.platform == "win32" else os.killpg(child.pid, signal.SIGKILL)
+            kill_session(child)
     return child.returncode, output.decode(errors="replace")
 
 

@@ -121,6 +121,24 @@ class Profile:
     def config_path(self) -> Path:
         return self.folder / CONFIG
 
+    @property
+    def setup_command(self) -> str:
+        return f"pinwright setup --yes --name {home.quote(self.name)}"
+
+    def contents(self) -> tuple[Record, Config]:
+        if not self.record or not self.config:
+            raise BadInput("broken_file", f"{self.config_path} is missing.", f"Generate it anew: {self.setup_command}")
+        return self.record, self.config
+
+    def refuse_newer(self) -> None:
+        """For the commands that get past a damaged file. One from a later release they must still leave alone."""
+        for part in ("record", "config"):
+            try:
+                getattr(self, part)
+            except BadInput as error:
+                if error.cause == "newer_schema":
+                    raise
+
     @cached_property
     def record(self) -> Record | None:
         path, text = self.folder / RECORD, self.text(RECORD)

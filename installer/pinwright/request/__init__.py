@@ -2,13 +2,14 @@
 
 import re
 import shlex
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 from pinwright import files, units, versions
 
-ENGINES = ("llama.cpp", "strata", "freetoken")
+EngineName = Literal["llama.cpp", "strata", "freetoken"]
+ENGINES: tuple[str, ...] = get_args(EngineName)
 SWITCH_WORDS = {"true": "on", "yes": "on", "1": "on", "false": "off", "no": "off", "0": "off"}
 WINDOWS_DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
 
@@ -106,9 +107,9 @@ class Section(BaseModel):
 
 
 class EngineKeys(Section):
-    name: Annotated[
-        str, BeforeValidator(_engine, json_schema_input_type=Literal["llama.cpp", "strata", "freetoken"])
-    ] = key("The engine; llama.cpp by default")
+    name: Annotated[str, BeforeValidator(_engine, json_schema_input_type=EngineName)] = key(
+        "The engine; llama.cpp by default"
+    )
     version: Annotated[
         Text, BeforeValidator(lambda v: v, json_schema_input_type=str | int), AfterValidator(_version)
     ] = key("One version or a range; the newest by default")

@@ -78,7 +78,7 @@ def adopt(order: Order, path: Path, progress: Progress) -> Outcome:
             "not_validated",
             "info",
             f"{path} was left as it is, and nothing has been run yet.",
-            f"pinwright setup --yes --name {home.quote(name)}",
+            profile.setup_command,
         )
     )
     return Outcome(name, proposal.plan, True, profile.config_path, notes=notes)

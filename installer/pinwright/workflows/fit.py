@@ -33,11 +33,8 @@ def _ram(plan: Plan) -> Iterator[Finding]:
     if footprint.ram > machine.usable_ram or said:
         from pinwright import diagnosis
 
-        words = (
-            said[0]
-            if said
-            else f"{plan.model.id} does not fit: it needs {size(footprint.ram)} of RAM, and this machine has {size(machine.usable_ram)}."
-        )
+        needs = f"it needs {size(footprint.ram)} of RAM, and this machine has {size(machine.usable_ram)}"
+        words = said[0] if said else f"{plan.model.id} does not fit: {needs}."
         yield diagnosis.ram_cause(machine, plan.engine.name, words)
     elif footprint.ram + footprint.growth > machine.usable_ram:
         yield Finding(
@@ -58,7 +55,7 @@ def _vram(plan: Plan) -> Iterator[Finding]:
 
 
 def _pins(plan: Plan) -> Iterator[Finding]:
-    machine, limit, wanted = plan.machine, plan.settings["memory.pin_limit_gib"], 0
+    machine, limit = plan.machine, plan.settings["memory.pin_limit_gib"]
     required = [pin for pin in plan.footprint.pins if pin.required]
     wanted = sum(pin.count * pin.bytes for pin in required)
     if not required:
@@ -112,13 +109,9 @@ def _surroundings(plan: Plan) -> Iterator[Finding]:
             f"Planned within the cgroup limit of {size(machine.usable_ram)}, not the host's {machine.ram_gib:.0f} GiB.",
         )
     host = windows_ram_gib(machine)
-    if (
-        machine.under_wsl
-        and machine.host_ram_gib
-        and machine.ram_gib < min(0.6 * host, host - 12)
-        and footprint.ram + footprint.pinned > 0.3 * machine.ram_gib * GIB
-        and machine.ram_gib < 80
-    ):
+    starved = machine.under_wsl and machine.host_ram_gib and machine.ram_gib < min(0.6 * host, host - 12)
+    # A low-RAM plan is small because the guest is, so a large model counts as well as a large plan.
+    if starved and max(footprint.ram, plan.model.download_bytes) > 0.5 * machine.usable_ram:
         message = (
             f"The WSL guest has {machine.ram_gib:.0f} of the PC's {host:.0f} GiB of RAM, and the plan is made for that."
         )

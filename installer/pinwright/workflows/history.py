@@ -6,7 +6,7 @@ from pathlib import Path
 from pinwright import config, engines, home, profiles
 from pinwright.config import flags_of
 from pinwright.config.merge import hand_edits
-from pinwright.errors import BadInput, Failed, Finding
+from pinwright.errors import Failed, Finding
 from pinwright.machine import Machine
 from pinwright.profiles import CONFIG, REQUEST, Profile, Record, launchers, running, transaction
 from pinwright.progress import Progress
@@ -27,13 +27,7 @@ def status(machine: Machine, name: str | None) -> list[Outcome]:
 
 
 def _describe(machine: Machine, profile: Profile, outcome: Outcome) -> None:
-    record, current = profile.record, profile.config
-    if not record or not current:
-        raise BadInput(
-            "broken_file",
-            f"{profile.config_path} is missing.",
-            f"Generate it anew: pinwright setup --yes --name {home.quote(profile.name)}",
-        )
+    record, current = profile.contents()
     state, engine = record.state, engines.get(record.state.engine)
     flags_of(current, engine.template)  # notes the secrets among them
     last, process = state.validation, running.process(profile.name)
@@ -88,12 +82,7 @@ def step_back(profile: Profile) -> list[Finding]:
     if not record or not record.history:
         raise Failed("no_history", f"The profile {profile.name} has nothing earlier to roll back to.")
     *older, past = record.history
-    if profile.raw[CONFIG] is not None:
-        try:
-            profile.config  # noqa: B018 - only a newer schema stops us
-        except BadInput as error:
-            if error.cause == "newer_schema":
-                raise
+    profile.refuse_newer()
     notes, texts = [], {**past.state.texts, CONFIG: past.config_text}
     stamp = time.strftime("%Y%m%d-%H%M%S")
     for name, kept_as in ((CONFIG, f"kept-{stamp}.engine.json"), (REQUEST, f"kept-{stamp}.pinwright.toml")):

@@ -274,9 +274,9 @@ def inspect(order: Order, profile: Profile, engine: Engine, config: Config, may_
     if state.model_id and state.generated and "model.id" not in _edited_settings(engine, state.generated, config):
         found["model.id"] = state.model_id
     settings = request.under(engine, Layer(HAND_EDIT, "as the config has it", found))
-    for key in ("model.id", "engine.backend"):
-        if settings.asked(key) and key not in order.given and (key == "model.id" or settings[key] != state.backend):
-            del settings.table[key]
+    for key in {"model.id", "engine.backend"} - set(found) - set(order.given):
+        if key == "model.id" or settings[key] != state.backend:
+            settings.table.pop(key, None)
     if state.install or not versions.exact(settings["engine.version"]):
         settings.table.pop("engine.version", None)
     machine = order.machine

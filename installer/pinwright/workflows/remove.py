@@ -20,11 +20,7 @@ def remove(name: str, progress: Progress) -> Outcome:
         profile = Profile.existing(name)
         if running.process(name):
             raise Failed("busy", f"The profile {name} is running.", "Stop it first.")
-        try:
-            profile.record, profile.config  # noqa: B018 - a damaged profile can be removed, a newer one cannot
-        except BadInput as error:
-            if error.cause == "newer_schema":
-                raise
+        profile.refuse_newer()
         unit = launchers.unit_name(name)
         if (profile.folder / unit).exists():
             outcome.notes.append(

@@ -13,7 +13,7 @@ from pinwright import engines, home
 from pinwright.checks import config as config_check
 from pinwright.checks.decode import is_free, timeout_of
 from pinwright.engines.base import Plan
-from pinwright.errors import BadInput, Failed, Finding, Severity, Unmet
+from pinwright.errors import Failed, Finding, Severity, Unmet
 from pinwright.profiles import Profile, running
 from pinwright.progress import Progress
 from pinwright.workflows import history
@@ -26,13 +26,8 @@ START_PATIENCE = 15  # for `pinwright start` itself to get as far as the engine
 
 
 def stored_plan(order: Order, profile: Profile) -> Plan:
-    if not profile.record or not profile.config:
-        raise BadInput(
-            "broken_file",
-            f"{profile.config_path} is missing.",
-            f"Generate it anew: pinwright setup --yes --name {home.quote(profile.name)}",
-        )
-    return inspect(order, profile, engines.get(profile.record.state.engine), profile.config)
+    record, config = profile.contents()
+    return inspect(order, profile, engines.get(record.state.engine), config)
 
 
 def taken_ports(plan: Plan, severity: Severity) -> list[Finding]:
@@ -54,7 +49,7 @@ def taken_ports(plan: Plan, severity: Severity) -> list[Finding]:
 
 def prepare(order: Order, name: str) -> tuple[Profile, Plan]:
     profile = Profile.existing(name)
-    plan, again = stored_plan(order, profile), f"pinwright setup --yes --name {home.quote(name)}"
+    plan = stored_plan(order, profile)
     if process := running.process(name):
         raise Failed("busy", f"The profile {name} is already running, as process {process.pid}.")
     if closed := [f for f in config_check.problems(plan) if f.cause == "unsupported_flag"]:
@@ -62,7 +57,9 @@ def prepare(order: Order, name: str) -> tuple[Profile, Plan]:
         raise Unmet.of([finding._replace(remedy=remedy) for finding in closed])
     if missing := plan.engine.missing(plan):
         raise Failed(
-            "not_installed", f"Missing, or changed or damaged since it was installed: {', and '.join(missing)}.", again
+            "not_installed",
+            f"Missing, or changed or damaged since it was installed: {', and '.join(missing)}.",
+            profile.setup_command,
         )
     if taken := taken_ports(plan, "error"):
         raise Failed.of(taken)

@@ -4,7 +4,7 @@ import contextlib
 from dataclasses import replace
 from pathlib import Path
 
-from pinwright import checks, home
+from pinwright import checks
 from pinwright.checks import Check, decode, rehearsal
 from pinwright.checks import config as config_check
 from pinwright.engines.base import Plan
@@ -90,29 +90,12 @@ def _run(outcome: Outcome, plan: Plan, profile: Profile, progress: Progress) -> 
             f"The profile {profile.name} is running, and a second copy is never loaded beside it.",
             "Stop it first.",
         )
-    download = plan.model.download
-    for file in download.files if download and (download.folder / download.files[0].name).exists() else ():
-        if download and not store.is_sound(download, file, progress):
-            message = (
-                f"{download.folder / file.name} is damaged: its SHA-256 checksum is not the one that it was "
-                "installed with."
-            )
-            outcome.checks[0] = Check(
-                "config",
-                "failed",
-                message,
-                findings=[
-                    Finding(
-                        "damaged_model", "error", message, f"pinwright setup --yes --name {home.quote(profile.name)}"
-                    )
-                ],
-            )
-            return "the model is damaged"
-    missing = [
-        what
-        for what in plan.engine.missing(plan)
-        if not (download and what == plan.model.id and not download.missing())
-    ]
+    if damage := _damage(plan, profile, progress):
+        outcome.checks[0] = Check("config", "failed", damage.message, findings=[damage])
+        return "the model is damaged"
+    if plan.model.download:  # a file that was only touched has just been found sound
+        plan = replace(plan, model=replace(plan.model, ready=not plan.model.download.missing()))
+    missing = plan.engine.missing(plan)
     if not missing or not rehearsal.why_not(plan):
         rehearsal.require_room(plan)
     outcome.checks += rehearsal.check(plan, progress)
@@ -122,13 +105,23 @@ def _run(outcome: Outcome, plan: Plan, profile: Profile, progress: Progress) -> 
         raise Failed(
             "not_installed",
             f"Missing: {', and '.join(missing)}.",
-            f"pinwright setup --yes --name {home.quote(profile.name)}",
+            profile.setup_command,
         )
     if missing:
         return f"not installed: {', and '.join(missing)}"
     plan.engine.preflight(plan)
     outcome.checks.append(decode.check(plan, progress))
     return ""
+
+
+def _damage(plan: Plan, profile: Profile, progress: Progress) -> Finding | None:
+    """Zeroed weights can load and even count, so only a checksum tells."""
+    if download := plan.model.download:
+        for file in download.files:
+            if (path := download.folder / file.name).exists() and not store.is_sound(download, file, progress):
+                message = f"{path} is damaged: its SHA-256 checksum is not the one that it was installed with."
+                return Finding("damaged_model", "error", message, profile.setup_command)
+    return None
 
 
 def _record(profile: Profile, outcome: Outcome, plan: Plan, progress: Progress) -> None:

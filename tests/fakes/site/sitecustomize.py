@@ -25,7 +25,7 @@ if IS_INSTALLER and "FAKE_MACHINE" in os.environ:
     detect.detect = lambda: ceilings.with_stored(Machine.model_validate_json(os.environ["FAKE_MACHINE"]))
 
 if IS_INSTALLER and "FAULT" in os.environ:
-    # "kill N" ends the process, with no clean-up, just before its Nth change under the home. "full N" fills the disk there.
+    # Just before the Nth change under the home, "kill N" ends the process and "full N" fills the disk.
     fault, steps = os.environ["FAULT"].split()
     steps = int(steps)
 

@@ -19,10 +19,15 @@ from pinwright.units import MIB
 WANTED = (".json", ".safetensors", ".txt", ".jinja", ".model", ".tiktoken", ".ftw")
 FTW_INDEX = "freetoken_weight.json"
 GGUF_KEYS = {
-    "num_hidden_layers": "block_count", "hidden_size": "embedding_length", "num_attention_heads": "attention.head_count",
-    "num_key_value_heads": "attention.head_count_kv", "head_dim": "attention.key_length", "num_experts": "expert_count",
-    "max_position_embeddings": "context_length", "full_attention_interval": "full_attention_interval",
-}  # fmt: skip
+    "num_hidden_layers": "block_count",
+    "hidden_size": "embedding_length",
+    "num_attention_heads": "attention.head_count",
+    "num_key_value_heads": "attention.head_count_kv",
+    "head_dim": "attention.key_length",
+    "num_experts": "expert_count",
+    "max_position_embeddings": "context_length",
+    "full_attention_interval": "full_attention_interval",
+}
 
 
 class Entry(Data):

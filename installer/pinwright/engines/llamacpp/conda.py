@@ -26,7 +26,7 @@ class Build(NamedTuple):
 def _client() -> Any:
     from rattler import Client, Config
 
-    return Client.from_config(Config.load_from_default_locations("pinwright"), timeout=60)
+    return Client.from_config(Config.load_from_default_locations("rattler"), timeout=60)
 
 
 def _gateway() -> Any:

@@ -100,7 +100,7 @@ def choose(
     kv_type: str | None,
     can_keep_experts: bool,
 ) -> Layout:
-    """The longest context with every layer on the GPU and all the rest within RAM; failing that, the smallest layout."""
+    """The longest context with every layer on the GPU and the rest within RAM; failing that, the smallest."""
     for candidate in _candidates(shape, base, bool(room), settings["model.context"], kv_type):
         layout = fit(shape, candidate, room, settings, can_keep_experts)
         host, cards = buffers(shape, layout)

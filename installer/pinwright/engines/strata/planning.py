@@ -237,10 +237,8 @@ class Planner:
             return []
         spare = round(self.ram) - 24 - (math.ceil(kv_gb(self.context, self.kv_type)) if streaming else 0)
         budget = max(8, min(spare, math.floor(self.entry.size.arena / GIB_IN_GB)))
-        return [
-            "--resident-budget-gib",
-            f"{self.settings.choose('memory.ram_budget_gib', budget, 'RAM less 24 GiB for the system and the file cache'):g}",
-        ]
+        budget = self.settings.choose("memory.ram_budget_gib", budget, "RAM less 24 GiB for the system and file cache")
+        return ["--resident-budget-gib", f"{budget:g}"]
 
     def _ple_io(self) -> list[str]:
         roomy = self.entry and self.ram >= self.entry.size.ram + 28.8 + 4

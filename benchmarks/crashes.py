@@ -1,0 +1,88 @@
+"""Kills real setups, updates and rollbacks of real llama.cpp at random moments, and checks what is left.
+
+Usage: python benchmarks/crashes.py [ROUNDS]. Needs Linux, and the network for builds 7880 and 9222.
+"""
+
+import json
+import os
+import random
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+
+from support import command, editing, processes_of, profile_bytes, run, wait_until
+
+STEPS = {
+    "setup": ["setup", "--yes", "--context", "128", "--set", "engine.backend=cpu", "--set", "engine.version=7880"],
+    "update": ["setup", "--update", "--set", "engine.version=9222"],
+    "rollback": ["rollback"],
+}
+
+
+def settled(home):
+    """The profile, less what differs between two sound runs."""
+    files = {name: data for name, data in profile_bytes(home).items() if not name.startswith("kept-")}
+    record = json.loads(files.pop("record.json", '{"state": {}, "history": []}'))
+    return files, record["state"] | {"validation": None}, len(record["history"])
+
+
+def restore(copy, home):
+    shutil.rmtree(home / "profiles")
+    shutil.copytree(copy, home / "profiles")
+
+
+def main(scratch, rounds):
+    home = scratch / "home"
+    os.environ["PINWRIGHT_HOME"] = str(home)
+    (home / "profiles").mkdir(parents=True)
+    known = {}
+    for name, step in STEPS.items():
+        if name == "update":
+            with editing(home) as config:
+                config["args"] += ["--top-k", "7"]
+        shutil.copytree(home / "profiles", scratch / name)
+        old = settled(home)
+        run(*step)  # once to download, and once more for the time that it then takes
+        restore(scratch / name, home)
+        started = time.monotonic()
+        run(*step)
+        known[name] = old, settled(home), time.monotonic() - started
+    chance, tally = random.Random(0), Counter()
+    while tally.total() < rounds:
+        name = chance.choice(list(STEPS))
+        old, new, seconds = known[name]
+        restore(scratch / name, home)
+        child = subprocess.Popen(
+            command(*STEPS[name]), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, start_new_session=True
+        )
+        # The commit is a few milliseconds of the whole, so half of the kills aim at it.
+        if chance.random() < 0.5:
+            time.sleep(chance.uniform(0, seconds))
+        else:
+            while child.poll() is None and not (home / "journal").exists():
+                time.sleep(0.0005)
+            time.sleep(chance.uniform(0, 0.015))
+        if child.poll() is None:
+            os.killpg(child.pid, signal.SIGKILL)
+        if child.wait() != -signal.SIGKILL:
+            continue
+        wait_until(lambda: not processes_of(home), 10)
+        mid_commit = (home / "journal").exists()
+        run("status")
+        assert settled(home) in (old, new), f"{name} left a profile that is neither old nor new"
+        tally[name, "old" if settled(home) == old else "new", "during the commit" if mid_commit else "outside it"] += 1
+    for case, count in sorted(tally.items()):
+        print(count, *case)
+    print(f"{rounds} kills: every profile wholly old or wholly new, and no process left")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        main(Path(folder), int(sys.argv[1]) if sys.argv[1:] else 200)

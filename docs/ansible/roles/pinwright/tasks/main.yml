@@ -1,0 +1,58 @@
+- name: Read which source is installed
+  ansible.builtin.slurp:
+    src: "{{ pinwright_folder }}/source"
+  register: pinwright_installed
+  failed_when: false
+
+# The pip module reports a change at every run for a folder or a URL, so it runs only for a new source.
+- name: Install Pinwright
+  when: pinwright_installed.content | default('') | b64decode != pinwright_source
+  block:
+    - name: Install it in an environment of its own
+      ansible.builtin.pip:
+        name: "{{ pinwright_source }}"
+        virtualenv: "{{ pinwright_folder }}/venv"
+        virtualenv_command: "{{ pinwright_python | quote }} -m venv"
+        extra_args: --force-reinstall
+      when: not ansible_check_mode
+
+    - name: Note the source
+      ansible.builtin.copy:
+        content: "{{ pinwright_source }}"
+        dest: "{{ pinwright_folder }}/source"
+        mode: "0600"
+      diff: false
+
+# Pinwright keeps its own copy of the request, so this one is temporary, and is needed in check mode too.
+- name: Apply the request
+  when: pinwright_installed.content is defined or not ansible_check_mode
+  check_mode: false
+  block:
+    - name: Make a private folder
+      ansible.builtin.tempfile:
+        state: directory
+      register: pinwright_scratch
+      changed_when: false
+
+    - name: Send the request
+      ansible.builtin.copy:
+        src: "{{ pinwright_request }}"
+        dest: "{{ pinwright_scratch.path }}/request.toml"
+        mode: "0600"
+      diff: false
+      changed_when: false
+
+    - name: Run Pinwright
+      ansible.builtin.command:
+        argv: "{{ [pinwright_folder ~ '/venv/bin/pinwright', 'setup', '--json', '--from', pinwright_scratch.path ~ '/request.toml']
+          + pinwright_options + (['--dry-run'] if ansible_check_mode else []) }}"
+      register: pinwright_result
+      changed_when: pinwright_result.rc == 0 and (pinwright_result.stdout | from_json).changed
+
+  always:
+    - name: Remove the folder
+      ansible.builtin.file:
+        path: "{{ pinwright_scratch.path }}"
+        state: absent
+      when: pinwright_scratch.path is defined
+      changed_when: false
