@@ -122,7 +122,7 @@ def test_a_taken_port_and_a_changed_model(port, home):
     assert run("setup", "--yes", "--machine", "m.json", code=2).causes == ["validated_profile"]
 
 
-@pytest.mark.parametrize(("ending", "code"), [(signal.SIGKILL, -9), (signal.SIGINT, 130), (signal.SIGTERM, 130)])
+@pytest.mark.parametrize(("ending", "code"), [(9, -9), (signal.SIGINT, 130), (signal.SIGTERM, 130)])
 def test_no_engine_outlives_the_installer(port, home, ending, code):
     before, request = profile_bytes(home), at(installs.llama("new", behaviour="hang"))
     child = subprocess.Popen(

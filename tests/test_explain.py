@@ -60,6 +60,22 @@ FREETOKEN = "RuntimeError: cudaHostRegister failed for 0.9 GiB"
         ("error: invalid argument: --draft", linux(), "bad_flag"),
         ("strata: MAP_HUGETLB unavailable", linux(), "harmless"),
         ("all is well", linux(), "unknown"),
+        ("session state allocation failed\n[strata] today engine started: --kv int8", linux(), "unknown"),
+        ('"OOMKilled": false', linux(), "unknown"),
+        ("Main process exited, code=killed, status=9/KILL", linux(), "host_ram_exhausted"),
+        ("fatal: Out of memory, malloc failed", linux(), "host_ram_exhausted"),
+        ("cudaHostRegister returned error 712", linux(), "invalid_pin_range"),
+        (
+            "ggml_cuda_host_malloc: failed to allocate 9.0 MiB of pinned memory: out of memory",
+            linux(),
+            "silent_pin_fallback",
+        ),
+        (
+            "expert banks need 17.0 GiB of pinned host RAM but the pin budget is 12.4 GiB",
+            BARE_WSL,
+            "pin_budget_exceeded",
+        ),
+        ("expert banks need 126.0 GiB of pinned host RAM but the pin budget is 62 GiB", BARE_WSL, "windows_pin_budget"),
     ],
 )
 def test_likeliest_cause(cli, text, machine, cause):

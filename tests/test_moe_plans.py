@@ -31,6 +31,11 @@ def test_experts_are_mapped_where_they_cannot_be_pinned(cli):
     assert "--no-mmap" not in result["args"] and not result.pin("experts")
 
 
+def test_a_model_that_fits_the_best_card_uses_only_that(cli):
+    result = cli("plan", "--model", "qwen3-8b", machine=linux(64, 6, 24))
+    assert result["env"]["CUDA_VISIBLE_DEVICES"] == "1" and "--tensor-split" not in result["args"]
+
+
 def test_two_cards_share_the_layers(cli):
     result = cli("plan", "--model", "qwen3-32b", machine=linux(64, 16, 12))
     shares = result["args"][result["args"].index("--tensor-split") + 1].split(",")

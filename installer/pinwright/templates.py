@@ -27,6 +27,7 @@ class FlagSpec(Data):
     later: dict[str, str] = {}  # spellings that came after the flag itself
     value_since: dict[str, str] = {}  # by a pattern of the value
     pattern: str | None = None
+    means: str | None = None  # the pattern in words, where it is more than a list of choices
     bounds: tuple[float, float] | None = None
     repeatable: bool = False
     secret: bool = False
@@ -43,6 +44,15 @@ class Migration(Data):
     old: str
     new: str
     only: Literal["up", "down"] | None = None
+
+
+class Combination(Data):
+    """Flags that fail together: all of `having`, each by a pattern of its value, and none of `lacking`."""
+
+    having: dict[str, str] = {}
+    lacking: list[str] = []
+    until: str | None = None
+    text: str
 
 
 class Feature(Data):
@@ -83,6 +93,7 @@ class Template(Data):
     owners: dict[str, Owner]
     exclusive: list[list[str]] = []
     alternatives: list[list[str]] = []
+    combinations: list[Combination] = []
     flags: list[FlagSpec]
     plain_flags: str = ""  # one value each, in every version; spellings joined by commas
     plain_switches: str = ""

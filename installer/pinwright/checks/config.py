@@ -64,5 +64,5 @@ def check(plan: Plan, ask_binary: bool) -> Check:
         if footprint.unsized
         else f"{size(footprint.ram)} of RAM" + f" and {size(footprint.vram)} of VRAM" * bool(footprint.vram)
     )
-    detail = f"{len(plan.flags.items)} flags {judged}; {sized}"
+    detail = f"the flags {judged}; {sized}"
     return Check("config", "predicted" if plan.machine.file else "passed", detail, time.monotonic() - started, findings)

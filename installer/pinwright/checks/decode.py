@@ -75,7 +75,7 @@ def check(plan: Plan, progress: Progress) -> Check:
             "timeout_seconds": timeout,
         }
         events = {event["event"]: event for event in bridge.run(job, 3 * timeout + 60)}
-        log = "".join(map(_tail, (output, own_log)))
+        log = "".join(map(_tail, (own_log, output)))
     progress.finish(LABEL)
     result = _judge(plan, events, log)
     result.seconds = time.monotonic() - started

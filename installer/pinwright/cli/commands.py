@@ -158,7 +158,10 @@ def validate(terminal: Terminal, options: Options) -> int:
             for o in found
         ]
     if options["junit"]:
-        junit.write(options["junit"], outcomes, options["ci"], options["require"])
+        try:
+            junit.write(options["junit"], outcomes, options["ci"], options["require"])
+        except OSError as error:
+            outcomes[-1].fail(Failed("not_writable", f"Cannot write the report {options['junit']}: {error.strerror}."))
     return _finish(terminal, outcomes, options, "validate", "results" if len(outcomes) > 1 else None)
 
 

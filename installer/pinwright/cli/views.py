@@ -137,7 +137,7 @@ def _changes(terminal: Terminal, plan: Plan) -> None:
 
 
 def _title(outcome: Outcome, plan: Plan) -> str:
-    return f"{outcome.name}: {plan.engine.name} {plan.install.version or '(version unknown)'}, {plan.model.id}"
+    return f"{outcome.name}: {plan.engine.name} {plan.install.version or '(version unknown)'}, model {plan.model.id}"
 
 
 def plan(terminal: Terminal, outcome: Outcome) -> None:

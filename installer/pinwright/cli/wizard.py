@@ -30,9 +30,9 @@ SHORT_REASONS = {
     "cpu_too_old": "needs AVX2",
     "context_too_long": "beyond the model's length",
     "host_ram_exhausted": "too little RAM",
-    "cgroup_limit": "above the cgroup limit",
+    "cgroup_limit": "cgroup limit",
     "vram_exhausted": "too little VRAM",
-    "wsl_guest_too_small": "too little RAM in the guest",
+    "wsl_guest_too_small": "guest too small",
     "engine_too_old": "needs a newer engine",
 }
 
@@ -132,9 +132,13 @@ class Wizard:
 
     def _model(self) -> Any:
         engine, machine = engines.get(self.order.given["engine.name"]), self.order.machine
+        width = max(len(offer.id) for offer in engine.offers())
         context = {} if "model.context" in self.order.given else {"model.context": "auto"}
         options: dict[Any, tuple[str, Plan | Failed | None]] = {
-            offer.id: (f"{offer.id:<30}{size(offer.download_bytes):>11}", self._try({"model.id": offer.id} | context))
+            offer.id: (
+                f"{offer.id:<{width}}{size(offer.download_bytes):>11} to fetch",
+                self._try({"model.id": offer.id} | context),
+            )
             for offer in engine.offers()
         }
         state = self.profile.record.state if self.profile.record else None
@@ -145,7 +149,7 @@ class Wizard:
             if saved
             else engine.recommend(machine, gather(self.order, self.profile).under(engine))
         )
-        answer = self._select("Which model? (with its download size)", options | {OTHER: (OTHER, None)}, *recommended)
+        answer = self._select("Which model?", options | {OTHER: (OTHER, None)}, *recommended)
         if answer != OTHER:
             return answer
 

@@ -23,9 +23,13 @@ def lint(flags: Flags, version: str | None, listed: Collection[str] = ()) -> lis
             findings.append(
                 Finding("conflicting_flags", "error", f"{' and '.join(present)} conflict.", "Keep one of them.")
             )
-    return findings + [
-        finding for flag in flags for finding in _check(flag, flags, None if flag.name in listed else version)
-    ]
+    findings += [finding for flag in flags for finding in _check(flag, flags, None if flag.name in listed else version)]
+    for rule in template.combinations:
+        has = all(name in flags and re.fullmatch(pattern, flags.get(name)) for name, pattern in rule.having.items())
+        applies = not rule.until or (version and not template.reaches(version, rule.until))
+        if has and applies and not any(name in flags for name in rule.lacking):
+            findings.append(Finding("conflicting_flags", "error", f"{rule.text}."))
+    return findings
 
 
 def _check(flag: Flag, flags: Flags, version: str | None) -> Iterator[Finding]:
@@ -37,6 +41,10 @@ def _check(flag: Flag, flags: Flags, version: str | None) -> Iterator[Finding]:
 
     if flag.name == STRAY:
         yield malformed("no flag comes before this", "Each flag and each value is an item of its own.")
+        return
+    if fused := next((value for value in flag.values[1:] if re.match(r"--?[A-Za-z][\w-]* ", value)), None):
+        message = f'"{fused}" is a flag and its value in one item.'
+        yield Finding("malformed_flag", "error", message, "Each flag and each value is an item of its own.")
         return
     if flag.spelling != flag.spelling.strip():
         yield malformed("the flag has stray spaces around it")
@@ -56,17 +64,18 @@ def _check(flag: Flag, flags: Flags, version: str | None) -> Iterator[Finding]:
         why := obstacle(flag, template, version)
         or (not template.reaches(version, later) and f"needs {template.name} {later}")
     ):
-        changes = migrate(flags.with_items([flag]), version)[1]
-        remedy = f"Write {changes[-1][1]} instead." if changes and changes[-1][1] else ""
+        changes = [(old, new) for old, new in migrate(flags, version)[1] if str(flag) in old and new]
+        remedy = "".join(f"Write {new} in place of {old}." for old, new in changes[-1:])
         yield Finding("unsupported_flag", "error", f"{flag} {why}, and this is {version}.", remedy)
         return
     form = form or next((other for other in forms if other.values == len(flag.values)), forms[-1])
     if len(flag.values) != form.values and not (form.values < 0 and flag.values):
         yield malformed(f"it takes {abs(form.values)} value(s), not {len(flag.values)}")
     elif form.pattern and not re.fullmatch(form.pattern, flag.values[0]):
-        yield malformed(f"the value must match {form.pattern}")
+        choices = form.pattern.replace("\\", "").replace("|", ", ")
+        yield malformed(f"the value must be {form.means or f'one of {choices}'}")
     elif form.bounds and not _within(flag.values[0], *form.bounds):
-        yield malformed(f"the value must be a number from {form.bounds[0]:g} to {form.bounds[1]:g}")
+        yield malformed(f"the value must be a number from {form.bounds[0]:.10g} to {form.bounds[1]:.10g}")
 
 
 def _within(text: str, low: float, high: float) -> bool:

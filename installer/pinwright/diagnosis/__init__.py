@@ -142,10 +142,10 @@ def pin_causes(machine: Machine, engine: str, evidence: str) -> list[Finding]:
     return Case(machine, Evidence({"pin_refused": evidence}, engine)).causes()
 
 
-def ram_cause(machine: Machine, engine: str, evidence: str) -> Finding:
+def ram_cause(machine: Machine, engine: str, evidence: str, needed: int) -> Finding:
     """Why there is too little RAM: a limit that can be lifted, or the RAM itself."""
     case = Case(machine, Evidence({}, engine))
-    guest = case.holds("wsl") and case.holds("starved_guest")
+    guest = case.holds("wsl") and case.holds("starved_guest") and needed <= (windows_ram_gib(machine) - 8) * GIB
     found = case.finding(
         "cgroup_limit" if case.holds("cgroup") else "wsl_guest_too_small" if guest else "host_ram_exhausted", evidence
     )

@@ -37,6 +37,10 @@ def scan(texts: Iterable[str]) -> Evidence:
     evidence = Evidence()
     signs = [sign for table in rules.every() for sign in table.signs]
     for block in texts:
+        for table in rules.every():
+            if table.new_run and (at := block.rfind(table.new_run)) >= 0:
+                block = block[block.rfind("\n", 0, at) + 1 :]
+                evidence.lines.clear()
         # As ASCII, both copies keep one length, and searching is several times quicker.
         lower = block.encode("ascii", "replace").lower()
         holds = partial(_holds, lower, b" ".join(set(lower.translate(None, DIGITS).split())))

@@ -19,6 +19,12 @@ Vendor = Literal["nvidia", "amd", "intel", "apple"]
 VENDOR_WORDS: dict[str, Vendor] = {"radeon": "amd", "amd": "amd", "intel": "intel", "arc": "intel", "apple": "apple"}
 
 
+def _wsl_version(value: object) -> object:
+    if value is True:
+        raise ValueError("say which WSL it is: 1 or 2")
+    return int(str(value)) if value in ("1", "2") else value or None
+
+
 class Facts(BaseModel):
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False, defer_build=True)
 
@@ -65,7 +71,7 @@ class Machine(Facts):
     schema_: int = Field(files.SCHEMA, alias="schema")
     os: Annotated[Literal["linux", "windows", "macos"], Lower]
     arch: Annotated[str, Lower] = "x86_64"
-    wsl: Annotated[Literal[1, 2] | None, BeforeValidator(lambda v: int(v) if v in ("1", "2") else v or None)] = None
+    wsl: Annotated[Literal[1, 2] | None, BeforeValidator(_wsl_version)] = None
     dxg: bool | None = None
     container: bool | None = False
     kernel: str | None = None

@@ -47,7 +47,7 @@ def check_name(name: str) -> str:
     ):
         raise ValueError(
             f"{name!r} cannot name a profile. A name is one folder's name of at most 100 bytes: no slash, backslash or "
-            "colon, no leading dot or dash, and no Windows device such as NUL"
+            "colon, no dot or space at either end, no leading dash, and no Windows device such as NUL"
         )
     return name
 

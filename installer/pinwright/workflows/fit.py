@@ -35,7 +35,7 @@ def _ram(plan: Plan) -> Iterator[Finding]:
 
         needs = f"it needs {size(footprint.ram)} of RAM, and this machine has {size(machine.usable_ram)}"
         words = said[0] if said else f"{plan.model.id} does not fit: {needs}."
-        yield diagnosis.ram_cause(machine, plan.engine.name, words)
+        yield diagnosis.ram_cause(machine, plan.engine.name, words, footprint.ram)
     elif footprint.ram + footprint.growth > machine.usable_ram:
         yield Finding(
             "tight_ram",

@@ -101,7 +101,7 @@ def _find(engine: Engine, situation: Situation) -> Draft:
     elif not settings["model.id"] and (not situation.config or "model.id" in situation.changed):
         settings.choose("model.id", *engine.default_model(machine, settings))
     if not (model_id := settings["model.id"]):
-        model = Model("the config's own model", machine.path("."), None)
+        model = Model("of this config", machine.path("."), None)
     else:
         if model_id != chosen.model_id or "model.revision" in situation.changed:
             situation = replace(situation, chosen=chosen._replace(download=None))

@@ -1,6 +1,7 @@
 """From a request to `ft serve` flags, and from flags to what they will take."""
 
 import math
+import re
 
 from pinwright import templates
 from pinwright.config import Config, flags_of
@@ -81,6 +82,10 @@ def generate(engine: Engine, draft: Draft) -> Config:
         else min(MEMORY_RATIO, max(0.001, math.floor(1000 * limit * GIB / max(1, free)) / 1000))
     )
     context = _context(settings, shape, int(ratio * free))
+    if shape and ratio < MEMORY_RATIO and (least := least_vram(shape, context)) > ratio * free:
+        raise Unmet(
+            "vram_exhausted", f"memory.vram_limit_gib: this model and context need {size(least)}, not {limit:g} GiB."
+        )
     args = [
         "--model-path",
         str(draft.model.path),
@@ -152,19 +157,19 @@ def _pin_budget(engine: Engine, draft: Draft, shape: Shape) -> tuple[list[str], 
     return flags, {BUDGET_VARIABLE: f"{stated:.6g}"} if flags or machine.wsl else {}
 
 
-def pinned_layers(engine: Engine, draft: Draft, shape: Shape, flags: Flags, env: dict[str, str]) -> int:
+def engine_budget(machine: Machine, env: dict[str, str]) -> float | None:
+    """In bytes, the pin budget that the engine will go by from 0.1.3."""
+    if re.fullmatch(r"\d+\.?\d*(e-\d+)?", env.get(BUDGET_VARIABLE, "")):
+        return float(env[BUDGET_VARIABLE]) * GIB
+    return WSL_DEFAULT_SHARE * machine.ram_gib * GIB if machine.wsl else None
+
+
+def pinned_layers(shape: Shape, flags: Flags, budget: float | None) -> int:
     strategy, spec = flags.get("--moe-strategy") or flags.get("--moe-backend"), flags.get("--moe-cpu-layers")
     if strategy == "fused":
         return 0
     try:
-        budget = (
-            float(env[BUDGET_VARIABLE]) * GIB
-            if env.get(BUDGET_VARIABLE)
-            else WSL_DEFAULT_SHARE * draft.machine.ram_gib * GIB
-            if draft.machine.wsl
-            else None
-        )
-        if budget is None or not engine.has("cpu-layers", draft.install):
+        if budget is None:
             return shape.layers  # with no budget even the layers that the CPU decodes are pinned
         if strategy == "cpu" and shape.bank_bytes > budget:
             return 0
@@ -192,7 +197,17 @@ def footprint(engine: Engine, draft: Draft, config: Config) -> Footprint:
     if shape is None:
         return Footprint(context, findings=findings, unsized=f"the model {draft.model.id} is not at hand")
     fused = "fused" in (flags.get("--moe-strategy"), flags.get("--moe-backend"))
-    layers = pinned_layers(engine, draft, shape, flags, draft.environ | config.get("env", {})) if shape.experts else 0
+    budget = (
+        engine_budget(machine, draft.environ | config.get("env", {}))
+        if engine.has("cpu-layers", draft.install)
+        else None
+    )
+    layers = pinned_layers(shape, flags, budget) if shape.experts else 0
+    if layers and budget is not None and shape.bank_bytes > budget and "--moe-cpu-layers" not in flags:
+        message = f"The engine will stop: its pin budget is {size(budget)}, and the banks are {size(shape.bank_bytes)}."
+        findings.append(
+            Finding("pin_budget_exceeded", "error", message, f"Add --moe-cpu-layers auto, or raise {BUDGET_VARIABLE}.")
+        )
     slots = shape.layers * shape.experts if fused else flags.count("--moe-cache-size", 0) or None
     least = least_vram(shape, context, flags.count("--max-running-requests", 4), slots)
     ratio = min(1, max(0.001, flags.number("--memory-ratio", MEMORY_RATIO)))

@@ -63,6 +63,11 @@ def describe(situation: Situation, model_id: str) -> Model:
         return Model(model_id, path, None if absent else _local(path))
     entry = next((e for e in ENTRIES if model_id.lower() in (e.id.lower(), e.id.lower().partition("/")[2])), None)
     repo, download = entry.id if entry else model_id, situation.chosen.download
+    known = Checkpoint(repo, entry.config) if entry else None
+    if situation.settings.table["model.id"].layer == HAND_EDIT and download is None:
+        return Model(
+            model_id, machine.path(model_id), known
+        )  # the config names the repository, so the engine fetches it
     if repo.count("/") != 1:
         ids = [e.id for e in ENTRIES]
         raise BadInput(
@@ -70,11 +75,6 @@ def describe(situation: Situation, model_id: str) -> Model:
             f"model.id: {model_id} is not a folder, a hub repository or one of {', '.join(ids)}.",
             files.suggestion(model_id, ids),
         )
-    known = Checkpoint(repo, entry.config) if entry else None
-    if situation.settings.table["model.id"].layer == HAND_EDIT and download is None:
-        return Model(
-            model_id, machine.path(model_id), known
-        )  # the config names the repository, so the engine fetches it
     if download is None and entry and not situation.ask_hub:
         return Model(
             model_id,

@@ -32,6 +32,8 @@ def best_backend(machine: Machine, built: set[str] | None = None) -> tuple[str, 
             return backend, f"for the {gpus[0].name}"
     if "gpus" in machine.unknown:
         return "cpu", f"the GPUs are {machine.unknown['gpus']}"
+    if machine.nvidia and machine.wsl == 1:
+        return "cpu", "WSL 1 has no CUDA"
     if machine.nvidia and built is None:
         return (
             "cpu",

@@ -5,7 +5,15 @@ from dataclasses import replace
 
 from pinwright.engines.installs import asked_gpus
 from pinwright.engines.llamacpp.shape import Shape
-from pinwright.engines.llamacpp.sizing import ALL_LAYERS, DEVICE_OVERHEAD, Layout, buffers, compute_bytes, kv_bytes
+from pinwright.engines.llamacpp.sizing import (
+    ALL_LAYERS,
+    DEVICE_OVERHEAD,
+    Layout,
+    buffers,
+    compute_bytes,
+    kv_bytes,
+    visiting_bytes,
+)
 from pinwright.machine import Gpu, Machine
 from pinwright.machine.ceilings import ram_reserve
 from pinwright.request.layers import Settings
@@ -20,7 +28,8 @@ def cards_for(machine: Machine, settings: Settings, backend: str) -> list[Gpu]:
     if backend == "cpu":
         return []
     if backend == "cuda":
-        return asked_gpus(settings, machine.nvidia) or [gpu for gpu in machine.nvidia if gpu.visible] or machine.nvidia
+        shown = [gpu for gpu in machine.nvidia if gpu.visible] or machine.nvidia
+        return asked_gpus(settings, machine.nvidia) or sorted(shown, key=lambda gpu: -(gpu.vram_gib or 0))
     return [gpu for gpu in machine.gpus if not shares_ram(gpu)] or machine.gpus[:1]
 
 
@@ -45,17 +54,17 @@ def budgets(machine: Machine, settings: Settings, cards: list[Gpu]) -> list[int]
 
 
 def _spread(shape: Shape, layout: Layout, room: list[int]) -> Layout | None:
-    """Fills the cards from the last, which also takes the output layer. None if they cannot hold this layout."""
+    """Fills the cards in order, the best first. None if they cannot hold this layout."""
     split = [0] * len(room)
-    card, used = len(room) - 1, compute_bytes(shape, layout)
+    card, used = 0, compute_bytes(shape, layout) + visiting_bytes(shape, layout)
     sizes = [
         layer.dense + layer.experts * (n >= layout.cpu_experts) + kv_bytes(shape, layer, layout)
         for n, layer in enumerate(shape.layers)
     ]
     sizes.append(shape.output_bytes + shape.embedding_bytes * shape.tied)
-    for size in sizes[::-1][: layout.gpu_layers]:
-        while card and used + size > room[card]:
-            card, used = card - 1, compute_bytes(shape, layout)
+    for size in sizes[max(0, len(sizes) - layout.gpu_layers) :]:
+        while card < len(room) - 1 and used + size > room[card]:
+            card, used = card + 1, compute_bytes(shape, layout)
         split[card] += 1
         used += size
     placed = replace(layout, split=tuple(split) if any(split) else (1,) * len(room))
@@ -107,8 +116,11 @@ def choose(
         whole = not room or layout.gpu_layers > len(shape.layers) or settings["memory.gpu_layers"] is not None
         crowds_experts = layout.cpu_experts and sum(card.kv for card in cards) > sum(room) / 4
         if whole and not crowds_experts and host.total <= machine.usable_ram - ram_reserve(machine):
-            break
-    return layout
+            return layout
+    # A smaller KV cache gains nothing where it lies in RAM and RAM is not what is short.
+    wide = replace(layout, k_type="f16", v_type="f16", flash=base.flash)
+    roomy = buffers(shape, wide)[0].total <= machine.usable_ram - ram_reserve(machine)
+    return wide if roomy and not layout.gpu_layers and not kv_type else layout
 
 
 def tokens_per_second(machine: Machine, shape: Shape, layout: Layout, cards: list[Gpu]) -> float:

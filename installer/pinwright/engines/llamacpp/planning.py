@@ -1,8 +1,11 @@
 """From a request to llama-server's flags, and from flags to what they will take."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from pinwright.config import Config, flags_of
+from pinwright.config.flags import Flags
 from pinwright.engines import installs
 from pinwright.engines.base import Engine
 from pinwright.engines.facts import Card, Draft, Footprint, Pin
@@ -60,18 +63,18 @@ def generate(engine: Engine, draft: Draft) -> Config:
     cards = placement.cards_for(machine, settings, backend)
     if backend != "cpu" and not cards:
         raise installs.no_gpu(machine, f"llama.cpp's {backend} backend", "a GPU")
-    if backend == "cpu" and not settings.asked("engine.backend") and (machine.nvidia or "gpus" in machine.unknown):
-        draft.findings.append(
-            Finding(
-                "gpu_unused",
-                "warning",
-                f"This profile runs on the CPU: {settings.table['engine.backend'].why}.",
-                "Once the GPU works: pinwright setup --yes --set engine.backend=cuda",
-            )
-        )
     args = ["--model", str(draft.model.path), "--host", settings["server.host"], "--port", str(settings["server.port"])]
     shape: Shape | None = draft.model.shape
     layout = _layout(engine, draft, shape, cards)
+    if backend == "cuda":
+        # A card that gets no layer is left out, so that it is not even given a context.
+        used = [(gpu, share) for gpu, share in zip(cards, layout.split, strict=False) if share]
+        if used and not settings["engine.gpus"]:
+            cards, layout = [gpu for gpu, _ in used], replace(layout, split=tuple(share for _, share in used))
+        settings.choose(
+            "engine.gpus", [gpu.index for gpu in cards], "the fewest cards that hold the model, largest first"
+        )
+    draft.findings.extend(_doubts(draft, cards, layout))
     args += ["--ctx-size", str(layout.context), "--parallel", "1"]
     if threads := machine.cpu.performance_cores or machine.cpu.cores:
         args += ["--threads", str(threads)]
@@ -95,9 +98,31 @@ def generate(engine: Engine, draft: Draft) -> Config:
     return {"exe": draft.install.exe, "args": args, "env": env}
 
 
+def _doubts(draft: Draft, cards: list[Gpu], layout: Layout) -> Iterator[Finding]:
+    machine, settings, backend = draft.machine, draft.settings, draft.install.backend
+    if backend == "cpu" and not settings.asked("engine.backend") and (machine.nvidia or "gpus" in machine.unknown):
+        message = f"This profile runs on the CPU: {settings.table['engine.backend'].why}."
+        yield Finding(
+            "gpu_unused", "warning", message, "Once the GPU works: pinwright setup --yes --set engine.backend=cuda"
+        )
+    if cards and not layout.gpu_layers and not settings.asked("memory.gpu_layers"):
+        yield Finding(
+            "gpu_unused", "warning", f"No layer of this model fits on the {cards[0].name} beside the reserve."
+        )
+    for gpu in cards:
+        if gpu.vram_gib is None and gpu.vendor != "apple":
+            message = f"The memory of the {gpu.name} is unknown, so it is planned as sharing half of the RAM."
+            yield Finding("vram_unknown", "warning", message, "If it has its own, give that as memory.vram_limit_gib.")
+    if backend != "cuda" and settings.asked("engine.gpus"):
+        message = f"engine.gpus numbers CUDA cards, and is ignored by the {backend} backend."
+        yield Finding("unsupported_setting", "warning", message, "Pass llama.cpp's own --device in extra.args.")
+
+
 def _layout(engine: Engine, draft: Draft, shape: Shape | None, cards: list[Gpu]) -> Layout:
     machine, settings = draft.machine, draft.settings
     kv_type = engine.kv_type(settings, "", "") if settings["memory.kv_type"] else None
+    if not kv_type and Flags.parse(settings["extra.args"] or [], TEMPLATE).get("--flash-attn") == "off":
+        kv_type = engine.kv_type(settings, "f16", "a quantised cache needs flash attention")
     if settings.asked("memory.cpu_layers") and settings["memory.cpu_layers"]:
         engine.require("cpu-experts", draft.install)
     if shape is None:
@@ -148,7 +173,8 @@ def _gpu_flags(draft: Draft, shape: Shape | None, layout: Layout) -> list[str]:
         args += ["--n-cpu-moe", str(layout.cpu_experts)]
     if len(layout.split) > 1:
         args += ["--tensor-split", ",".join(f"{share:g}" for share in layout.split)]
-    if shape and draft.install.backend == "cuda" and (layout.cpu_experts or layout.gpu_layers <= len(shape.layers)):
+    split = shape and layout.gpu_layers and (layout.cpu_experts or layout.gpu_layers <= len(shape.layers))
+    if shape and split and draft.install.backend == "cuda":
         host, most = sizing.buffers(shape, layout)[0], ceiling(draft.machine, "alloc", settings["memory.pin_limit_gib"])
         fits = host.model + host.compute <= 0.9 * most.bytes
         why = (
@@ -163,7 +189,7 @@ def footprint(engine: Engine, draft: Draft, config: Config) -> Footprint:
     flags, machine = flags_of(config, TEMPLATE), draft.machine
     shape: Shape | None = draft.model.shape
     if shape is None:
-        return Footprint(flags.count("--ctx-size", 0) or 4096, unsized=f"the model {draft.model.path} is not at hand")
+        return Footprint(flags.count("--ctx-size", 0) or 4096, unsized=f"the model {draft.model.id} is not at hand")
     cards = (
         [] if flags.get("--device") == "none" else placement.cards_for(machine, draft.settings, draft.install.backend)
     )
@@ -184,6 +210,7 @@ def footprint(engine: Engine, draft: Draft, config: Config) -> Footprint:
     self_placed = "--override-tensor" in flags or (
         not flags.get("--n-gpu-layers").isdecimal() and flags.get("--fit") != "off"
     )
+    capped = f"The context is above the trained {shape.trained_context}: the engine caps it, yet allocates all of it."
     return Footprint(
         context=layout.context,
         kv=kv,
@@ -196,6 +223,8 @@ def footprint(engine: Engine, draft: Draft, config: Config) -> Footprint:
             if card.total
         ],
         pins=pins,
+        findings=[Finding("context_too_long", "warning", capped)]
+        * (layout.context // layout.slots > shape.trained_context),
         expected={
             "kv": kv,
             "gpu_model": sum(card.model for card in held),

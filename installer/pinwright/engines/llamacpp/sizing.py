@@ -100,6 +100,12 @@ def compute_bytes(shape: Shape, layout: Layout) -> int:
     return int(4 * rows * max(shape.vocabulary + 2 * shape.width, attention))
 
 
+def visiting_bytes(shape: Shape, layout: Layout) -> int:
+    """A long prompt runs on the first card even for experts in RAM, which are copied there a tensor at a time."""
+    in_ram = max(0, layout.cpu_experts, len(shape.layers) + 1 - layout.gpu_layers)
+    return max((layer.experts // 3 for layer in shape.layers[:in_ram]), default=0)
+
+
 def buffers(shape: Shape, layout: Layout) -> tuple[Buffers, list[Buffers]]:
     """The host's buffers, and each card's."""
     host, cards = Buffers(model=shape.embedding_bytes), [Buffers() for _ in layout.split]
@@ -121,9 +127,7 @@ def buffers(shape: Shape, layout: Layout) -> tuple[Buffers, list[Buffers]]:
         host.compute += compute_bytes(shape, layout)
         return host, cards
     host.compute += 4 * layout.ubatch * (round_up(layout.context, 256) + 4 * shape.width)
-    # A long prompt runs on the first card even for weights in RAM, which are copied there a tensor at a time.
-    visiting = max((layer.experts // 3 for layer in shape.layers[: max(layout.cpu_experts, first)]), default=0)
     for card in cards:
         card.compute = compute_bytes(shape, layout)
-    cards[0].compute += visiting
+    cards[0].compute += visiting_bytes(shape, layout)
     return host, cards

@@ -149,7 +149,7 @@ class Strata(Engine):
 
     def review(self, plan: Plan, log: str, reports: dict[str, Any]) -> Review:
         planned = any(pin.name == "kv" for pin in plan.footprint.pins)
-        off = planned and STREAMING_ON not in log.rpartition("engine started:")[2]
+        off = planned and STREAMING_ON not in log
         return Review(
             [("kv_streaming_off", "the engine's log has no line that says that streaming is on")] * off, [], {}
         )
