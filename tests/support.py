@@ -45,7 +45,7 @@ class Result:
     err: str
 
     def expect(self, code):
-        assert "Traceback" not in self.err, self.err
+        assert "Traceback" not in self.err and "Pinwright has a bug" not in self.err + self.out, self.err + self.out
         assert code is None or self.code == code, f"exit {self.code}\n{self.err[-3000:]}\n{self.out[-3000:]}"
         return self
 

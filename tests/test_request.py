@@ -35,6 +35,13 @@ def test_each_layer_beats_the_one_below(cli, home, monkeypatch):
     assert (port(*given), port(*given, "--set", "server.port=7")) == ((6, "env"), (7, "flag"))
 
 
+def test_auto_undoes_the_layers_below(cli):
+    words = [f"--set={key}=auto" for key in ("server.port", "memory.kv_resident", "model.context", "engine.path")]
+    given = write('server.port = 1\nmodel.context = 9\nengine = { name = "strata", path = "/x" }\nextra.env.A = "auto"')
+    result = cli("plan", "--from", given, *words, machine=WSL)
+    assert result["config"] == cli("plan", "--engine", "strata", machine=WSL)["config"] | {"env": {"A": "auto"}}
+
+
 def test_what_is_saved(cli, home, monkeypatch):
     toml = Path(write("# my note\r\n[Server]\r\nPort = 1 # why\r\n", home / "profiles/default/pinwright.toml"))
     cli("setup", "--from", write('server.port = 2\nmodel.context = "2K"'), machine=linux())

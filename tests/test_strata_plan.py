@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from fakes import installs
-from support import GIB, WINDOWS, WSL, gpu, linux
+from support import GIB, WINDOWS, WSL, gpu, linux, posix
 
 MILLION = ["--model", "qwen:IQ3_S", "--context", "1M"]
 
@@ -153,6 +153,7 @@ def test_the_products_number_is_not_the_engines(plan):
     assert "0.1.52" in plan(version="0.2.7", machine=WSL, code=2).said
 
 
+@posix
 @pytest.mark.parametrize(
     ("stamp", "binary", "version", "streams"),
     [
@@ -166,8 +167,7 @@ def test_the_products_number_is_not_the_engines(plan):
 )
 def test_version_and_evidence(cli, stamp, binary, version, streams):
     installs.strata_engine(Path("Strata"), stamp, binary)
-    machine = WSL | {"os": cli("detect")["os"]}
-    result = cli("plan", "--engine", "strata", "--set", "engine.path=Strata", machine=machine)
+    result = cli("plan", "--engine", "strata", "--set", "engine.path=Strata", machine=WSL)
     assert (result["engine"]["version"], "--kv-resident" in result["args"]) == (version, streams)
 
 

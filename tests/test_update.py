@@ -102,6 +102,36 @@ def test_a_tuned_config_gets_streaming_and_yarn(strata):
     assert result.flags.endswith(wanted) and {**result["config"], "args": []} == {**TUNED, "args": []}
 
 
+def test_an_adopted_flag_that_is_deleted_stays_deleted(strata, home):
+    adopt(strata, TUNED | {"args": [*TUNED["args"], "--kv-resident", "49152"]}, "0.1.45")
+    with editing(home) as config:
+        set_flag(config, "--kv-resident", None)
+    assert strata("0.1.45")["args"] == TUNED["args"]
+
+
+def test_user_args_are_parked_too(strata):
+    overlay = ["--kv-resident", "49152", "--pool-workers", "4", "--prefill-pipe", "1"]
+    adopt(strata, TUNED | {"user_args": overlay}, "0.1.46")
+    assert strata("0.1.44")["config"]["user_args"] == ["--pool-workers", "4"]
+    assert strata("0.1.46")["config"]["user_args"] == overlay
+
+
+def test_a_new_model_brings_what_it_needs_to_an_adopted_config(strata):
+    small, vision = linux(64, 24), {"model": "/s/old.gguf", "gpu": False, "max_tokens": 77}
+    adopt(strata, TUNED | {"vision": vision}, "0.1.45", machine=small)
+    result = strata("0.1.45", "setup", "--yes", "--model", "unsloth", machine=small)
+    assert "--resident-budget-gib" in result["args"] and "--prefill 2048" in result.flags
+    assert result["config"]["vision"] == vision | {"model": result["args"][result["args"].index("--native") + 1]}
+
+
+def test_secrets_anywhere_in_a_config_are_masked(strata, cli):
+    tools = {"x": {"args": ["--token", "tok999888"], "env": {"OPENAI_KEY": "sk-1111"}}}
+    shown = (
+        adopt(strata, TUNED | {"mcp_servers": tools, "api_key": "packs"}, "0.1.45").out + cli("status", text=True).out
+    )
+    assert "tok999888" not in shown and "sk-1111" not in shown and '"packs"' not in shown and "/packs/" in shown
+
+
 def test_off_wsl_an_absent_flag_stays_absent(strata):
     adopt(strata, TUNED, "0.1.41", machine=linux(128, 24))
     assert strata("0.1.45", machine=linux(128, 24))["config"] == TUNED
@@ -113,6 +143,7 @@ def test_an_unknown_version_neither_gives_nor_takes(cli):
         cli("adopt", "s.json", "--name", name, machine=WSL)
         result = cli("setup", "--update", "--name", name, machine=WSL)
         assert (result["engine"]["version"], result["args"]) == (None, TUNED["args"] + extra)
+    cli("plan", "--name", "with", "--set", "memory.kv_resident=50000", machine=WSL, code=3)
 
 
 def test_a_request_also_beats_user_args(strata):

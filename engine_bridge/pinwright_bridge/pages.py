@@ -44,7 +44,7 @@ class Mapping:
     def __init__(self, size: int, huge: bool = False) -> None:
         slack = HUGE_PAGE if huge else 0
         if sys.platform == "win32":
-            self._map = mmap.mmap(-1, size)
+            self._map = mmap.mmap(-1, size + slack)
         else:
             self._map = mmap.mmap(-1, size + slack, flags=mmap.MAP_PRIVATE)
         start = ctypes.addressof(ctypes.c_char.from_buffer(self._map))

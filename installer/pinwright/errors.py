@@ -43,7 +43,15 @@ class Unmet(Failed):
     nearest: dict[str, Any] | None = None
 
 
-def from_os_error(error: OSError) -> Failed:
+def as_failure(error: Exception) -> Failed:
+    if isinstance(error, Failed):
+        return error
+    if not isinstance(error, OSError):
+        import traceback
+
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        message = f"Pinwright has a bug: {type(error).__name__}: {error} ({frame.filename}, line {frame.lineno})."
+        return Failed("internal_error", message, "No profile is half changed. Please report this message.")
     where = f" ({error.filename})" if error.filename else ""
     if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         remedy = "Free some space, or point PINWRIGHT_HOME at a larger disk, and run the command again."

@@ -3,10 +3,13 @@
 import json
 import re
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import Any
 
 MASK = "********"
-SECRET_NAME = re.compile(r"(api[-_]?key|[-_]token|^token|secret|password|authorization)$|[-_]secret[-_]", re.IGNORECASE)
+SECRET_NAME = re.compile(
+    r"(apikey|[-_](key|token|pat)|^token|secret|password|authorization)$|[-_]secret[-_]", re.IGNORECASE
+)
 SECRET_FLAG = re.compile(
     r"""((?:api[-_]key|hf[-_]token|-hft)['"]?(?:=|,? +)['"]?|Bearer )(?![-$<*])[^\s'",]{6,}""", re.I
 )
@@ -18,18 +21,25 @@ def remember(value: object) -> None:
         _known.update({value, json.dumps(value, ensure_ascii=False)[1:-1], *filter(None, value.split(","))})
 
 
-def remember_named(values: Mapping[str, Any]) -> None:
-    for name, value in values.items():
-        if isinstance(value, Mapping):
-            remember_named(value)
-        elif SECRET_NAME.search(name):
+def remember_named(values: object) -> None:
+    """Finds secrets by the name of their key, or of the flag before them, at any depth."""
+    pairs = (
+        values.items() if isinstance(values, Mapping) else pairwise(["", *values]) if isinstance(values, list) else ()
+    )
+    for name, value in pairs:
+        remember_named(value)
+        if isinstance(name, str) and SECRET_NAME.search(name) and (name.startswith("-") or isinstance(values, Mapping)):
             remember(value)
 
 
 def mask(text: str) -> str:
     for secret in sorted(_known, key=len, reverse=True):
         if secret in text:
-            text = re.sub(rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])", MASK, text)
+            # A short plain word also occurs by chance, inside paths and names, which must keep working.
+            wordlike = secret.isalnum() and len(secret) < 12
+            text = (
+                re.sub(rf"(?<![\w/\\.-]){secret}(?![\w/\\-])", MASK, text) if wordlike else text.replace(secret, MASK)
+            )
     return text
 
 

@@ -70,6 +70,7 @@ class Owner(Data):
 
     value: list[str] = []
     presence: list[str] = []
+    need: list[str] = []  # these may call for it in an adopted config, and never override an edit
 
 
 class Template(Data):

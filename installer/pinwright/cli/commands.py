@@ -11,7 +11,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 from pinwright import machine as machines
 from pinwright.cli.terminal import Terminal
-from pinwright.errors import BadInput, Failed, Finding, from_os_error
+from pinwright.errors import BadInput, Failed, Finding, as_failure
 from pinwright.machine import Machine
 
 if TYPE_CHECKING:
@@ -29,8 +29,8 @@ def run(word: str, options: Options) -> int:
     try:
         with contextlib.closing(terminal):
             return COMMANDS[word](terminal, options)
-    except (Failed, OSError) as caught:
-        error = from_os_error(caught) if isinstance(caught, OSError) else caught
+    except Exception as caught:
+        error = as_failure(caught)
         terminal.result({"verdict": "failed", "changed": False}, error.findings)
         return error.exit_code
     except KeyboardInterrupt:

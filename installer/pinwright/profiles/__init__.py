@@ -25,6 +25,7 @@ class Stored(BaseModel):
 class Parked(Stored):
     words: list[str]
     why: str
+    key: str = "args"  # the list that it was in
     after: str | None = None  # the flag that it followed
     refused_by: str | None = None  # the version whose binary refused it, where no table says so
 

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -38,9 +38,18 @@ class Settings:
     table: dict[str, Setting] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, layers: Iterable[Layer]) -> "Settings":
-        table = {key: Setting(value, name, source) for name, source, values in layers for key, value in values.items()}
-        return cls({key: setting for key, setting in table.items() if setting.value not in (None, "auto")})
+    def of(cls, layers: Sequence[Layer]) -> "Settings":
+        """The first layer holds the defaults. "auto" undoes every layer above it so far."""
+        table: dict[str, Setting] = {}
+        for name, source, values in layers:
+            for key, value in values.items():
+                if value not in (None, "auto") or key.startswith(ENV_KEY):
+                    table[key] = Setting(value, name, source)
+                elif key in layers[0].values:
+                    table[key] = Setting(layers[0].values[key], layers[0].name, layers[0].source)
+                else:
+                    table.pop(key, None)
+        return cls(table)
 
     def __getitem__(self, key: str) -> Any:
         return self.table[key].value if key in self.table else None

@@ -61,6 +61,9 @@ def adopt(order: Order, path: Path, progress: Progress) -> Outcome:
             key: files.digest(value) for key, value in gather(order, profile).values.items() if key not in order.given
         }
         state = State(engine=engine.name, adopted=True, requested=shared)
+        # With no value, so that it differs from the adopted one. Deleting it later is then an edit like any other.
+        if stripped := [flag for flag in engine.template.stripped_under_wsl if flag in found["args"]]:
+            state.generated = {"args": stripped}
         if (
             engine.template.program
             and PureWindowsPath(found["exe"]).name == found["exe"]

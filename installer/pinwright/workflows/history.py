@@ -21,7 +21,7 @@ def status(machine: Machine, name: str | None) -> list[Outcome]:
     for outcome in outcomes:
         try:
             _describe(machine, Profile(outcome.name), outcome)
-        except (Failed, OSError) as error:
+        except Exception as error:
             outcome.fail(error)
     return outcomes
 
@@ -102,7 +102,8 @@ def step_back(profile: Profile) -> list[Finding]:
             Finding(
                 "config_only",
                 "warning",
-                "The engine at engine.path is not Pinwright's, so only the config was restored. It was made for "
+                "Pinwright does not install this engine (it lies at engine.path, or upstream's setup keeps it), so "
+                "only the config was restored. It was made for "
                 f"{past.state.engine} {past.state.version}.",
             )
         )

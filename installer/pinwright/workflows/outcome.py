@@ -9,7 +9,7 @@ from pinwright import checks, files
 from pinwright.checks import Check
 from pinwright.config import Config
 from pinwright.engines.base import Plan
-from pinwright.errors import Failed, Finding, Unmet, from_os_error
+from pinwright.errors import Failed, Finding, Unmet, as_failure
 from pinwright.machine import Machine, ceilings
 from pinwright.models.store import stamp
 from pinwright.profiles import Validation
@@ -28,8 +28,8 @@ class Outcome:
     error: Failed | None = None
     extra: dict[str, Any] = field(default_factory=dict)
 
-    def fail(self, error: Failed | OSError) -> None:
-        self.error = from_os_error(error) if isinstance(error, OSError) else error
+    def fail(self, error: Exception) -> None:
+        self.error = as_failure(error)
         if isinstance(self.error, Unmet) and self.error.nearest:
             self.extra["nearest"] = self.error.nearest
 

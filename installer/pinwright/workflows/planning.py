@@ -1,7 +1,7 @@
 """From an order and a profile to a plan. This reads, and changes nothing."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,7 +12,7 @@ from pinwright.engines.base import Engine, Plan
 from pinwright.engines.facts import Chosen, Draft, Install, Model, Situation
 from pinwright.errors import BadInput, Finding, Unmet
 from pinwright.machine import ceilings
-from pinwright.profiles import Profile, State, launchers
+from pinwright.profiles import REQUEST, Profile, State, launchers
 from pinwright.request import ENGINES, layers
 from pinwright.request.layers import HAND_EDIT, Layer, Setting, Settings, Values
 from pinwright.workflows import fit
@@ -205,6 +205,7 @@ def propose(
         not machine.file,
     )
     draft = _find(engine, situation)
+    draft.findings.extend(_outranked(request, settings, profile))
     if kept and not on_disk:
         draft.findings.append(
             Finding("config_regenerated", "warning", f"{profile.config_path} is missing, so it is generated anew.")
@@ -238,6 +239,19 @@ def propose(
     return Proposal(profile, plan, request, None if adopting else kept, state)
 
 
+def _outranked(request: Request, settings: Settings, profile: Profile) -> Iterator[Finding]:
+    """Says so where a setting that the user wrote has no effect."""
+    for key, value in request.values.items():
+        setting = settings.table.get(key)
+        if setting and setting.layer == HAND_EDIT and value != "auto" and not key.startswith("engine."):
+            message = f"{key} stays {setting.value}, as edited in engine.json, because its request has not changed."
+            yield Finding("edit_wins", "info", message, f"To get {value}, edit it there.")
+        elif setting and setting.layer == "from" and request.saved.get(key, value) != value:
+            yield Finding(
+                "snapshot_wins", "info", f"{key} in {profile.folder / REQUEST} is outranked by {setting.why}."
+            )
+
+
 def _learned_limit(
     order: Order, previous: State, changed: frozenset[str], lessons: Lessons, settings: Settings
 ) -> float | None:
@@ -253,10 +267,15 @@ def _learned_limit(
 def _refuse_or_warn(plan: Plan, on_disk: Config, changed: frozenset[str], adopting: bool) -> Plan:
     """Arithmetic refuses a new config. About one that is already in use it only warns."""
     findings = plan.findings
+    had_key = on_disk and plan.engine.api_key(on_disk, replace(plan.install, version=None))
+    if had_key and not plan.engine.api_key(plan.config, plan.install):
+        message = "The API key is gone from the config. One that came from a PINWRIGHT_ variable is never saved."
+        findings = [*findings, Finding("api_key_removed", "warning", message)]
     if fit.is_exposed(plan):
-        had_key = on_disk and plan.engine.api_key(on_disk, replace(plan.install, version=None))
         asked = plan.settings.asked("server.host") or "--host" in (plan.settings["extra.args"] or ())
-        if had_key or (asked and (not on_disk or changed & {"server.host", "extra.args"})):
+        if had_key or (
+            asked and (not on_disk or changed & {"server.host", "server.allow_unauthenticated", "extra.args"})
+        ):
             raise BadInput.of([fit.exposure(plan)])
         findings = [*findings, fit.exposure(plan)]
     errors = [finding for finding in findings if finding.severity == "error"]

@@ -26,16 +26,15 @@ class Reconciled:
 
 def with_parked(config: Config, parked: list[Parked], template: Template) -> Config:
     """The user's config as it would be had nothing been parked. A flag that they have since written anew wins."""
-    if not parked:
-        return config
-    flags = Flags.parse(config["args"], template)
-    items = list(flags)
     for entry in parked:
+        flags = Flags.parse([str(word) for word in config.get(entry.key) or []], template)
+        items = list(flags)
         for flag in Flags.parse(entry.words, template):
             if flag not in items and (flag.name not in flags or flags.repeatable(flag.name)):
                 places = [at + 1 for at, other in enumerate(items) if other.name == entry.after]
                 items.insert(0 if entry.after is None else max(places, default=len(items)), flag)
-    return config | {"args": flags.with_items(items).words}
+        config = config | {entry.key: flags.with_items(items).words}
+    return config
 
 
 @dataclass(frozen=True)
@@ -100,9 +99,14 @@ class Reconciler:
                 if self._flags(base).named(flag.name) != self._flags(new).named(flag.name)
             }
         presence = {item for item, owner in owners.items() if self.changed.intersection(owner.presence)}
-        managed = {*previous.managed, *value, *presence} if previous.adopted and disk else set()
+        called = {item for item, owner in owners.items() if self.changed.intersection(owner.need)}
+        managed = {*previous.managed, *value, *presence, *called} if previous.adopted and disk else set()
         stripped = self.engine.template.stripped_under_wsl if self.draft.machine.under_wsl else []
         unsure = {flag.name for flag in self._flags(disk) if self._unsure(flag, disk)}
+
+        if lost := [item for item in unsure & value if item not in self._flags(new)]:
+            message = f"{lost[0]} cannot be changed while the engine's version is unknown."
+            raise Unmet("unknown_version", message, "Set engine.version, or edit the flag in engine.json.")
 
         def untouched(item: str) -> bool:
             return item in unsure or (previous.adopted and bool(disk) and item not in (*managed, *stripped))
@@ -117,32 +121,27 @@ class Reconciler:
         return install.version is None and (dated or any(name not in install.evidence for name in gates))
 
     def _park(self, config: Config) -> tuple[Config, list[Parked]]:
-        flags, version = self._flags(config), self.draft.install.version
-        conditions = self.engine.conditions(self.draft.machine, config)
-        earlier = {
-            flag: entry for entry in self.previous.parked for flag in Flags.parse(entry.words, self.engine.template)
-        }
-        kept: list[Flag] = []
-        parked, after = [], None
-        for flag in flags:
-            old = earlier.get(flag)
-            if why := self.engine.obstacle(flag, self.draft.install, conditions):
-                parked.append(Parked(words=flag.words, why=why, after=after))
-            elif flag.name in self.refused:
-                parked.append(
-                    Parked(
-                        words=flag.words,
-                        why=f"the binary refuses it ({self.refused[flag.name]})",
-                        after=after,
-                        refused_by=version,
-                    )
-                )
-            elif old and ((old.refused_by and old.refused_by == version) or self._unsure(flag, config)):
-                parked.append(old)
-            else:
-                kept.append(flag)
-            after = flag.name
-        return config | {"args": flags.with_items(kept).words}, parked
+        template, parked = self.engine.template, []
+        for key in [key for key in ("args", template.overlay_key) if key and config.get(key)]:
+            flags, kept, after = Flags.parse([str(word) for word in config[key]], template), [], None
+            for flag in flags:
+                if entry := self._parking(flag, config):
+                    parked.append(entry.model_copy(update={"key": key, "after": after}))
+                else:
+                    kept.append(flag)
+                after = flag.name
+            config = config | {key: flags.with_items(kept).words}
+        return config, parked
+
+    def _parking(self, flag: Flag, config: Config) -> Parked | None:
+        engine, install = self.engine, self.draft.install
+        if why := engine.obstacle(flag, install, engine.conditions(self.draft.machine, config)):
+            return Parked(words=flag.words, why=why)
+        if said := self.refused.get(flag.name):
+            return Parked(words=flag.words, why=f"the binary refuses it ({said})", refused_by=install.version)
+        old = next((entry for entry in self.previous.parked if entry.words == flag.words), None)
+        still_refused = old and old.refused_by and old.refused_by == install.version
+        return old if still_refused or self._unsure(flag, config) else None
 
     def _changes(
         self,

@@ -3,7 +3,7 @@
 import contextlib
 from dataclasses import dataclass
 
-from pinwright import checks, config, engines, home, profiles, versions
+from pinwright import checks, config, engines, home, profiles
 from pinwright.checks import Check
 from pinwright.checks import config as config_check
 from pinwright.errors import BadInput, Failed, Finding
@@ -67,7 +67,7 @@ def plan(order: Order, name: str) -> Outcome:
         outcome.plan, outcome.config_path = proposal.plan, profile.config_path
         outcome.changed = proposal.changed or _must_validate(order, proposal)
         outcome.notes += config_check.problems(proposal.plan)
-    except (Failed, OSError) as error:
+    except Exception as error:
         outcome.fail(error)
     return outcome
 
@@ -84,8 +84,7 @@ def commit(proposal: Proposal, validation: Validation | None) -> None:
         history = [*history, Past(when=now(), replaced_by=what, state=old.state, config_text=old_text)][
             -LONGEST_HISTORY:
         ]
-    asked_for = versions.exact(plan.settings["engine.version"]) if plan.settings.asked("engine.version") else None
-    skipped = [version for version in old.skipped if version != asked_for] if old and proposal.previous else []
+    skipped = [version for version in old.skipped if version != state.version] if old and proposal.previous else []
     texts |= proposal.launchers | ({CONFIG: config.dumps(plan.config)} if rewritten else {})
     profile.commit(texts, Record(state=state, history=history, skipped=skipped))
 
@@ -111,7 +110,7 @@ class Setup:
             if not outcome.checks:
                 outcome.checks = [config_check.check(proposal.plan, ask_binary=False)]
                 self._remark_on_edits(proposal, outcome)
-        except (Failed, OSError) as error:
+        except Exception as error:
             outcome.fail(error)
         if outcome.checks:
             predicted = self.order.machine.file and outcome.verdict != "failed"

@@ -65,7 +65,7 @@ def validate(order: Order, path: Path | None, required: tuple[str, ...], progres
             and len(outcome.checks) == len(checks.NAMES)
         ):
             _record(profile, outcome, outcome.plan, progress)
-    except (Failed, OSError) as error:
+    except Exception as error:
         outcome.fail(error)
         why = str(outcome.error).splitlines()[0]
         if not outcome.checks or isinstance(error, Unmet):

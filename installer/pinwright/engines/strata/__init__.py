@@ -92,6 +92,8 @@ class Strata(Engine):
         if "engine.path" not in found and config["exe"] != locate.COMPONENT:
             found["engine.path"] = re.sub(r"([\\/][^\\/]+){2}$", "", config["exe"])
         found.setdefault("memory.kv_type", "fp16")
+        if isinstance(vision := config.get("vision"), dict):
+            found["model.images"] = "gpu" if vision.get("gpu") else "cpu"
         if pack := flags.get("--pack"):
             tag = PureWindowsPath(pack).name.lower()
             found["model.id"] = next((e.id for e in ENTRIES if e.tag.lower() == tag and not config.get("arch")), tag)

@@ -192,7 +192,7 @@ class Planner:
             gate = self.engine.gate(closed, self.install, self.conditions)
             choice = "off", gate.why
             cost = size(kv_gb(max(0, self.context - settings["memory.kv_resident"]), self.kv_type) * GB)
-            if settings["memory.kv_streaming"] != "off":
+            if settings["memory.kv_streaming"] != "off" and (self.install.version or closed in self.install.evidence):
                 self._warn(
                     "gate_closed",
                     f"{gate.why}. Without it the KV cache takes {cost} more VRAM from the experts.",
