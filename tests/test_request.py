@@ -102,6 +102,8 @@ def test_version_spellings(cli, version):
         ("a = " + "[" * 5000, "nested"),
         ("a." * 50000 + "b = 1", "nested"),
         ("#" * 2_000_000, "limit"),
+        (" " * 900_000 + "x = {" + "a." * 50000 + "b = 1}", "nested"),
+        (f"extra.args = {['-a'] * 2001}", "2000"),
         ('name = "../x"', "cannot name"),
     ],
     ids=lambda value: str(value)[:20],

@@ -7,6 +7,8 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -76,9 +78,13 @@ else:
     KILL = signal.SIGKILL
 
 
+def dying_with_us() -> Callable[[], object] | None:
+    """A `preexec_fn` by which Linux kills the child when this process ends, however it ends."""
+    return partial(ctypes.CDLL(None).prctl, PR_SET_PDEATHSIG, int(KILL)) if sys.platform == "linux" else None
+
+
 def spawn(argv: list[str], env: dict[str, str], cwd: str | None, log: IO[bytes]) -> subprocess.Popen[bytes]:
     own_descendants()
-    prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
     return subprocess.Popen(
         argv,
         env=env,
@@ -86,7 +92,7 @@ def spawn(argv: list[str], env: dict[str, str], cwd: str | None, log: IO[bytes])
         stdin=subprocess.DEVNULL,
         stdout=log,
         stderr=log,
-        preexec_fn=(lambda: prctl(PR_SET_PDEATHSIG, int(KILL))) if prctl else None,
+        preexec_fn=dying_with_us(),
     )
 
 

@@ -20,6 +20,7 @@ from pinwright.units import MIB, size
 SCHEMA = 1
 LARGEST_FILE = MIB
 DEEPEST = 32
+MOST_ARGS = 2000
 CURLY_QUOTES = "\u201c\u201d\u201e\u2018\u2019"
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -52,7 +53,7 @@ def decode(data: bytes, path: Path) -> str:
 
 def parse_toml(text: str, source: object) -> dict[str, Any]:
     # tomllib needs quadratic time and memory for a long dotted key, so that is refused before it parses.
-    if re.search(rf"^[ \t\[]*(?:[\w\"' -]+\.){{{DEEPEST}}}", text, re.MULTILINE):
+    if re.search(rf"""(?:\.[ \t]*+(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+){{{DEEPEST}}}""", text):
         raise _too_deep(source)
     try:
         return _within_depth(tomllib.loads(text), source)

@@ -144,6 +144,7 @@ command(
     click.argument("file", type=FILE),
     *request,
     machine,
+    yes,
     as_json,
 )
 command("start", "Run a profile's engine in the foreground.", ["start default"], profile, name, as_json)
@@ -153,9 +154,12 @@ command(
     ["status", "status default --json"],
     profile,
     name,
+    machine,
     as_json,
 )
-command("rollback", "Return to the previous engine and config.", ["rollback default"], profile, name, as_json)
+command(
+    "rollback", "Return to the previous engine and config.", ["rollback default"], profile, name, machine, yes, as_json
+)
 command(
     "remove", "Delete a profile, and downloads that nothing else uses.", ["remove default"], profile, name, yes, as_json
 )

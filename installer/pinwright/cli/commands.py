@@ -190,7 +190,7 @@ def start(terminal: Terminal, options: Options) -> int:
 def status(terminal: Terminal, options: Options) -> int:
     from pinwright.workflows import history
 
-    outcomes = history.status(_machine(None), _named(options))
+    outcomes = history.status(_machine(options["machine"]), _named(options))
     if not outcomes and not terminal.as_json:
         terminal.prose("There are no profiles yet. Make one with: pinwright setup")
     return _finish(terminal, outcomes, options, "status", "profiles")
@@ -201,7 +201,7 @@ def rollback(terminal: Terminal, options: Options) -> int:
 
     return _finish(
         terminal,
-        [history.rollback(_machine(None), _named(options) or "default", terminal.progress)],
+        [history.rollback(_machine(options["machine"]), _named(options) or "default", terminal.progress)],
         options,
         "rollback",
     )

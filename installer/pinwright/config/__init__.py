@@ -24,12 +24,12 @@ def parse(text: str, source: object) -> Config:
     if not isinstance(config.get("exe"), str) or not config["exe"].strip():
         raise refuse("exe", "the engine's path")
     if not _all_words(config.get("args")):
-        raise refuse("args", "a list of flags and their values")
+        raise refuse("args", f"a list of flags and their values, within the limit of {files.MOST_ARGS}")
     env = config.get("env") or {}
     if not isinstance(env, dict) or not _all_words(list(env.values())):
         raise refuse("env", "an object of variables and their values")
     if not _all_words(config.get("user_args") or []):
-        raise refuse("user_args", "a list of flags and their values")
+        raise refuse("user_args", f"a list of flags and their values, within the limit of {files.MOST_ARGS}")
     for key in ("cwd", "host", "log", "api_key"):
         if not isinstance(config.get(key) or "", str):
             raise refuse(key, "text")
@@ -40,7 +40,11 @@ def parse(text: str, source: object) -> Config:
 
 
 def _all_words(words: object) -> bool:
-    return isinstance(words, list) and all(type(word) in (str, int, float) for word in words)
+    return (
+        isinstance(words, list)
+        and len(words) <= files.MOST_ARGS
+        and all(type(word) in (str, int, float) for word in words)
+    )
 
 
 def dumps(config: Config) -> str:

@@ -68,7 +68,7 @@ def read(text: str, source: object, programs: dict[str, str]) -> tuple[str, Conf
             f"{source} holds {len(found) or 'no'} engine command lines; it must hold exactly one, or be a JSON "
             f"config.{'' if found else dynamic}"
         )
-        raise BadInput("no_command", message, "The command must start with llama-server or ft serve.")
+        raise BadInput("no_command", message, f"The command must start with {' or '.join(programs.values())}.")
     return found[0]
 
 

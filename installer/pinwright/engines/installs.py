@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from pathlib import Path, PurePath, PureWindowsPath
 
 from pinwright import files, home
@@ -13,9 +14,10 @@ from pinwright.config import Config
 from pinwright.engines.facts import Situation
 from pinwright.errors import BadInput, Failed, Unmet
 from pinwright.machine import THIS_OS, Gpu, Machine
+from pinwright.models.store import stamp
 from pinwright.progress import Progress
 from pinwright.request.layers import Settings
-from pinwright_bridge.processes import kill_session
+from pinwright_bridge.processes import dying_with_us, kill_session
 
 OURS, COMPLETE = ".pinwright-owned", "pinwright-install.json"
 
@@ -72,15 +74,23 @@ def find_program(situation: Situation, name: str, folders: Sequence[str]) -> tup
 
 def ask(argv: Sequence[str], env: Mapping[str, str] | None = None, cwd: str | None = None) -> tuple[int | None, str]:
     """Runs a quick query. Returns its exit code, or None if it hung or could not start, and its output."""
+    return _ask(tuple(argv), tuple((os.environ if env is None else env).items()), cwd, str(stamp(Path(argv[0]))))
+
+
+@cache  # a run plans several times, and a GPU build takes a while to say anything
+def _ask(
+    argv: tuple[str, ...], env: tuple[tuple[str, str], ...], cwd: str | None, program_stamp: str
+) -> tuple[int | None, str]:
     try:
         child = subprocess.Popen(
             argv,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            env=env,
+            env=dict(env),
             cwd=cwd,
             start_new_session=True,
+            preexec_fn=dying_with_us(),
         )
     except (OSError, ValueError) as error:
         return None, str(error)

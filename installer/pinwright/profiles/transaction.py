@@ -99,6 +99,8 @@ def commit(folder: Path, writes: Contents, expected: Contents) -> None:
                     "Run the command again.",
                 )
             folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+            for path in (folder, *(folder / name for name, data in expected.items() if data is not None)):
+                path.chmod(path.stat().st_mode & 0o700)  # the user may have made it, and it may hold a key
             for entry in entries:
                 _put(journal / f"new-{entry['name']}" if entry["new"] else None, folder / str(entry["name"]))
             files.sync_folder(folder)

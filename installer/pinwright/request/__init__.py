@@ -168,7 +168,9 @@ class ValidationKeys(Section):
 
 
 class ExtraKeys(Section):
-    args: Annotated[list[Argument], BeforeValidator(_words)] = key("Flags passed to the engine")
+    args: Annotated[list[Argument], Field(max_length=files.MOST_ARGS), BeforeValidator(_words)] = key(
+        "Flags passed to the engine"
+    )
     env: Annotated[dict[Annotated[str, Field(pattern=r"^[^=\x00]+$")], Argument], BeforeValidator(_variables)] = key(
         "Variables set for the engine"
     )

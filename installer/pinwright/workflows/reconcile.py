@@ -1,5 +1,6 @@
 """Brings a freshly generated config together with the one on disk: migration, the three-way merge and parking."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -159,11 +160,8 @@ class Reconciler:
             for old, new in migrations
             if old not in (" ".join(p.words) for p in self.previous.parked)
         ]
-        changes += [
-            Change(f.name, str(f), None, "it was given twice, and the engine obeys the last")
-            for f in flags
-            if f not in flags.folded().items or flags.items.count(f) > flags.folded().items.count(f)
-        ]
+        doubled = Counter(flags) - Counter(flags.folded())
+        changes += [Change(f.name, str(f), None, "it was given twice, and the engine obeys the last") for f in doubled]
         now_parked = {flag.name: entry.why for entry in parked for flag in Flags.parse(entry.words, template)}
         was_parked = {
             flag.name for entry in self.previous.parked for flag in self._flags(self._spelled({"args": entry.words})[0])
