@@ -268,6 +268,11 @@ def test_a_profile_stored_in_schema_1_still_opens(cli, strata, home):
     assert cli("rollback")["engine"]["version"] == "0.1.44"
 
 
+def test_a_profile_that_never_ran_is_refused_where_it_cannot_fit(cli):
+    cli("setup", "--yes", "--model", "qwen3-32b", "--context", "4K", machine=linux())
+    assert cli("setup", "--yes", machine=linux(8), code=3).causes[0] == "host_ram_exhausted"
+
+
 def test_an_open_host_needs_a_key_or_consent(cli):
     request = ["plan", "--set", "server.host=0.0.0.0"]
     assert cli(*request, machine=linux(), code=2).causes == ["open_server"]

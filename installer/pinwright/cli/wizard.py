@@ -13,7 +13,7 @@ from pinwright.cli.terminal import Terminal, clean
 from pinwright.engines.base import Plan
 from pinwright.errors import Failed, Unmet
 from pinwright.profiles import Profile
-from pinwright.request import ENGINES, layers
+from pinwright.request import layers
 from pinwright.request.layers import Values
 from pinwright.units import short_tokens, size
 from pinwright.workflows.nearest import as_words
@@ -115,7 +115,8 @@ class Wizard:
         ).unsafe_ask()
 
     def _engine(self) -> Any:
-        saved = self._saved("engine.name") or (self.profile.record and self.profile.record.state.engine)
+        saved = self.profile.record or self._saved("engine.name")
+        recommended = gather(self.order, self.profile).engine(self.profile).name
         options: dict[Any, tuple[str, Plan | Failed | None]] = {}
         for engine in engines.every():
             plan = self._try({"engine.name": engine.name, "model.id": engine.offers()[0].id, "model.context": "auto"})
@@ -126,7 +127,7 @@ class Wizard:
         return self._select(
             "Which engine?",
             options,
-            saved or ENGINES[0],
+            recommended,
             "your saved answer" if saved else "which needs no compiler and suits any machine",
         )
 

@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from pinwright import engines, home
+from pinwright import home
 from pinwright.errors import Failed, Finding, Unmet
 from pinwright.profiles import Profile
-from pinwright.request import ENGINES
 from pinwright.request.layers import Values
 from pinwright.units import short_tokens
 from pinwright.workflows.order import Order, gather
@@ -34,8 +33,8 @@ def as_words(values: Values) -> list[str]:
 
 def _retreats(order: Order, profile: Profile, cause: str) -> Iterator[Values]:
     """Smaller steps first: one setting left to us, a shorter context, a newer engine, then a smaller model."""
-    asked = gather(order, profile).values
-    engine = engines.get(asked.get("engine.name") or (profile.record.state.engine if profile.record else ENGINES[0]))
+    request = gather(order, profile)
+    asked, engine = request.values, request.engine(profile)
     freed: Values = {
         key: "auto"
         for key, value in asked.items()

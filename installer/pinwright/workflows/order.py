@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pinwright import home
+from pinwright import engines, home
 from pinwright.engines.base import Engine
 from pinwright.errors import BadInput, Finding
 from pinwright.machine import Machine
@@ -74,6 +74,11 @@ class Request:
     @property
     def values(self) -> Values:
         return {key: value for layer in self.layers for key, value in layer.values.items()}
+
+    def engine(self, profile: Profile) -> Engine:
+        return engines.get(
+            self.values.get("engine.name") or (profile.record.state.engine if profile.record else ENGINES[0])
+        )
 
     def under(self, engine: Engine, *above: Layer) -> Settings:
         defaults = Layer("default", "nothing else sets it", COMMON_DEFAULTS | engine.template.defaults)

@@ -169,40 +169,29 @@ def propose(
     """With `online`, the newest version and a catalogue model's files are looked up."""
     lessons, machine, request = lessons or Lessons(), order.machine, gather(order, profile)
     record = profile.record
-    engine = engines.get(
-        adopting[0].engine
-        if adopting
-        else request.values.get("engine.name") or (record.state.engine if record else ENGINES[0])
-    )
+    engine = engines.get(adopting[0].engine) if adopting else request.engine(profile)
     kept = record.state if record and record.state.engine == engine.name else None
     previous, on_disk = adopting or (kept or State(engine=engine.name), (kept and profile.config) or {})
     disk = with_parked(on_disk, previous.parked, engine.template) if on_disk else {}
     edited = _edited_settings(engine, previous.generated, disk)
     changed = _changed_keys(engine, request, previous, edited)
-    settings = request.under(
-        engine,
-        Layer(
-            HAND_EDIT,
-            "as engine.json has it",
-            {k: v for k, v in edited.items() if k not in changed and request.values.get(k) != v},
-        ),
-    )
+    standing = {key: value for key, value in edited.items() if key not in changed and request.values.get(key) != value}
+    settings = request.under(engine, Layer(HAND_EDIT, "as engine.json has it", standing))
     if not settings.asked("engine.name") and engine.name != ENGINES[0]:
         settings.table["engine.name"] = Setting(engine.name, "recommendation", "this profile's engine")
     pin_limit = _learned_limit(order, previous, changed, lessons, settings)
-    skipped = record.skipped if record and kept else []
-    real = online and not machine.file
+    real = not machine.file
     situation = Situation(
         machine,
         settings,
-        _chosen(previous, skipped),
-        disk,
-        changed,
-        order.update,
-        real or (order.update and not machine.file),
-        real,
-        bool(adopting),
-        not machine.file,
+        chosen=_chosen(previous, record.skipped if record and kept else []),
+        config=disk,
+        changed=changed,
+        update=order.update,
+        ask_channel=real and (online or order.update),
+        ask_hub=real and online,
+        as_found=bool(adopting),
+        may_run=real,
     )
     draft = _find(engine, situation)
     draft.findings.extend(_outranked(request, settings, profile))
@@ -212,16 +201,12 @@ def propose(
         )
     # Adoption changes nothing unless its own flags ask for it.
     as_it_is = adopting and not changed - {"engine.name", "engine.version", "server.allow_unauthenticated"}
-    result = Reconciler(engine, draft, previous, changed, lessons.refused_flags).run(
-        on_disk, None if as_it_is else engine.generate(draft)
-    )
-    plan = _refuse_or_warn(_sized(engine, draft, result.config, result.changes), on_disk, changed, bool(adopting))
-    plan.findings.extend(
-        Finding(
-            "parked_flag", "warning", f"{' '.join(p.words)} is parked: {p.why}. It returns when the engine can run it."
-        )
-        for p in result.parked
-    )
+    generated = None if as_it_is else engine.generate(draft)
+    result = Reconciler(engine, draft, previous, changed, lessons.refused_flags).run(on_disk, generated)
+    plan = _sized(engine, draft, result.config, result.changes)
+    resized = result.config != on_disk and any(key.startswith(("model.", "memory.", "extra.")) for key in changed)
+    in_use = on_disk and (previous.adopted or previous.validation) and not resized
+    plan = _refuse_or_warn(plan, on_disk, changed, lenient=bool(adopting or in_use))
     state = previous.model_copy(update={
         "version": draft.install.version,
         "backend": draft.install.backend,
@@ -264,7 +249,7 @@ def _learned_limit(
     return limit
 
 
-def _refuse_or_warn(plan: Plan, on_disk: Config, changed: frozenset[str], adopting: bool) -> Plan:
+def _refuse_or_warn(plan: Plan, on_disk: Config, changed: frozenset[str], lenient: bool) -> Plan:
     """Arithmetic refuses a new config. About one that is already in use it only warns."""
     findings = plan.findings
     had_key = on_disk and plan.engine.api_key(on_disk, replace(plan.install, version=None))
@@ -279,8 +264,7 @@ def _refuse_or_warn(plan: Plan, on_disk: Config, changed: frozenset[str], adopti
             raise BadInput.of([fit.exposure(plan)])
         findings = [*findings, fit.exposure(plan)]
     errors = [finding for finding in findings if finding.severity == "error"]
-    sizing_changed = any(key.startswith(("model.", "memory.", "extra.")) for key in changed)
-    if errors and not adopting and (plan.config != on_disk if sizing_changed else not on_disk):
+    if errors and not lenient:
         raise Unmet.of(errors + [finding for finding in findings if finding.cause == "gate_closed"])
     return replace(plan, findings=[f._replace(severity="warning") if f.severity == "error" else f for f in findings])
 

@@ -66,6 +66,9 @@ class Reconciler:
             self.draft.findings.append(
                 Finding("request_wins", "info", f"The changed request replaces your hand edit of {item}.")
             )
+        for entry in parked:
+            message = f"{' '.join(entry.words)} is parked: {entry.why}. It returns when the engine can run it."
+            self.draft.findings.append(Finding("parked_flag", "warning", message))
         changes = self._changes(on_disk, config, migrations, parked, merged.overridden) if on_disk else []
         return Reconciled(config, merged.base, managed, parked, changes)
 
