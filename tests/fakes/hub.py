@@ -64,7 +64,9 @@ class Handler(BaseHTTPRequestHandler):
         fault = self.server.fault if self.command == "GET" and not last else None
         if isinstance(fault, int):
             return self.reply(fault, Retry_After=0)
-        body = (data[:-1] + b"?" if fault == "corrupt" else data)[int(first) : int(last) + 1 if last else None]
+        body = (data[:-1] + bytes([data[-1] ^ 1]) if fault == "corrupt" else data)[
+            int(first) : int(last) + 1 if last else None
+        ]
         send = max(0, len(data) // 2 - int(first)) if fault in ("cut", "stall") else None
         self.reply(206 if "Range" in self.headers else 200, body, send, X_Repo_Commit=COMMIT, ETag=f'"{COMMIT}"')
         return time.sleep(1.5 * (fault == "stall"))

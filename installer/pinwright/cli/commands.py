@@ -25,7 +25,8 @@ OPTION_KEYS = {"name": "name", "engine": "engine.name", "model": "model.id", "co
 
 def run(word: str, options: Options) -> int:
     terminal = Terminal(as_json=options["as_json"], plain=options.get("ci", False))
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a stop from outside cleans up too
+    for stop in (signal.SIGINT, signal.SIGTERM):  # a background job starts with the first ignored
+        signal.signal(stop, signal.default_int_handler)
     try:
         with contextlib.closing(terminal):
             return COMMANDS[word](terminal, options)
