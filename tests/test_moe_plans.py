@@ -6,9 +6,12 @@ from pathlib import Path
 import pytest
 
 import generated
+from pinwright import engines
 from pinwright.engines.freetoken import shape
-from pinwright.engines.llamacpp import review
-from support import GIB, WINDOWS, WSL, linux
+from pinwright.engines.llamacpp import conda, review
+from pinwright.machine import Machine
+from pinwright.request.layers import Settings
+from support import GIB, WINDOWS, WSL, gpu, linux
 
 MOE = ["--model", "qwen3-30b-a3b"]
 
@@ -73,6 +76,22 @@ def test_other_gpus_skip_the_cuda_checks(cli, machine, backend):
     )
 
 
+@pytest.mark.parametrize(
+    ("driver", "capability", "variants"),
+    [
+        ("580.97", "8.9", {"6800": "cuda126", "7700": "cuda130"}),
+        ("560.1", "8.9", {"6800": "cuda126", "7700": "cuda129"}),
+        ("580.97", "6.1", {"6800": "cuda126", "7700": "cuda129"}),
+        ("580.97", "12.0", {"7700": "cuda130"}),
+    ],
+)
+def test_the_package_variant_follows_the_card_and_driver(driver, capability, variants):
+    offered = [conda.Build(*pair.split()) for pair in ("9222 cpu", "7700 cuda130", "7700 cuda129", "6800 cuda126")]
+    machine = Machine.model_validate(linux(64, driver=driver, gpus=[gpu(24, capability)]))
+    assert conda.suitable(machine, "cuda", offered) == variants
+    assert conda.suitable(machine, "cpu", offered) == {"9222": "cpu"}
+
+
 def test_a_gpu_profile_is_never_replanned_for_the_cpu(cli):
     cli("setup", "--yes", machine=linux(64, 24))
     assert cli(
@@ -80,11 +99,7 @@ def test_a_gpu_profile_is_never_replanned_for_the_cpu(cli):
     ).causes == ["gpu_unreadable"]
 
 
-def test_a_cpu_is_not_offered_a_large_dense_model(cli):
-    from pinwright import engines
-    from pinwright.machine import Machine
-    from pinwright.request.layers import Settings
-
+def test_a_cpu_is_not_offered_a_large_dense_model():
     machines = (
         linux(8, cpu={"cores": 4}),
         linux(48, cpu={"cores": 16}),

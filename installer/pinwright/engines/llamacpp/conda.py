@@ -98,7 +98,8 @@ def install(build: Build, root: Path, progress: Progress) -> None:
 
     async def solve_and_install() -> None:
         spec = f"llama.cpp =={build.version} {build.variant}_*"
-        records = await rattler.solve([CHANNEL], [spec], _gateway(), virtual_packages=rattler.VirtualPackage.detect())
+        system = rattler.VirtualPackage.detect(rattler.VirtualPackageOverrides.from_env())
+        records = await rattler.solve([CHANNEL], [spec], _gateway(), virtual_packages=system)
         reporter = Reporter(sum(record.size or 0 for record in records))  # type: ignore[abstract]
         await rattler.install(
             records, root, home.root() / "cache" / "packages", show_progress=False, client=_client(), reporter=reporter
