@@ -185,3 +185,9 @@ def test_freetoken_above_the_ceiling(cli):
         cli("setup", "--yes", *request[1:], "--set", "extra.args=--memory-ratio 7", machine=WSL, code=1).causes[0]
         == "malformed_flag"
     )
+
+
+def test_a_card_is_charged_for_the_drivers_context(cli):
+    """On the GPU, llama-server takes some 600 MiB that its log does not list."""
+    result = cli("plan", "--model", generated.write_gguf("m.gguf"), "--context", 256, machine=linux(64, 24))
+    assert 500 << 20 < result["memory"]["vram_bytes"] - result["expected"]["gpu_model"] < 700 << 20

@@ -261,7 +261,7 @@ def test_a_damaged_or_newer_file_is_reported_and_the_other_profiles_go_on(cli, h
 
 
 def test_a_profile_stored_in_schema_1_still_opens(cli, strata, home):
-    shutil.copytree(TESTS / "stored/schema-1", home / "profiles/default")
+    shutil.copytree(TESTS / "stored/format-1/snapshot", home / "profiles/default")
     status = cli("status")
     assert (status["parked"][0]["args"], len(status["history"])) == (["--kv-resident", "49152"], 1)
     assert "--max-context 262144 --kv int8 --kv-resident 49152" in strata("0.1.45").flags
@@ -279,3 +279,13 @@ def test_an_open_host_needs_a_key_or_consent(cli):
     cli("plan", "--set", "extra.args=--host ::", machine=linux(), code=2)
     cli(*request, "--set", "server.allow_unauthenticated=true", machine=linux())
     assert "hunter22" not in cli(*request, "--set", "server.api_key=hunter22", machine=linux()).out
+
+
+def test_of_flags_that_exclude_each_other_a_request_beats_an_edit_and_an_edit_a_recommendation(cli, home):
+    machine = linux(64, 12)
+    assert "--n-cpu-moe" in cli("setup", "--yes", "--model", "qwen3-30b-a3b", machine=machine)["args"]
+    with editing(home) as config:
+        config["args"] += ["--cpu-moe"]
+    assert {"--cpu-moe", "--n-cpu-moe"} & set(cli("setup", "--update", machine=machine)["args"]) == {"--cpu-moe"}
+    result = cli("setup", "--yes", "--set", "memory.cpu_layers=40", machine=machine)
+    assert "--n-cpu-moe 40" in result.flags and "--cpu-moe" not in result["args"] and "request_wins" in result.causes

@@ -44,6 +44,9 @@ def freetoken(args, behaviour):
 def llama(args, behaviour):
     if behaviour == "no-gpu":
         print("warning: no usable GPU found, --gpu-layers option will be ignored", flush=True)
+    if behaviour in ("pinned", "unpinned"):  # a refused pin shows only in the buffer's name
+        print(f"load_tensors: {'CUDA_Host' if behaviour == 'pinned' else 'CPU'} model buffer size = 3.50 MiB")
+        print("load_tensors: CUDA0 model buffer size = 4.30 MiB", flush=True)
     return {"status": "ok"}, os.environ.get("LLAMA_API_KEY")
 
 
