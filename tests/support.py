@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from pinwright.profiles.running import stop_tree
+from pinwright_bridge.processes import stop_tree
 
 TESTS = Path(__file__).resolve().parent
 GIB = 2**30
@@ -153,5 +153,5 @@ def started(home, port, argv=None, env=None):
         yield child
     finally:
         for process in processes_of(home):
-            stop_tree(process, grace=2)
+            stop_tree(process.pid, grace=2)
         child.wait()

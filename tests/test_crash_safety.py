@@ -12,8 +12,9 @@ import psutil
 import pytest
 
 from pinwright.errors import Failed
-from pinwright.profiles import Profile, running, transaction
+from pinwright.profiles import Profile, transaction
 from pinwright.progress import Progress
+from pinwright_bridge import processes
 from support import command, faked, linux, posix, profile_bytes, run, wait_until
 
 CREATE = ["setup", "--yes", "--machine", "m.json", "--set", "engine.version=7880"]
@@ -96,6 +97,7 @@ def test_a_home_that_cannot_be_written(cli, home):
 
 
 TREE = (
+    "from pinwright_bridge import processes; processes.own_descendants(); "
     "import os, subprocess, sys, time; c = subprocess.Popen([sys.executable, '-c', 'import time; time.sleep(99)']); "
     "open('pids', 'w').write(f'{os.getpid()} {c.pid}'); time.sleep(99)"
 )
@@ -109,7 +111,7 @@ def test_a_whole_process_tree_is_stopped(by):
     if by == "stop_tree":
         child = subprocess.Popen(argv)
         wait_until(lambda: Path("pids").exists() and Path("pids").read_text())
-        running.stop_tree(psutil.Process(child.pid))
+        processes.stop_tree(child.pid, grace=2)
         child.wait()
     else:
         job = {
@@ -123,7 +125,9 @@ def test_a_whole_process_tree_is_stopped(by):
         }
         assert [event["event"] for event in bridge.run(job, 60)] == ["started", "timeout", "stopped", "done"]
     pids = {int(pid) for pid in Path("pids").read_text().split()}
-    wait_until(lambda: not [p for p in psutil.process_iter() if p.pid in pids and running._alive(p)], 10)
+    wait_until(
+        lambda: not [p for p in psutil.process_iter(["status"]) if p.pid in pids and p.info["status"] != "zombie"], 10
+    )
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

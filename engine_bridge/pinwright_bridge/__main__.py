@@ -20,7 +20,7 @@ def emit(event: str, /, **fields: Any) -> None:
 def leave_with_caller() -> None:
     """The pipe closes however the caller ends, kill -9 included."""
     processes.wait_for_end_of_input()
-    processes.stop_descendants(grace=2)
+    processes.stop_tree(os.getpid(), grace=2)
     os._exit(1)
 
 

@@ -13,12 +13,13 @@ from pathlib import Path
 from typing import IO
 
 PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
+SYNCHRONIZE, WAIT_TIMEOUT = 0x100000, 258
 
 if sys.platform == "win32":
     import msvcrt
 
     _kernel = ctypes.WinDLL("kernel32", use_last_error=True)
-    _kernel.CreateJobObjectW.restype = _kernel.GetCurrentProcess.restype = ctypes.c_void_p
+    _kernel.CreateJobObjectW.restype = _kernel.GetCurrentProcess.restype = _kernel.OpenProcess.restype = ctypes.c_void_p
     _job = ctypes.c_void_p()
 
     def own_descendants() -> None:
@@ -30,11 +31,21 @@ if sys.platform == "win32":
         if not _kernel.AssignProcessToJobObject(_job, ctypes.c_void_p(_kernel.GetCurrentProcess())):
             raise ctypes.WinError(ctypes.get_last_error())
 
-    def descendants() -> set[int]:
+    def tree(roots: set[int]) -> set[int]:
+        """Ours is our job. Another process stands for its tree, since the job that it made ends with it."""
+        if os.getpid() not in roots:
+            return set(filter(_is_running, roots))
         members = (ctypes.c_uint64 * 1025)()  # JOBOBJECT_BASIC_PROCESS_ID_LIST: two counts, then the ids
         if not _job or not _kernel.QueryInformationJobObject(_job, 3, members, ctypes.sizeof(members), None):
             return set()
         return set(members[1 : 1 + (members[0] >> 32)]) - {os.getpid()}
+
+    def _is_running(pid: int) -> bool:
+        handle = ctypes.c_void_p(_kernel.OpenProcess(SYNCHRONIZE, False, pid))
+        try:
+            return bool(handle) and _kernel.WaitForSingleObject(handle, 0) == WAIT_TIMEOUT
+        finally:
+            _kernel.CloseHandle(handle)
 
     def wait_for_end_of_input() -> None:
         # Polled, because a blocking read of standard input stalls the loading of DLLs in other threads.
@@ -50,25 +61,32 @@ else:
         if sys.platform == "linux":
             ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1)
 
-    def descendants() -> set[int]:
-        parents = _living()
-        found = {os.getpid()}
-        while more := {pid for pid, parent in parents.items() if parent in found} - found:
+    def tree(roots: set[int]) -> set[int]:
+        """The living among these processes, their descendants and the groups that they lead. Never this process."""
+        living, found, us = _living(), set(roots), {os.getpid()}
+        while (
+            more := {pid for pid, (parent, group) in living.items() if parent in found or group in roots - us} - found
+        ):
             found |= more
-        return found - {os.getpid()}
+        return (found & living.keys()) - us
 
-    def _living() -> dict[int, int]:
+    def _living() -> dict[int, tuple[int, int]]:
+        """Each process's parent and group."""
         if sys.platform != "linux":
-            with subprocess.Popen(["ps", "-axo", "pid=,ppid=,state="], stdout=subprocess.PIPE, text=True) as ps:
+            with subprocess.Popen(["ps", "-axo", "pid=,ppid=,pgid=,state="], stdout=subprocess.PIPE, text=True) as ps:
                 rows = [line.split() for line in ps.communicate()[0].splitlines()]
-            return {int(pid): int(parent) for pid, parent, state in rows if state[0] != "Z" and int(pid) != ps.pid}
+            return {
+                int(pid): (int(parent), int(group))
+                for pid, parent, group, state in rows
+                if state[0] != "Z" and int(pid) != ps.pid
+            }
         parents = {}
         for pid in filter(str.isdigit, os.listdir("/proc")):
             with contextlib.suppress(OSError):
                 fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
                 # A dead leader whose threads still run has not yet let go of its ports and memory.
                 if fields and (fields[0] != b"Z" or int(fields[17]) > 1):
-                    parents[int(pid)] = int(fields[1])
+                    parents[int(pid)] = int(fields[1]), int(fields[2])
         return parents
 
     def wait_for_end_of_input() -> None:
@@ -96,20 +114,12 @@ def spawn(argv: list[str], env: dict[str, str], cwd: str | None, log: IO[bytes])
     )
 
 
-def kill_session(leader: subprocess.Popen[bytes]) -> None:
-    """For a child that was started in a session of its own."""
-    with contextlib.suppress(OSError):
-        if sys.platform == "win32":
-            leader.kill()
-        else:
-            os.killpg(leader.pid, KILL)
-
-
-def stop_descendants(grace: float) -> bool:
+def stop_tree(root: int, grace: float) -> bool:
     """Asks, waits, then kills. Returns whether asking was enough."""
+    alive = set[int]()  # remembered, because a child whose parent has gone no longer hangs from the root
     for sent, patience in ((signal.SIGTERM, grace), (KILL, 30)):
         deadline, told = time.monotonic() + patience, set[int]()
-        while (alive := descendants()) and time.monotonic() < deadline:
+        while (alive := tree({root, *alive})) and time.monotonic() < deadline:
             for pid in alive - told:
                 with contextlib.suppress(OSError):
                     os.kill(pid, sent)
@@ -130,7 +140,7 @@ def listens_alone(port: int) -> bool | None:
         listeners |= {f"socket:[{row[9]}]" for row in rows if row[3] == "0A" and row[1].endswith(f":{port:04X}")}
     if not listeners:
         return None  # WSL 1 keeps these tables empty
-    for pid in descendants():
+    for pid in tree({os.getpid()}):
         with contextlib.suppress(OSError):
             for descriptor in Path(f"/proc/{pid}/fd").iterdir():
                 with contextlib.suppress(OSError):

@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import os
 import subprocess
 import time
 from typing import Any
@@ -26,7 +27,7 @@ def run(job: Job, emit: Emit) -> None:
             emit("ready", seconds=time.monotonic() - started)
             _ask(engine, job, emit)
     finally:
-        asked = processes.stop_descendants(job.get("grace_seconds", 5))
+        asked = processes.stop_tree(os.getpid(), job.get("grace_seconds", 5))
         engine.kill()
         engine.wait()
     emit("stopped", killed=not asked)

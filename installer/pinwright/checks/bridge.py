@@ -13,11 +13,9 @@ import time
 from collections.abc import Iterator
 from typing import IO, Any
 
-import psutil
-
 from pinwright.machine import Gpu, Machine
 from pinwright.units import GIB
-from pinwright_bridge.processes import kill_session
+from pinwright_bridge.processes import stop_tree
 
 Event = dict[str, Any]
 PATIENCE_TO_LEAVE = 5
@@ -35,7 +33,6 @@ def _read(stream: IO[bytes], events: "queue.Queue[Event | None]") -> None:
 def run(job: dict[str, Any], timeout: float, env: dict[str, str] | None = None) -> Iterator[Event]:
     """Yields the child's events. The last is `done`, `died` or `hung`."""
     events: queue.Queue[Event | None] = queue.Queue()
-    engine: psutil.Process | None = None
     with tempfile.TemporaryFile() as errors:
         # In a session of its own it survives a kill of our group, sees the pipe close, and takes the engine with it.
         child = subprocess.Popen(
@@ -67,9 +64,6 @@ def run(job: dict[str, Any], timeout: float, env: dict[str, str] | None = None) 
                         "said": "".join(errors.read().decode(errors="replace").splitlines()[-1:]),
                     }
                     return
-                if event["event"] == "started":
-                    with contextlib.suppress(psutil.Error):
-                        engine = psutil.Process(event["pid"])
                 yield event
                 if event["event"] == "done":
                     return
@@ -78,10 +72,7 @@ def run(job: dict[str, Any], timeout: float, env: dict[str, str] | None = None) 
             child.stdin.close()
             with contextlib.suppress(subprocess.TimeoutExpired):
                 child.wait(PATIENCE_TO_LEAVE)
-            kill_session(child)
-            with contextlib.suppress(psutil.Error):
-                if engine:
-                    engine.kill()
+            stop_tree(child.pid, grace=0)  # the engine is in its group, so it goes even if the bridge has died
 
 
 def ending(event: Event) -> str:

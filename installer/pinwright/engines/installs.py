@@ -17,7 +17,7 @@ from pinwright.machine import THIS_OS, Gpu, Machine
 from pinwright.models.store import stamp
 from pinwright.progress import Progress
 from pinwright.request.layers import Settings
-from pinwright_bridge.processes import dying_with_us, kill_session
+from pinwright_bridge.processes import dying_with_us, stop_tree
 
 OURS, COMPLETE = ".pinwright-owned", "pinwright-install.json"
 
@@ -100,7 +100,7 @@ def _ask(
         except subprocess.TimeoutExpired:
             return None, "it did not answer"
         finally:
-            kill_session(child)
+            stop_tree(child.pid, grace=0)
     return child.returncode, output.decode(errors="replace")
 
 

@@ -5,7 +5,6 @@ import os
 import shutil
 import subprocess
 import sys
-import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -14,6 +13,7 @@ import psutil
 from pinwright import files, home
 from pinwright.errors import Failed
 from pinwright.profiles.launchers import unit_name
+from pinwright_bridge.processes import stop_tree
 
 GRACE = 15
 
@@ -55,25 +55,6 @@ def _systemctl(verb: str, name: str) -> bool:
     )
 
 
-def stop_tree(root: psutil.Process, grace: float = GRACE) -> None:
-    tree = [root]
-    with contextlib.suppress(psutil.Error):
-        tree += root.children(recursive=True)
-    for signal in (psutil.Process.terminate, psutil.Process.kill):
-        for member in tree:
-            with contextlib.suppress(psutil.Error):
-                signal(member)
-        deadline = time.monotonic() + grace
-        while (tree := [member for member in tree if _alive(member)]) and time.monotonic() < deadline:
-            time.sleep(0.05)
-
-
-def _alive(member: psutil.Process) -> bool:
-    with contextlib.suppress(psutil.Error):
-        return member.is_running() and (member.status() != psutil.STATUS_ZOMBIE or member.num_threads() > 1)
-    return False
-
-
 def stop(name: str) -> Callable[[], None]:
     """Returns a function that starts the profile again in the same way."""
     if _systemctl("is-active", name):
@@ -81,7 +62,7 @@ def stop(name: str) -> Callable[[], None]:
             raise Failed("busy", f"systemctl --user stop {unit_name(name)} failed, so nothing was changed.")
         return lambda: _start_unit(name)
     if found := process(name):
-        stop_tree(found)
+        stop_tree(found.pid, GRACE)
     return lambda: _start_detached(name)
 
 

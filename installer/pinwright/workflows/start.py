@@ -107,7 +107,7 @@ def again(order: Order, name: str, starter: Callable[[], None], outcome: Outcome
         return
     if outcome.changed:
         if stuck := running.process(name):
-            running.stop_tree(stuck)
+            processes.stop_tree(stuck.pid, running.GRACE)
         history.step_back(Profile(name))
         outcome.changed = False
         if _comes_up(order, name, starter):
