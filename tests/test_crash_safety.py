@@ -12,7 +12,8 @@ import psutil
 import pytest
 
 from pinwright.errors import Failed
-from pinwright.profiles import Profile, transaction
+from pinwright.profiles import transaction
+from pinwright.profiles.profile import Profile
 from pinwright.progress import Progress
 from pinwright_bridge import processes
 from support import command, faked, linux, posix, profile_bytes, run, wait_until
@@ -105,7 +106,7 @@ TREE = (
 
 @pytest.mark.parametrize("by", ["the bridge's time-out", "stop_tree"])
 def test_a_whole_process_tree_is_stopped(by):
-    from pinwright.checks import bridge
+    from pinwright.measure import bridge
 
     argv = [sys.executable, "-c", TREE]
     if by == "stop_tree":
@@ -132,7 +133,7 @@ def test_a_whole_process_tree_is_stopped(by):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_an_answer_from_a_stranger_is_not_ours(hub):
-    from pinwright.checks import bridge
+    from pinwright.measure import bridge
 
     hub.repos["a/b"] = {"health": b"{}"}
     asking = {"health": {"path": "/a/b/resolve/main/health", "ready": {}}, "requests": [{"path": "/", "body": None}]}

@@ -6,7 +6,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from pinwright.machine import Machine, ceilings, detect, linux, macos, nvidia, windows, wsl
+from pinwright.machine import ceilings, detect, linux, macos, nvidia, windows, wsl
+from pinwright.machine.facts import Machine
+from pinwright.machine.stored import store_ceilings, with_ceilings
 from pinwright_bridge import ram
 from support import GIB, WSL, posix
 
@@ -239,8 +241,8 @@ def test_ceilings(facts, alloc, register, measured):
 
 def test_a_stored_ceiling_lasts_until_the_driver_changes_or_more_holds():
     bare = Machine.model_validate(WSL | {"pin_ceiling_gib": {}})
-    ceilings.store(measured := ceilings.learn(bare, {"register": 20 * GIB}, {}))
-    assert ceilings.with_stored(bare).pin_ceiling_gib == {"register": 20}
-    assert ceilings.with_stored(bare.model_copy(update={"driver": "600.1"})).pin_ceiling_gib == {}
+    store_ceilings(measured := ceilings.learn(bare, {"register": 20 * GIB}, {}))
+    assert with_ceilings(bare).pin_ceiling_gib == {"register": 20}
+    assert with_ceilings(bare.model_copy(update={"driver": "600.1"})).pin_ceiling_gib == {}
     assert ceilings.learn(measured, {}, {"register": 10 * GIB}).pin_ceiling_gib == {"register": 20}
     assert ceilings.learn(measured, {}, {"register": 30 * GIB}).pin_ceiling_gib == {}

@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 
 import generated
-from pinwright import engines
+from pinwright.engines import registry
 from pinwright.engines.freetoken import shape
 from pinwright.engines.llamacpp import conda, review
-from pinwright.machine import Machine
-from pinwright.request.layers import Settings
+from pinwright.machine.facts import Machine
+from pinwright.request.settings import Settings
 from support import GIB, WINDOWS, WSL, gpu, linux
 
 MOE = ["--model", "qwen3-30b-a3b"]
@@ -106,7 +106,7 @@ def test_a_cpu_is_not_offered_a_large_dense_model():
         linux(32, 24),
         linux(128, 24, cpu={"cores": 16}),
     )
-    best = [engines.get("llama.cpp").recommend(Machine.model_validate(machine), Settings())[0] for machine in machines]
+    best = [registry.get("llama.cpp").recommend(Machine.model_validate(machine), Settings())[0] for machine in machines]
     assert best == ["qwen3-1.7b", "qwen3-30b-a3b", "qwen3-32b", "gpt-oss-120b"]
 
 

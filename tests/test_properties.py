@@ -12,24 +12,25 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import generated
-from pinwright import engines
 from pinwright.config import commandline
 from pinwright.config.flags import Flags
 from pinwright.config.lint import lint
 from pinwright.config.migrate import migrate
-from pinwright.diagnosis import Case, scan
+from pinwright.diagnosis import scan
+from pinwright.diagnosis.causes import Case
+from pinwright.engines import registry
 from pinwright.engines.facts import Draft, Install, Model
 from pinwright.engines.llamacpp import shape, sizing
 from pinwright.errors import BadInput
-from pinwright.machine import Machine
+from pinwright.machine.facts import Machine
 from pinwright.models import gguf
-from pinwright.profiles import State
-from pinwright.request.layers import Settings
+from pinwright.profiles.record import State
+from pinwright.request.settings import Settings
 from pinwright.workflows.reconcile import Reconciler, with_parked
 from support import WSL
 
 MACHINE = Machine.model_validate(WSL)
-STRATA, LLAMA = engines.get("strata"), engines.get("llama.cpp")
+STRATA, LLAMA = registry.get("strata"), registry.get("llama.cpp")
 NAMES = st.sampled_from(["--spec", "--kv-resident", "--prefill-pipe", "--max-context", "--pool-workers", "--fork-flag"])
 VALUES = st.sampled_from(["1", "2", "3"])
 STEPS = st.lists(

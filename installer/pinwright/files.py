@@ -1,23 +1,21 @@
 """Reading the files that people write, with limits and with errors that name the cause, and writing durably."""
 
-import difflib
-import hashlib
 import json
 import os
 import re
 import shutil
 import sys
 import tomllib
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
 from pinwright.errors import BadInput, Failed, Finding
+from pinwright.schemas import SCHEMA
+from pinwright.texts import suggestion
 from pinwright.units import MIB, size
 
-SCHEMA = 1
 LARGEST_FILE = MIB
 DEEPEST = 32
 MOST_ARGS = 2000
@@ -152,12 +150,6 @@ def fold(key: str) -> str:
     return key.strip().lower().replace("-", "_")
 
 
-def suggestion(word: str, choices: Iterable[str]) -> str:
-    spellings = {choice.lower(): choice for choice in choices}
-    close = difflib.get_close_matches(word.lower(), spellings, n=1, cutoff=0.7)
-    return f"Did you mean {spellings[close[0]]}?" if close else ""
-
-
 def dotted_keys(model: type[BaseModel]) -> list[str]:
     keys = []
     for name, field in model.model_fields.items():
@@ -193,10 +185,6 @@ def validate(model: type[Model], data: dict[str, Any], source: object) -> Model:
 
 def dump_json(data: object) -> str:
     return json.dumps(data, indent=1, ensure_ascii=False) + "\n"
-
-
-def digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:24]
 
 
 def write_synced(path: Path, data: bytes, mode: int = 0o600) -> None:
@@ -238,3 +226,11 @@ def require_disk(folder: Path, needed: int, what: str) -> None:
     if free < needed:
         message = f"Not enough disk space: {what} needs {size(needed)}, and {existing} has {size(free)} free."
         raise Failed("disk_full", message, "Free some space, or point PINWRIGHT_HOME at a larger disk.")
+
+
+def stamp(path: Path) -> list[int] | None:
+    try:
+        status = path.stat()
+    except (OSError, ValueError):
+        return None
+    return [status.st_size, status.st_mtime_ns]

@@ -9,10 +9,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
-from pinwright import machine as machines
 from pinwright.cli.terminal import Terminal
 from pinwright.errors import BadInput, Failed, Finding, as_failure
-from pinwright.machine import Machine
+from pinwright.machine import stored
+from pinwright.machine.facts import Machine
+from pinwright.measure.checks import Check, completed
+from pinwright.request.keys import json_schema
 
 if TYPE_CHECKING:
     from pinwright.workflows.order import Order
@@ -43,7 +45,7 @@ def run(word: str, options: Options) -> int:
 
 def _machine(path: Path | None) -> Machine:
     if path:
-        return machines.load(path)
+        return stored.load(path)
     from pinwright.machine import detect
 
     return detect.detect()
@@ -135,7 +137,6 @@ def setup(terminal: Terminal, options: Options) -> int:
 
 
 def validate(terminal: Terminal, options: Options) -> int:
-    from pinwright.checks import Check, completed
     from pinwright.cli import junit
     from pinwright.workflows import validate as workflow
     from pinwright.workflows.outcome import Outcome
@@ -259,7 +260,6 @@ def explain(terminal: Terminal, options: Options) -> int:
 
 
 def schema(terminal: Terminal, options: Options) -> int:
-    from pinwright.request import json_schema
 
     terminal.json(json_schema())
     return 0

@@ -6,10 +6,11 @@ from typing import Any
 from pinwright import home, secrets
 from pinwright.cli.terminal import Terminal
 from pinwright.engines.base import Plan
-from pinwright.machine import Machine
 from pinwright.machine.ceilings import ceiling
-from pinwright.profiles import REQUEST, SNAPSHOT, launchers
-from pinwright.request.layers import Settings
+from pinwright.machine.facts import Machine
+from pinwright.profiles import launchers
+from pinwright.profiles.profile import REQUEST, SNAPSHOT
+from pinwright.request.settings import Settings
 from pinwright.units import GIB, size
 from pinwright.workflows.outcome import Outcome
 

@@ -7,14 +7,16 @@ from typing import Any
 
 import questionary
 
-from pinwright import engines, home
+from pinwright import home
 from pinwright.cli import views
 from pinwright.cli.terminal import Terminal, clean
+from pinwright.engines import registry
 from pinwright.engines.base import Plan
 from pinwright.errors import Failed, Unmet
-from pinwright.profiles import Profile
-from pinwright.request import layers
-from pinwright.request.layers import Values
+from pinwright.machine.stored import with_ceilings
+from pinwright.profiles.profile import Profile
+from pinwright.request import reading
+from pinwright.request.settings import Values
 from pinwright.units import short_tokens, size
 from pinwright.workflows.nearest import as_words
 from pinwright.workflows.order import Order, gather
@@ -71,11 +73,10 @@ class Wizard:
             self.terminal.findings(outcome.findings[:1])
             if not confirm(f"Try the nearest request that fits ({home.quote(*as_words(nearest))})?"):
                 return [outcome]
-            from pinwright.machine import ceilings
 
             self.order = replace(
                 self.order,
-                machine=self.order.machine if self.order.machine.file else ceilings.with_stored(self.order.machine),
+                machine=self.order.machine if self.order.machine.file else with_ceilings(self.order.machine),
             )
             self._answer(nearest)
 
@@ -118,7 +119,7 @@ class Wizard:
         saved = self.profile.record or self._saved("engine.name")
         recommended = gather(self.order, self.profile).engine(self.profile).name
         options: dict[Any, tuple[str, Plan | Failed | None]] = {}
-        for engine in engines.every():
+        for engine in registry.every():
             plan = self._try({"engine.name": engine.name, "model.id": engine.offers()[0].id, "model.context": "auto"})
             options[engine.name] = (
                 engine.name if isinstance(plan, Failed) else f"{engine.name}: {engine.template.summary}",
@@ -132,7 +133,7 @@ class Wizard:
         )
 
     def _model(self) -> Any:
-        engine, machine = engines.get(self.order.given["engine.name"]), self.order.machine
+        engine, machine = registry.get(self.order.given["engine.name"]), self.order.machine
         width = max(len(offer.id) for offer in engine.offers())
         context = {} if "model.context" in self.order.given else {"model.context": "auto"}
         options: dict[Any, tuple[str, Plan | Failed | None]] = {
@@ -155,7 +156,7 @@ class Wizard:
             return answer
 
         def read(text: str) -> Values:
-            return layers.from_words({"model.id": text.strip().strip("\"'")}, "the answer")
+            return reading.from_words({"model.id": text.strip().strip("\"'")}, "the answer")
 
         def usable(text: str) -> bool | str:
             try:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from pinwright.config import Config
+from pinwright.config.flags import Config
 from pinwright.errors import BadInput
 from pinwright.files import CURLY_QUOTES
 

@@ -3,10 +3,12 @@
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from pinwright import secrets
 from pinwright.templates import Template
 
+Config = dict[str, Any]
 LOOKS_LIKE_FLAG = re.compile(r"--?[A-Za-z][\w.-]*(=.*)?", re.DOTALL)
 STRAY = ""  # the name of words that come before any flag
 
@@ -111,3 +113,10 @@ def _is_value(word: str, group: list[str], template: Template) -> bool:
     forms = template.forms.get(known_spelling(group[0], template), [])
     due = bool(forms) and len(group) - 1 < min(abs(form.values) for form in forms)
     return due and not word.startswith("--") and word not in template.forms
+
+
+def flags_of(config: Config, template: Template) -> Flags:
+    """The flags that the engine will really get."""
+    flags = Flags.parse(config.get("args", []), template)
+    overlay = config.get(template.overlay_key or "")
+    return flags.overlaid(Flags.parse([str(word) for word in overlay], template)) if overlay else flags

@@ -4,10 +4,10 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 
-from pinwright import files
 from pinwright.config.flags import STRAY, Flag, Flags, known_spelling
 from pinwright.config.migrate import migrate, obstacle
 from pinwright.errors import Finding
+from pinwright.texts import suggestion
 
 
 def lint(flags: Flags, version: str | None, listed: Collection[str] = ()) -> list[Finding]:
@@ -53,7 +53,7 @@ def _check(flag: Flag, flags: Flags, version: str | None) -> Iterator[Finding]:
     ):
         yield malformed(f"this {template.name} does not take --flag=value", "Write the value as the next item.")
     if not forms:
-        hint = files.suggestion(flag.name, template.forms)
+        hint = suggestion(flag.name, template.forms)
         yield Finding(
             "unknown_flag", "warning", f"{flag.name} is not a flag that Pinwright knows; it is passed on.", hint
         )

@@ -8,8 +8,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from pinwright.config import Config
-from pinwright.config.flags import Flag, Flags
+from pinwright.config.flags import Config, Flag, Flags
 from pinwright.templates import Template
 
 ABSENT: Any = object()  # not None, which JSON can hold

@@ -4,7 +4,7 @@ from functools import cache
 
 from pinwright import templates
 from pinwright.errors import Severity
-from pinwright.request import ENGINES
+from pinwright.request.keys import ENGINES
 from pinwright.templates import Data
 
 ByFact = dict[str, str]  # the first text whose key holds is used; "any" always holds

@@ -7,7 +7,7 @@ from functools import partial
 from typing import IO
 
 from pinwright.diagnosis import rules
-from pinwright.request import ENGINES
+from pinwright.request.keys import ENGINES
 from pinwright.secrets import mask_log
 from pinwright.units import MIB
 

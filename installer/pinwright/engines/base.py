@@ -9,9 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pinwright import files, versions
-from pinwright.config import Config, flags_of
-from pinwright.config.flags import Flag, Flags
+from pinwright import versions
+from pinwright.config.flags import Config, Flag, Flags, flags_of
 from pinwright.config.merge import Change, items_of
 from pinwright.config.migrate import obstacle
 from pinwright.engines.facts import (
@@ -28,10 +27,11 @@ from pinwright.engines.facts import (
     Smoke,
 )
 from pinwright.errors import BadInput, Finding, Unmet
-from pinwright.machine import Machine
+from pinwright.machine.facts import Machine
 from pinwright.progress import Progress
-from pinwright.request.layers import Settings, Values
+from pinwright.request.settings import Settings, Values
 from pinwright.templates import Template
+from pinwright.texts import suggestion
 
 UNPACKED = 5  # bytes of disk, with the package cache, for each byte of an engine's download
 COUNTING = "1, 2, 3, 4, 5, 6, 7,"
@@ -196,7 +196,7 @@ class Engine(ABC):
             raise BadInput(
                 "bad_value",
                 f"memory.kv_type: {self.name} takes {', '.join(known)}, not {wanted}.",
-                files.suggestion(wanted, known),
+                suggestion(wanted, known),
             )
         return self.template.kv_types.get(wanted, wanted)
 

@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
-from pinwright.config import Config
+from pinwright.config.flags import Config
 from pinwright.errors import Finding
-from pinwright.machine import Gpu, Machine, Method
-from pinwright.models.store import Download
-from pinwright.request.layers import Settings
+from pinwright.machine.facts import Gpu, Machine, Method
+from pinwright.models.download import Download
+from pinwright.request.settings import Settings
 
 
 class Chosen(NamedTuple):

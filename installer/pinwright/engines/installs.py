@@ -7,34 +7,23 @@ import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
-from pathlib import Path, PurePath, PureWindowsPath
+from pathlib import Path, PurePath
 
 from pinwright import files, home
-from pinwright.config import Config
 from pinwright.engines.facts import Situation
 from pinwright.errors import BadInput, Failed, Unmet
-from pinwright.machine import THIS_OS, Gpu, Machine
-from pinwright.models.store import stamp
+from pinwright.files import stamp
+from pinwright.machine.facts import Gpu, Machine
+from pinwright.machine.paths import home_on, spelled
 from pinwright.progress import Progress
-from pinwright.request.layers import Settings
+from pinwright.request.settings import Settings
 from pinwright_bridge.processes import dying_with_us, stop_tree
 
 OURS, COMPLETE = ".pinwright-owned", "pinwright-install.json"
 
 
-def spelled(machine: Machine, text: str) -> PurePath:
-    """`~` is this user's home, which says nothing about a machine with another OS."""
-    return machine.path(os.path.expanduser(text) if machine.os == THIS_OS else text)
-
-
-def beside(config: Config, text: str) -> str:
-    """A path in a config, which counts from the config's working folder."""
-    text = os.path.expanduser(text)
-    return text if PureWindowsPath(text).anchor else os.path.join(config.get("cwd") or ".", text)
-
-
 def managed_root(machine: Machine, engine: str, label: str) -> PurePath:
-    return machine.home() / "engines" / engine / label
+    return home_on(machine) / "engines" / engine / label
 
 
 def is_complete(root: PurePath, exe: PurePath) -> bool:

@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from pinwright import files, home
-from pinwright.machine import Machine, Method
+from pinwright.machine.facts import Machine, Method
 from pinwright.units import GIB, size
 
 WSL_ALLOC_CAP = GIB
@@ -68,17 +67,3 @@ def learn(machine: Machine, refused: Mapping[Method, int], held: Mapping[Method,
 
 def fingerprint(machine: Machine) -> dict[str, object]:
     return {"driver": machine.driver, "kernel": machine.kernel, "ram_gib": round(machine.ram_gib)}
-
-
-def store(machine: Machine) -> None:
-    measured = machine.model_dump(include={"pin_ceiling_gib", "pin_at_least_gib"})
-    files.write_json(home.root() / "ceilings.json", {"measured_on": fingerprint(machine), **measured})
-
-
-def with_stored(machine: Machine) -> Machine:
-    path = home.root() / "ceilings.json"
-    stored = files.read_json(path) if path.exists() else {}
-    if stored.get("measured_on") != fingerprint(machine):
-        return machine
-    measured = {key: stored.get(key, {}) for key in ("pin_ceiling_gib", "pin_at_least_gib")}
-    return files.validate(Machine, machine.as_json() | measured, path)

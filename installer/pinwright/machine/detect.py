@@ -3,29 +3,18 @@
 import os
 import platform
 import shutil
-import subprocess
 import sys
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import psutil
 
 from pinwright import files, home
-from pinwright.machine import THIS_OS, Machine, ceilings, nvidia
+from pinwright.machine import nvidia
+from pinwright.machine.facts import Machine
+from pinwright.machine.paths import THIS_OS
+from pinwright.machine.probing import Found, Probes, gib
+from pinwright.machine.stored import with_ceilings
 from pinwright.units import GIB
-
-Found = dict[str, Any]
-Probes = dict[str, Callable[[], Found]]
-
-
-def gib(count: float) -> float:
-    return round(count / GIB, 4)
-
-
-def ask(*command: str) -> str:
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=15, check=True)
-    return done.stdout.decode("utf-8-sig", errors="replace").strip()
 
 
 def _ram() -> Found:
@@ -91,4 +80,4 @@ def detect() -> Machine:
         "gpus": lambda: nvidia.probe(found, os.environ),
     }
     gather(found, probes).pop("nvidia_expected", None)
-    return ceilings.with_stored(Machine.model_validate(found))
+    return with_ceilings(Machine.model_validate(found))

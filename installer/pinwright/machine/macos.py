@@ -2,7 +2,7 @@
 
 import re
 
-from pinwright.machine.detect import Found, Probes, ask, gib
+from pinwright.machine.probing import Found, Probes, ask, gib
 
 METAL_SHARE = 0.65  # the low end of Metal's recommended working set; going past the limit can panic the kernel
 

@@ -5,7 +5,7 @@ import re
 import shutil
 from pathlib import Path
 
-from pinwright.machine.detect import Found, ask, gib
+from pinwright.machine.probing import Found, ask, gib
 
 POWERSHELL = "/mnt/c/Windows/System32/WindowsPowerShell/v1.0/powershell.exe"
 QUERY = (

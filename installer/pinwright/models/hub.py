@@ -11,8 +11,9 @@ from typing import Any
 
 from pinwright import files
 from pinwright.errors import BadInput, Failed
+from pinwright.files import stamp
 from pinwright.models import store
-from pinwright.models.store import Download, HubFile
+from pinwright.models.download import Download, HubFile
 from pinwright.progress import Progress
 
 TRIES = 4
@@ -122,9 +123,11 @@ def reader(download: Download, file: HubFile) -> Callable[[int, int], bytes]:
 
 
 def fetch(download: Download, progress: Progress) -> None:
-    wanted = [file for file in download.missing() or download.files if not store.is_sound(download, file, progress)]
-    had = sum((store.stamp(_part(download, file)) or [0])[0] for file in wanted)
-    files.require_disk(download.folder, sum(file.size for file in wanted) - had, download.repo)
+    wanted = [
+        file for file in store.missing(download) or download.files if not store.is_sound(download, file, progress)
+    ]
+    had = sum((stamp(_part(download, file)) or [0])[0] for file in wanted)
+    files.require_disk(store.folder_of(download), sum(file.size for file in wanted) - had, download.repo)
     for file in wanted:
         part = _part(download, file)
         part.parent.mkdir(parents=True, exist_ok=True)
@@ -139,12 +142,12 @@ def fetch(download: Download, progress: Progress) -> None:
             raise Failed(
                 "damaged_download", message, "Run the command again. If it repeats, a proxy or mirror is at fault."
             )
-        os.replace(part, download.folder / file.name)
+        os.replace(part, store.folder_of(download) / file.name)
         store.note(download, file.name, found)
 
 
 def _part(download: Download, file: HubFile) -> Path:
-    return download.folder / f"{file.name}.part"
+    return store.folder_of(download) / f"{file.name}.part"
 
 
 def _transfer(download: Download, file: HubFile, part: Path, progress: Progress) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 from pinwright import files
 from pinwright.models import hub, store
-from pinwright.models.store import Download, HubFile
+from pinwright.models.download import Download, HubFile
 from pinwright.progress import Progress
 
 SOURCE = Download(
@@ -42,18 +42,18 @@ def fetch(progress: Progress) -> None:
     if store.is_sound(STARTER, CONVERTED, progress):
         return
     files.require_disk(
-        STARTER.folder, CONVERTED.size + sum(file.size for file in SOURCE.missing()), "the starter model"
+        store.folder_of(STARTER), CONVERTED.size + sum(file.size for file in store.missing(SOURCE)), "the starter model"
     )
     hub.fetch(SOURCE, progress)
-    part = STARTER.folder / f"{CONVERTED.name}.part"
+    part = store.folder_of(STARTER) / f"{CONVERTED.name}.part"
     store.note(STARTER, CONVERTED.name, None, sound=False)
-    convert(SOURCE.folder, part, progress)
+    convert(store.folder_of(SOURCE), part, progress)
     with part.open("rb+") as file:
         os.fsync(file.fileno())
     sha256 = store.hash_file(part, Progress()).hexdigest()
-    os.replace(part, STARTER.folder / CONVERTED.name)
+    os.replace(part, store.folder_of(STARTER) / CONVERTED.name)
     store.note(STARTER, CONVERTED.name, sha256)
-    store.delete(STARTER.folder, keep={CONVERTED.name})
+    store.delete(store.folder_of(STARTER), keep={CONVERTED.name})
 
 
 def convert(folder: Path, target: Path, progress: Progress) -> None:

@@ -1,58 +1,27 @@
 """Downloaded models: one folder for each repository and commit, with a receipt of the files that we put there."""
 
 import hashlib
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict
-
 from pinwright import files, home
+from pinwright.files import stamp
+from pinwright.models.download import Download, HubFile
 from pinwright.progress import Progress
 from pinwright.units import MIB
 
 RECEIPT = "pinwright-receipt.json"
 
 
-class HubFile(BaseModel):
-    model_config = ConfigDict(defer_build=True)
-    name: str
-    size: int
-    sha256: str | None = None
+def folder_of(download: Download) -> Path:
+    return Path(download.under(home.root()))
 
 
-class Download(BaseModel):
-    """Exactly which files a model is."""
-
-    model_config = ConfigDict(defer_build=True)
-    repo: str
-    revision: str
-    files: list[HubFile]
-
-    def under(self, root: PurePath) -> PurePath:
-        return root / "models" / self.repo.replace("/", "--") / self.revision[:12]
-
-    @property
-    def folder(self) -> Path:
-        return Path(self.under(home.root()))
-
-    @property
-    def size(self) -> int:
-        return sum(file.size for file in self.files)
-
-    def missing(self) -> list[HubFile]:
-        """Goes by size and time of change, so that a model which nobody touched is not hashed again."""
-        known = receipt(self.folder)["files"]
-        return [
-            file for file in self.files if known.get(file.name, {}).get("stamp", ()) != stamp(self.folder / file.name)
-        ]
-
-
-def stamp(path: Path) -> list[int] | None:
-    try:
-        status = path.stat()
-    except (OSError, ValueError):
-        return None
-    return [status.st_size, status.st_mtime_ns]
+def missing(download: Download) -> list[HubFile]:
+    """Goes by size and time of change, so that a model which nobody touched is not hashed again."""
+    folder = folder_of(download)
+    known = receipt(folder)["files"]
+    return [file for file in download.files if known.get(file.name, {}).get("stamp", ()) != stamp(folder / file.name)]
 
 
 def receipt(folder: Path) -> dict[str, Any]:
@@ -61,9 +30,11 @@ def receipt(folder: Path) -> dict[str, Any]:
 
 def note(download: Download, name: str, sha256: str | None, sound: bool = True) -> None:
     """Records a file as ours. Without `sound` the next setup hashes or fetches it again."""
-    known = receipt(download.folder)["files"]
-    known[name] = {"sha256": sha256, "stamp": stamp(download.folder / name) if sound else []}
-    files.write_json(download.folder / RECEIPT, {"repo": download.repo, "revision": download.revision, "files": known})
+    known = receipt(folder_of(download))["files"]
+    known[name] = {"sha256": sha256, "stamp": stamp(folder_of(download) / name) if sound else []}
+    files.write_json(
+        folder_of(download) / RECEIPT, {"repo": download.repo, "revision": download.revision, "files": known}
+    )
 
 
 def held(repo: str) -> list[Download]:
@@ -97,12 +68,12 @@ def hash_file(path: Path, progress: Progress) -> "hashlib._Hash":
 
 def is_sound(download: Download, file: HubFile, progress: Progress) -> bool:
     """Hashes a file that is in place, and notes the result."""
-    expected = file.sha256 or receipt(download.folder)["files"].get(file.name, {}).get("sha256")
-    path = download.folder / file.name
+    expected = file.sha256 or receipt(folder_of(download))["files"].get(file.name, {}).get("sha256")
+    path = folder_of(download) / file.name
     if not expected or not path.exists():
         return False
     sound = hash_file(path, progress).hexdigest() == expected
-    if sound == (file in download.missing()):
+    if sound == (file in missing(download)):
         note(download, file.name, expected, sound)
     return sound
 

@@ -4,7 +4,7 @@ import re
 import shlex
 
 from pinwright import home, templates
-from pinwright.machine import THIS_OS
+from pinwright.machine.paths import THIS_OS
 
 LAUNCHER = "start.bat" if THIS_OS == "windows" else "start.sh"
 

@@ -4,9 +4,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from pinwright import files
-from pinwright.request.layers import Values, nested
+from pinwright.request.reading import nested
+from pinwright.request.settings import Values
+from pinwright.schemas import SCHEMA
 
-NEW_FILE = f"# What you asked Pinwright for. Edit it, then run `pinwright setup --yes`.\nschema = {files.SCHEMA}\n"
+NEW_FILE = f"# What you asked Pinwright for. Edit it, then run `pinwright setup --yes`.\nschema = {SCHEMA}\n"
 
 
 def edited(text: str, changes: Values, dropped: Iterable[str] = ()) -> str:
@@ -41,4 +43,4 @@ def _spelled(table: Iterable[str], name: str) -> str:
 def dumps(values: Values, comment: str) -> str:
     import tomlkit
 
-    return f"# {comment}\n" + tomlkit.dumps({"schema": files.SCHEMA, **nested(values)})
+    return f"# {comment}\n" + tomlkit.dumps({"schema": SCHEMA, **nested(values)})

@@ -5,13 +5,18 @@ import shutil
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 
-from pinwright import config, engines, files, home
-from pinwright.checks import config as config_check
-from pinwright.config import Config, commandline
+from pinwright import files, home
+from pinwright.config import commandline, document
+from pinwright.config.flags import Config
+from pinwright.engines import registry
 from pinwright.engines.base import Engine
 from pinwright.errors import BadInput, Finding
-from pinwright.profiles import Profile, State, transaction
+from pinwright.measure import config_check
+from pinwright.profiles import transaction
+from pinwright.profiles.profile import Profile
+from pinwright.profiles.record import State
 from pinwright.progress import Progress
+from pinwright.texts import digest
 from pinwright.workflows.order import Order, gather
 from pinwright.workflows.outcome import Outcome
 from pinwright.workflows.planning import propose
@@ -21,17 +26,17 @@ from pinwright.workflows.setup import commit
 def read(path: Path, order: Order) -> tuple[Engine, Config]:
     text = files.read_text(path)
     if path.suffix.lower() == ".json" or text.lstrip().startswith("{"):
-        found = config.parse(text, path)
+        found = document.parse(text, path)
         named = order.given.get("engine.name")
-        engine = engines.get(named) if named else next((e for e in engines.every() if e.recognises(found)), None)
+        engine = registry.get(named) if named else next((e for e in registry.every() if e.recognises(found)), None)
         if not engine:
             raise BadInput(
                 "unknown_engine", f"{path}: cannot tell which engine {found['exe']} is.", "Name it with --engine."
             )
         return engine, found
-    programs = {engine.name: engine.template.program for engine in engines.every() if engine.template.program}
+    programs = {engine.name: engine.template.program for engine in registry.every() if engine.template.program}
     name, found = commandline.read(text, path, programs)
-    found = config.parse(files.dump_json(found), path)
+    found = document.parse(files.dump_json(found), path)
     # The script's relative paths count from where it lies, or from where it changes to.
     cwd = os.path.expanduser(found.get("cwd", "."))
     found["cwd"] = cwd if PureWindowsPath(cwd).anchor else os.path.abspath(path.parent / cwd)
@@ -42,7 +47,7 @@ def read(path: Path, order: Order) -> tuple[Engine, Config]:
         ) or exe
     else:
         found["exe"] = exe if PureWindowsPath(exe).anchor else os.path.normpath(os.path.join(found["cwd"], exe))
-    return engines.get(name), found
+    return registry.get(name), found
 
 
 def adopt(order: Order, path: Path, progress: Progress) -> Outcome:
@@ -57,9 +62,7 @@ def adopt(order: Order, path: Path, progress: Progress) -> Outcome:
                 f"Use another --name, or first: pinwright remove {home.quote(name)}",
             )
         # The shared files' settings were there before this config was adopted, so they are no request to change it.
-        shared = {
-            key: files.digest(value) for key, value in gather(order, profile).values.items() if key not in order.given
-        }
+        shared = {key: digest(value) for key, value in gather(order, profile).values.items() if key not in order.given}
         state = State(engine=engine.name, adopted=True, requested=shared)
         # With no value, so that it differs from the adopted one. Deleting it later is then an edit like any other.
         if stripped := [flag for flag in engine.template.stripped_under_wsl if flag in found["args"]]:

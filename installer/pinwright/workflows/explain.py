@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
-from pinwright.diagnosis import Case
+from pinwright.diagnosis.causes import Case
 from pinwright.diagnosis.scan import scan
 from pinwright.errors import Finding
-from pinwright.machine import Machine
+from pinwright.machine.facts import Machine
 
 
 def explain(machine: Machine, blocks: Iterable[str], engine: str | None) -> list[Finding]:

@@ -4,10 +4,11 @@ import ipaddress
 import re
 from collections.abc import Iterator
 
+from pinwright.diagnosis.causes import pin_causes, ram_cause
 from pinwright.engines.base import Plan
 from pinwright.errors import Finding
-from pinwright.machine import Machine
 from pinwright.machine.ceilings import ceiling, windows_ram_gib
+from pinwright.machine.facts import Machine
 from pinwright.units import GIB, size
 
 COMMON_SETTINGS = (
@@ -31,11 +32,9 @@ def _ram(plan: Plan) -> Iterator[Finding]:
     machine, footprint = plan.machine, plan.footprint
     said = [f.message for f in plan.findings if f.cause == "too_little_ram"]
     if footprint.ram > machine.usable_ram or said:
-        from pinwright import diagnosis
-
         needs = f"it needs {size(footprint.ram)} of RAM, and this machine has {size(machine.usable_ram)}"
         words = said[0] if said else f"{plan.model.id} does not fit: {needs}."
-        yield diagnosis.ram_cause(machine, plan.engine.name, words, footprint.ram)
+        yield ram_cause(machine, plan.engine.name, words, footprint.ram)
     elif footprint.ram + footprint.growth > machine.usable_ram:
         yield Finding(
             "tight_ram",
@@ -64,15 +63,10 @@ def _pins(plan: Plan) -> Iterator[Finding]:
     most = max(ceiling(machine, method, limit) for method in methods)
     if wanted <= most.bytes:
         return
-    from pinwright import diagnosis
 
     call = "cudaHostRegister" if "register" in methods else "cudaHostAlloc"
     words = f"The plan must pin {size(wanted)} with {call}, and the pin ceiling is {most}."
-    cause = (
-        diagnosis.pin_causes(machine, plan.engine.name, words)[0]
-        if machine.wddm
-        else Finding("pin_ceiling", "error", "")
-    )
+    cause = pin_causes(machine, plan.engine.name, words)[0] if machine.wddm else Finding("pin_ceiling", "error", "")
     remedy = cause.remedy if most.measured else f"pinwright probe measures it. {cause.remedy}"
     yield Finding(
         cause.cause, "error" if most.measured else "warning", " ".join([words, *cause.message.splitlines()[:1]]), remedy

@@ -3,12 +3,16 @@
 import time
 from pathlib import Path
 
-from pinwright import config, engines, home, profiles
-from pinwright.config import flags_of
+from pinwright import home
+from pinwright.config import document
+from pinwright.config.flags import flags_of
 from pinwright.config.merge import hand_edits
+from pinwright.engines import registry
 from pinwright.errors import Failed, Finding
-from pinwright.machine import Machine
-from pinwright.profiles import CONFIG, REQUEST, Profile, Record, launchers, running, transaction
+from pinwright.machine.facts import Machine
+from pinwright.profiles import launchers, running, transaction
+from pinwright.profiles.profile import CONFIG, REQUEST, Profile, profile_names
+from pinwright.profiles.record import Record
 from pinwright.progress import Progress
 from pinwright.workflows.outcome import Outcome, facts
 from pinwright.workflows.reconcile import with_parked
@@ -17,7 +21,7 @@ FACT_NAMES = {"ram_gib": "RAM"}
 
 
 def status(machine: Machine, name: str | None) -> list[Outcome]:
-    outcomes = [Outcome(each) for each in ([Profile.existing(name).name] if name else profiles.names())]
+    outcomes = [Outcome(each) for each in ([Profile.existing(name).name] if name else profile_names())]
     for outcome in outcomes:
         try:
             _describe(machine, Profile(outcome.name), outcome)
@@ -28,7 +32,7 @@ def status(machine: Machine, name: str | None) -> list[Outcome]:
 
 def _describe(machine: Machine, profile: Profile, outcome: Outcome) -> None:
     record, current = profile.contents()
-    state, engine = record.state, engines.get(record.state.engine)
+    state, engine = record.state, registry.get(record.state.engine)
     flags_of(current, engine.template)  # notes the secrets among them
     last, process = state.validation, running.process(profile.name)
     found = facts(machine, current, state.model_path)
@@ -107,7 +111,7 @@ def step_back(profile: Profile) -> list[Finding]:
                 f"{past.state.engine} {past.state.version}.",
             )
         )
-    elif past.state.validation and not Path(config.parse(past.config_text, "the history")["exe"]).exists():
+    elif past.state.validation and not Path(document.parse(past.config_text, "the history")["exe"]).exists():
         raise Failed("engine_missing", f"The earlier engine in {past.state.install} is gone, so nothing was changed.")
     left = [record.state.version] if record.state.version and record.state.version != past.state.version else []
     skipped = [version for version in dict.fromkeys(record.skipped + left) if version != past.state.version]

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from pinwright import home
 from pinwright.errors import Failed, Finding, Unmet
-from pinwright.profiles import Profile
-from pinwright.request.layers import Values
+from pinwright.profiles.profile import Profile
+from pinwright.request.settings import Values
 from pinwright.units import short_tokens
 from pinwright.workflows.order import Order, gather
 from pinwright.workflows.planning import Lessons, Proposal, propose

@@ -5,13 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pinwright import engines, home
+from pinwright import home
+from pinwright.engines import registry
 from pinwright.engines.base import Engine
 from pinwright.errors import BadInput, Finding
-from pinwright.machine import Machine
-from pinwright.profiles import REQUEST, SNAPSHOT, Profile
-from pinwright.request import ENGINES, layers, saving
-from pinwright.request.layers import Layer, Settings, Values
+from pinwright.machine.facts import Machine
+from pinwright.profiles.profile import REQUEST, SNAPSHOT, Profile
+from pinwright.request import reading, saving
+from pinwright.request.keys import ENGINES
+from pinwright.request.settings import Layer, Settings, Values
 
 COMMON_DEFAULTS = {"engine.name": ENGINES[0], "validation.check_answer": True}
 ENGINE_SECTIONS = ("engine.", "model.", "memory.", "extra.")
@@ -35,12 +37,12 @@ class Order:
         for source in (*from_files, words, None):
             try:
                 if isinstance(source, Path):
-                    read.append(layers.from_file(source))
+                    read.append(reading.from_file(source))
                 else:
                     read.append(
-                        layers.from_environment(os.environ)
+                        reading.from_environment(os.environ)
                         if source is None
-                        else layers.from_words(source, "the command line")
+                        else reading.from_words(source, "the command line")
                     )
             except BadInput as error:
                 mistakes += error.findings
@@ -76,7 +78,7 @@ class Request:
         return {key: value for layer in self.layers for key, value in layer.values.items()}
 
     def engine(self, profile: Profile) -> Engine:
-        return engines.get(
+        return registry.get(
             self.values.get("engine.name") or (profile.record.state.engine if profile.record else ENGINES[0])
         )
 
@@ -114,7 +116,7 @@ def _unnamed(values: Values) -> Values:
 
 def gather(order: Order, profile: Profile) -> Request:
     shared = [
-        Layer(name, str(path), _unnamed(layers.from_file(path)))
+        Layer(name, str(path), _unnamed(reading.from_file(path)))
         for name, path in (("system", home.system_file()), ("user", home.user_file()))
         if path.exists()
     ]

@@ -5,14 +5,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pinwright import checks, files
-from pinwright.checks import Check
-from pinwright.config import Config
+from pinwright.config.flags import Config
 from pinwright.engines.base import Plan
 from pinwright.errors import Failed, Finding, Unmet, as_failure
-from pinwright.machine import Machine, ceilings
-from pinwright.models.store import stamp
-from pinwright.profiles import Validation
+from pinwright.files import stamp
+from pinwright.machine import ceilings
+from pinwright.machine.facts import Machine
+from pinwright.measure import checks
+from pinwright.measure.checks import Check
+from pinwright.profiles.record import Validation
+from pinwright.texts import digest
 
 SEVERITIES = ("error", "warning", "info")
 
@@ -94,7 +96,7 @@ def facts(machine: Machine, config: Config, model_path: str | None) -> dict[str,
     return ceilings.fingerprint(machine) | {
         "engine": stamp(Path(config["exe"])),
         "model": model,
-        "config": files.digest(config),
+        "config": digest(config),
     }
 
 

@@ -5,16 +5,21 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from pinwright import engines, files, versions
-from pinwright.config import Config
+from pinwright import versions
+from pinwright.config.flags import Config
 from pinwright.config.merge import Change
+from pinwright.engines import registry
 from pinwright.engines.base import Engine, Plan
 from pinwright.engines.facts import Chosen, Draft, Install, Model, Situation
 from pinwright.errors import BadInput, Finding, Unmet
 from pinwright.machine import ceilings
-from pinwright.profiles import REQUEST, Profile, State, launchers
-from pinwright.request import ENGINES, layers
-from pinwright.request.layers import HAND_EDIT, Layer, Setting, Settings, Values
+from pinwright.profiles import launchers
+from pinwright.profiles.profile import REQUEST, Profile
+from pinwright.profiles.record import State
+from pinwright.request import reading
+from pinwright.request.keys import ENGINES
+from pinwright.request.settings import HAND_EDIT, Layer, Setting, Settings, Values
+from pinwright.texts import digest
 from pinwright.workflows import fit
 from pinwright.workflows.order import Order, Request, gather
 from pinwright.workflows.reconcile import Reconciler, with_parked
@@ -66,7 +71,7 @@ def _edited_settings(engine: Engine, base: Config, disk: Config) -> Values:
     """The settings that hand edits spell out, so that the rest of the plan follows from them."""
     was = engine.settings_in(base) if base else {}
     return (
-        layers.from_config({key: value for key, value in engine.settings_in(disk).items() if was.get(key) != value})
+        reading.from_config({key: value for key, value in engine.settings_in(disk).items() if was.get(key) != value})
         if disk
         else {}
     )
@@ -82,7 +87,7 @@ def _changed_keys(engine: Engine, request: Request, previous: State, edited: Val
     return frozenset(
         key
         for key, value in request.values.items()
-        if files.digest(value) != previous.requested.get(key)
+        if digest(value) != previous.requested.get(key)
         and not (key in edited and same(edited[key], value))
         and (
             value != "auto" or key in valued or key in previous.requested
@@ -169,7 +174,7 @@ def propose(
     """With `online`, the newest version and a catalogue model's files are looked up."""
     lessons, machine, request = lessons or Lessons(), order.machine, gather(order, profile)
     record = profile.record
-    engine = engines.get(adopting[0].engine) if adopting else request.engine(profile)
+    engine = registry.get(adopting[0].engine) if adopting else request.engine(profile)
     kept = record.state if record and record.state.engine == engine.name else None
     previous, on_disk = adopting or (kept or State(engine=engine.name), (kept and profile.config) or {})
     disk = with_parked(on_disk, previous.parked, engine.template) if on_disk else {}
@@ -215,7 +220,7 @@ def propose(
         "model_path": str(draft.model.path),
         "download": draft.model.download,
         "generated": result.base,
-        "requested": {key: files.digest(value) for key, value in request.values.items()},
+        "requested": {key: digest(value) for key, value in request.values.items()},
         "adopted": previous.adopted and bool(on_disk),
         "managed": result.managed,
         "parked": result.parked,
@@ -273,7 +278,7 @@ def inspect(order: Order, profile: Profile, engine: Engine, config: Config, may_
     """A config as it stands, whatever its request has come to say since."""
     state = profile.record.state if profile.record else State(engine=engine.name)
     request = gather(order, profile)
-    found = layers.from_config(engine.settings_in(config))
+    found = reading.from_config(engine.settings_in(config))
     if state.model_id and state.generated and "model.id" not in _edited_settings(engine, state.generated, config):
         found["model.id"] = state.model_id
     settings = request.under(engine, Layer(HAND_EDIT, "as the config has it", found))

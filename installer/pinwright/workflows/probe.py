@@ -2,10 +2,12 @@
 
 from typing import Any
 
-from pinwright.checks import bridge
-from pinwright.checks.rehearsal import SLOWEST_PINNING
 from pinwright.errors import Finding
-from pinwright.machine import Machine, Method, ceilings
+from pinwright.machine import ceilings
+from pinwright.machine.facts import Machine, Method
+from pinwright.machine.stored import store_ceilings
+from pinwright.measure import bridge
+from pinwright.measure.rehearsal import SLOWEST_PINNING
 from pinwright.profiles import transaction
 from pinwright.progress import Progress
 from pinwright.units import GIB, size
@@ -30,7 +32,7 @@ def probe(machine: Machine, cap_gib: float | None, progress: Progress) -> tuple[
                 held = {method: result.get("held_bytes", 0)}
                 if result["stop"] in ("refused", "cap", "floor"):
                     machine = ceilings.learn(machine, held if result["stop"] == "refused" else {}, held)
-                    ceilings.store(machine)
+                    store_ceilings(machine)
     findings = [
         Finding(
             f"probe_{r['stop']}",

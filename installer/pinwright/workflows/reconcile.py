@@ -4,15 +4,14 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from pinwright.config import Config
-from pinwright.config.flags import Flag, Flags
+from pinwright.config.flags import Config, Flag, Flags
 from pinwright.config.merge import Change, Claims, hand_edits, merge
 from pinwright.config.migrate import migrate
 from pinwright.engines.base import Engine
 from pinwright.engines.facts import Draft
 from pinwright.errors import Finding, Unmet
-from pinwright.profiles import Parked, State
-from pinwright.request.layers import ENV_KEY
+from pinwright.profiles.record import Parked, State
+from pinwright.request.settings import ENV_KEY
 from pinwright.templates import Template
 
 

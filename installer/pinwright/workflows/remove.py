@@ -4,11 +4,12 @@ import json
 import shutil
 from pathlib import Path
 
-from pinwright import home, profiles
+from pinwright import home
 from pinwright.engines.installs import OURS
 from pinwright.errors import BadInput, Failed, Finding
 from pinwright.models import store
-from pinwright.profiles import CONFIG, RECORD, Profile, launchers, running, transaction
+from pinwright.profiles import launchers, running, transaction
+from pinwright.profiles.profile import CONFIG, RECORD, Profile, profile_names
 from pinwright.progress import Progress
 from pinwright.workflows.outcome import Outcome
 
@@ -44,7 +45,7 @@ def remove(name: str, progress: Progress) -> Outcome:
 def _free_unused(outcome: Outcome) -> list[Path]:
     """Whatever another profile mentions, now or in its history, by the record or by a hand edit, is in use."""
     texts, files_in_use = [], set[Path]()
-    for name in profiles.names():
+    for name in profile_names():
         other = Profile(name)
         try:
             states = [other.record.state, *(past.state for past in other.record.history)] if other.record else []
@@ -56,7 +57,9 @@ def _free_unused(outcome: Outcome) -> list[Path]:
                 )
             )
             return []
-        files_in_use |= {s.download.folder / file.name for s in states if s.download for file in s.download.files}
+        files_in_use |= {
+            store.folder_of(s.download) / file.name for s in states if s.download for file in s.download.files
+        }
     mentions = json.dumps(texts, ensure_ascii=False)
 
     def mentioned(name: str) -> bool:

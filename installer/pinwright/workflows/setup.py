@@ -3,11 +3,15 @@
 import contextlib
 from dataclasses import dataclass
 
-from pinwright import checks, config, engines, home, profiles
-from pinwright.checks import Check
-from pinwright.checks import config as config_check
+from pinwright import home
+from pinwright.config import document
+from pinwright.engines import registry
 from pinwright.errors import BadInput, Failed, Finding
-from pinwright.profiles import CONFIG, LONGEST_HISTORY, Past, Profile, Record, Validation, running, transaction
+from pinwright.measure import checks, config_check
+from pinwright.measure.checks import Check
+from pinwright.profiles import running, transaction
+from pinwright.profiles.profile import CONFIG, LONGEST_HISTORY, Profile, profile_names
+from pinwright.profiles.record import Past, Record, Validation
 from pinwright.progress import Progress
 from pinwright.units import GIB, size
 from pinwright.workflows.nearest import propose_or_retreat
@@ -39,9 +43,9 @@ def targets(order: Order) -> list[str]:
             if order.update and order.name and not order.from_files
             else order.name or "default"
         ]
-    if names := profiles.names():
+    if names := profile_names():
         return names
-    found = [path for engine in engines.every() for path in engine.adoptable()]
+    found = [path for engine in registry.every() for path in engine.adoptable()]
     commands = "".join(f"\n  pinwright adopt {home.quote(str(path), '--name', path.stem)}" for path in found)
     raise BadInput(
         "no_such_profile",
@@ -85,7 +89,7 @@ def commit(proposal: Proposal, validation: Validation | None) -> None:
             -LONGEST_HISTORY:
         ]
     skipped = [version for version in old.skipped if version != state.version] if old and proposal.previous else []
-    texts |= proposal.launchers | ({CONFIG: config.dumps(plan.config)} if rewritten else {})
+    texts |= proposal.launchers | ({CONFIG: document.dumps(plan.config)} if rewritten else {})
     profile.commit(texts, Record(state=state, history=history, skipped=skipped))
 
 
@@ -152,7 +156,7 @@ class Setup:
             )
 
     def _apply(self, proposal: Proposal, outcome: Outcome) -> None:
-        from pinwright.checks import rehearsal
+        from pinwright.measure import rehearsal
 
         if _must_validate(self.order, proposal):
             return self._validate_and_switch(proposal, outcome)

@@ -9,12 +9,14 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NoReturn
 
-from pinwright import engines, home
-from pinwright.checks import config as config_check
-from pinwright.checks.decode import is_free, timeout_of
+from pinwright import home
+from pinwright.engines import registry
 from pinwright.engines.base import Plan
 from pinwright.errors import Failed, Finding, Severity, Unmet
-from pinwright.profiles import Profile, running
+from pinwright.measure import config_check
+from pinwright.measure.decode import is_free, timeout_of
+from pinwright.profiles import running
+from pinwright.profiles.profile import Profile
 from pinwright.progress import Progress
 from pinwright.workflows import history
 from pinwright.workflows.order import Order
@@ -27,7 +29,7 @@ START_PATIENCE = 15  # for `pinwright start` itself to get as far as the engine
 
 def stored_plan(order: Order, profile: Profile) -> Plan:
     record, config = profile.contents()
-    return inspect(order, profile, engines.get(record.state.engine), config)
+    return inspect(order, profile, registry.get(record.state.engine), config)
 
 
 def taken_ports(plan: Plan, severity: Severity) -> list[Finding]:

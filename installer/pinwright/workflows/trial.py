@@ -5,13 +5,14 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from pinwright.checks import Check, decode, rehearsal
-from pinwright.checks import config as config_check
 from pinwright.config.flags import Flags
 from pinwright.config.merge import hand_edits
 from pinwright.engines.base import Plan
 from pinwright.errors import Failed, Finding, Unmet
 from pinwright.machine import ceilings, detect
+from pinwright.machine.stored import store_ceilings
+from pinwright.measure import config_check, decode, rehearsal
+from pinwright.measure.checks import Check
 from pinwright.progress import Progress
 from pinwright.units import GIB, size
 from pinwright.workflows import fit
@@ -92,7 +93,7 @@ class Trial:
         pins = outcome.checks[1]
         if pins.refused or pins.held:
             self.order = replace(self.order, machine=ceilings.learn(self.order.machine, pins.refused, pins.held))
-            ceilings.store(self.order.machine)
+            store_ceilings(self.order.machine)
         if pins.refused and may_repair and self._repaired(pins):
             return pins
         if outcome.verdict == "failed":

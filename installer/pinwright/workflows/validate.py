@@ -4,13 +4,13 @@ import contextlib
 from dataclasses import replace
 from pathlib import Path
 
-from pinwright import checks
-from pinwright.checks import Check, decode, rehearsal
-from pinwright.checks import config as config_check
 from pinwright.engines.base import Plan
 from pinwright.errors import Failed, Finding, Unmet
+from pinwright.measure import checks, config_check, decode, rehearsal
+from pinwright.measure.checks import Check
 from pinwright.models import store
-from pinwright.profiles import Profile, running, transaction
+from pinwright.profiles import running, transaction
+from pinwright.profiles.profile import Profile
 from pinwright.progress import Progress
 from pinwright.workflows import adopt
 from pinwright.workflows.nearest import propose_or_retreat
@@ -94,7 +94,7 @@ def _run(outcome: Outcome, plan: Plan, profile: Profile, progress: Progress) -> 
         outcome.checks[0] = Check("config", "failed", damage.message, findings=[damage])
         return "the model is damaged"
     if plan.model.download:  # a file that was only touched has just been found sound
-        plan = replace(plan, model=replace(plan.model, ready=not plan.model.download.missing()))
+        plan = replace(plan, model=replace(plan.model, ready=not store.missing(plan.model.download)))
     missing = plan.engine.missing(plan)
     if not missing or not rehearsal.why_not(plan):
         rehearsal.require_room(plan)
@@ -118,7 +118,9 @@ def _damage(plan: Plan, profile: Profile, progress: Progress) -> Finding | None:
     """Zeroed weights can load and even count, so only a checksum tells."""
     if download := plan.model.download:
         for file in download.files:
-            if (path := download.folder / file.name).exists() and not store.is_sound(download, file, progress):
+            if (path := store.folder_of(download) / file.name).exists() and not store.is_sound(
+                download, file, progress
+            ):
                 message = f"{path} is damaged: its SHA-256 checksum is not the one that it was installed with."
                 return Finding("damaged_model", "error", message, profile.setup_command)
     return None

@@ -4,16 +4,15 @@ import math
 import re
 
 from pinwright import templates
-from pinwright.config import Config, flags_of
-from pinwright.config.flags import Flags
+from pinwright.config.flags import Config, Flags, flags_of
 from pinwright.engines import installs
 from pinwright.engines.base import Engine
 from pinwright.engines.facts import Card, Draft, Footprint, Pin
 from pinwright.engines.freetoken.shape import Shape
 from pinwright.errors import Finding, Unmet
-from pinwright.machine import Gpu, Machine
 from pinwright.machine.ceilings import ceiling
-from pinwright.request.layers import Settings
+from pinwright.machine.facts import Gpu, Machine
+from pinwright.request.settings import Settings
 from pinwright.units import GIB, short_tokens, size
 
 TEMPLATE = templates.load("freetoken")

@@ -8,12 +8,14 @@ from typing import Any
 from pinwright import files, templates
 from pinwright.engines.facts import Model, Situation
 from pinwright.engines.freetoken import shape
-from pinwright.engines.installs import spelled
 from pinwright.errors import BadInput
-from pinwright.models import gguf, hub
-from pinwright.models.store import HubFile
-from pinwright.request.layers import HAND_EDIT, looks_like_path
+from pinwright.machine.paths import home_on, spelled
+from pinwright.models import gguf, hub, store
+from pinwright.models.download import HubFile
+from pinwright.request.reading import looks_like_path
+from pinwright.request.settings import HAND_EDIT
 from pinwright.templates import Data
+from pinwright.texts import suggestion
 from pinwright.units import MIB
 
 WANTED = (".json", ".safetensors", ".txt", ".jinja", ".model", ".tiktoken", ".ftw")
@@ -73,27 +75,27 @@ def describe(situation: Situation, model_id: str) -> Model:
         raise BadInput(
             "unknown_model",
             f"model.id: {model_id} is not a folder, a hub repository or one of {', '.join(ids)}.",
-            files.suggestion(model_id, ids),
+            suggestion(model_id, ids),
         )
     if download is None and entry and not situation.ask_hub:
         return Model(
             model_id,
-            machine.home() / "models" / repo.replace("/", "--") / "main",
+            home_on(machine) / "models" / repo.replace("/", "--") / "main",
             known,
             None,
             known.size if known else 0,
             ready=False,
         )
     download = download or hub.resolve(repo, situation.settings["model.revision"], lambda listed: _choose(listed, repo))
-    missing = download.missing()
+    missing = store.missing(download)
     if download.files[0] in missing:
         text = hub.reader(download, download.files[0])(0, min(download.files[0].size, 8 * MIB)).decode(errors="replace")
         checkpoint = Checkpoint(repo, files.parse_json(text, f"{repo}/config.json"))
     else:
-        checkpoint = _local(download.folder)
+        checkpoint = _local(store.folder_of(download))
     return Model(
         model_id,
-        download.under(machine.home()),
+        download.under(home_on(machine)),
         checkpoint,
         download,
         sum(file.size for file in missing),

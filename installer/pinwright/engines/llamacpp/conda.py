@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from pinwright import home
 from pinwright.engines.installs import capability
 from pinwright.errors import Failed, Unmet
-from pinwright.machine import Machine
+from pinwright.machine.facts import Machine
 from pinwright.progress import Progress
 
 CHANNEL = "conda-forge"

@@ -10,7 +10,7 @@ from pinwright.engines.facts import Install, Situation
 from pinwright.engines.llamacpp import binary
 from pinwright.engines.llamacpp.catalogue import TEMPLATE
 from pinwright.errors import Failed, Unmet
-from pinwright.machine import Machine
+from pinwright.machine.facts import Machine
 from pinwright.units import MIB
 
 FOLDERS = ("", "bin", "build/bin", "build/bin/Release", "Library/bin")

@@ -14,9 +14,9 @@ from pinwright.engines.llamacpp.sizing import (
     kv_bytes,
     visiting_bytes,
 )
-from pinwright.machine import Gpu, Machine
 from pinwright.machine.ceilings import ram_reserve
-from pinwright.request.layers import Settings
+from pinwright.machine.facts import Gpu, Machine
+from pinwright.request.settings import Settings
 from pinwright.units import GB, GIB
 
 GPU_CONTEXTS, CPU_CONTEXTS = (32768, 16384, 8192), (8192, 4096, 2048)

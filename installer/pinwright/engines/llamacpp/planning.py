@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from pinwright.config import Config, flags_of
-from pinwright.config.flags import Flags
+from pinwright.config.flags import Config, Flags, flags_of
 from pinwright.engines import installs
 from pinwright.engines.base import Engine
 from pinwright.engines.facts import Card, Draft, Footprint, Pin
@@ -15,9 +14,9 @@ from pinwright.engines.llamacpp.locate import best_backend
 from pinwright.engines.llamacpp.shape import Shape, from_entry
 from pinwright.engines.llamacpp.sizing import ALL_LAYERS, DEVICE_OVERHEAD, Layout
 from pinwright.errors import Finding, Unmet
-from pinwright.machine import Gpu, Machine
 from pinwright.machine.ceilings import ceiling, ram_reserve
-from pinwright.request.layers import Settings
+from pinwright.machine.facts import Gpu, Machine
+from pinwright.request.settings import Settings
 from pinwright.units import MIB, short_tokens, size
 
 CONVERSATIONAL = 10  # tokens a second

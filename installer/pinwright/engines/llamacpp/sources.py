@@ -4,16 +4,16 @@ import os
 import re
 from pathlib import Path
 
-from pinwright import files
 from pinwright.engines.facts import Model, Situation
-from pinwright.engines.installs import spelled
 from pinwright.engines.llamacpp import shape
 from pinwright.engines.llamacpp.catalogue import CATALOGUE
 from pinwright.errors import BadInput
-from pinwright.models import gguf, hub
+from pinwright.machine.paths import home_on, spelled
+from pinwright.models import gguf, hub, store
+from pinwright.models.download import Download, HubFile
 from pinwright.models.starter import STARTER
-from pinwright.models.store import Download, HubFile
-from pinwright.request.layers import looks_like_path
+from pinwright.request.reading import looks_like_path
+from pinwright.texts import suggestion
 
 
 def describe(situation: Situation, model_id: str) -> Model:
@@ -29,18 +29,18 @@ def describe(situation: Situation, model_id: str) -> Model:
     elif repo.count("/") != 1:
         ids = [e.id for e in CATALOGUE.models]
         message = f"model.id: {model_id} is not a file, a hub repository (owner/name:quant) or one of {', '.join(ids)}."
-        raise BadInput("unknown_model", message, files.suggestion(model_id, ids))
+        raise BadInput("unknown_model", message, suggestion(model_id, ids))
     download = STARTER if repo == STARTER.repo else situation.chosen.download
     if download is None and entry and not situation.ask_hub:
-        path = machine.home() / "models" / repo.replace("/", "--") / "main" / f"{entry.id}-{quant}.gguf"
+        path = home_on(machine) / "models" / repo.replace("/", "--") / "main" / f"{entry.id}-{quant}.gguf"
         return Model(model_id, path, shape.from_entry(entry), None, entry.bytes, ready=False)
     download = download or hub.resolve(
         repo, situation.settings["model.revision"], lambda listed: choose(listed, repo, quant)
     )
-    path, missing = download.under(machine.home()) / download.files[0].name, download.missing()
+    path, missing = download.under(home_on(machine)) / download.files[0].name, store.missing(download)
     found: shape.Shape | None
     try:
-        found = shape.from_header(gguf.read_local(download.folder / download.files[0].name), str(path))
+        found = shape.from_header(gguf.read_local(store.folder_of(download) / download.files[0].name), str(path))
     except BadInput:
         missing = missing or download.files  # damaged since it was fetched
         if entry and (download is STARTER or not situation.ask_hub):

@@ -3,8 +3,8 @@
 from pinwright.engines import installs
 from pinwright.engines.installs import capability
 from pinwright.errors import Unmet
-from pinwright.machine import Gpu, Machine
-from pinwright.request.layers import Settings
+from pinwright.machine.facts import Gpu, Machine
+from pinwright.request.settings import Settings
 
 SECOND_CARD_GIB = 11.5
 

@@ -17,7 +17,8 @@ from pinwright.engines.facts import Install, Situation
 from pinwright.engines.strata import hardware
 from pinwright.engines.strata.catalogue import CATALOGUE, TEMPLATE
 from pinwright.errors import BadInput
-from pinwright.machine import Machine
+from pinwright.machine.facts import Machine
+from pinwright.machine.paths import beside, home_on, spelled
 
 COMPONENT = "component:strata-engine"
 MANIFEST = "engine-component.json"
@@ -89,7 +90,7 @@ def _engine_path(situation: Situation, root: PurePath, cuda: str) -> str:
     """A config's own `exe` comes first, since several builds may lie side by side."""
     machine, config = situation.machine, situation.config
     if config.get("exe") and not {"engine.path", "engine.cuda"} & situation.changed:
-        return COMPONENT if config["exe"] == COMPONENT else installs.beside(config, config["exe"])
+        return COMPONENT if config["exe"] == COMPONENT else beside(config, config["exe"])
     if os.path.exists(root / MANIFEST):
         return str(_entry_point(root))
     usual, other = (
@@ -113,9 +114,9 @@ def locate(engine: Engine, situation: Situation) -> Install:
                 "bad_value", f"engine.version: {number} is the product's number; the engine's is 0.1.x.", hint
             )
     root = (
-        installs.spelled(machine, settings["engine.path"])
+        spelled(machine, settings["engine.path"])
         if settings["engine.path"]
-        else machine.home() / "engines/strata/Strata"
+        else home_on(machine) / "engines/strata/Strata"
     )
     root, named = (root.parent.parent, str(root)) if os.path.isfile(root) else (root, None)
     backend = "hip" if situation.config.get("backend") == "hip" or hardware.amd_only(machine) else "cuda"

@@ -5,16 +5,15 @@ import re
 from dataclasses import dataclass
 from pathlib import PurePath
 
-from pinwright.config import Config
-from pinwright.config.flags import Flag
+from pinwright.config.flags import Config, Flag
 from pinwright.engines.base import Engine
 from pinwright.engines.facts import Draft
 from pinwright.engines.strata import hardware, sizing
 from pinwright.engines.strata.catalogue import CATALOGUE, ENTRIES, Entry
 from pinwright.engines.strata.sizing import ARENA_MARGIN, NATIVE_CONTEXT, kv_gb
 from pinwright.errors import Finding, Unmet
-from pinwright.machine import Gpu, Machine
 from pinwright.machine.ceilings import ceiling
+from pinwright.machine.facts import Gpu, Machine
 from pinwright.units import GB, GIB, size
 
 LONGEST_CONTEXT = 1048576

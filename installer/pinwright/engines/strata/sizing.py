@@ -1,14 +1,13 @@
 """What a Strata config will take, and its pins in the order in which the engine makes them."""
 
-from pinwright.config import Config, flags_of
-from pinwright.config.flags import Flags
+from pinwright.config.flags import Config, Flags, flags_of
 from pinwright.engines.base import Engine
 from pinwright.engines.facts import Card, Draft, Footprint, Pin
 from pinwright.engines.strata import hardware
 from pinwright.engines.strata.catalogue import TEMPLATE, Entry
 from pinwright.errors import Finding
-from pinwright.machine import Gpu, Machine, Method
 from pinwright.machine.ceilings import ceiling
+from pinwright.machine.facts import Gpu, Machine, Method
 from pinwright.units import GB, GIB, MIB
 
 CELL = {"fp16": 2048, "int8": 1056, "k8v4": 816, "q4_0": 576}

@@ -11,6 +11,7 @@ from pinwright.engines.base import Plan
 from pinwright.engines.strata.catalogue import CATALOGUE, Entry
 from pinwright.engines.strata.locate import configs_in, server_of
 from pinwright.errors import Unmet
+from pinwright.machine.paths import beside
 from pinwright.progress import Progress
 from pinwright.units import GB
 
@@ -23,9 +24,7 @@ MODEL_FLAGS = ("--pack", "--native", "--ple-gguf", "--mtp")
 
 def absent_model_files(plan: Plan) -> list[str]:
     paths = [
-        installs.beside(plan.config, plan.flags.get(flag))
-        for flag in MODEL_FLAGS
-        if not plan.flags.get(flag, "0").isdecimal()
+        beside(plan.config, plan.flags.get(flag)) for flag in MODEL_FLAGS if not plan.flags.get(flag, "0").isdecimal()
     ]
     return [path for path in paths if not os.path.exists(path)]
 
@@ -46,7 +45,7 @@ def disk_needed(plan: Plan) -> int:
     if not entry or not absent_model_files(plan):
         return 0
     flags = plan.flags
-    gigabytes = 2 if os.path.exists(installs.beside(plan.config, flags.get("--mtp", "mtp/rt"))) else 8
+    gigabytes = 2 if os.path.exists(beside(plan.config, flags.get("--mtp", "mtp/rt"))) else 8
     gigabytes += 40 * (entry.id == "qwen:Q2_0" and "avx512" in (plan.machine.cpu.features or ())) + (
         "--vision" in flags
     )

@@ -2,13 +2,14 @@
 
 import time
 
-from pinwright import diagnosis
-from pinwright.checks import Check, bridge
-from pinwright.checks.bridge import Event
+from pinwright.diagnosis.causes import Case, pin_causes
 from pinwright.diagnosis.scan import Evidence, scan
 from pinwright.engines.base import Plan
 from pinwright.errors import Failed, Finding
-from pinwright.machine import Machine, Method
+from pinwright.machine.facts import Machine, Method
+from pinwright.measure import bridge
+from pinwright.measure.bridge import Event
+from pinwright.measure.checks import Check
 from pinwright.progress import Progress
 from pinwright.units import GIB, size
 
@@ -90,7 +91,7 @@ def _last(events: list[Event], *kinds: str) -> Event | None:
 
 
 def _explained(plan: Plan, lines: dict[str, str], words: str) -> list[Finding]:
-    found = diagnosis.Case(plan.machine, Evidence(lines, plan.engine.name)).causes()
+    found = Case(plan.machine, Evidence(lines, plan.engine.name)).causes()
     return found or [Finding("unknown", "error", words)]
 
 
@@ -158,7 +159,7 @@ def _stop(plan: Plan, stop: Event) -> tuple[str, list[Finding]]:
         return words, [Finding("busy", "error", f"{words}.", "Close other programs and run the command again.")]
     errors = "; ".join(stop["errors"].values())
     words = f"the driver refused {which}, with {so_far}: {errors}"
-    causes = diagnosis.pin_causes(
+    causes = pin_causes(
         plan.machine, plan.engine.name, f"a pin of {size(stop['call_bytes'])} failed, {so_far}: {errors}"
     )
     return words, [causes[0]._replace(message=f"{causes[0].message.splitlines()[0]}\nEvidence: {words}"), *causes[1:]]

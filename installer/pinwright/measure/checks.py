@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from pinwright.errors import Finding
-from pinwright.machine import Method
+from pinwright.machine.facts import Method
 
 Status = Literal["passed", "degraded", "failed", "skipped", "predicted"]
 NAMES = ("config", "pins", "memory-decode", "engine-decode")

@@ -2,11 +2,11 @@
 
 import time
 
-from pinwright.checks import Check
 from pinwright.config.flags import Flags
 from pinwright.config.lint import lint
 from pinwright.engines.base import Plan
 from pinwright.errors import Finding
+from pinwright.measure.checks import Check
 from pinwright.units import size
 
 

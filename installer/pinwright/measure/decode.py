@@ -8,12 +8,15 @@ import tempfile
 import time
 from pathlib import Path
 
-from pinwright import config, diagnosis, files, secrets
-from pinwright.checks import Check, bridge
-from pinwright.checks.bridge import Event
+from pinwright import files, secrets
+from pinwright.config import document
+from pinwright.diagnosis.causes import Case
 from pinwright.diagnosis.scan import Evidence, scan
 from pinwright.engines.base import COUNTED, Plan
 from pinwright.errors import Failed, Finding
+from pinwright.measure import bridge
+from pinwright.measure.bridge import Event
+from pinwright.measure.checks import Check
 from pinwright.progress import Progress
 from pinwright.units import MIB
 
@@ -61,7 +64,7 @@ def check(plan: Plan, progress: Progress) -> Check:
     with tempfile.TemporaryDirectory(prefix="pinwright-", ignore_cleanup_errors=True) as scratch:
         output, own_log, staged = (Path(scratch, name) for name in ("output.log", "engine.log", "engine.json"))
         smoke = engine.smoke(plan, port, own_log)
-        files.write_synced(staged, config.dumps(smoke.config).encode())
+        files.write_synced(staged, document.dumps(smoke.config).encode())
         key, timeout = engine.api_key(plan.config, plan.install), timeout_of(plan)
         secrets.remember(key)
         job = engine.command(smoke.config, staged)._asdict() | {
@@ -118,7 +121,7 @@ def _failed(plan: Plan, cause: str, words: str, log: str) -> Check:
     evidence = scan([log, words])
     evidence.engine = plan.engine.name
     evidence.lines.pop("long_prompt", None)  # our own long prompt, after which a short one was sent
-    found = [f for f in diagnosis.Case(plan.machine, evidence).causes() if f.severity != "info"]
+    found = [f for f in Case(plan.machine, evidence).causes() if f.severity != "info"]
     last = "".join(f"\n  {line[:300]}" for line in secrets.mask_log(log).strip().splitlines()[-LOG_LINES:])
     own = Finding(
         cause, "error", f"{words[0].upper()}{words[1:]}." + f"\nThe last lines of its log:{last}" * bool(last)
@@ -146,7 +149,7 @@ def _judge(plan: Plan, events: dict[str, Event], log: str) -> Check:
             log,
         )
     review = plan.engine.review(plan, log, event["reports"])
-    case = diagnosis.Case(plan.machine, Evidence(scan([log]).lines, plan.engine.name))
+    case = Case(plan.machine, Evidence(scan([log]).lines, plan.engine.name))
     problems = {f.cause: f for f in case.causes() if f.severity == "warning"} | {
         cause: case.finding(cause, why) for cause, why in review.symptoms
     }

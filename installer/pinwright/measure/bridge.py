@@ -13,7 +13,7 @@ import time
 from collections.abc import Iterator
 from typing import IO, Any
 
-from pinwright.machine import Gpu, Machine
+from pinwright.machine.facts import Gpu, Machine
 from pinwright.units import GIB
 from pinwright_bridge.processes import stop_tree
 

@@ -1,0 +1,134 @@
+"""The facts about a machine, as detected or as a file states them."""
+
+from pathlib import PurePath, PurePosixPath, PureWindowsPath
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from pinwright.schemas import SCHEMA, Strict
+from pinwright.units import GIB
+
+Gib = Annotated[float, Field(ge=0, le=1e6)]
+Dotted = Annotated[str, Field(pattern=r"^\d{1,9}(\.\d{1,9})*$")]
+Lower = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+Method = Annotated[Literal["alloc", "register"], Lower]
+Vendor = Literal["nvidia", "amd", "intel", "apple"]
+VENDOR_WORDS: dict[str, Vendor] = {"radeon": "amd", "amd": "amd", "intel": "intel", "arc": "intel", "apple": "apple"}
+
+
+def _wsl_version(value: object) -> object:
+    if value is True:
+        raise ValueError("say which WSL it is: 1 or 2")
+    return int(str(value)) if value in ("1", "2") else value or None
+
+
+class Cpu(Strict):
+    name: str | None = None
+    cores: int | None = Field(None, ge=1)
+    threads: int | None = Field(None, ge=1)
+    performance_cores: int | None = None
+    efficiency_cores: int | None = None
+    features: list[Annotated[str, Lower]] | None = None
+
+
+class Gpu(Strict):
+    name: str = "GPU"
+    vendor: Annotated[Vendor | None, Lower] = None
+    index: int | None = None
+    uuid: str | None = None
+    vram_gib: Gib | None = None
+    vram_free_gib: Gib | None = None
+    compute_capability: Dotted | None = None
+    driver_model: str | None = None
+    visible: bool = True
+
+    @model_validator(mode="after")
+    def _vendor_from_name(self) -> Self:
+        words = self.name.lower().replace("(", " ").split()
+        self.vendor = self.vendor or next((VENDOR_WORDS[word] for word in words if word in VENDOR_WORDS), "nvidia")
+        return self
+
+
+class Disk(Strict):
+    free_gib: Gib | None = None
+    spinning: bool | None = None
+
+
+class WslConfig(Strict):
+    path: str | None = None
+    memory_gib: Gib | None = None
+    problems: list[str] = []
+
+
+class Machine(Strict):
+    schema_: int = Field(SCHEMA, alias="schema")
+    os: Annotated[Literal["linux", "windows", "macos"], Lower]
+    arch: Annotated[str, Lower] = "x86_64"
+    wsl: Annotated[Literal[1, 2] | None, BeforeValidator(_wsl_version)] = None
+    dxg: bool | None = None
+    container: bool | None = False
+    kernel: str | None = None
+    ram_gib: float = Field(gt=0, le=1e6)
+    ram_available_gib: Gib | None = None
+    host_ram_gib: Gib | None = None
+    host_ram_available_gib: Gib | None = None
+    wslconfig: WslConfig | None = None
+    cgroup_limit_gib: Gib | None = None
+    cgroup_headroom_gib: Gib | None = None
+    memlock_gib: Gib | None = None
+    commit_headroom_gib: Gib | None = None
+    page_file_gib: Gib | None = None
+    cpu: Cpu = Field(default_factory=Cpu)
+    disk: Disk = Field(default_factory=Disk)
+    driver: Dotted | None = None
+    gpus: list[Gpu] = []
+    cuda_visible_devices: str | None = None
+    pin_ceiling_gib: dict[Method, Gib | None] = {}
+    pin_at_least_gib: dict[Method, Gib | None] = {}
+    unknown: dict[str, str] = {}
+    # The --machine file that stands in for detection. Nothing is installed or run for such a machine.
+    file: str | None = Field(None, exclude=True)
+
+    @model_validator(mode="after")
+    def _implied(self) -> Self:
+        self.dxg = self.wsl == 2 if self.dxg is None else self.dxg
+        for position, gpu in enumerate(self.nvidia):
+            gpu.index = position if gpu.index is None else gpu.index
+        return self
+
+    @property
+    def usable_ram_gib(self) -> float:
+        return min(self.ram_gib, self.cgroup_limit_gib or self.ram_gib)
+
+    @property
+    def usable_ram(self) -> int:
+        return int(self.usable_ram_gib * GIB)
+
+    @property
+    def under_wsl(self) -> bool:
+        """A container or a custom kernel may show only one of the two signs."""
+        return bool(self.wsl == 2 or self.dxg)
+
+    @property
+    def wddm(self) -> bool:
+        """Whether pins draw on Windows' lockable pool."""
+        all_tcc = bool(self.nvidia) and all(gpu.driver_model == "TCC" for gpu in self.nvidia)
+        return self.under_wsl or (self.os == "windows" and not all_tcc)
+
+    @property
+    def nvidia(self) -> list[Gpu]:
+        return [gpu for gpu in self.gpus if gpu.vendor == "nvidia"]
+
+    @property
+    def driver_major(self) -> int | None:
+        return int(self.driver.split(".")[0]) if self.driver else None
+
+    def path(self, *parts: object) -> PurePath:
+        """A path spelled for this machine's OS."""
+        return (PureWindowsPath if self.os == "windows" else PurePosixPath)(*map(str, parts))
+
+    def program(self, name: str) -> str:
+        return f"{name}.exe" if self.os == "windows" else name
+
+    def as_json(self) -> dict[str, Any]:
+        return self.model_dump(by_alias=True)

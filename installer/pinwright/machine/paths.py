@@ -1,0 +1,29 @@
+"""Paths as a machine spells them, which need not be this one."""
+
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import PurePath, PureWindowsPath
+from typing import Any
+
+from pinwright import home
+from pinwright.machine.facts import Machine
+
+THIS_OS = {"win32": "windows", "darwin": "macos"}.get(sys.platform, "linux")
+
+
+def spelled(machine: Machine, text: str) -> PurePath:
+    """`~` is this user's home, which says nothing about a machine with another OS."""
+    return machine.path(os.path.expanduser(text) if machine.os == THIS_OS else text)
+
+
+def beside(config: Mapping[str, Any], text: str) -> str:
+    """A path in a config, which counts from the config's working folder."""
+    text = os.path.expanduser(text)
+    return text if PureWindowsPath(text).anchor else os.path.join(config.get("cwd") or ".", text)
+
+
+def home_on(machine: Machine) -> PurePath:
+    if (machine.os == "windows") == (os.name == "nt"):
+        return machine.path(home.root())
+    return machine.path("C:/Pinwright" if machine.os == "windows" else "/opt/pinwright")

@@ -1,0 +1,28 @@
+"""Machine files, and the pin ceilings that were measured here."""
+
+from pathlib import Path
+
+from pinwright import files, home
+from pinwright.machine.ceilings import fingerprint
+from pinwright.machine.facts import Machine
+from pinwright.schemas import SCHEMA
+
+
+def load(path: Path) -> Machine:
+    data = files.tidy(files.read_json(path), path)
+    data.pop("findings", None)  # `detect --json` prints them beside the facts
+    return files.validate(Machine, data | {"schema": SCHEMA, "file": str(path)}, path)
+
+
+def store_ceilings(machine: Machine) -> None:
+    measured = machine.model_dump(include={"pin_ceiling_gib", "pin_at_least_gib"})
+    files.write_json(home.root() / "ceilings.json", {"measured_on": fingerprint(machine), **measured})
+
+
+def with_ceilings(machine: Machine) -> Machine:
+    path = home.root() / "ceilings.json"
+    stored = files.read_json(path) if path.exists() else {}
+    if stored.get("measured_on") != fingerprint(machine):
+        return machine
+    measured = {key: stored.get(key, {}) for key in ("pin_ceiling_gib", "pin_at_least_gib")}
+    return files.validate(Machine, machine.as_json() | measured, path)

@@ -1,0 +1,1 @@
+"""Asking the real thing: the binary, the driver, the running engine."""

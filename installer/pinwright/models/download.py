@@ -1,0 +1,24 @@
+"""Which files of a hub a model is."""
+
+from pathlib import PurePath
+
+from pinwright.schemas import Strict
+
+
+class HubFile(Strict):
+    name: str
+    size: int
+    sha256: str | None = None
+
+
+class Download(Strict):
+    repo: str
+    revision: str
+    files: list[HubFile]
+
+    def under(self, root: PurePath) -> PurePath:
+        return root / "models" / self.repo.replace("/", "--") / self.revision[:12]
+
+    @property
+    def size(self) -> int:
+        return sum(file.size for file in self.files)

@@ -1,0 +1,122 @@
+"""A profile as it is stored: the user's two files, and our record of what was last generated."""
+
+from functools import cached_property
+from pathlib import Path
+
+from pinwright import files, home, secrets
+from pinwright.config import document
+from pinwright.config.flags import Config
+from pinwright.errors import BadInput
+from pinwright.profiles import transaction
+from pinwright.profiles.record import Record
+from pinwright.request import reading
+from pinwright.request.keys import check_name
+from pinwright.request.settings import Values
+from pinwright.texts import suggestion
+from pinwright.units import MIB
+
+REQUEST, SNAPSHOT, CONFIG, RECORD = "pinwright.toml", "from.toml", "engine.json", "record.json"
+LONGEST_HISTORY = 5
+
+
+def folder_of_all() -> Path:
+    return home.root() / "profiles"
+
+
+def profile_names() -> list[str]:
+    transaction.recover()
+    found = [path.parent.name for name in (RECORD, CONFIG) for path in folder_of_all().glob(f"*/{name}")]
+    return sorted(set(found))
+
+
+class Profile:
+    """The files are read once, so that a commit can tell whether anyone edited them meanwhile."""
+
+    def __init__(self, name: str, blank: bool = False) -> None:
+        try:
+            self.name = check_name(name)
+        except ValueError as error:
+            raise BadInput("bad_name", f"{error}.") from None
+        self.folder = folder_of_all() / name
+        self.raw: dict[str, bytes | None] = dict.fromkeys((REQUEST, SNAPSHOT, CONFIG, RECORD))
+        if not blank:
+            transaction.recover()
+            limits = dict.fromkeys(self.raw, files.LARGEST_FILE) | {RECORD: 32 * MIB}
+            self.raw |= {
+                n: files.read_bytes(self.folder / n, limit) for n, limit in limits.items() if (self.folder / n).exists()
+            }
+
+    @classmethod
+    def existing(cls, name: str) -> "Profile":
+        profile = cls(name)
+        if not (profile.raw[RECORD] or profile.raw[CONFIG]):
+            known = profile_names()
+            remedy = f"There are: {', '.join(known)}." if known else "Make one with: pinwright setup"
+            raise BadInput("no_such_profile", f"There is no profile named {name}.", suggestion(name, known) or remedy)
+        return profile
+
+    def text(self, name: str) -> str | None:
+        data = self.raw[name]
+        return None if data is None else files.decode(data, self.folder / name)
+
+    def values(self, name: str) -> Values:
+        text = self.text(name)
+        return reading.from_text(text, self.folder / name) if text else {}
+
+    @property
+    def config_path(self) -> Path:
+        return self.folder / CONFIG
+
+    @property
+    def setup_command(self) -> str:
+        return f"pinwright setup --yes --name {home.quote(self.name)}"
+
+    def contents(self) -> tuple[Record, Config]:
+        if not self.record or not self.config:
+            raise BadInput("broken_file", f"{self.config_path} is missing.", f"Generate it anew: {self.setup_command}")
+        return self.record, self.config
+
+    def refuse_newer(self) -> None:
+        """For the commands that get past a damaged file. One from a later release they must still leave alone."""
+        for part in ("record", "config"):
+            try:
+                getattr(self, part)
+            except BadInput as error:
+                if error.cause == "newer_schema":
+                    raise
+
+    @cached_property
+    def record(self) -> Record | None:
+        path, text = self.folder / RECORD, self.text(RECORD)
+        remedy = (
+            "Nothing was changed. Restore it, or keep the config under a new name: pinwright adopt "
+            f"{home.quote(str(self.config_path))} --name NEW"
+        )
+        if text is None:
+            if self.raw[CONFIG] is not None:
+                raise BadInput("broken_file", f"{path} is missing.", remedy)
+            return None
+        try:
+            data = files.parse_json(text, path)
+            files.check_schema(data, path)
+            record = files.validate(Record, data, path)
+        except BadInput as error:
+            raise error if error.cause == "newer_schema" else BadInput("broken_file", str(error), remedy) from None
+        secrets.remember_named(record.state.generated)
+        return record
+
+    @cached_property
+    def config(self) -> Config | None:
+        text = self.text(CONFIG)
+        return None if text is None else document.parse(text, self.config_path)
+
+    def commit(self, texts: dict[str, str | None], record: Record | None) -> None:
+        """None deletes a file. One whose text has not changed is left alone, byte order mark and all."""
+        writes = {name: text if text is None else text.encode() for name, text in texts.items()}
+        writes[RECORD] = files.dump_json(record.model_dump(by_alias=True)).encode() if record else None
+        same = {
+            n
+            for n, data in writes.items()
+            if data is not None and (self.raw.get(n) or b"").removeprefix(b"\xef\xbb\xbf") == data
+        }
+        transaction.commit(self.folder, {name: data for name, data in writes.items() if name not in same}, self.raw)

@@ -1,0 +1,59 @@
+"""What a profile's record.json holds."""
+
+from typing import Any
+
+from pydantic import Field
+
+from pinwright.config.flags import Config
+from pinwright.models.download import Download
+from pinwright.schemas import SCHEMA, Strict
+
+
+class Parked(Strict):
+    words: list[str]
+    why: str
+    key: str = "args"  # the list that it was in
+    after: str | None = None  # the flag that it followed
+    refused_by: str | None = None  # the version whose binary refused it, where no table says so
+
+
+class Validation(Strict):
+    when: str
+    verdict: str
+    checks: list[dict[str, Any]]
+    tokens_per_second: float | None = None
+    facts: dict[str, Any]  # of the driver, RAM, engine, model and config
+
+
+class State(Strict):
+    """What one commit settled."""
+
+    engine: str
+    version: str | None = None
+    backend: str | None = None
+    install: str | None = None  # the folder, where Pinwright fetched the engine
+    model_id: str | None = None
+    model_path: str | None = None
+    download: Download | None = None
+    generated: Config = {}
+    requested: dict[str, str] = {}  # a digest of each value, to tell when the request changes
+    adopted: bool = False
+    managed: list[str] = []  # of an adopted config, the items that a request has since called for
+    parked: list[Parked] = []
+    pin_limit_gib: float | None = None  # found by repair, where the engine refused what the rehearsal held
+    texts: dict[str, str | None] = {}  # the request's files as they were applied
+    validation: Validation | None = None
+
+
+class Past(Strict):
+    when: str
+    replaced_by: str
+    state: State
+    config_text: str
+
+
+class Record(Strict):
+    schema_: int = Field(SCHEMA, alias="schema")
+    state: State
+    history: list[Past] = []
+    skipped: list[str] = []

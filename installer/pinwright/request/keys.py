@@ -1,0 +1,199 @@
+"""What a user may ask for: the keys of the TOML file, of --set and of the environment."""
+
+import re
+import shlex
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
+
+from pinwright import files, units, versions
+from pinwright.schemas import SCHEMA, Strict
+from pinwright.texts import suggestion
+
+EngineName = Literal["llama.cpp", "strata", "freetoken"]
+ENGINES: tuple[str, ...] = get_args(EngineName)
+SWITCH_WORDS = {"true": "on", "yes": "on", "1": "on", "false": "off", "no": "off", "0": "off"}
+WINDOWS_DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
+
+
+def _engine(value: object) -> object:
+    names = {re.sub(r"\W", "", name): name for name in ENGINES}
+    if isinstance(value, str) and (name := names.get(re.sub(r"[\W_]", "", value.lower()))):
+        return name
+    raise ValueError(f"{value!r} is not one of {', '.join(ENGINES)}. {suggestion(str(value), ENGINES)}".strip())
+
+
+def _version(text: str) -> str | None:
+    if text.lower() in ("latest", "newest", "auto"):
+        return None
+    if not (exact := versions.exact(text)):
+        versions.check_range(text)
+    return exact or text
+
+
+def _no_controls(text: str) -> str:
+    # In TOML "C:\new\tools" is valid, and holds a line break and a tab.
+    if re.search(r"[\x00-\x1f]", text):
+        raise ValueError(f"holds a control character. {files.BACKSLASH_REMEDY}")
+    return text
+
+
+def check_name(name: str) -> str:
+    if (
+        not 0 < len(name.encode(errors="replace")) <= 100
+        or name[0] in ".- "
+        or name[-1] in ". "
+        or not name.isprintable()
+        or re.search(r"[/\\:]", name)
+        or WINDOWS_DEVICES.fullmatch(name)
+    ):
+        raise ValueError(
+            f"{name!r} cannot name a profile. A name is one folder's name of at most 100 bytes: no slash, backslash or "
+            "colon, no dot or space at either end, no leading dash, and no Windows device such as NUL"
+        )
+    return name
+
+
+def _switch(value: object) -> object:
+    return SWITCH_WORDS.get(str(value).lower(), str(value).lower())
+
+
+def _number(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("must be a number")
+    return None if isinstance(value, str) and value.lower() == "auto" else value
+
+
+def _words(value: object) -> object:
+    return shlex.split(value) if isinstance(value, str) else value
+
+
+def _indices(value: object) -> object:
+    return (
+        _number(value) if str(value).lower() == "auto" else value if isinstance(value, list) else str(value).split(",")
+    )
+
+
+def _variables(value: object) -> object:
+    if not isinstance(value, dict):
+        return value
+    return {name.strip(): int(item) if isinstance(item, bool) else item for name, item in value.items()}
+
+
+Lower = BeforeValidator(lambda value: str(value).lower())
+Text = Annotated[str, Field(min_length=1), AfterValidator(_no_controls)]
+Argument = Annotated[str, Field(pattern=r"^[^\x00]*$")]
+Switch = Annotated[
+    Literal["auto", "on", "off"], BeforeValidator(_switch, json_schema_input_type=Literal["auto", "on", "off"] | bool)
+]
+Count = Annotated[
+    Annotated[int, Field(ge=0, le=100_000)] | None,
+    BeforeValidator(_number, json_schema_input_type=int | Literal["auto"]),
+]
+Gib = Annotated[
+    Annotated[float, Field(ge=0, le=1e6)] | None,
+    BeforeValidator(_number, json_schema_input_type=float | Literal["auto"]),
+]
+Tokens = Annotated[
+    Annotated[int, Field(ge=1, le=1 << 26)] | None,
+    BeforeValidator(lambda value: units.tokens(_number(value)), json_schema_input_type=int | str),
+]
+
+
+def key(description: str) -> Any:
+    return Field(None, description=description)
+
+
+class EngineKeys(Strict):
+    name: Annotated[str, BeforeValidator(_engine, json_schema_input_type=EngineName)] = key(
+        "The engine; llama.cpp by default"
+    )
+    version: Annotated[
+        Text, BeforeValidator(lambda v: v, json_schema_input_type=str | int), AfterValidator(_version)
+    ] = key("One version or a range; the newest by default")
+    path: Text = key("Use this install instead of fetching one")
+    backend: Annotated[Literal["auto", "cpu", "cuda", "vulkan", "metal"], Lower] = key("llama.cpp: what it computes on")
+    gpus: Annotated[list[int] | None, BeforeValidator(_indices)] = key("The cards to use, numbered as nvidia-smi does")
+    cuda: Annotated[
+        Literal["auto", "12", "13"],
+        BeforeValidator(lambda v: str(v).lower(), json_schema_input_type=Literal["auto", 12, 13]),
+    ] = key("Strata: the CUDA generation")
+    data_dir: Text = key("Strata: the folder of its models and packs")
+    run_upstream_setup: bool = key(
+        "Strata: allow git and upstream's setup, which may compile, call sudo and move models"
+    )
+
+
+class ModelKeys(Strict):
+    id: Text = key("A catalogue id, a hub repository[:quant], or a local file or folder")
+    revision: Text = key("A hub branch, tag or full commit; main by default")
+    context: Tokens = key('Tokens of context, such as 8192, "128K" or "1M"')
+    images: Annotated[Literal["auto", "on", "off", "gpu", "cpu"], BeforeValidator(_switch)] = key(
+        "Strata: image input, and where its encoder runs"
+    )
+
+
+class MemoryKeys(Strict):
+    kv_type: Annotated[str, Lower] = key("The KV cache's type, such as f16, int8 or q4_0")
+    kv_streaming: Switch = key("Strata: keep the KV cache in pinned RAM, and only its newest cells in VRAM")
+    kv_resident: Tokens = key("Strata: cells kept in VRAM while streaming")
+    low_ram: Annotated[Literal["auto", "on", "off", "resident", "mmap"], BeforeValidator(_switch)] = key(
+        "Strata: hold only a part of the experts in RAM"
+    )
+    ram_budget_gib: Gib = key("Strata: RAM for the experts in budget mode")
+    gpu_layers: Count = key("llama.cpp: layers on the GPU")
+    cpu_layers: Count = key("llama.cpp and FreeToken: layers whose experts stay on the CPU")
+    pin_experts: Switch = key("llama.cpp: pin the weights that stay in RAM instead of mapping them")
+    pin_limit_gib: Gib = key("Plan to pin no more than this")
+    vram_limit_gib: Gib = key("Plan to use no more than this on each card")
+
+
+class ServerKeys(Strict):
+    host: Annotated[str, Field(pattern=r"^[\w.:%][\w.:%-]*$")] = key("The address to listen on")
+    port: Annotated[
+        Annotated[int, Field(ge=1, le=65535)] | None, BeforeValidator(_number, json_schema_input_type=int)
+    ] = key("The port to listen on")
+    api_key: Text = key("Clients must send this key")
+    allow_unauthenticated: bool = key("Allow a non-loopback host with no API key")
+    systemd: bool = key("Write a systemd user unit")
+
+
+class ValidationKeys(Strict):
+    check_answer: bool = key("Require the right answer in the smoke decode; turn it off for random weights")
+    timeout_seconds: Annotated[float, Field(gt=0, le=86400)] = key(
+        "How long the engine may take to load, and again to answer"
+    )
+
+
+class ExtraKeys(Strict):
+    args: Annotated[list[Argument], Field(max_length=files.MOST_ARGS), BeforeValidator(_words)] = key(
+        "Flags passed to the engine"
+    )
+    env: Annotated[dict[Annotated[str, Field(pattern=r"^[^=\x00]+$")], Argument], BeforeValidator(_variables)] = key(
+        "Variables set for the engine"
+    )
+
+
+class Keys(Strict):
+    """A Pinwright request. Every key is optional."""
+
+    model_config = ConfigDict(title="Request")
+
+    schema_: int = Field(SCHEMA, alias="schema", description="The version of this format")
+    name: Annotated[str, AfterValidator(check_name)] = key("The profile's name")
+    engine: EngineKeys = key("Which engine")
+    model: ModelKeys = key("Which model")
+    memory: MemoryKeys = key("Where things are kept")
+    server: ServerKeys = key("How clients reach it")
+    validation: ValidationKeys = key("How it is checked")
+    extra: ExtraKeys = key("Passed to the engine as it is")
+
+
+def json_schema() -> dict[str, Any]:
+    def for_toml(node: Any) -> Any:
+        """TOML has no null, so a null default only misleads an editor."""
+        return (
+            {k: for_toml(v) for k, v in node.items() if (k, v) != ("default", None)} if isinstance(node, dict) else node
+        )
+
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **for_toml(Keys.model_json_schema())}
