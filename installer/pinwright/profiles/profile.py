@@ -1,12 +1,16 @@
 """A profile as it is stored: the user's two files, and our record of what was last generated."""
 
+import codecs
+import itertools
+import time
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 
 from pinwright import files, home, secrets
 from pinwright.config import document
 from pinwright.config.flags import Config
-from pinwright.errors import BadInput
+from pinwright.errors import BadInput, Finding
 from pinwright.profiles import transaction
 from pinwright.profiles.record import Record
 from pinwright.request import reading
@@ -110,13 +114,28 @@ class Profile:
         text = self.text(CONFIG)
         return None if text is None else document.parse(text, self.config_path)
 
-    def commit(self, texts: dict[str, str | None], record: Record | None) -> None:
-        """None deletes a file. One whose text has not changed is left alone, byte order mark and all."""
+    def commit(self, texts: Mapping[str, str | None], record: Record | None, keep: Iterable[str] = ()) -> list[Finding]:
+        """None deletes a file. Of each file in `keep` that this replaces, a copy is kept and named in a finding."""
         writes = {name: text if text is None else text.encode() for name, text in texts.items()}
         writes[RECORD] = files.dump_json(record.model_dump(by_alias=True)).encode() if record else None
-        same = {
-            n
-            for n, data in writes.items()
-            if data is not None and (self.raw.get(n) or b"").removeprefix(b"\xef\xbb\xbf") == data
-        }
-        transaction.commit(self.folder, {name: data for name, data in writes.items() if name not in same}, self.raw)
+        # One whose text has not changed is left alone, byte order mark and all.
+        writes = {name: data for name, data in writes.items() if data is None or not self.holds(name, data)}
+        notes = []
+        for name in keep:
+            if self.raw[name] is not None and name in writes:
+                copy = self._unused_copy(name)
+                writes[copy.name] = self.raw[name]
+                notes.append(Finding("edits_kept", "info", f"{name} as it was, with your edits, is kept as {copy}."))
+        transaction.commit(self.folder, writes, self.raw)
+        return notes
+
+    def holds(self, name: str, content: bytes | str | None) -> bool:
+        data = self.raw.get(name)
+        return (data and data.removeprefix(codecs.BOM_UTF8)) == (
+            content.encode() if isinstance(content, str) else content
+        )
+
+    def _unused_copy(self, name: str) -> Path:
+        stamp = time.strftime("%Y%m%d-%H%M%S")
+        copies = (self.folder / f"kept-{stamp}{f'-{n}' if n > 1 else ''}.{name}" for n in itertools.count(1))
+        return next(copy for copy in copies if not copy.exists())

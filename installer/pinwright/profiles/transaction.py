@@ -63,6 +63,9 @@ def _digest(data: bytes | None) -> str | None:
 
 
 def _put(source: Path | None, target: Path) -> None:
+    """Moves a journalled file into place. With none, it removes the target, or a link without what it points to."""
+    if source and (target.is_symlink() or target.parent.is_symlink()):
+        source, target = _beside_linked(source, target), target.resolve()
     deadline = time.monotonic() + (REPLACE_PATIENCE if sys.platform == "win32" else 0)
     while True:
         try:
@@ -71,6 +74,17 @@ def _put(source: Path | None, target: Path) -> None:
             if time.monotonic() >= deadline:
                 raise PermissionError(error.errno, error.strerror, str(target)) from None
             time.sleep(0.1)
+
+
+def _staged(link: Path) -> Path:
+    return link.resolve().with_name(f".{link.name}.pinwright")
+
+
+def _beside_linked(source: Path, link: Path) -> Path:
+    """What a link points to may lie on another file system, and keeps the mode that its owner gave it."""
+    files.write_synced(_staged(link), source.read_bytes())
+    shutil.copymode(link if link.exists() else source, _staged(link))
+    return _staged(link)
 
 
 def commit(folder: Path, writes: Contents, expected: Contents) -> None:
@@ -100,7 +114,8 @@ def commit(folder: Path, writes: Contents, expected: Contents) -> None:
                 )
             folder.mkdir(parents=True, exist_ok=True, mode=0o700)
             for path in (folder, *(folder / name for name, data in expected.items() if data is not None)):
-                path.chmod(path.stat().st_mode & 0o700)  # the user may have made it, and it may hold a key
+                if not path.is_symlink():
+                    path.chmod(path.stat().st_mode & 0o700)  # the user may have made it, and it may hold a key
             for entry in entries:
                 _put(journal / f"new-{entry['name']}" if entry["new"] else None, folder / str(entry["name"]))
             files.sync_folder(folder)
@@ -123,12 +138,13 @@ def _undo() -> None:
         index = files.read_json(journal / "index.json")
         folder = home.root() / "profiles" / index["profile"]
         for entry in reversed(index["entries"]):
+            _staged(folder / entry["name"]).unlink(missing_ok=True)
             # Any other content was never replaced, or is an edit made since the crash.
             if _digest(_content(folder / entry["name"])) == entry["new"]:
                 _put(journal / f"old-{entry['name']}" if entry["old"] else None, folder / entry["name"])
         if folder.exists():
             files.sync_folder(folder)
-            if not any(folder.iterdir()):
+            if not folder.is_symlink() and not any(folder.iterdir()):
                 folder.rmdir()
         (journal / "index.json").unlink()
     shutil.rmtree(journal, ignore_errors=True)

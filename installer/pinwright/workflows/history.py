@@ -1,6 +1,5 @@
 """`status` and `rollback`."""
 
-import time
 from pathlib import Path
 
 from pinwright import home
@@ -11,7 +10,7 @@ from pinwright.engines import registry
 from pinwright.errors import Failed, Finding
 from pinwright.machine.facts import Machine
 from pinwright.profiles import launchers, running, transaction
-from pinwright.profiles.profile import CONFIG, REQUEST, Profile, profile_names
+from pinwright.profiles.profile import CONFIG, REQUEST, SNAPSHOT, Profile, profile_names
 from pinwright.profiles.record import Record
 from pinwright.progress import Progress
 from pinwright.workflows.outcome import Outcome, facts
@@ -88,19 +87,6 @@ def step_back(profile: Profile) -> list[Finding]:
     *older, past = record.history
     profile.refuse_newer()
     notes, texts = [], {**past.state.texts, CONFIG: past.config_text}
-    stamp = time.strftime("%Y%m%d-%H%M%S")
-    for name, kept_as in ((CONFIG, f"kept-{stamp}.engine.json"), (REQUEST, f"kept-{stamp}.pinwright.toml")):
-        data = profile.raw[name]
-        text = None if data is None else data.decode("utf-8-sig", errors="replace")
-        if text is not None and text not in (texts.get(name), record.state.texts.get(name)):
-            texts[kept_as] = text
-            notes.append(
-                Finding(
-                    "edits_kept",
-                    "info",
-                    f"{name} as it was just now, with any hand edits, is kept as {profile.folder / kept_as}.",
-                )
-            )
     if not past.state.install:
         notes.append(
             Finding(
@@ -116,10 +102,10 @@ def step_back(profile: Profile) -> list[Finding]:
     left = [record.state.version] if record.state.version and record.state.version != past.state.version else []
     skipped = [version for version in dict.fromkeys(record.skipped + left) if version != past.state.version]
     unit = (profile.folder / launchers.unit_name(profile.name)).exists()
-    profile.commit(
-        texts | launchers.texts(profile.name, unit), Record(state=past.state, history=older, skipped=skipped)
+    restored = Record(state=past.state, history=older, skipped=skipped)
+    return (
+        profile.commit(texts | launchers.texts(profile.name, unit), restored, keep=(CONFIG, REQUEST, SNAPSHOT)) + notes
     )
-    return notes
 
 
 def rollback(machine: Machine, name: str, progress: Progress) -> Outcome:

@@ -34,7 +34,7 @@ def remove(name: str, progress: Progress) -> Outcome:
             )
         ours = [*profile.raw, launchers.LAUNCHER, unit, *(path.name for path in profile.folder.glob("kept-*"))]
         profile.commit(dict.fromkeys(ours), None)
-        if not any(profile.folder.iterdir()):
+        if not profile.folder.is_symlink() and not any(profile.folder.iterdir()):
             profile.folder.rmdir()
         running.forget(name)
         running.log_path(name).unlink(missing_ok=True)

@@ -10,7 +10,7 @@ from pinwright.errors import BadInput, Failed, Finding
 from pinwright.measure import checks, config_check
 from pinwright.measure.checks import Check
 from pinwright.profiles import running, transaction
-from pinwright.profiles.profile import CONFIG, LONGEST_HISTORY, Profile, profile_names
+from pinwright.profiles.profile import CONFIG, LONGEST_HISTORY, REQUEST, SNAPSHOT, Profile, profile_names
 from pinwright.profiles.record import Past, Record, Validation
 from pinwright.progress import Progress
 from pinwright.units import GIB, size
@@ -76,7 +76,7 @@ def plan(order: Order, name: str) -> Outcome:
     return outcome
 
 
-def commit(proposal: Proposal, validation: Validation | None) -> None:
+def commit(proposal: Proposal, validation: Validation | None) -> list[Finding]:
     profile, plan = proposal.profile, proposal.plan
     texts = proposal.request.texts(profile)
     state = proposal.state.model_copy(update={"texts": dict(texts), "validation": validation})
@@ -90,7 +90,10 @@ def commit(proposal: Proposal, validation: Validation | None) -> None:
         ]
     skipped = [version for version in old.skipped if version != state.version] if old and proposal.previous else []
     texts |= proposal.launchers | ({CONFIG: document.dumps(plan.config)} if rewritten else {})
-    profile.commit(texts, Record(state=state, history=history, skipped=skipped))
+    # An ordinary change is made in place in pinwright.toml, and merged into engine.json. These lose what was there.
+    replaced = [SNAPSHOT] if proposal.previous else [SNAPSHOT, REQUEST]
+    edited = [name for name in replaced if old and not profile.holds(name, old.state.texts.get(name))]
+    return profile.commit(texts, Record(state=state, history=history, skipped=skipped), keep=edited)
 
 
 @dataclass
@@ -163,7 +166,7 @@ class Setup:
         outcome.checks = [config_check.check(proposal.plan, ask_binary=False)]
         outcome.checks += rehearsal.predict(proposal.plan) if self.order.machine.file else []
         if outcome.verdict != "failed":
-            commit(proposal, proposal.state.validation)
+            outcome.notes += commit(proposal, proposal.state.validation)
             outcome.changed = True
         return None
 
@@ -231,5 +234,5 @@ class Setup:
             outcome.notes.append(
                 Finding("slower", "warning", message, f"To go back: pinwright rollback {home.quote(self.name)}")
             )
-        commit(proposal, validation)
+        outcome.notes += commit(proposal, validation)
         outcome.changed = True
