@@ -7,12 +7,16 @@ from itertools import pairwise
 from typing import Any
 
 MASK = "********"
-SECRET_NAME = re.compile(
-    r"(apikey|[-_](key|token|pat)|^token|secret|password|authorization)$|[-_]secret[-_]", re.IGNORECASE
+NAME = r"(?:api[-_ ]?key|[-_](?:key|token|pat)|secret|password|authorization|-hft)"
+SECRET_NAME = re.compile(rf"(?:{NAME}|^token)$|[-_]secret[-_]", re.IGNORECASE)
+# Logs also say "eos_token = 2" and "general.key", so in running text only these names count.
+IN_TEXT = re.compile(
+    r"""(?:(?:api[-_ ]?keys?|(?:hf|hub|auth|access|github|gh)[-_]token|-hft|password|secret)\\?['"]?(?: *[=:] *|,? +)"""
+    r"""\\?['"]?|Bearer +|://[^\s/:@]{1,99}:(?=[^\s/@]{1,999}@)|(?<![\w-])(?=(?:hf_|sk-|ghp_)[\w-]{16}))"""
+    r"""(?![-$<*\[{(])(?P<secret>[^\s'"\\@]{6,})""",
+    re.IGNORECASE,
 )
-SECRET_FLAG = re.compile(
-    r"""((?:api[-_]key|hf[-_]token|-hft)['"]?(?:=|,? +)['"]?|Bearer )(?![-$<*])[^\s'",]{6,}""", re.I
-)
+
 _known: set[str] = set()
 
 
@@ -22,14 +26,27 @@ def remember(value: object) -> None:
 
 
 def remember_named(values: object) -> None:
-    """Finds secrets by the name of their key, or of the flag before them, at any depth."""
-    pairs = (
-        values.items() if isinstance(values, Mapping) else pairwise(["", *values]) if isinstance(values, list) else ()
-    )
-    for name, value in pairs:
-        remember_named(value)
-        if isinstance(name, str) and SECRET_NAME.search(name) and (name.startswith("-") or isinstance(values, Mapping)):
-            remember(value)
+    """Finds secrets by the name of their key, or of the flag before them, at any depth and however they are joined."""
+    if isinstance(values, Mapping):
+        for name, value in values.items():
+            remember_named(value)
+            if SECRET_NAME.search(str(name)):
+                remember(value)
+    elif isinstance(values, list):
+        for flag, value in pairwise(["", *values]):
+            remember_named(value)
+            if str(flag).strip().startswith("-") and SECRET_NAME.search(str(flag).strip()):
+                remember(value if not str(value).startswith("--") else None)
+    elif isinstance(values, str):
+        for match in IN_TEXT.finditer(values):
+            remember(match["secret"])
+        if joined := re.fullmatch(r"\s*(-[\w-]+|[\w.]+\.\w+)[=:\s]\s*(.+)", values):
+            remember_named({joined[1]: joined[2]})
+
+
+def remember_inherited(environ: Mapping[str, str]) -> None:
+    """An engine may print what it inherits. A short value there is a switch, not a secret."""
+    remember_named({name: value for name, value in environ.items() if len(value) >= 8 and SECRET_NAME.search(name)})
 
 
 def mask(text: str) -> str:
@@ -43,14 +60,21 @@ def mask(text: str) -> str:
     return text
 
 
-def mask_log(text: str) -> str:
-    """Someone else's log may hold keys that we never read."""
-    return SECRET_FLAG.sub(rf"\g<1>{MASK}", mask(text))
-
-
 def mask_all(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: mask_all(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [mask_all(item) for item in value]
     return mask(value) if isinstance(value, str) else value
+
+
+def excerpt(text: str, length: int) -> str:
+    """The start of someone else's text, which may hold keys that we never read. It is cut only once it is masked."""
+
+    def hide(match: re.Match[str]) -> str:
+        is_prose = match["secret"].rstrip(".,:;").isalpha() and re.match(
+            r"(api key|password|secret)\w* +\w", match[0], re.I
+        )
+        return match[0] if is_prose else match[0].removesuffix(match["secret"]) + MASK
+
+    return IN_TEXT.sub(hide, mask(text))[:length]

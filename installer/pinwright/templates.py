@@ -30,7 +30,6 @@ class FlagSpec(Data):
     means: str | None = None  # the pattern in words, where it is more than a list of choices
     bounds: tuple[float, float] | None = None
     repeatable: bool = False
-    secret: bool = False
 
     @cached_property
     def spellings(self) -> list[str]:

@@ -2,14 +2,18 @@
 
 import atexit
 import gc
+import io
+import json
+import os
 import sys
 from collections.abc import Callable
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import click
 
-from pinwright import __version__
+from pinwright import __version__, secrets
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 FILE = click.Path(dir_okay=False, path_type=Path)
@@ -18,14 +22,21 @@ CHECKS = click.Choice(["config", "pins", "memory-decode", "engine-decode"], case
 
 class Commands(click.Group):
     def main(self, *args: Any, **kwargs: Any) -> Any:
+        secrets.remember_inherited(os.environ)
+        words = list(kwargs.get("args") or sys.argv[1:])
+        secrets.remember_named([*words, *(" ".join(pair) for pair in pairwise(words) if "." in pair[0])])
         try:
             sys.exit(super().main(*args, **{**kwargs, "standalone_mode": False, "windows_expand_args": False}))
         except click.ClickException as error:
-            error.show()
+            error.show(shown := io.StringIO())
+            click.echo(secrets.mask(shown.getvalue()), err=True, nl=False)
             if "--json" in sys.argv:
-                import json
-
-                finding = {"cause": "usage", "severity": "error", "message": error.format_message(), "remedy": ""}
+                finding = {
+                    "cause": "usage",
+                    "severity": "error",
+                    "message": secrets.mask(error.format_message()),
+                    "remedy": "",
+                }
                 click.echo(json.dumps({"findings": [finding]}))
             sys.exit(2)
         except click.Abort:

@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from pinwright import secrets
 from pinwright.templates import Template
 
 Config = dict[str, Any]
@@ -53,9 +52,6 @@ class Flags:
             forms = template.forms.get(known_spelling(spelling, template))
             name = forms[0].spellings[0] if forms else spelling.strip()
             items.append(Flag(name, (first, *values) if joined else tuple(values), spelling, bool(joined)))
-            if (forms and forms[0].secret) or secrets.SECRET_NAME.search(name):
-                for value in items[-1].values:
-                    secrets.remember(value)
         return cls(tuple(items), template)
 
     def __iter__(self) -> Iterator[Flag]:

@@ -8,7 +8,7 @@ from typing import IO
 
 from pinwright.diagnosis import rules
 from pinwright.request.keys import ENGINES
-from pinwright.secrets import mask_log
+from pinwright.secrets import excerpt
 from pinwright.units import MIB
 
 BLOCK = 2 * MIB
@@ -50,7 +50,6 @@ def scan(texts: Iterable[str]) -> Evidence:
             for text in filter(holds, sign.text):
                 if line := _last_line(block, lower, text.encode(), sign):
                     evidence.lines[sign.signal] = line
-    evidence.lines = {signal: mask_log(line)[:400] for signal, line in evidence.lines.items()}
     return evidence
 
 
@@ -70,5 +69,13 @@ def _last_line(block: str, lower: bytes, text: bytes, sign: rules.Sign) -> str |
         if re.search(sign.pattern, line, re.IGNORECASE) and not (
             sign.unless and re.search(sign.unless, line, re.IGNORECASE)
         ):
-            return line
+            return _quoted(block, end, at)
     return None
+
+
+def _quoted(block: str, start: int, at: int) -> str:
+    """The line from `start`. All of it is masked before any is cut, or half a key would show."""
+    before = re.split("[\r\n]", block[max(0, start - LONGEST_LINE) : start])[-1]
+    whole = excerpt(COLOUR.sub("", before + block[start : at + LONGEST_LINE].splitlines()[0]), 3 * LONGEST_LINE)
+    sign = whole.find(block[at : at + 8])
+    return whole[max(0, sign - LONGEST_LINE // 8) :].strip()[:400]

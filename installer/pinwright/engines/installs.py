@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path, PurePath
 
-from pinwright import files, home
+from pinwright import files, home, secrets
 from pinwright.engines.facts import Situation
 from pinwright.errors import BadInput, Failed, Unmet
 from pinwright.files import stamp
@@ -106,8 +106,8 @@ def run_shown(argv: Sequence[str], progress: Progress, cwd: Path | None = None) 
         errors="replace",
     ) as child:
         for line in child.stdout or ():
-            progress.say(line.rstrip())
-            last = [*last[-4:], line.rstrip()]
+            last = [*last[-4:], secrets.excerpt(line.rstrip(), 1000)]
+            progress.say(last[-1])
     if child.returncode:
         raise Failed("install_failed", "\n".join([f"{home.quote(*argv)} exited with {child.returncode}:", *last]))
 

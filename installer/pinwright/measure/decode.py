@@ -113,7 +113,7 @@ def _failure(events: dict[str, Event]) -> tuple[str, str] | None:
     return (
         None
         if event["status"] == 200
-        else ("bad_answer", f"the engine answered HTTP {event['status']}: {str(event['reply'])[:300]}")
+        else ("bad_answer", f"the engine answered HTTP {event['status']}: {secrets.excerpt(str(event['reply']), 300)}")
     )
 
 
@@ -122,7 +122,7 @@ def _failed(plan: Plan, cause: str, words: str, log: str) -> Check:
     evidence.engine = plan.engine.name
     evidence.lines.pop("long_prompt", None)  # our own long prompt, after which a short one was sent
     found = [f for f in Case(plan.machine, evidence).causes() if f.severity != "info"]
-    last = "".join(f"\n  {line[:300]}" for line in secrets.mask_log(log).strip().splitlines()[-LOG_LINES:])
+    last = "".join(f"\n  {secrets.excerpt(line, 300)}" for line in log.strip().splitlines()[-LOG_LINES:])
     own = Finding(
         cause, "error", f"{words[0].upper()}{words[1:]}." + f"\nThe last lines of its log:{last}" * bool(last)
     )
@@ -140,12 +140,17 @@ def _judge(plan: Plan, events: dict[str, Event], log: str) -> Check:
         answer = plan.engine.answer(event["reply"])
         right = bool(COUNTED.search(answer.text) if checked else answer.tokens > 0)
     except (LookupError, TypeError, AttributeError):
-        return _failed(plan, "bad_answer", f"the engine's reply is not a completion: {str(event['reply'])[:200]}", log)
+        return _failed(
+            plan,
+            "bad_answer",
+            f"the engine's reply is not a completion: {secrets.excerpt(str(event['reply']), 200)}",
+            log,
+        )
     if not right:
         return _failed(
             plan,
             "bad_answer",
-            f"the engine gave a wrong answer: asked to count on from 7, it said {answer.text[:120]!r}",
+            f"the engine gave a wrong answer: asked to count on from 7, it said {secrets.excerpt(answer.text, 120)!r}",
             log,
         )
     review = plan.engine.review(plan, log, event["reports"])

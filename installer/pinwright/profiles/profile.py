@@ -106,7 +106,7 @@ class Profile:
             record = files.validate(Record, data, path)
         except BadInput as error:
             raise error if error.cause == "newer_schema" else BadInput("broken_file", str(error), remedy) from None
-        secrets.remember_named(record.state.generated)
+        secrets.remember_named([record.state.generated, *(entry.words for entry in record.state.parked)])
         return record
 
     @cached_property

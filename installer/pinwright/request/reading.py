@@ -14,6 +14,7 @@ from pinwright.request.settings import ENV_KEY, Values
 
 def from_table(data: Values, source: object, folder: Path) -> Values:
     """Validates a nested table. Relative paths count from `folder`."""
+    secrets.remember_named(data)  # first, since a message about a mistake may quote it
     data = files.tidy(data, source, keep="extra")
     files.check_schema(data, source)
     values: Values = {}

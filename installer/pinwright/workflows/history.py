@@ -4,7 +4,6 @@ from pathlib import Path
 
 from pinwright import home
 from pinwright.config import document
-from pinwright.config.flags import flags_of
 from pinwright.config.merge import hand_edits
 from pinwright.engines import registry
 from pinwright.errors import Failed, Finding
@@ -32,7 +31,6 @@ def status(machine: Machine, name: str | None) -> list[Outcome]:
 def _describe(machine: Machine, profile: Profile, outcome: Outcome) -> None:
     record, current = profile.contents()
     state, engine = record.state, registry.get(record.state.engine)
-    flags_of(current, engine.template)  # notes the secrets among them
     last, process = state.validation, running.process(profile.name)
     found = facts(machine, current, state.model_path)
     drift = [FACT_NAMES.get(key, key) for key, value in (last.facts if last else {}).items() if found.get(key) != value]
