@@ -100,7 +100,7 @@ def test_wslconfig(text, memory, problem):
 def test_windows_host_through_powershell(monkeypatch):
     reply = {"total": 201326592, "free": 104857600, "commit": 209715200, "page": 2097152, "home": "C:\\Users\\Zoë"}
     monkeypatch.setattr(wsl.shutil, "which", lambda name: name)
-    monkeypatch.setattr(wsl, "ask", lambda *_: json.dumps(reply))
+    monkeypatch.setattr(wsl, "output_of", lambda *_: json.dumps(reply))
     assert wsl.host(96) == {
         "host_ram_gib": 192,
         "host_ram_available_gib": 100,

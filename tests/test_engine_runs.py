@@ -193,3 +193,33 @@ def test_freetoken_reports_its_failure_through_health_and_is_repaired():
     )
     Path("env/bin/nvcc").write_text("#!/bin/sh\necho release 12.8\n")
     assert run("validate", env=environment, code=3).causes[0] == "toolchain_missing"
+
+
+def test_status_tells_of_a_validation_that_failed(port, home):
+    run("validate", env={"FAKE_BEHAVIOUR": "nonsense"}, code=1)
+    assert run("status")["verdict"] == "failed"
+    assert run("setup", "--yes")["verdict"] == run("status")["verdict"] == "passed"
+    Path("m.gguf").unlink()
+    assert run("validate", code=1).causes[0] == "not_installed" and run("status")["verdict"] == "failed"
+
+
+@pytest.mark.parametrize("edited", [False, True])
+def test_start_reads_no_request(port, home, edited):
+    for path in (home / "config.toml", home / "profiles/default/pinwright.toml"):
+        path.write_text("[server]\nprot = 1")
+    if edited:
+        with editing(home) as config:
+            set_flag(config, "--port", str(port := free_port()))
+    with started(home, port, env={"PINWRIGHT_MODEL__CONTEXT": "many"}):
+        assert http(port, "/health")
+
+
+def test_no_second_engine_starts_during_a_trial(port, home):
+    words = command(
+        "setup", "--update", *at(installs.llama("new", behaviour="hang")), "--set", "validation.timeout_seconds=60"
+    )
+    with subprocess.Popen(words, stderr=subprocess.DEVNULL, stdout=subprocess.DEVNULL) as update:
+        wait_until(lambda: len(processes_of(home)) >= 4)
+        assert run("start", code=1).causes == ["busy"] and run("validate", code=1).causes == ["busy"]
+        update.terminate()
+    assert run("status")["verdict"] == "passed"

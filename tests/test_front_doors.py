@@ -11,7 +11,7 @@ import pytest
 
 import generated
 from fakes import installs
-from pinwright.profiles import launchers
+from pinwright.serving import launchers
 from support import TESTS, WINDOWS, WSL, free_port, linux, posix, profile_bytes, run, started
 
 ODD = "a b's %PATH% $HOME & (x) [bold]模型!"

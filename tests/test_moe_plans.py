@@ -9,9 +9,10 @@ import generated
 from pinwright.engines import registry
 from pinwright.engines.freetoken import shape
 from pinwright.engines.llamacpp import conda, review
+from pinwright.home import quote
 from pinwright.machine.facts import Machine
 from pinwright.request.settings import Settings
-from support import GIB, WINDOWS, WSL, gpu, linux
+from support import GIB, WINDOWS, WSL, editing, gpu, linux
 
 MOE = ["--model", "qwen3-30b-a3b"]
 
@@ -86,7 +87,7 @@ def test_other_gpus_skip_the_cuda_checks(cli, machine, backend):
     ],
 )
 def test_the_package_variant_follows_the_card_and_driver(driver, capability, variants):
-    offered = [conda.Build(*pair.split()) for pair in ("9222 cpu", "7700 cuda130", "7700 cuda129", "6800 cuda126")]
+    offered = [conda.Package(*pair.split()) for pair in ("9222 cpu", "7700 cuda130", "7700 cuda129", "6800 cuda126")]
     machine = Machine.model_validate(linux(64, driver=driver, gpus=[gpu(24, capability)]))
     assert conda.suitable(machine, "cuda", offered) == variants
     assert conda.suitable(machine, "cpu", offered) == {"9222": "cpu"}
@@ -191,3 +192,40 @@ def test_a_card_is_charged_for_the_drivers_context(cli):
     """On the GPU, llama-server takes some 600 MiB that its log does not list."""
     result = cli("plan", "--model", generated.write_gguf("m.gguf"), "--context", 256, machine=linux(64, 24))
     assert 500 << 20 < result["memory"]["vram_bytes"] - result["expected"]["gpu_model"] < 700 << 20
+
+
+@pytest.mark.parametrize(
+    "flags", ["-ub 2048", "-ctk f16 -ctv f16", "-ctk f16", "-c 40000", "-np 4 -kvu", "-fa off -ub 256"]
+)
+@pytest.mark.parametrize("by", ["extra.args", "hand"])
+def test_placement_allows_for_the_users_own_flags(cli, home, flags, by):
+    machine = linux(64, 12)
+    cli("setup", "--yes", *MOE, machine=machine)
+    if by == "hand":
+        with editing(home) as config:
+            config["args"] += flags.split()
+    result = cli("setup", "--yes", *(["--set", f"extra.args={flags}"] if by != "hand" else []), machine=machine)
+    assert 10.4 * GIB < result["memory"]["vram_bytes"] <= 11 * GIB
+
+
+def test_a_vram_limit_binds_a_fixed_number_of_layers(cli):
+    request = ["plan", "--model", "qwen3-8b", "--set", "memory.gpu_layers=99", "--set"]
+    assert cli(*request, "memory.vram_limit_gib=7", machine=linux(64, 24))["memory"]["vram_bytes"] <= 7 * GIB
+    refused = cli(*request, "memory.vram_limit_gib=3", machine=linux(64, 24), code=3)
+    assert refused.causes[0] == "vram_exhausted" and refused["nearest"] == {"memory.gpu_layers": "auto"}
+
+
+@pytest.mark.parametrize("version", ["3.0.0", "0.5.0", ">=3.0.0"])
+def test_a_release_that_is_not_known_is_not_taken_for_another(cli, version):
+    assert cli("plan", "--set", f"engine.version={version}", machine=linux(), code=3).causes[0] == "no_such_version"
+
+
+def test_reasons_and_ceilings_shown_are_those_of_the_plan(cli):
+    roomy = cli("plan", "--model", "qwen3-4b", machine=linux(64, 80))["settings"]["model.context"]
+    assert roomy["value"] == 32768 and "fits" not in roomy["why"]
+    assert "of 1.00 GiB" in cli("plan", *MOE, machine=WSL | {"gpus": linux(0, 12)["gpus"]}, text=True).out
+
+
+def test_a_remedy_names_its_profile(cli):
+    said = cli("plan", "--name", "my work", machine=linux(64, 24, driver="470.1")).said
+    assert f"pinwright setup --yes --name {quote('my work')} --set engine.backend=cuda" in said

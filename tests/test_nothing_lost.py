@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from support import WSL, linux, posix, profile_bytes
+from support import WSL, editing, linux, posix, profile_bytes, set_flag
 
 BOX = linux()
 
@@ -71,3 +71,40 @@ def test_a_link_is_written_through(cli, home, folder, name):
     assert link.is_symlink() and "1234" not in file.read_text()
     cli("remove", "default")
     assert target.exists() and not list(Path().glob(".*.pinwright"))
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "during"),
+    [
+        ("MODEL__CONTEXT", "1K", "-c 1024"),
+        ("SERVER__PORT", "9100", "--port 9100"),
+        ("MEMORY__KV_TYPE", "q4_0", "-ctk q4_0"),
+        ("MEMORY__CPU_LAYERS", "3", "--n-cpu-moe 3"),
+        ("EXTRA__ARGS", "--top-k 1", "--top-k 1"),
+        ("EXTRA__ENV__MINE", "2", "-c 4096"),
+    ],
+)
+def test_a_variable_only_borrows_an_adopted_value(cli, monkeypatch, variable, value, during):
+    Path("run.sh").write_text("MINE=1 /opt/llama-server -m /m.gguf -c 4096 -ctk q8_0 --cpu-moe --top-k 7")
+    machine = linux(64, 24)
+    adopted = cli("adopt", "run.sh", "--set", "engine.version=9222", machine=machine)["config"]
+    monkeypatch.setenv(f"PINWRIGHT_{variable}", value)
+    for _ in range(2):
+        result = cli("setup", "--yes", machine=machine)
+        assert during in result.flags and result["config"] != adopted
+    monkeypatch.delenv(f"PINWRIGHT_{variable}")
+    assert cli("setup", "--yes", machine=machine)["config"] == adopted
+    assert not cli("setup", "--update", machine=machine)["changed"]
+
+
+def test_a_variable_only_borrows_a_hand_edit_that_stood_over_a_request(cli, home, monkeypatch):
+    cli("setup", "--yes", "--context", "2K", machine=BOX)
+    for later_edit, after in ((None, "3000"), ("500", "500")):
+        with editing(home) as config:
+            set_flag(config, "--ctx-size", "3000")
+        with monkeypatch.context() as one_run:
+            one_run.setenv("PINWRIGHT_MODEL__CONTEXT", "1K")
+            assert "--ctx-size 1024" in cli("setup", "--yes", machine=BOX).flags
+        with editing(home) as config:
+            set_flag(config, "--ctx-size", later_edit or "1024")
+        assert f"--ctx-size {after}" in cli("setup", "--yes", machine=BOX).flags

@@ -5,6 +5,7 @@ import io
 import shlex
 import tempfile
 from collections import Counter
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import generated
+from pinwright import observe
+from pinwright.builds.build import Build
 from pinwright.config import commandline
 from pinwright.config.flags import Flags
 from pinwright.config.lint import lint
@@ -19,14 +22,17 @@ from pinwright.config.migrate import migrate
 from pinwright.diagnosis import scan
 from pinwright.diagnosis.causes import Case
 from pinwright.engines import registry
-from pinwright.engines.facts import Draft, Install, Model
+from pinwright.engines.interface import Facts
 from pinwright.engines.llamacpp import shape, sizing
+from pinwright.engines.values import Model
 from pinwright.errors import BadInput
 from pinwright.machine.facts import Machine
 from pinwright.models import gguf
+from pinwright.planning.intent import with_parked
+from pinwright.planning.merging import reconcile
 from pinwright.profiles.record import State
+from pinwright.request.request import Request
 from pinwright.request.settings import Settings
-from pinwright.workflows.reconcile import Reconciler, with_parked
 from support import WSL
 
 MACHINE = Machine.model_validate(WSL)
@@ -45,11 +51,12 @@ STEPS = st.lists(
 
 
 def update(state, disk, recommended, version):
-    install = Install(version, "", Path(), "strata", "cuda", True)
-    draft = Draft(MACHINE, Settings(), install, Model("m", Path(), None), {})
+    build = Build(engine="strata", version=version, backend="cuda", source="", why="", root=Path(), exe="", ready=True)
+    whole = with_parked(disk, state.parked, STRATA.template) if disk else {}
+    intent = replace(observe.as_it_stands(MACHINE, Request(), state, disk), config=whole)
     new = {"exe": "strata", "args": [word for pair in recommended.items() for word in pair], "env": {}}
-    result = Reconciler(STRATA, draft, state, frozenset(), {}).run(disk, new)
-    return state.model_copy(update={"generated": result.base, "parked": result.parked}), result.config
+    result = reconcile(Facts(intent, Settings(), build, Model("m", Path(), None), {}), new)
+    return result.state, result.config
 
 
 @given(STEPS)

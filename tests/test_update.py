@@ -245,7 +245,7 @@ def test_history_is_bounded_and_another_engine_can_be_undone(cli):
         ("engine.json", '{\n"exe": "x",\n"args": [,]}', "line 3"),
         ("engine.json", '{"exe": "x",\n"args": "-c 1"}', "line 2"),
         ("record.json", "{\n\n!", "line 3"),
-        ("record.json", '{"schema": 2}', "schema 2"),
+        ("record.json", '{"schema": 3}', "schema 3"),
         ("engine.json", '{"schema": 2}', "schema 2"),
         ("pinwright.toml", "schema = 2", "schema 2"),
     ],
@@ -289,3 +289,15 @@ def test_of_flags_that_exclude_each_other_a_request_beats_an_edit_and_an_edit_a_
     assert {"--cpu-moe", "--n-cpu-moe"} & set(cli("setup", "--update", machine=machine)["args"]) == {"--cpu-moe"}
     result = cli("setup", "--yes", "--set", "memory.cpu_layers=40", machine=machine)
     assert "--n-cpu-moe 40" in result.flags and "--cpu-moe" not in result["args"] and "request_wins" in result.causes
+
+
+def test_adopt_heeds_the_engine_that_is_named(cli):
+    Path("run.sh").write_text("llama-server -m /m.gguf")
+    assert cli("adopt", "run.sh", "--engine", "freetoken", machine=WSL, code=2).causes == ["unknown_engine"]
+
+
+def test_an_adopted_build_that_cannot_be_fetched_gives_way_to_the_newest(cli):
+    Path("run.sh").write_text("/opt/llama-server -m /m.gguf")
+    cli("adopt", "run.sh", "--set", "engine.version=7001", machine=linux())
+    moved = cli("setup", "--yes", "--set", "engine.path=auto", "--set", "engine.version=auto", machine=linux())
+    assert int(moved["engine"]["version"]) > 9000 and moved["engine"]["source"] != "local"

@@ -1,6 +1,7 @@
 """Findings, and the errors that carry them to an exit code."""
 
 import errno
+import traceback
 from typing import Any, Literal, NamedTuple
 
 Severity = Literal["error", "warning", "info"]
@@ -11,6 +12,9 @@ class Finding(NamedTuple):
     severity: Severity
     message: str
     remedy: str = ""
+
+    def as_warning(self) -> "Finding":
+        return self._replace(severity="warning") if self.severity == "error" else self
 
 
 class Failed(Exception):
@@ -47,8 +51,6 @@ def as_failure(error: Exception) -> Failed:
     if isinstance(error, Failed):
         return error
     if not isinstance(error, OSError):
-        import traceback
-
         frame = traceback.extract_tb(error.__traceback__)[-1]
         message = f"Pinwright has a bug: {type(error).__name__}: {error} ({frame.filename}, line {frame.lineno})."
         return Failed("internal_error", message, "No profile is half changed. Please report this message.")

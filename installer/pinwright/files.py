@@ -20,7 +20,7 @@ LARGEST_FILE = MIB
 DEEPEST = 32
 MOST_ARGS = 2000
 CURLY_QUOTES = "\u201c\u201d\u201e\u2018\u2019"
-Model = TypeVar("Model", bound=BaseModel)
+Schema = TypeVar("Schema", bound=BaseModel)
 
 
 def read_text(path: Path, limit: int = LARGEST_FILE) -> str:
@@ -113,13 +113,13 @@ def _within_depth(data: dict[str, Any], source: object) -> dict[str, Any]:
     return data
 
 
-def check_schema(data: dict[str, Any], source: object) -> None:
-    found = str(data.get("schema", SCHEMA)).strip().removesuffix(".0")
-    if found.isdecimal() and int(found) > SCHEMA:
-        message = f"{source} has schema {found}, and this Pinwright reads schema {SCHEMA}. It was left untouched."
+def check_schema(data: dict[str, Any], source: object, newest: int = SCHEMA) -> None:
+    found = str(data.get("schema", 1)).strip().removesuffix(".0")
+    if found.isdecimal() and int(found) > newest:
+        message = f"{source} has schema {found}, and this Pinwright reads up to {newest}. It was left untouched."
         raise BadInput("newer_schema", message, "Upgrade Pinwright.")
-    if found != str(SCHEMA):
-        raise BadInput("bad_value", f"{source}: schema must be {SCHEMA}, not {found}.")
+    if not found.isdecimal() or not int(found):
+        raise BadInput("bad_value", f"{source}: schema must be {newest}, not {found}.")
 
 
 def read_json(path: Path, limit: int = LARGEST_FILE) -> dict[str, Any]:
@@ -160,7 +160,7 @@ def dotted_keys(model: type[BaseModel]) -> list[str]:
     return keys
 
 
-def validate(model: type[Model], data: dict[str, Any], source: object) -> Model:
+def validate(model: type[Schema], data: dict[str, Any], source: object) -> Schema:
     """Reports every mistake at once, each with its key."""
     try:
         return model.model_validate(data)

@@ -6,6 +6,8 @@ import sys
 import sysconfig
 from pathlib import Path
 
+import platformdirs
+
 
 def _moved() -> Path | None:
     value = os.environ.get("PINWRIGHT_HOME", "").strip()
@@ -15,16 +17,12 @@ def _moved() -> Path | None:
 def root() -> Path:
     if moved := _moved():
         return moved
-    import platformdirs
-
     return platformdirs.user_data_path("pinwright", appauthor=False)
 
 
 def user_file() -> Path:
     if moved := _moved():
         return moved / "config.toml"
-    import platformdirs
-
     return platformdirs.user_config_path("pinwright", appauthor=False) / "config.toml"
 
 

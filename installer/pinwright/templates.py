@@ -1,16 +1,12 @@
 """The schema of an engine's template: its flags, gates, migrations, log patterns and catalogue."""
 
-import tomllib
-from functools import cache, cached_property
-from pathlib import Path
+from functools import cached_property
 from typing import Any, Literal
 
+from packaging.specifiers import SpecifierSet
 from pydantic import BaseModel, ConfigDict
 
-import pinwright_templates
 from pinwright import versions
-
-FOLDER = Path(pinwright_templates.__file__).parent
 
 
 class Data(BaseModel):
@@ -84,6 +80,13 @@ class Template(Data):
     overlay_key: str | None = None  # a second list of flags, which the engine lays over `args`
     scrub_env: tuple[str, ...] = ()
     key_variable: str
+    key_file_flag: str | None = None
+    marks: list[str] = []  # an `exe` or a flag by which a JSON config shows that it is this engine's
+    file_flags: list[str] = []  # their values are files that must be there
+    tools_beside_program: bool = False  # its folder goes on PATH
+    starter: str | None = None  # what a request that names no model gets; else the recommended one
+    contexts: list[int] = [4096, 8192, 16384, 32768, 65536, 131072, 262144]
+    how_to_update: str = "Ask for a newer engine: pinwright setup --update --set 'engine.version=>={version}'"
     ports: int = 1  # it listens on this many, counting up from its own
     stripped_under_wsl: list[str] = []
     settings: list[str]  # those that it takes beyond the common ones
@@ -114,7 +117,6 @@ class Template(Data):
     def satisfies(self, version: str, wanted: str | None) -> bool:
         if wanted is None or (exact := versions.exact(wanted)):
             return wanted is None or self.order(version) == self.order(exact or "")
-        from packaging.specifiers import SpecifierSet
 
         def plain(text: str) -> str:
             return str(self.order(text)[0]) if self.tags else text
@@ -140,12 +142,3 @@ class Template(Data):
             if self.reaches(version, s.since) and not (s.until and self.reaches(version, s.until))
         )
         return next(fitting, None)
-
-
-def data(*path: str) -> dict[str, Any]:
-    return tomllib.loads(FOLDER.joinpath(*path).read_text(encoding="utf-8"))
-
-
-@cache
-def load(folder: str) -> Template:
-    return Template.model_validate(data(folder, "engine.toml"))

@@ -27,7 +27,10 @@ def tokens(value: object) -> object:
 
 
 def short_tokens(count: int) -> str:
-    return f"{count // MIB}M" if count % MIB == 0 else f"{count // 1024}K" if count % 1024 == 0 else str(count)
+    for unit, letter in ((MIB, "M"), (1024, "K")):
+        if count % unit == 0:
+            return f"{count // unit}{letter}"
+    return str(count)
 
 
 def round_up(value: int, step: int) -> int:

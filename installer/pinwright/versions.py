@@ -2,6 +2,8 @@
 
 import re
 
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
 NUMBER = re.compile(r"(?<![\w.])[vb]?(\d{1,9}(?:\.\d{1,9}){0,3})(?![\d.])", re.IGNORECASE)
 
 
@@ -17,8 +19,6 @@ def parts(version: str) -> tuple[int, ...]:
 
 
 def check_range(text: str) -> None:
-    from packaging.specifiers import InvalidSpecifier, SpecifierSet
-
     try:
         SpecifierSet(NUMBER.sub(r"\1", text))
     except InvalidSpecifier:

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from generated import TINY_MOE
-from pinwright.engines.freetoken.planning import TEMPLATE
+from pinwright.engines.freetoken.catalogue import TEMPLATE
 from support import WSL, linux
 
 pytestmark = pytest.mark.real

@@ -5,7 +5,7 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 
 from pinwright.cli.terminal import clean
-from pinwright.workflows.outcome import Outcome
+from pinwright.commands.outcome import Outcome
 
 NOT_IN_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
 

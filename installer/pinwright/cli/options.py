@@ -52,9 +52,9 @@ def _profiles(context: click.Context, parameter: click.Parameter, start: str) ->
 
 
 def _engines(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
-    from pinwright.request.keys import ENGINES
+    from pinwright import shipped
 
-    return [name for name in ENGINES if name.startswith(start)]
+    return [name for name in shipped.engine_names() if name.startswith(start)]
 
 
 def _keys(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
@@ -67,7 +67,9 @@ def _keys(context: click.Context, parameter: click.Parameter, start: str) -> lis
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object on standard output.")
 name = click.option("--name", metavar="NAME", shell_complete=_profiles, help="The profile.  [default: default]")
 profile = click.argument("profile", required=False, shell_complete=_profiles)
-engine = click.option("--engine", metavar="NAME", shell_complete=_engines, help="llama.cpp, strata or freetoken.")
+engine = click.option(
+    "--engine", metavar="NAME", shell_complete=_engines, help="Such as llama.cpp, strata or freetoken."
+)
 machine = click.option("--machine", type=FILE, help="Assume the machine that this file describes, and run nothing.")
 yes = click.option("--yes", "-y", is_flag=True, help="Never ask; take the recommendations.")
 update = click.option("--update", is_flag=True, help="Upgrade the engine and config of every profile, or of --name.")
@@ -100,14 +102,16 @@ def main() -> None:
     """Set up a local LLM engine, and prove that it works."""
 
 
-def command(word: str, summary: str, examples: list[str], *options: Decorator) -> None:
+def command(handler: str, summary: str, examples: list[str], *options: Decorator) -> None:
+    module, _, word = handler.partition(":")
+
     def run(**values: Any) -> int:
         # Imports make many objects and no garbage. Collecting them, now and at exit, was a tenth of a `plan`.
         gc.set_threshold(200_000)
         atexit.register(gc.freeze)
-        from pinwright.cli import commands
+        from pinwright.cli import handling
 
-        return commands.run(word, values)
+        return handling.run(f"{module}:run_{word}", values)
 
     callback: Callable[..., Any] = run
     for option in reversed(options):
@@ -117,7 +121,7 @@ def command(word: str, summary: str, examples: list[str], *options: Decorator) -
 
 
 command(
-    "setup",
+    "setup:setup",
     "Install, configure and validate an engine and a model. With neither --yes nor --from it asks.",
     ["setup", "setup --yes --model qwen3-4b --context 16K", "setup --from pinwright.toml", "setup --update --restart"],
     yes,
@@ -127,7 +131,7 @@ command(
     *request, machine, ci, require, as_json,
 )  # fmt: skip
 command(
-    "plan",
+    "plan:plan",
     "Show what setup would do, and change nothing.",
     ["plan --engine strata --context 1M", "plan --update"],
     update,
@@ -136,7 +140,7 @@ command(
     as_json,
 )
 command(
-    "validate",
+    "validate:validate",
     "Check a profile, a request, or engine config FILES.",
     ["validate", "validate --ci --from pinwright.toml --machine a.json --machine b.json", "validate strata-iq3_s.json"],
     click.argument("files", type=FILE, nargs=-1),
@@ -150,7 +154,7 @@ command(
     as_json,
 )
 command(
-    "adopt",
+    "setup:adopt",
     "Make a profile from an engine config or command line.",
     ["adopt ~/Strata/strata-iq3_s.json --name strata", "adopt run-llama.sh"],
     click.argument("file", type=FILE),
@@ -159,9 +163,9 @@ command(
     yes,
     as_json,
 )
-command("start", "Run a profile's engine in the foreground.", ["start default"], profile, name, as_json)
+command("serving:start", "Run a profile's engine in the foreground.", ["start default"], profile, name, as_json)
 command(
-    "status",
+    "profiles:status",
     "Show profiles, with their history and hand edits.",
     ["status", "status default --json"],
     profile,
@@ -170,25 +174,38 @@ command(
     as_json,
 )
 command(
-    "rollback", "Return to the previous engine and config.", ["rollback default"], profile, name, machine, yes, as_json
+    "profiles:rollback",
+    "Return to the previous engine and config.",
+    ["rollback default"],
+    profile,
+    name,
+    machine,
+    yes,
+    as_json,
 )
 command(
-    "remove", "Delete a profile, and downloads that nothing else uses.", ["remove default"], profile, name, yes, as_json
+    "profiles:remove",
+    "Delete a profile, and downloads that nothing else uses.",
+    ["remove default"],
+    profile,
+    name,
+    yes,
+    as_json,
 )
-command("detect", "Show what this machine has.", ["detect", "detect --json > machine.json"], machine, as_json)
+command("machine:detect", "Show what this machine has.", ["detect", "detect --json > machine.json"], machine, as_json)
 command(
-    "probe",
+    "machine:probe",
     "Measure how much RAM the driver will pin.",
     ["probe", "probe --cap-gib 16"],
     click.option("--cap-gib", type=click.FloatRange(0.001, 1e6), help="Stop here.  [default: 75% of RAM]"),
     as_json,
 )
 command(
-    "explain",
+    "machine:explain",
     "Name the cause of a failure in LOG (- for standard input).",
     ["explain server.log", 'explain --text "cudaHostRegister failed: out of memory"'],
     click.argument("log", type=click.File("rb"), required=False),
     click.option("--text", help="A pasted message, in place of a log."),
     engine, machine, as_json,
 )  # fmt: skip
-command("schema", "Print the JSON Schema of the TOML file.", ["schema > pinwright.schema.json"], as_json)
+command("machine:schema", "Print the JSON Schema of the TOML file.", ["schema > pinwright.schema.json"], as_json)

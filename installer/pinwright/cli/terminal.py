@@ -44,6 +44,7 @@ class Terminal:
                 stream.reconfigure(errors="backslashreplace")
         self.progress = Bars(live=sys.stderr.isatty() and not plain, clean=clean)
         self.width = min(100, shutil.get_terminal_size().columns) - 1 if sys.stdout.isatty() else sys.maxsize
+        self.can_ask = sys.stdin.isatty() and sys.stdout.isatty() and not (plain or as_json)
         self.unicode = not plain and (sys.stdout.encoding or "").lower().startswith("utf")
 
     def close(self) -> None:

@@ -6,22 +6,23 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import questionary
+from prompt_toolkit.output import ColorDepth
 
-from pinwright import home
-from pinwright.cli import views
+from pinwright import home, observe
 from pinwright.cli.terminal import Terminal, clean
+from pinwright.cli.views import show_downloads, show_machine, show_memory
+from pinwright.commands.outcome import Outcome
 from pinwright.engines import registry
-from pinwright.engines.base import Plan
+from pinwright.engines.interface import Plan
 from pinwright.errors import Failed, Unmet
+from pinwright.machine.facts import Machine
 from pinwright.machine.stored import with_ceilings
 from pinwright.profiles.profile import Profile
+from pinwright.propose import as_words, planned
 from pinwright.request import reading
+from pinwright.request.request import Request
 from pinwright.request.settings import Values
 from pinwright.units import short_tokens, size
-from pinwright.workflows.nearest import as_words
-from pinwright.workflows.order import Order, gather
-from pinwright.workflows.outcome import Outcome
-from pinwright.workflows.planning import propose
 
 OTHER = "another model: a file, a folder or a hub repository"
 SHORT_REASONS = {
@@ -40,8 +41,6 @@ SHORT_REASONS = {
 
 
 def _style() -> dict[str, Any]:
-    from prompt_toolkit.output import ColorDepth
-
     return {"color_depth": ColorDepth.MONOCHROME} if os.environ.get("NO_COLOR") else {}
 
 
@@ -52,21 +51,22 @@ def confirm(question: str, default: bool = True) -> bool:
 @dataclass
 class Wizard:
     terminal: Terminal
-    order: Order
+    machine: Machine
+    request: Request
 
     def __post_init__(self) -> None:
-        self.profile = Profile(self.order.name or "default")
+        self.profile = Profile(self.request.name or "default")
 
-    def run(self, apply: Callable[[Order, str], Outcome]) -> list[Outcome]:
-        views.machine(self.terminal, self.order.machine)
+    def run(self, apply: Callable[[Machine, Request, str], Outcome]) -> list[Outcome]:
+        show_machine(self.terminal, self.machine)
         for key, ask in (("engine.name", self._engine), ("model.id", self._model), ("model.context", self._context)):
-            if key not in self.order.given:
+            if key not in self.request.given:
                 self._answer({key: ask()})
         while True:
             if isinstance(plan := self._try({}), Plan) and not self._agreed(plan):
                 self.terminal.line("Nothing was changed.")
                 return []
-            outcome = apply(self.order, self.profile.name)
+            outcome = apply(self.machine, self.request, self.profile.name)
             nearest = outcome.error.nearest if isinstance(outcome.error, Unmet) else None
             if not nearest:
                 return [outcome]
@@ -74,23 +74,20 @@ class Wizard:
             if not confirm(f"Try the nearest request that fits ({home.quote(*as_words(nearest))})?"):
                 return [outcome]
 
-            self.order = replace(
-                self.order,
-                machine=self.order.machine if self.order.machine.file else with_ceilings(self.order.machine),
-            )
+            self.machine = self.machine if self.machine.file else with_ceilings(self.machine)
             self._answer(nearest)
 
     def _answer(self, values: Values) -> None:
-        self.order = replace(self.order, flags=self.order.flags | values)
+        self.request = self.request.with_flags(values)
 
     def _try(self, values: Values) -> Plan | Failed:
         try:
-            return propose(replace(self.order, flags=self.order.flags | values), self.profile).plan
+            return planned(observe.intent(self.machine, self.request.with_flags(values), self.profile))
         except Failed as error:
             return error
 
     def _saved(self, key: str) -> Any:
-        value = gather(self.order, self.profile).values.get(key)
+        value = self.profile.filed(self.request).values.get(key)
         return None if value == "auto" else value
 
     def _select(
@@ -117,12 +114,16 @@ class Wizard:
 
     def _engine(self) -> Any:
         saved = self.profile.record or self._saved("engine.name")
-        recommended = gather(self.order, self.profile).engine(self.profile).name
+        recommended = observe.engine_of(self.profile.filed(self.request), self.profile).template.name
         options: dict[Any, tuple[str, Plan | Failed | None]] = {}
         for engine in registry.every():
-            plan = self._try({"engine.name": engine.name, "model.id": engine.offers()[0].id, "model.context": "auto"})
-            options[engine.name] = (
-                engine.name if isinstance(plan, Failed) else f"{engine.name}: {engine.template.summary}",
+            plan = self._try(
+                {"engine.name": engine.template.name, "model.id": engine.offers()[0].id, "model.context": "auto"}
+            )
+            options[engine.template.name] = (
+                engine.template.name
+                if isinstance(plan, Failed)
+                else f"{engine.template.name}: {engine.template.summary}",
                 plan,
             )
         return self._select(
@@ -133,9 +134,9 @@ class Wizard:
         )
 
     def _model(self) -> Any:
-        engine, machine = registry.get(self.order.given["engine.name"]), self.order.machine
+        engine, machine = registry.get(self.request.given["engine.name"]), self.machine
         width = max(len(offer.id) for offer in engine.offers())
-        context = {} if "model.context" in self.order.given else {"model.context": "auto"}
+        context = {} if "model.context" in self.request.given else {"model.context": "auto"}
         options: dict[Any, tuple[str, Plan | Failed | None]] = {
             offer.id: (
                 f"{offer.id:<{width}}{size(offer.download_bytes):>11} to fetch",
@@ -144,12 +145,12 @@ class Wizard:
             for offer in engine.offers()
         }
         state = self.profile.record.state if self.profile.record else None
-        if saved := self._saved("model.id") or (state and state.engine == engine.name and state.model_id):
+        if saved := self._saved("model.id") or (state and state.engine == engine.template.name and state.model_id):
             options.setdefault(saved, (saved, None))
         recommended = (
             (saved, "your saved answer")
             if saved
-            else engine.recommend(machine, gather(self.order, self.profile).under(engine))
+            else engine.recommend(machine, self.profile.filed(self.request).settings(engine.template))
         )
         answer = self._select("Which model?", options | {OTHER: (OTHER, None)}, *recommended)
         if answer != OTHER:
@@ -177,7 +178,7 @@ class Wizard:
             return "auto"  # setup says why, and offers what would fit
         saved, (best, _, why) = self._saved("model.context"), automatic.settings.table["model.context"]
         options: dict[Any, tuple[str, Plan | Failed | None]] = {}
-        for tokens in sorted({*automatic.engine.contexts, best, saved or best}):
+        for tokens in sorted({*automatic.engine.template.contexts, best, saved or best}):
             plan = self._try({"model.context": tokens})
             cost = f"{size(plan.footprint.kv):>11} of KV cache" if isinstance(plan, Plan) else ""
             options[tokens] = (f"{short_tokens(tokens):<6}{cost}", plan)
@@ -185,16 +186,16 @@ class Wizard:
         return "auto" if answer == best and not saved else answer  # so that repair may still move it
 
     def _agreed(self, plan: Plan) -> bool:
-        views.memory(self.terminal, plan)
-        views.downloads(self.terminal, plan)
+        show_memory(self.terminal, plan)
+        show_downloads(self.terminal, plan)
         self.terminal.findings(plan.findings)
         self.terminal.line()
-        consent = None if plan.machine.file else plan.engine.consent(plan)
+        consent = None if plan.machine.file else plan.engine.needs(plan).consent
         if not confirm("Go ahead?"):
             return False
         if consent and not plan.settings[consent[0]]:
             self.terminal.prose(consent[1])
             if confirm("May Pinwright run those commands?", default=False):
                 # For this run only, so it is not among the saved answers.
-                self.order = replace(self.order, environment=self.order.environment | {consent[0]: True})
+                self.request = replace(self.request, environment=self.request.environment | {consent[0]: True})
         return True

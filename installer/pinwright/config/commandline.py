@@ -80,7 +80,8 @@ def _note(head: str, words: list[Word], state: Config, doubts: list[Word], windo
             state["env"][match[1]] = match[2]
         else:
             continue
-        doubts += [word] * word.dynamic
+        if word.dynamic:
+            doubts.append(word)
 
 
 def _engine_command(words: list[Word], state: Config, programs: dict[str, str]) -> tuple[str, Config] | None:

@@ -21,6 +21,11 @@ class Change(NamedTuple):
     after: str | None
     why: str
 
+    def __str__(self) -> str:
+        if self.after is None:
+            return f"no {self.item}"
+        return self.after if self.item.startswith("-") else f"{self.item}={self.after}"
+
 
 @dataclass(frozen=True)
 class Claims:
@@ -63,6 +68,13 @@ def hand_edits(base: Config, disk: Config, template: Template) -> list[Change]:
         for item in was | now
         if was.get(item, ABSENT) != now.get(item, ABSENT)
     ]
+
+
+def with_items(config: Config, names: Collection[str], source: Config, template: Template) -> Config:
+    """A config in which these items are as the source has them, or absent where it has not."""
+    kept = {name: item for name, item in items_of(config, template).items() if name not in names}
+    taken = {name: item for name, item in items_of(source, template).items() if name in names}
+    return _assemble(kept | taken, config, source, template)
 
 
 def merge(base: Config, disk: Config, new: Config, claims: Claims, template: Template) -> Merged:

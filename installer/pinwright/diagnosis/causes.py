@@ -62,7 +62,8 @@ class Case:
             if name in table.pieces:
                 return self._fill(self._pick(table.pieces[name]))
         if name == "pinnable":
-            return ", ".join(registry.get(self.evidence.engine or "").pinnable(machine)) or "none in the catalogue"
+            offers = registry.get(self.evidence.engine or "").offers()
+            return ", ".join(o.id for o in offers if o.pinned_bytes <= 0.95 * pool.bytes) or "none in the catalogue"
         known = {
             "cgroup": (machine.cgroup_limit_gib, "none seen"),
             "memlock": (machine.memlock_gib, "unlimited or unknown"),
@@ -142,13 +143,17 @@ def pin_causes(machine: Machine, engine: str, evidence: str) -> list[Finding]:
     return Case(machine, Evidence({"pin_refused": evidence}, engine)).causes()
 
 
-def ram_cause(machine: Machine, engine: str, evidence: str, needed: int) -> Finding:
-    """Why there is too little RAM: a limit that can be lifted, or the RAM itself."""
-    case = Case(machine, Evidence({}, engine))
-    guest = case.holds("wsl") and case.holds("starved_guest") and needed <= (windows_ram_gib(machine) - 8) * GIB
-    found = case.finding(
-        "cgroup_limit" if case.holds("cgroup") else "wsl_guest_too_small" if guest else "host_ram_exhausted", evidence
-    )
-    return found._replace(
-        message=evidence if found.cause == "host_ram_exhausted" else f"{evidence} {found.message.splitlines()[0]}"
-    )
+def advised(finding: Finding, machine: Machine, engine: str) -> Finding:
+    """Planning finds that something does not fit. This adds why that is so on this machine, and the remedy."""
+    if finding.cause == "pin_ceiling" and machine.wddm and "The plan must pin" in finding.message:
+        cause = pin_causes(machine, engine, finding.message)[0]
+    elif (
+        finding.cause in ("cgroup_limit", "wsl_guest_too_small", "host_ram_exhausted")
+        and finding.severity != "info"
+        and not finding.remedy
+    ):
+        cause = Case(machine, Evidence({}, engine)).finding(finding.cause, "")
+    else:
+        return finding
+    why = "" if cause.cause == "host_ram_exhausted" else f" {cause.message.splitlines()[0]}"
+    return Finding(cause.cause, finding.severity, finding.message + why, f"{finding.remedy} {cause.remedy}".strip())

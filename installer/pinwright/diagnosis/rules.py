@@ -2,9 +2,8 @@
 
 from functools import cache
 
-from pinwright import templates
+from pinwright import shipped
 from pinwright.errors import Severity
-from pinwright.request.keys import ENGINES
 from pinwright.templates import Data
 
 ByFact = dict[str, str]  # the first text whose key holds is used; "any" always holds
@@ -39,9 +38,9 @@ class Rules(Data):
 @cache
 def of(engine: str | None) -> Rules:
     """One engine's rules, or with None the common ones."""
-    folder = [engine.replace(".", "")] if engine else []
-    return Rules.model_validate(templates.data(*folder, "rules.toml"))
+    folder = [shipped.folder_of(engine)] if engine else []
+    return Rules.model_validate(shipped.data(*folder, "rules.toml"))
 
 
 def every() -> list[Rules]:
-    return [of(engine) for engine in (None, *ENGINES)]
+    return [of(engine) for engine in (None, *shipped.folders())]

@@ -1,13 +1,13 @@
 """Finds the signs in a log of any size, a block at a time."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import IO
 
+from pinwright import shipped
 from pinwright.diagnosis import rules
-from pinwright.request.keys import ENGINES
 from pinwright.secrets import excerpt
 from pinwright.units import MIB
 
@@ -45,7 +45,7 @@ def scan(texts: Iterable[str]) -> Evidence:
         lower = block.encode("ascii", "replace").lower()
         holds = partial(_holds, lower, b" ".join(set(lower.translate(None, DIGITS).split())))
         if not evidence.engine:
-            evidence.engine = next((e for e in reversed(ENGINES) if any(map(holds, rules.of(e).signature))), None)
+            evidence.engine = _engine_shown(holds)
         for sign in signs:
             for text in filter(holds, sign.text):
                 if line := _last_line(block, lower, text.encode(), sign):
@@ -79,3 +79,9 @@ def _quoted(block: str, start: int, at: int) -> str:
     whole = excerpt(COLOUR.sub("", before + block[start : at + LONGEST_LINE].splitlines()[0]), 3 * LONGEST_LINE)
     sign = whole.find(block[at : at + 8])
     return whole[max(0, sign - LONGEST_LINE // 8) :].strip()[:400]
+
+
+def _engine_shown(holds: Callable[[str], bool]) -> str | None:
+    """llama.cpp comes last, because other engines quote its libraries."""
+    shown = [folder for folder in shipped.folders() if any(map(holds, rules.of(folder).signature))]
+    return shipped.load(shown[-1]).name if shown else None

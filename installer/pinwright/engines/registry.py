@@ -1,17 +1,15 @@
 """The engines. Each is a package here and a folder of data among the templates, under the same name."""
 
 import importlib
-from functools import cache
 
-from pinwright.engines.base import Engine
-from pinwright.request.keys import ENGINES
+from pinwright import shipped
+from pinwright.engines.interface import Engine
 
 
-@cache
 def get(name: str) -> Engine:
-    engine: Engine = importlib.import_module(f"pinwright.engines.{name.replace('.', '')}.engine").ENGINE
+    engine: Engine = importlib.import_module(f"pinwright.engines.{shipped.folder_of(name)}.engine").ENGINE
     return engine
 
 
 def every() -> list[Engine]:
-    return [get(name) for name in ENGINES]
+    return [get(folder) for folder in shipped.folders()]

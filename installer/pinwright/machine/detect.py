@@ -55,14 +55,12 @@ def gather(found: Found, probes: Probes) -> Found:
     for fact, probe in probes.items():
         try:
             for key, value in probe().items():
-                earlier = found.get(key)
-                found[key] = (
-                    value + earlier
-                    if isinstance(earlier, list)
-                    else earlier | value
-                    if isinstance(earlier, dict)
-                    else value
-                )
+                if isinstance(found.get(key), list):
+                    found[key] = value + found[key]
+                elif isinstance(found.get(key), dict):
+                    found[key] |= value
+                else:
+                    found[key] = value
         except Exception as error:  # whatever a driver or a file does, the other facts are still wanted
             found.setdefault("unknown", {})[fact] = f"unknown, because {str(error) or type(error).__name__}"
     return found

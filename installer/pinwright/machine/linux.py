@@ -62,7 +62,9 @@ def cpu(root: Path) -> Found:
     if not listed:
         raise LookupError("/proc/cpuinfo lists no flags")
     flags = set(listed[1].replace("pni", "sse3").split())
-    features = [feature for feature in VECTOR_FEATURES if feature in flags] + ["avx512"] * (flags >= FULL_AVX512)
+    features = [feature for feature in VECTOR_FEATURES if feature in flags]
+    if flags >= FULL_AVX512:
+        features.append("avx512")
     return {"cpu": {"name": name[1] if name else None, "features": features}}
 
 

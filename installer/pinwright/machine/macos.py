@@ -2,13 +2,13 @@
 
 import re
 
-from pinwright.machine.probing import Found, Probes, ask, gib
+from pinwright.machine.probing import Found, Probes, gib, output_of
 
 METAL_SHARE = 0.65  # the low end of Metal's recommended working set; going past the limit can panic the kernel
 
 
 def probes() -> Probes:
-    return {"cpu.features": lambda: parse(ask("/usr/sbin/sysctl", "-a"))}
+    return {"cpu.features": lambda: parse(output_of("/usr/sbin/sysctl", "-a"))}
 
 
 def parse(text: str) -> Found:

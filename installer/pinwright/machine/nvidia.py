@@ -5,13 +5,15 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+import pynvml
+
 from pinwright.units import GIB
 
 WSL_LIBRARY = "/usr/lib/wsl/lib/libnvidia-ml.so.1"
 
 
 def _library_loads() -> bool:
-    """Spares machines with no driver the import of the bindings, and finds WSL's copy outside the loader's cache."""
+    """Finds WSL's copy outside the loader's cache."""
     names = (
         ["nvml.dll", r"C:\Program Files\NVIDIA Corporation\NVSMI\nvml.dll"]
         if sys.platform == "win32"
@@ -32,8 +34,6 @@ def probe(found: Mapping[str, Any], environ: Mapping[str, str]) -> dict[str, Any
         if expected or found.get("dxg"):
             raise LookupError(f"{expected or '/dev/dxg exists'}, but NVIDIA's NVML library cannot be loaded")
         return {}
-    import pynvml
-
     try:
         return read(pynvml, environ)
     except pynvml.NVMLError as error:

@@ -15,6 +15,6 @@ def gib(count: float) -> float:
     return round(count / GIB, 4)
 
 
-def ask(*command: str) -> str:
+def output_of(*command: str) -> str:
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=15, check=True)
     return done.stdout.decode("utf-8-sig", errors="replace").strip()

@@ -5,7 +5,7 @@ import re
 import shutil
 from pathlib import Path
 
-from pinwright.machine.probing import Found, ask, gib
+from pinwright.machine.probing import Found, gib, output_of
 
 POWERSHELL = "/mnt/c/Windows/System32/WindowsPowerShell/v1.0/powershell.exe"
 QUERY = (
@@ -19,7 +19,7 @@ def host(guest_gib: float) -> Found:
     program = shutil.which("powershell.exe") or shutil.which(POWERSHELL)
     if not program:
         raise LookupError("powershell.exe cannot be reached (a container, or Windows interop is off)")
-    reply = json.loads(ask(program, "-NoProfile", "-NonInteractive", "-Command", QUERY))
+    reply = json.loads(output_of(program, "-NoProfile", "-NonInteractive", "-Command", QUERY))
     names = {
         "host_ram_gib": "total",
         "host_ram_available_gib": "free",

@@ -40,13 +40,10 @@ def completed(checks: list[Check], why: str, status: Status = "skipped") -> list
 
 def verdict(checks: list[Check]) -> Status:
     states = {check.name: check.status for check in checks}
-    worst: tuple[Status, ...] = ("failed", "degraded")
-    if found := next((status for status in worst if status in states.values()), None):
-        return found
-    return (
-        "passed"
-        if states.get("engine-decode") == "passed"
-        else "predicted"
-        if "predicted" in states.values()
-        else "skipped"
-    )
+    if "failed" in states.values():
+        return "failed"
+    if "degraded" in states.values():
+        return "degraded"
+    if states.get("engine-decode") == "passed":
+        return "passed"
+    return "predicted" if "predicted" in states.values() else "skipped"

@@ -2,22 +2,26 @@
 
 import contextlib
 import os
-import random
-import socket
 import tempfile
 import time
 from pathlib import Path
 
 from pinwright import files, secrets
+from pinwright.builds import programs
 from pinwright.config import document
 from pinwright.diagnosis.causes import Case
 from pinwright.diagnosis.scan import Evidence, scan
-from pinwright.engines.base import COUNTED, Plan
-from pinwright.errors import Failed, Finding
+from pinwright.engines.interface import Plan
+from pinwright.engines.trials import read_answer
+from pinwright.engines.values import Question
+from pinwright.errors import Finding
 from pinwright.measure import bridge
 from pinwright.measure.bridge import Event
-from pinwright.measure.checks import Check
+from pinwright.measure.checks import Check, Status
 from pinwright.progress import Progress
+from pinwright.serving.launch import api_key, launch_of
+from pinwright.serving.ports import free_port
+from pinwright.texts import sentence
 from pinwright.units import MIB
 
 LABEL = "Starting the engine and decoding"
@@ -26,36 +30,13 @@ LOG_READ, LOG_LINES = 4 * MIB, 12
 PIN_SIGNALS = {"pin_refused", "pin_budget", "no_headroom"}
 
 
-def is_free(host: str, port: int) -> bool:
-    try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        socket.create_server((host, port), family=family).close()
-    except (OSError, OverflowError):
-        return False
-    return True
-
-
-def free_port(count: int) -> int:
-    """Below the ports that the OS hands to clients, which our own polling would take while the engine loads."""
-    for port in random.sample(range(20000, 32000), 200):
-        if all(is_free("127.0.0.1", port + n) for n in range(count)):
-            return port
-    raise Failed("port_in_use", "No port on 127.0.0.1 can be listened on.")
-
-
 def timeout_of(plan: Plan) -> float:
     """The default grows with the model."""
     seconds: float = plan.settings["validation.timeout_seconds"]
     if plan.settings.asked("validation.timeout_seconds"):
         return seconds
-    return round(
-        seconds
-        + (
-            1800
-            if plan.footprint.unsized
-            else (plan.footprint.ram + sum(c.needed for c in plan.footprint.cards)) / SLOWEST_LOAD
-        )
-    )
+    to_load = plan.footprint.ram + sum(card.needed for card in plan.footprint.cards)
+    return round(seconds + (1800 if plan.footprint.unsized else to_load / SLOWEST_LOAD))
 
 
 def check(plan: Plan, progress: Progress) -> Check:
@@ -63,24 +44,28 @@ def check(plan: Plan, progress: Progress) -> Check:
     progress.update(LABEL)
     with tempfile.TemporaryDirectory(prefix="pinwright-", ignore_cleanup_errors=True) as scratch:
         output, own_log, staged = (Path(scratch, name) for name in ("output.log", "engine.log", "engine.json"))
-        smoke = engine.smoke(plan, port, own_log)
-        files.write_synced(staged, document.dumps(smoke.config).encode())
-        key, timeout = engine.api_key(plan.config, plan.install), timeout_of(plan)
+        trial = engine.trial(plan, port, own_log)
+        files.write_synced(staged, document.dumps(trial.config).encode())
+        key, timeout = api_key(plan.config, engine.template), timeout_of(plan)
         secrets.remember(key)
-        job = engine.command(smoke.config, staged)._asdict() | {
+        launch = launch_of(engine, trial.config, staged)
+        job = {
+            "argv": launch.argv,
+            "env": programs.environment(launch.scrub, launch.env, launch.path),
+            "cwd": launch.cwd,
             "kind": "serve",
             "log": str(output),
             "port": port,
             "headers": {"Authorization": f"Bearer {key}"} if key else {},
-            "health": smoke.health,
-            "requests": smoke.requests,
-            "reports": smoke.reports,
+            "health": trial.health,
+            "requests": trial.question.requests,
+            "reports": trial.reports,
             "timeout_seconds": timeout,
         }
         events = {event["event"]: event for event in bridge.run(job, 3 * timeout + 60)}
         log = "".join(map(_tail, (own_log, output)))
     progress.finish(LABEL)
-    result = _judge(plan, events, log)
+    result = _judge(plan, trial.question, events, log)
     result.seconds = time.monotonic() - started
     return result
 
@@ -119,26 +104,24 @@ def _failure(events: dict[str, Event]) -> tuple[str, str] | None:
 
 def _failed(plan: Plan, cause: str, words: str, log: str) -> Check:
     evidence = scan([log, words])
-    evidence.engine = plan.engine.name
+    evidence.engine = plan.build.engine
     evidence.lines.pop("long_prompt", None)  # our own long prompt, after which a short one was sent
     found = [f for f in Case(plan.machine, evidence).causes() if f.severity != "info"]
     last = "".join(f"\n  {secrets.excerpt(line, 300)}" for line in log.strip().splitlines()[-LOG_LINES:])
-    own = Finding(
-        cause, "error", f"{words[0].upper()}{words[1:]}." + f"\nThe last lines of its log:{last}" * bool(last)
-    )
+    own = Finding(cause, "error", sentence(words) + (f"\nThe last lines of its log:{last}" if last else ""))
     findings = [*(f for f in found if f.severity == "error"), own, *(f for f in found if f.severity != "error")]
     return Check(
         "engine-decode", "failed", words, findings=findings, engine_refused_pins=bool(PIN_SIGNALS & set(evidence.lines))
     )
 
 
-def _judge(plan: Plan, events: dict[str, Event], log: str) -> Check:
+def _judge(plan: Plan, question: Question, events: dict[str, Event], log: str) -> Check:
     if failure := _failure(events):
         return _failed(plan, *failure, log)
     event, checked = events["answer"], plan.settings["validation.check_answer"]
     try:
-        answer = plan.engine.answer(event["reply"])
-        right = bool(COUNTED.search(answer.text) if checked else answer.tokens > 0)
+        answer = read_answer(event["reply"])
+        fault = question.fault(event["reply"]) if checked else None
     except (LookupError, TypeError, AttributeError):
         return _failed(
             plan,
@@ -146,31 +129,29 @@ def _judge(plan: Plan, events: dict[str, Event], log: str) -> Check:
             f"the engine's reply is not a completion: {secrets.excerpt(str(event['reply']), 200)}",
             log,
         )
-    if not right:
-        return _failed(
-            plan,
-            "bad_answer",
-            f"the engine gave a wrong answer: asked to count on from 7, it said {secrets.excerpt(answer.text, 120)!r}",
-            log,
-        )
-    review = plan.engine.review(plan, log, event["reports"])
-    case = Case(plan.machine, Evidence(scan([log]).lines, plan.engine.name))
+    if fault or not (checked or answer.tokens):
+        return _failed(plan, "bad_answer", f"the engine gave a wrong answer: {fault or 'it wrote nothing'}", log)
+    review = plan.engine.read_run(plan, log, event["reports"])
+    case = Case(plan.machine, Evidence(scan([log]).lines, plan.build.engine))
     problems = {f.cause: f for f in case.causes() if f.severity == "warning"} | {
         cause: case.finding(cause, why) for cause, why in review.symptoms
     }
-    if plan.install.backend == "cpu" and plan.settings.asked("engine.backend"):
+    if plan.build.backend == "cpu" and plan.settings.asked("engine.backend"):
         problems.pop("no_usable_gpu", None)  # a GPU build says so even when told to use the CPU
     speed, load = answer.tokens_per_second or answer.tokens / event["seconds"], events["ready"]["seconds"]
     detail = f"loaded in {load:.1f} s; read {answer.prompt_tokens} tokens, then wrote {speed:.1f} tokens/s"
-    detail += " (the prompt's time included)" * (not answer.tokens_per_second)
-    detail += "; it counted correctly" if checked else "; the answer check was off"
-    detail += "; it ignored SIGTERM and was killed" * events.get("stopped", {}).get("killed", False)
+    if not answer.tokens_per_second:
+        detail += " (the prompt's time included)"
+    detail += f"; {question.right}" if checked else "; the answer check was off"
+    if events.get("stopped", {}).get("killed"):
+        detail += "; it ignored SIGTERM and was killed"
     detail += "".join(
         f"; {finding.message.splitlines()[-1].removeprefix('Evidence: ')}" for finding in problems.values()
     )
+    status: Status = "degraded" if problems else "passed"
     return Check(
         "engine-decode",
-        "failed" if any(f.severity == "error" for f in problems.values()) else "degraded" if problems else "passed",
+        "failed" if any(f.severity == "error" for f in problems.values()) else status,
         detail,
         findings=[*problems.values(), *review.notes],
         measured={

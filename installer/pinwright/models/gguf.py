@@ -27,6 +27,7 @@ BLOCKS = {
     26: (1, 4), 27: (1, 8), 28: (1, 8), 29: (256, 56), 30: (1, 2), 34: (256, 54), 35: (256, 66), 39: (32, 17),
     40: (64, 36), 41: (128, 18),
 }  # fmt: skip
+MISTAKEN_FOR = {b"<": "an HTML page", b"version http": "a Git LFS pointer", b"": "another kind of file"}
 SHARD = re.compile(r"-(\d{5})-of-(\d{5})(\.gguf)$", re.IGNORECASE)
 
 
@@ -107,15 +108,7 @@ def read_header(read: Callable[[int, int], bytes], length: int, name: str) -> He
     reader = _Reader(read, length, name)
     if (magic := reader.take(min(4, length))) != b"GGUF":
         start = (magic + reader.take(min(256, length - len(magic)))).lstrip(b"\xef\xbb\xbf \t\r\n")
-        kind = (
-            "an HTML page"
-            if start[:1] == b"<"
-            else "a Git LFS pointer"
-            if start.startswith(b"version http")
-            else "another kind of file"
-            if start
-            else "empty"
-        )
+        kind = next((kind for mark, kind in MISTAKEN_FOR.items() if start.startswith(mark))) if start else "empty"
         raise BadInput(
             "damaged_model", f"{name} is not a GGUF file: it is {kind}.", "Download the model's file itself."
         )
@@ -143,17 +136,11 @@ def read_header(read: Callable[[int, int], bytes], length: int, name: str) -> He
     }
     if table and (missing := max(offset + tensors[tensor] for offset, tensor, _ in table) - data) > 0:
         raise reader.broken(f"is truncated: the last {size(missing)} of its tensors are missing")
-    return Header(
-        {
-            key: value.tolist()
-            if isinstance(value, memoryview)
-            and "." in key
-            and key.startswith(f"{metadata.get('general.architecture')}.")
-            else value
-            for key, value in metadata.items()
-        },
-        tensors,
-    )
+    own = f"{metadata.get('general.architecture')}."
+    arrays = {
+        key: value.tolist() for key, value in metadata.items() if isinstance(value, memoryview) and key.startswith(own)
+    }
+    return Header(metadata | arrays, tensors)
 
 
 def shard_names(name: str) -> list[str]:

@@ -12,10 +12,11 @@ from pinwright.config import document
 from pinwright.config.flags import Config
 from pinwright.errors import BadInput, Finding
 from pinwright.profiles import transaction
-from pinwright.profiles.record import Record
-from pinwright.request import reading
+from pinwright.profiles.record import RECORD_SCHEMA, Record
+from pinwright.request import reading, saving
 from pinwright.request.keys import check_name
-from pinwright.request.settings import Values
+from pinwright.request.request import Request
+from pinwright.request.settings import Layer, Values
 from pinwright.texts import suggestion
 from pinwright.units import MIB
 
@@ -67,6 +68,31 @@ class Profile:
         text = self.text(name)
         return reading.from_text(text, self.folder / name) if text else {}
 
+    def filed(self, request: Request) -> Request:
+        """A run's request, laid over the shared files and this profile's own."""
+        shared = (("system", home.system_file()), ("user", home.user_file()))
+        layers = [Layer(layer, str(path), reading.from_file(path)) for layer, path in shared if path.exists()]
+        layers += [
+            Layer(layer, str(self.folder / name), self.values(name))
+            for layer, name in (("profile", REQUEST), ("from", SNAPSHOT))
+        ]
+        return request.over(layers, self.record.state.engine if self.record else None)
+
+    def request_texts(self, request: Request) -> dict[str, str | None]:
+        """The request's two files as they are to be."""
+        before, text, snapshot = self.values(REQUEST), self.text(REQUEST) or saving.NEW_FILE, self.text(SNAPSHOT)
+        before.pop("name", None)
+        if before != request.saved:
+            changes = {key: value for key, value in request.saved.items() if key not in before or before[key] != value}
+            text = saving.edited(text, changes, set(before) - set(request.saved))
+        if self.values(SNAPSHOT) != request.snapshot:
+            snapshot = saving.snapshot(request.snapshot) if request.snapshot else None
+        return {REQUEST: text, SNAPSHOT: snapshot}
+
+    @property
+    def has_run(self) -> bool:
+        return bool(self.record and self.record.state.validation)
+
     @property
     def config_path(self) -> Path:
         return self.folder / CONFIG
@@ -102,8 +128,8 @@ class Profile:
             return None
         try:
             data = files.parse_json(text, path)
-            files.check_schema(data, path)
-            record = files.validate(Record, data, path)
+            files.check_schema(data, path, RECORD_SCHEMA)
+            record = files.validate(Record, data | {"schema": RECORD_SCHEMA}, path)
         except BadInput as error:
             raise error if error.cause == "newer_schema" else BadInput("broken_file", str(error), remedy) from None
         secrets.remember_named([record.state.generated, *(entry.words for entry in record.state.parked)])
@@ -130,7 +156,7 @@ class Profile:
         return notes
 
     def holds(self, name: str, content: bytes | str | None) -> bool:
-        data = self.raw.get(name)
+        data = self.raw[name] if name in self.raw else transaction.content_of(self.folder / name)
         return (data and data.removeprefix(codecs.BOM_UTF8)) == (
             content.encode() if isinstance(content, str) else content
         )

@@ -6,7 +6,9 @@ from pydantic import Field
 
 from pinwright.config.flags import Config
 from pinwright.models.download import Download
-from pinwright.schemas import SCHEMA, Strict
+from pinwright.schemas import Strict
+
+RECORD_SCHEMA = 2  # it only adds keys to schema 1, each with a default that is true of a record without it
 
 
 class Parked(Strict):
@@ -25,12 +27,38 @@ class Validation(Strict):
     facts: dict[str, Any]  # of the driver, RAM, engine, model and config
 
 
+class Launch(Strict):
+    """All that is needed to run a profile."""
+
+    argv: list[str]
+    env: dict[str, str]  # laid over what is inherited
+    scrub: list[str]  # inherited variables that start so stand for flags, and are left out
+    path: list[str]  # folders that go in front of PATH
+    cwd: str | None
+    host: str
+    port: int
+    ports: int
+    needs: list[str]  # files
+    made_from: str  # a digest of the config and of the program's size and time
+
+
+class Loan(Strict):
+    """What a PINWRIGHT_ variable took the place of. It returns when the variable goes."""
+
+    items: list[str]
+    config: Config
+    generated: Config
+    requested: str | None
+    managed: list[str]
+
+
 class State(Strict):
     """What one commit settled."""
 
     engine: str
     version: str | None = None
     backend: str | None = None
+    source: str | None = None
     install: str | None = None  # the folder, where Pinwright fetched the engine
     model_id: str | None = None
     model_path: str | None = None
@@ -43,6 +71,9 @@ class State(Strict):
     pin_limit_gib: float | None = None  # found by repair, where the engine refused what the rehearsal held
     texts: dict[str, str | None] = {}  # the request's files as they were applied
     validation: Validation | None = None
+    loans: dict[str, Loan] = {}
+    launch: Launch | None = None
+    rules: int = 1  # the edition of the recommendations that `generated` follows
 
 
 class Past(Strict):
@@ -53,7 +84,7 @@ class Past(Strict):
 
 
 class Record(Strict):
-    schema_: int = Field(SCHEMA, alias="schema")
+    schema_: int = Field(RECORD_SCHEMA, alias="schema")
     state: State
     history: list[Past] = []
     skipped: list[str] = []

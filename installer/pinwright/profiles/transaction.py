@@ -13,6 +13,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
+from filelock import FileLock, Timeout
+
 from pinwright import files, home
 from pinwright.errors import Failed
 from pinwright.progress import Progress
@@ -26,16 +28,12 @@ def _journal() -> Path:
 
 
 def _journal_lock() -> AbstractContextManager[object]:
-    from filelock import FileLock
-
     return FileLock(home.root() / "locks" / "journal.lock")
 
 
 @contextmanager
 def exclusive(command: str, progress: Progress) -> Iterator[bool]:
     """One run at a time may change things. Yields whether it had to wait. The OS frees the lock of a killed run."""
-    from filelock import FileLock, Timeout
-
     folder = home.root() / "locks"
     folder.mkdir(parents=True, exist_ok=True)
     lock, holder, waited = FileLock(folder / "run.lock"), folder / "holder.txt", False
@@ -54,7 +52,7 @@ def exclusive(command: str, progress: Progress) -> Iterator[bool]:
         lock.release()
 
 
-def _content(path: Path) -> bytes | None:
+def content_of(path: Path) -> bytes | None:
     return path.read_bytes() if path.exists() else None
 
 
@@ -96,7 +94,7 @@ def commit(folder: Path, writes: Contents, expected: Contents) -> None:
             journal.mkdir(mode=0o700)
             entries = []
             for name, data in writes.items():
-                if (old := _content(folder / name)) == data:
+                if (old := content_of(folder / name)) == data:
                     continue
                 for kind, content in (("old", old), ("new", data)):
                     if content is not None:
@@ -106,7 +104,7 @@ def commit(folder: Path, writes: Contents, expected: Contents) -> None:
                 entries.append({"name": name, "old": _digest(old), "new": _digest(data)})
             files.write_json(journal / "index.json", {"profile": folder.name, "entries": entries})
             files.sync_folder(journal.parent)
-            if edited := [name for name, data in expected.items() if _content(folder / name) != data]:
+            if edited := [name for name, data in expected.items() if content_of(folder / name) != data]:
                 raise Failed(
                     "edited_meanwhile",
                     f"{folder / edited[0]} was edited while Pinwright ran, so nothing was written.",
@@ -140,7 +138,7 @@ def _undo() -> None:
         for entry in reversed(index["entries"]):
             _staged(folder / entry["name"]).unlink(missing_ok=True)
             # Any other content was never replaced, or is an edit made since the crash.
-            if _digest(_content(folder / entry["name"])) == entry["new"]:
+            if _digest(content_of(folder / entry["name"])) == entry["new"]:
                 _put(journal / f"old-{entry['name']}" if entry["old"] else None, folder / entry["name"])
         if folder.exists():
             files.sync_folder(folder)

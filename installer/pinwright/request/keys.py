@@ -2,25 +2,27 @@
 
 import re
 import shlex
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 
-from pinwright import files, units, versions
+from pinwright import files, shipped, units, versions
 from pinwright.schemas import SCHEMA, Strict
 from pinwright.texts import suggestion
 
-EngineName = Literal["llama.cpp", "strata", "freetoken"]
-ENGINES: tuple[str, ...] = get_args(EngineName)
 SWITCH_WORDS = {"true": "on", "yes": "on", "1": "on", "false": "off", "no": "off", "0": "off"}
 WINDOWS_DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
 
 
 def _engine(value: object) -> object:
-    names = {re.sub(r"\W", "", name): name for name in ENGINES}
-    if isinstance(value, str) and (name := names.get(re.sub(r"[\W_]", "", value.lower()))):
-        return name
-    raise ValueError(f"{value!r} is not one of {', '.join(ENGINES)}. {suggestion(str(value), ENGINES)}".strip())
+    if (folder := shipped.folder_of(str(value))) in shipped.folders():
+        return shipped.load(folder).name
+    names = shipped.engine_names()
+    raise ValueError(f"{value!r} is not one of {', '.join(names)}. {suggestion(str(value), names)}".strip())
+
+
+def _list_engines(schema: dict[str, Any]) -> None:
+    schema.update(enum=shipped.engine_names(), default=None)
 
 
 def _version(text: str) -> str | None:
@@ -69,9 +71,9 @@ def _words(value: object) -> object:
 
 
 def _indices(value: object) -> object:
-    return (
-        _number(value) if str(value).lower() == "auto" else value if isinstance(value, list) else str(value).split(",")
-    )
+    if str(value).lower() == "auto":
+        return None
+    return value if isinstance(value, list) else str(value).split(",")
 
 
 def _variables(value: object) -> object:
@@ -105,8 +107,8 @@ def key(description: str) -> Any:
 
 
 class EngineKeys(Strict):
-    name: Annotated[str, BeforeValidator(_engine, json_schema_input_type=EngineName)] = key(
-        "The engine; llama.cpp by default"
+    name: Annotated[str, BeforeValidator(_engine)] = Field(
+        "", description="The engine; llama.cpp by default", json_schema_extra=_list_engines
     )
     version: Annotated[
         Text, BeforeValidator(lambda v: v, json_schema_input_type=str | int), AfterValidator(_version)

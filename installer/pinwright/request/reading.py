@@ -3,13 +3,15 @@
 import contextlib
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 from pinwright import files, secrets
-from pinwright.errors import BadInput
+from pinwright.errors import BadInput, Finding
 from pinwright.request.keys import Keys
-from pinwright.request.settings import ENV_KEY, Values
+from pinwright.request.request import Request
+from pinwright.request.settings import ENV_KEY, Layer, Values
 
 
 def from_table(data: Values, source: object, folder: Path) -> Values:
@@ -84,3 +86,22 @@ def from_config(words: Values) -> Values:
         with contextlib.suppress(BadInput):
             values |= from_table(nested({key: value}), "engine.json", Path())
     return values
+
+
+def read_request(words: dict[str, str], paths: Sequence[Path] = (), update: bool = False) -> Request:
+    """This run's part of a request. The mistakes of every source are reported at once."""
+    mistakes: list[Finding] = []
+
+    def read(source: Callable[[], Values]) -> Values:
+        try:
+            return source()
+        except BadInput as error:
+            mistakes.extend(error.findings)
+            return {}
+
+    given = [Layer("from", str(path), read(partial(from_file, path))) for path in paths]
+    flags = read(lambda: from_words(words, "the command line"))
+    environment = read(lambda: from_environment(os.environ))
+    if mistakes:
+        raise BadInput.of(mistakes)
+    return Request(flags, given, environment, update)

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
+import tomlkit
+
 from pinwright import files
 from pinwright.request.reading import nested
 from pinwright.request.settings import Values
@@ -12,8 +14,6 @@ NEW_FILE = f"# What you asked Pinwright for. Edit it, then run `pinwright setup 
 
 
 def edited(text: str, changes: Values, dropped: Iterable[str] = ()) -> str:
-    import tomlkit
-
     document = tomlkit.parse(text)
     for key in dropped:
         table, name = _place(document, key)
@@ -40,7 +40,6 @@ def _spelled(table: Iterable[str], name: str) -> str:
     return next((key for key in table if files.fold(key) == name), name)
 
 
-def dumps(values: Values, comment: str) -> str:
-    import tomlkit
-
-    return f"# {comment}\n" + tomlkit.dumps({"schema": SCHEMA, **nested(values)})
+def snapshot(values: Values) -> str:
+    heading = "# The --from files as last applied. The next --from replaces this whole.\n"
+    return heading + tomlkit.dumps({"schema": SCHEMA, **nested(values)})

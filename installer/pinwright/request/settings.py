@@ -1,8 +1,10 @@
 """The layers of a request, laid over one another."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
+
+from pinwright.errors import Finding
 
 Values = dict[str, Any]
 
@@ -12,7 +14,9 @@ ENV_KEY = "extra.env."
 
 HAND_EDIT = "hand edit"
 
-NOT_ASKED = ("default", "recommendation", HAND_EDIT)
+RECOMMENDED = "recommendation"
+NOT_ASKED = ("default", RECOMMENDED, HAND_EDIT)
+Reasons = Mapping[str, tuple[Any, str]]  # by key, a value and why
 
 
 class Setting(NamedTuple):
@@ -27,11 +31,9 @@ class Layer(NamedTuple):
     values: Values
 
 
-@dataclass
+@dataclass(frozen=True)
 class Settings:
-    """The layers laid over one another. Planning adds its recommendations for what they leave open."""
-
-    table: dict[str, Setting] = field(default_factory=dict)
+    table: Mapping[str, Setting] = field(default_factory=dict)
 
     @classmethod
     def of(cls, layers: Sequence[Layer]) -> "Settings":
@@ -54,15 +56,31 @@ class Settings:
         """Whether the request states this. Only such values are refused; hand edits are parked instead."""
         return key in self.table and self.table[key].layer not in NOT_ASKED
 
-    def choose(self, key: str, value: T, why: str) -> T:
-        """The given value if there is one, else this recommendation."""
-        if key not in self.table or self.table[key].layer == "recommendation":
-            self.table[key] = Setting(value, "recommendation", why)
-        chosen: T = self.table[key].value
-        return chosen
-
     def env(self) -> dict[str, str]:
         return {key.removeprefix(ENV_KEY): self[key] for key in self.table if key.startswith(ENV_KEY)}
 
-    def copy(self) -> "Settings":
-        return Settings(dict(self.table))
+    def recommending(self, reasons: Reasons) -> "Settings":
+        """With these values wherever the layers leave one open."""
+        fresh = {
+            key: Setting(value, RECOMMENDED, why)
+            for key, (value, why) in reasons.items()
+            if key not in self.table or self.table[key].layer == RECOMMENDED
+        }
+        return Settings({**self.table, **fresh})
+
+
+class Choices:
+    """Collects what one call recommends and remarks, for it to return. What it was given stays as it is."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.findings: list[Finding] = []
+
+    def choose(self, key: str, value: T, why: str) -> T:
+        """The given value if there is one, else this recommendation."""
+        self.settings = self.settings.recommending({key: (value, why)})
+        chosen: T = self.settings[key]
+        return chosen
+
+    def warn(self, cause: str, message: str, remedy: str = "") -> None:
+        self.findings.append(Finding(cause, "warning", message, remedy))

@@ -4,48 +4,49 @@ import os
 import re
 import shutil
 import sys
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from pinwright import files, versions
-from pinwright.engines import installs
-from pinwright.engines.base import UNPACKED, Engine
-from pinwright.engines.facts import Install, Situation
+from pinwright.builds import folders, programs
+from pinwright.builds.build import LOCAL, Build
+from pinwright.engines.choosing import pick_version
+from pinwright.engines.fetching import program_at_path
+from pinwright.engines.freetoken.catalogue import TEMPLATE
+from pinwright.engines.interface import Intent, Plan
 from pinwright.errors import Finding, Unmet
+from pinwright.profiles.record import Launch
 from pinwright.progress import Progress
 from pinwright.units import GIB
 
 PYTHONS = (13, 12, 11, 10)  # those with wheels; on any other, pip would fall back to an old source release
-DOWNLOAD = 3 * GIB
+DOWNLOAD, UNPACKED = 3 * GIB, 15 * GIB
 
 
-def locate(engine: Engine, situation: Situation) -> Install:
-    if not situation.settings["engine.path"]:
-        picked, why = engine.pick_version(situation, lambda: engine.template.releases)
-        root = installs.managed_root(situation.machine, engine.name, picked)
-        ready = installs.is_complete(root, root / "bin/ft")
-        return Install(
-            picked,
-            why,
-            root,
-            str(root / "bin/ft"),
-            "cuda",
-            ready,
-            managed=True,
-            download_bytes=0 if ready else DOWNLOAD,
+def find_build(intent: Intent) -> Build:
+    build = partial(Build, engine=TEMPLATE.name, backend="cuda")
+    if not intent.settings["engine.path"]:
+        picked, why = pick_version(
+            intent, intent.previous.version if intent.previous.install else None, lambda: TEMPLATE.releases
         )
-    exe, present = installs.find_program(situation, "ft", ("bin", "", ".venv/bin"))
-    version, why = versions.exact(situation.settings["engine.version"]), "as engine.version says"
-    if present and not (situation.machine.file and version):
-        said = " ".join(
-            path.name
-            for path in Path(exe).resolve().parent.parent.glob("lib/python*/site-packages/freetoken-*.dist-info")
+        root = folders.managed_root(intent.machine, TEMPLATE.name, picked)
+        ready = folders.is_complete(root, root / "bin/ft")
+        found = build(
+            version=picked, why=why, source="pip", root=root, exe=str(root / "bin/ft"), ready=ready, managed=True
         )
-        said = said or (installs.ask([str(exe), "--version"])[1] if situation.may_run else "")
+        return found if ready else replace(found, download_bytes=DOWNLOAD, disk_bytes=UNPACKED)
+    exe, present = program_at_path(intent, "ft", ("bin", "", ".venv/bin"))
+    version, why = versions.exact(intent.settings["engine.version"]), "as engine.version says"
+    if present and not (intent.machine.file and version):
+        records = Path(exe).resolve().parent.parent.glob("lib/python*/site-packages/freetoken-*.dist-info")
+        said = " ".join(path.name for path in records)
+        said = said or (programs.ask([str(exe), "--version"])[1] if intent.may_run else "")
         if match := re.search(r"freetoken(?:-| version )(\d+\.\d+\.\d+)", said):
             version, why = match[1], "as the install says"
     if not version:
-        version, why = None if present else situation.chosen.version, "the install does not say"
-    return Install(version, why, exe.parent, str(exe), "cuda", present)
+        version, why = None if present else intent.previous.version, "the install does not say"
+    return build(version=version, why=why, source=LOCAL, root=exe.parent, exe=str(exe), ready=present)
 
 
 def python() -> str | None:
@@ -54,17 +55,18 @@ def python() -> str | None:
     return next(filter(None, (shutil.which(f"python3.{minor}") for minor in PYTHONS)), None)
 
 
-def check_tools(install: Install, env: dict[str, str]) -> None:
+def check_tools(plan: Plan, launch: Launch) -> None:
     """The engine looks for these only after it has loaded the banks."""
+    build, env = plan.build, programs.environment(launch.scrub, launch.env, launch.path)
     problems, path = [], env.get("PATH", "")
-    if install.managed and not install.ready and not python():
+    if build.managed and not build.ready and not python():
         problems.append(
             ("FreeToken has wheels for Python 3.10 to 3.13 only, and none of them is on PATH.", "Install Python 3.13.")
         )
     if not env.get("FREETOKEN_DISABLE_JIT"):
         toolkit = env.get("CUDA_HOME") or env.get("CUDA_PATH")
         nvcc = shutil.which("nvcc", path=f"{toolkit}/bin" if toolkit else f"{path}{os.pathsep}/usr/local/cuda/bin")
-        release = re.search(r"release (\d+)", installs.ask([nvcc, "--version"])[1]) if nvcc else None
+        release = re.search(r"release (\d+)", programs.ask([nvcc, "--version"])[1]) if nvcc else None
         if not release or (release[1] != "13" and not env.get("FREETOKEN_ALLOW_CUDA_MISMATCH")):
             found = f"{nvcc} is {release[1]}" if release else "there is none"
             problems.append(
@@ -73,26 +75,26 @@ def check_tools(install: Install, env: dict[str, str]) -> None:
                     "Install the CUDA 13 toolkit (under WSL, without its driver), or set CUDA_HOME.",
                 )
             )
-        if not install.managed and not shutil.which("ninja", path=path):
+        if not build.managed and not shutil.which("ninja", path=path):
             problems.append(
                 ("FreeToken compiles kernels with ninja, and there is none.", "pip install ninja, in its environment.")
             )
         compiler = shutil.which(env.get("CXX", "c++"), path=path)
         if (
             not compiler
-            or installs.ask([compiler, "-std=c++20", "-fsyntax-only", "-x", "c++", os.devnull], env)[0] != 0
+            or programs.ask([compiler, "-std=c++20", "-fsyntax-only", "-x", "c++", os.devnull], env)[0] != 0
         ):
             problems.append(("FreeToken needs a C++20 compiler, and there is none.", "Install g++ 11 or newer."))
     if problems:
         raise Unmet.of([Finding("toolchain_missing", "error", *problem) for problem in problems])
 
 
-def create(install: Install, progress: Progress) -> None:
-    root, label = Path(install.root), f"Installing FreeToken {install.version}"
-    files.require_disk(root, UNPACKED * DOWNLOAD, "FreeToken")
+def create(build: Build, progress: Progress) -> None:
+    root, label = Path(build.root), f"Installing FreeToken {build.version}"
+    files.require_disk(root, UNPACKED, "FreeToken")
     progress.update(label)
-    with installs.installing(root, install.version):
-        installs.run_shown([python() or sys.executable, "-m", "venv", str(root)], progress)
+    with folders.installing(root, build.version):
+        programs.run_shown([python() or sys.executable, "-m", "venv", str(root)], progress)
         pip = [
             str(root / "bin/python"),
             "-m",
@@ -104,5 +106,5 @@ def create(install: Install, progress: Progress) -> None:
             "--only-binary",
             ":all:",
         ]
-        installs.run_shown([*pip, f"freetoken=={install.version}", "ninja"], progress)
+        programs.run_shown([*pip, f"freetoken=={build.version}", "ninja"], progress)
     progress.finish(label)

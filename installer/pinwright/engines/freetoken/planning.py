@@ -3,19 +3,18 @@
 import math
 import re
 
-from pinwright import templates
 from pinwright.config.flags import Config, Flags, flags_of
-from pinwright.engines import installs
-from pinwright.engines.base import Engine
-from pinwright.engines.facts import Card, Draft, Footprint, Pin
-from pinwright.engines.freetoken.shape import Shape
+from pinwright.engines.choosing import asked_gpus, capability, no_gpu, require_context, select_cards
+from pinwright.engines.freetoken.catalogue import ENTRIES, TEMPLATE
+from pinwright.engines.freetoken.shape import Checkpoint, Shape
+from pinwright.engines.interface import Facts
+from pinwright.engines.values import Card, Footprint, Offer, Pin
 from pinwright.errors import Finding, Unmet
 from pinwright.machine.ceilings import ceiling
 from pinwright.machine.facts import Gpu, Machine
-from pinwright.request.settings import Settings
-from pinwright.units import GIB, short_tokens, size
+from pinwright.request.settings import Choices, Settings
+from pinwright.units import GIB, size
 
-TEMPLATE = templates.load("freetoken")
 BUDGET_VARIABLE = "FREETOKEN_PIN_BUDGET_GB"
 BASE_RAM = 3 * GIB
 MEMORY_RATIO = 0.9
@@ -34,26 +33,24 @@ def card_for(machine: Machine, settings: Settings) -> Gpu:
             remedy,
         )
     usable = [
-        gpu
-        for gpu in machine.nvidia
-        if gpu.visible and gpu.vram_gib and installs.capability(gpu) >= 8 and machine.wsl != 1
+        gpu for gpu in machine.nvidia if gpu.visible and gpu.vram_gib and capability(gpu) >= 8 and machine.wsl != 1
     ]
     if not usable:
-        raise installs.no_gpu(machine, "FreeToken", "an NVIDIA GPU of compute capability 8.0 (RTX 30) or more")
+        raise no_gpu(machine, "FreeToken", "an NVIDIA GPU of compute capability 8.0 (RTX 30) or more")
     if machine.driver_major and machine.driver_major < 580:
         raise Unmet(
             "driver_too_old",
             f"FreeToken needs NVIDIA driver 580 or newer for CUDA 13, and this is {machine.driver}.",
             "Update the driver; under WSL, the one in Windows.",
         )
-    return (installs.asked_gpus(settings, usable) or [max(usable, key=lambda gpu: gpu.vram_gib or 0)])[0]
+    return (asked_gpus(settings, usable) or [max(usable, key=lambda gpu: gpu.vram_gib or 0)])[0]
 
 
-def shape_of(engine: Engine, draft: Draft, flags: Flags) -> Shape | None:
-    features = {name for name in TEMPLATE.features if engine.has(name, draft.install) or not draft.install.version}
+def shape_of(facts: Facts, flags: Flags) -> Shape | None:
+    features = {name for name in TEMPLATE.features if facts.gates().has(name) or not facts.build.version}
     kernel = flags.get("--quant-backend") + flags.get("--nvfp4-backend")
     packed = any(name in kernel for name in ("marlin", "b12x", "flashinfer"))
-    shape: Shape | None = draft.model.shape and draft.model.shape.shape(features, packed)
+    shape: Shape | None = facts.model.shape and facts.model.shape.shape(features, packed)
     return shape
 
 
@@ -68,11 +65,11 @@ def least_vram(shape: Shape, context: int, requests: int = 4, slots: int | None 
     )
 
 
-def generate(engine: Engine, draft: Draft) -> Config:
-    machine, settings = draft.machine, draft.settings
+def propose(facts: Facts) -> tuple[Config, Choices]:
+    machine, settings, choices = facts.machine, facts.settings, Choices(facts.settings)
     card = card_for(machine, settings)
-    settings.choose("engine.gpus", [card.index], "the card with the most memory")
-    shape = shape_of(engine, draft, Flags.parse(settings["extra.args"] or [], TEMPLATE))
+    choices.choose("engine.gpus", [card.index], "the card with the most memory")
+    shape = shape_of(facts, facts.intent.fixed)
     free = int((card.vram_gib or 0) * GIB) - HELD_BY_OTHERS
     limit = settings["memory.vram_limit_gib"]
     ratio = (
@@ -80,77 +77,71 @@ def generate(engine: Engine, draft: Draft) -> Config:
         if limit is None
         else min(MEMORY_RATIO, max(0.001, math.floor(1000 * limit * GIB / max(1, free)) / 1000))
     )
-    context = _context(settings, shape, int(ratio * free))
+    context = _context(choices, shape, int(ratio * free))
     if shape and ratio < MEMORY_RATIO and (least := least_vram(shape, context)) > ratio * free:
         raise Unmet(
             "vram_exhausted", f"memory.vram_limit_gib: this model and context need {size(least)}, not {limit:g} GiB."
         )
     args = [
         "--model-path",
-        str(draft.model.path),
+        str(facts.model.path),
         "--host",
         settings["server.host"],
         "--port",
         str(settings["server.port"]),
     ]
-    if draft.model.download or not draft.model.ready:  # the folder is named after a commit
-        args += ["--served-model-name", draft.model.id.rpartition("/")[2]]
+    if facts.model.download or not facts.model.ready:  # the folder is named after a commit
+        args += ["--served-model-name", facts.model.id.rpartition("/")[2]]
     # The limit alone gives no context: experts take all the VRAM that is not reserved.
     args += ["--max-seq-len-override", str(context), "--kv-reserve-tokens", str(context)]
-    args += ["--memory-ratio", f"{ratio:g}"] * (ratio != MEMORY_RATIO)
-    env = installs.select_cards([card]) if len(machine.nvidia) > 1 else {}
+    if ratio != MEMORY_RATIO:
+        args += ["--memory-ratio", f"{ratio:g}"]
+    env = select_cards([card]) if len(machine.nvidia) > 1 else {}
     if shape and shape.experts:
-        unpinned, budget = _pin_budget(engine, draft, shape)
+        unpinned, budget = _pin_budget(facts, choices, shape)
         args += ["--moe-backend", "offload", *unpinned]
         env |= budget
     if settings["server.api_key"]:
-        engine.require("api-key", draft.install)
+        facts.gates().require("api-key")
         env[TEMPLATE.key_variable] = settings["server.api_key"]
-    return {"exe": draft.install.exe, "args": args, "env": env}
+    return {"exe": facts.build.exe, "args": args, "env": env}, choices
 
 
-def _context(settings: Settings, shape: Shape | None, budget: int) -> int:
+def _context(choices: Choices, shape: Shape | None, budget: int) -> int:
     if shape is None:
-        return settings.choose("model.context", CONTEXTS[-1], "the engine's default: the model is not at hand")
+        return choices.choose("model.context", CONTEXTS[-1], "the engine's default: the model is not at hand")
     spare = budget - least_vram(shape, 0)
     fitting = next((n for n in CONTEXTS if n * shape.kv_per_token <= spare / 4), CONTEXTS[-1])
-    context = settings.choose(
+    context = choices.choose(
         "model.context", min(fitting, shape.trained_context), "the longest that leaves most of the VRAM to experts"
     )
-    if context > shape.trained_context and settings.asked("model.context"):
-        message = (
-            f"model.context: {context} is above the {shape.trained_context} tokens that this model was trained for."
-        )
-        raise Unmet("context_too_long", message, f"Use --context {short_tokens(shape.trained_context)} or less.")
+    require_context(choices.settings, shape.trained_context)
     return context
 
 
-def _pin_budget(engine: Engine, draft: Draft, shape: Shape) -> tuple[list[str], dict[str, str]]:
-    settings, machine = draft.settings, draft.machine
+def _pin_budget(facts: Facts, choices: Choices, shape: Shape) -> tuple[list[str], dict[str, str]]:
+    settings, machine = facts.settings, facts.machine
     most = ceiling(machine, "register", settings["memory.pin_limit_gib"])
     budget, per_layer = int(most.bytes * PIN_SHARE), shape.bank_bytes // shape.layers
     over = shape.bank_bytes > budget and (most.measured or machine.wddm)
     banks = f"{size(shape.bank_bytes)} of expert banks"
-    if not engine.has("cpu-layers", draft.install):
+    if not facts.gates().has("cpu-layers"):
         if settings["memory.cpu_layers"] and settings.asked("memory.cpu_layers"):
-            engine.require("cpu-layers", draft.install)
+            facts.gates().require("cpu-layers")
         if over:
-            gate = engine.gate("cpu-layers", draft.install, set())
-            message = f"This version pins all {banks}, and the pin ceiling is {most}: {gate.why}."
-            draft.findings.append(
-                Finding("gate_closed", "warning", message, engine.how_to_reach(gate.min_engine, draft.install))
+            message = (
+                f"This version pins all {banks}, and the pin ceiling is {most}: {facts.gates().why('cpu-layers')}."
             )
+            choices.warn("gate_closed", message, facts.gates().remedy("cpu-layers"))
         return [], {}
     given = settings["memory.cpu_layers"]
     if given is not None and given > shape.layers:
         raise Unmet("bad_value", f"memory.cpu_layers: this model has only {shape.layers} layers with experts.")
     unpinned = shape.layers - budget // per_layer if over else 0
-    settings.choose(
+    choices.choose(
         "memory.cpu_layers", unpinned, f"{banks} are {'above' if over else 'within'} the pin ceiling of {most}"
     )
-    flags = (
-        ["--moe-cpu-layers", str(given)] if given else ["--moe-cpu-layers", "auto"] if over and given is None else []
-    )
+    flags = ["--moe-cpu-layers", str(given or "auto")] if given or (over and given is None) else []
     # Under WSL the engine would otherwise guess 40% of the guest's RAM, and refuse banks that fit.
     stated = max(1 / GIB, (budget if flags else max(budget, shape.bank_bytes * 1.02)) / GIB)
     return flags, {BUDGET_VARIABLE: f"{stated:.6g}"} if flags or machine.wsl else {}
@@ -174,33 +165,24 @@ def pinned_layers(shape: Shape, flags: Flags, budget: float | None) -> int:
             return 0
         if spec == "auto":
             return shape.layers - max(0, math.ceil(shape.layers * (1 - budget / shape.bank_bytes)))
-        on_cpu = (
-            len(set(filter(None, spec.split(","))))
-            if "," in spec
-            else round(float(spec) * shape.layers)
-            if "." in spec
-            else int(spec or 0)
-        )
+        if "," in spec:
+            on_cpu = len(set(filter(None, spec.split(","))))
+        else:
+            on_cpu = round(float(spec) * shape.layers) if "." in spec else int(spec or 0)
     except (ValueError, OverflowError):
         return shape.layers  # the config check names the bad value
     return max(0, shape.layers - on_cpu)
 
 
-def footprint(engine: Engine, draft: Draft, config: Config) -> Footprint:
-    flags, machine = flags_of(config, TEMPLATE), draft.machine
+def estimate(facts: Facts, config: Config) -> Footprint:
+    flags, machine = flags_of(config, TEMPLATE), facts.machine
     context = flags.count("--num-tokens", flags.count("--kv-reserve-tokens", 8192))
-    port = engine.address(config)[1] + 1
-    message = f"FreeToken also listens on port {port} on every network interface, whatever the host is, with no key."
-    findings = [Finding("extra_open_port", "warning", message, f"Block port {port} in your firewall.")]
-    shape = shape_of(engine, draft, flags)
+    findings = []
+    shape = shape_of(facts, flags)
     if shape is None:
-        return Footprint(context, findings=findings, unsized=f"the model {draft.model.id} is not at hand")
+        return Footprint(context, unsized=f"the model {facts.model.id} is not at hand")
     fused = "fused" in (flags.get("--moe-strategy"), flags.get("--moe-backend"))
-    budget = (
-        engine_budget(machine, draft.environ | config.get("env", {}))
-        if engine.has("cpu-layers", draft.install)
-        else None
-    )
+    budget = engine_budget(machine, facts.environ | config.get("env", {})) if facts.gates().has("cpu-layers") else None
     layers = pinned_layers(shape, flags, budget) if shape.experts else 0
     if layers and budget is not None and shape.bank_bytes > budget and "--moe-cpu-layers" not in flags:
         message = f"The engine will stop: its pin budget is {size(budget)}, and the banks are {size(shape.bank_bytes)}."
@@ -211,7 +193,7 @@ def footprint(engine: Engine, draft: Draft, config: Config) -> Footprint:
     least = least_vram(shape, context, flags.count("--max-running-requests", 4), slots)
     ratio = min(1, max(0.001, flags.number("--memory-ratio", MEMORY_RATIO)))
     usable = [gpu for gpu in machine.nvidia if gpu.vram_gib]
-    cards = [gpu for gpu in usable if gpu.index in (draft.settings["engine.gpus"] or ())][:1] or usable[:1]
+    cards = [gpu for gpu in usable if gpu.index in (facts.settings["engine.gpus"] or ())][:1] or usable[:1]
     return Footprint(
         context=min(context, flags.count("--max-seq-len-override", shape.trained_context)),
         kv=context * shape.kv_per_token,
@@ -226,3 +208,17 @@ def footprint(engine: Engine, draft: Draft, config: Config) -> Footprint:
         expected={"kv_per_token": shape.kv_per_token, "moe_per_expert": 0 if fused else shape.per_expert},
         findings=findings,
     )
+
+
+def offers() -> list[Offer]:
+    checkpoints = [Checkpoint(entry.id, entry.config) for entry in ENTRIES]
+    return [Offer(each.name, each.size, each.shape(set()).bank_bytes) for each in checkpoints]
+
+
+def recommend(machine: Machine, settings: Settings) -> tuple[str, str]:
+    vram = max((gpu.vram_gib or 0 for gpu in machine.nvidia), default=0) * GIB
+    for entry in reversed(ENTRIES):
+        shape = Checkpoint(entry.id, entry.config).shape(set())
+        if shape.bank_bytes <= PIN_SHARE * ceiling(machine, "register").bytes and least_vram(shape, 8192) <= 0.6 * vram:
+            return entry.id, "the most capable model whose experts can all be pinned"
+    return ENTRIES[0].id, "the smallest model"

@@ -1,6 +1,6 @@
 """A checkpoint's banks, KV cache and other weights, from its config.json."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pinwright.errors import BadInput, Unmet
@@ -64,7 +64,9 @@ def _format(config: dict[str, Any], name: str, packed: bool) -> str:
         return "fp4"
     if method in ("modelopt", "compressed-tensors"):
         eight = "fp8" in str(quantised.get("quant_algo", "")).lower() or quantised.get("format") == "float-quantized"
-        return "fp8" if eight else "nvfp4-packed" if packed else "nvfp4"
+        if eight:
+            return "fp8"
+        return "nvfp4-packed" if packed else "nvfp4"
     if method not in ("", "fp8", "mxfp4"):
         raise Unmet(
             "unsupported_model",
@@ -120,3 +122,20 @@ def from_config(config: dict[str, Any], name: str, features: set[str], packed: b
         weights=int(hidden * (per_width * bytes_per_weight + 2 * embeddings)),
         trained_context=number("max_position_embeddings", default=8192),
     )
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """Bank sizes depend on the engine's version and kernels too, so the shape is made late."""
+
+    name: str
+    config: dict[str, Any]
+    exact: dict[str, Any] | None = None  # fields of the shape that the files state outright
+
+    def shape(self, features: set[str], packed: bool = False) -> Shape:
+        return replace(from_config(self.config, self.name, features, packed), **self.exact or {})
+
+    @property
+    def size(self) -> int:
+        whole = self.shape(set())
+        return whole.bank_bytes + whole.weights

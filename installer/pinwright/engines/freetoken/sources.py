@@ -1,20 +1,22 @@
 """From a model's id to its files and config: a hub repository, a local folder or a GGUF file."""
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path, PurePath
-from typing import Any
 
-from pinwright import files, templates
-from pinwright.engines.facts import Model, Situation
-from pinwright.engines.freetoken import shape
+from pinwright import files
+from pinwright.builds.build import Build
+from pinwright.config.flags import Config, flags_of
+from pinwright.engines.freetoken.catalogue import ENTRIES, TEMPLATE
+from pinwright.engines.freetoken.shape import Checkpoint
+from pinwright.engines.interface import Intent
+from pinwright.engines.values import Model
 from pinwright.errors import BadInput
-from pinwright.machine.paths import home_on, spelled
+from pinwright.machine.paths import beside, home_on, spelled
 from pinwright.models import gguf, hub, store
 from pinwright.models.download import HubFile
 from pinwright.request.reading import looks_like_path
-from pinwright.request.settings import HAND_EDIT
-from pinwright.templates import Data
+from pinwright.request.settings import HAND_EDIT, Values
 from pinwright.texts import suggestion
 from pinwright.units import MIB
 
@@ -32,41 +34,16 @@ GGUF_KEYS = {
 }
 
 
-class Entry(Data):
-    id: str
-    config: dict[str, Any]
-
-
-ENTRIES = [Entry.model_validate(entry) for entry in templates.data("freetoken", "catalogue.toml")["models"]]
-
-
-@dataclass(frozen=True)
-class Checkpoint:
-    """Bank sizes depend on the engine's version and kernels too, so the shape is made late."""
-
-    name: str
-    config: dict[str, Any]
-    exact: dict[str, Any] | None = None  # fields of the shape that the files state outright
-
-    def shape(self, features: set[str], packed: bool = False) -> shape.Shape:
-        return replace(shape.from_config(self.config, self.name, features, packed), **self.exact or {})
-
-    @property
-    def size(self) -> int:
-        whole = self.shape(set())
-        return whole.bank_bytes + whole.weights
-
-
-def describe(situation: Situation, model_id: str) -> Model:
-    machine = situation.machine
+def read_model(intent: Intent, build: Build, model_id: str) -> Model:
+    machine = intent.machine
     if looks_like_path(model_id):
         path = spelled(machine, model_id)
-        absent = not os.path.exists(path) and (machine.file or situation.as_found)
+        absent = not os.path.exists(path) and (intent.tolerates_absence)
         return Model(model_id, path, None if absent else _local(path))
     entry = next((e for e in ENTRIES if model_id.lower() in (e.id.lower(), e.id.lower().partition("/")[2])), None)
-    repo, download = entry.id if entry else model_id, situation.chosen.download
+    repo, download = entry.id if entry else model_id, intent.download_of(model_id)
     known = Checkpoint(repo, entry.config) if entry else None
-    if situation.settings.table["model.id"].layer == HAND_EDIT and download is None:
+    if intent.settings.table["model.id"].layer == HAND_EDIT and download is None:
         return Model(
             model_id, machine.path(model_id), known
         )  # the config names the repository, so the engine fetches it
@@ -77,7 +54,7 @@ def describe(situation: Situation, model_id: str) -> Model:
             f"model.id: {model_id} is not a folder, a hub repository or one of {', '.join(ids)}.",
             suggestion(model_id, ids),
         )
-    if download is None and entry and not situation.ask_hub:
+    if download is None and entry and not intent.online:
         return Model(
             model_id,
             home_on(machine) / "models" / repo.replace("/", "--") / "main",
@@ -86,7 +63,7 @@ def describe(situation: Situation, model_id: str) -> Model:
             known.size if known else 0,
             ready=False,
         )
-    download = download or hub.resolve(repo, situation.settings["model.revision"], lambda listed: _choose(listed, repo))
+    download = download or hub.resolve(repo, intent.settings["model.revision"], lambda listed: _choose(listed, repo))
     missing = store.missing(download)
     if download.files[0] in missing:
         text = hub.reader(download, download.files[0])(0, min(download.files[0].size, 8 * MIB)).decode(errors="replace")
@@ -139,3 +116,9 @@ def _from_gguf(path: Path) -> Checkpoint:
     banks = tuple(-(-sum(counts) // (layers * experts)) for counts in roles.values())
     weights = sum(header.tensors.values()) - sum(map(sum, roles.values()))
     return Checkpoint(str(path), config, {"layers": layers, "banks": banks, "weights": weights})
+
+
+def read_config(config: Config) -> Values:
+    model = flags_of(config, TEMPLATE).get("--model-path")
+    is_local = model and (looks_like_path(model) or os.path.exists(beside(config, model)))
+    return {"model.id": beside(config, model)} if is_local else {}

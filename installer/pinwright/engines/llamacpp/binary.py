@@ -4,8 +4,11 @@ import json
 import re
 from pathlib import Path
 
-from pinwright.engines.installs import ask
+from pinwright.builds import programs
+from pinwright.builds.programs import ask
+from pinwright.config.flags import Flags
 from pinwright.engines.llamacpp.catalogue import TEMPLATE
+from pinwright.profiles.record import Launch
 
 LOWEST_REAL_BUILD = 1000  # packagers print the commit count of their own repository, or 0 or 1
 REFUSAL = re.compile(r'invalid argument: (\S+)|error while handling argument "([^"]+)".*')
@@ -67,8 +70,9 @@ def gpu_backends(exe: Path) -> set[str] | None:
     )
 
 
-def refusal(argv: list[str], env: dict[str, str], cwd: str | None) -> tuple[str, str] | None:
+def refusal(launch: Launch) -> tuple[str, str] | None:
     """Arguments are parsed left to right, so with --version last the binary checks them all and loads nothing."""
-    code, output = ask([*argv, "--version"], env, cwd)
+    quiet = Flags.parse(launch.argv, TEMPLATE).without({"--log-file"}).words  # parsing that one empties the file
+    code, output = ask([*quiet, "--version"], programs.environment(launch.scrub, launch.env), launch.cwd)
     match = REFUSAL.search(output) if code else None
     return (match[1] or match[2], match[0]) if match else None

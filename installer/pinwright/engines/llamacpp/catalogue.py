@@ -1,6 +1,6 @@
 """The llama.cpp template and catalogue, as validated data."""
 
-from pinwright import templates
+from pinwright import shipped
 from pinwright.templates import Data
 
 
@@ -25,5 +25,5 @@ class Catalogue(Data):
     models: list[Entry]
 
 
-TEMPLATE = templates.load("llamacpp")
-CATALOGUE = Catalogue.model_validate(templates.data("llamacpp", "catalogue.toml"))
+TEMPLATE = shipped.load("llamacpp")
+CATALOGUE = Catalogue.model_validate(shipped.data("llamacpp", "catalogue.toml"))

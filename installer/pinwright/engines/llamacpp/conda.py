@@ -1,6 +1,5 @@
 """Finds and installs conda-forge's llama.cpp packages, through py-rattler."""
 
-import asyncio
 import re
 import threading
 from collections.abc import Coroutine
@@ -9,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from pinwright import home
-from pinwright.engines.installs import capability
+from pinwright.engines.choosing import capability
 from pinwright.errors import Failed, Unmet
 from pinwright.machine.facts import Machine
 from pinwright.progress import Progress
@@ -18,7 +17,7 @@ CHANNEL = "conda-forge"
 T = TypeVar("T")
 
 
-class Build(NamedTuple):
+class Package(NamedTuple):
     version: str
     variant: str
 
@@ -36,6 +35,8 @@ def _gateway() -> Any:
 
 
 def _finish(step: Coroutine[Any, Any, T]) -> T:
+    import asyncio
+
     from rattler import exceptions
 
     try:
@@ -55,14 +56,14 @@ def _finish(step: Coroutine[Any, Any, T]) -> T:
 
 
 @cache
-def builds() -> list[Build]:
+def builds() -> list[Package]:
     from rattler import Subdir
 
     found = _finish(_gateway().query([CHANNEL], [Subdir.current()], ["llama.cpp"], recursive=False))
-    return [Build(str(record.version), str(record.build).partition("_")[0]) for subdir in found for record in subdir]
+    return [Package(str(record.version), str(record.build).partition("_")[0]) for subdir in found for record in subdir]
 
 
-def suitable(machine: Machine, backend: str, offered: list[Build]) -> dict[str, str]:
+def suitable(machine: Machine, backend: str, offered: list[Package]) -> dict[str, str]:
     """Each version's best variant. It goes by name, because the solver would rank a newer CPU build above CUDA."""
 
     def runs(variant: str) -> bool:
@@ -78,7 +79,7 @@ def suitable(machine: Machine, backend: str, offered: list[Build]) -> dict[str, 
     return {build.version: build.variant for build in sorted(offered) if runs(build.variant)}
 
 
-def install(build: Build, root: Path, progress: Progress) -> None:
+def install(build: Package, root: Path, progress: Progress) -> None:
     import rattler
 
     label = f"Installing llama.cpp {build.version}"

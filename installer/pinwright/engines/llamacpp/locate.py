@@ -3,129 +3,123 @@
 from dataclasses import replace
 from pathlib import Path
 
-from pinwright import versions
-from pinwright.engines import installs
-from pinwright.engines.base import Engine
-from pinwright.engines.facts import Install, Situation
-from pinwright.engines.llamacpp import binary
+from pinwright import files, versions
+from pinwright.builds import folders, programs
+from pinwright.builds.build import LOCAL, Build
+from pinwright.engines.choosing import pick_version
+from pinwright.engines.fetching import program_at_path
+from pinwright.engines.gates import Gates
+from pinwright.engines.interface import Intent, Plan
+from pinwright.engines.llamacpp import binary, conda
+from pinwright.engines.llamacpp.backends import best_backend
 from pinwright.engines.llamacpp.catalogue import TEMPLATE
 from pinwright.errors import Failed, Unmet
 from pinwright.machine.facts import Machine
+from pinwright.progress import Progress
+from pinwright.request.settings import Reasons
 from pinwright.units import MIB
 
 FOLDERS = ("", "bin", "build/bin", "build/bin/Release", "Library/bin")
-OLDEST_DRIVER = 525
 DOWNLOAD = {"cuda": 700 * MIB, "cpu": 200 * MIB}
 
 
-def best_backend(machine: Machine, built: set[str] | None = None) -> tuple[str, str]:
-    """`built` is what a given binary has. Its GPU counts even when hidden, so that the decode reports the loss."""
-    cards = [gpu for gpu in machine.nvidia if gpu.visible or built]
-    others = [gpu for gpu in machine.gpus if gpu.vendor != "nvidia" or built]
-    options = [
-        ("cuda", cards if (machine.driver_major or OLDEST_DRIVER) >= OLDEST_DRIVER and machine.wsl != 1 else []),
-        ("metal", [gpu for gpu in others if gpu.vendor == "apple"]),
-        ("vulkan", others if machine.os != "macos" and not machine.wsl else []),
-    ]
-    for backend, gpus in options:
-        if gpus and (built is None or backend in built):
-            return backend, f"for the {gpus[0].name}"
-    if "gpus" in machine.unknown:
-        return "cpu", f"the GPUs are {machine.unknown['gpus']}"
-    if machine.nvidia and machine.wsl == 1:
-        return "cpu", "WSL 1 has no CUDA"
-    if machine.nvidia and built is None:
-        return (
-            "cpu",
-            f"driver {machine.driver} is older than {OLDEST_DRIVER}"
-            if cards
-            else "CUDA_VISIBLE_DEVICES hides every GPU",
-        )
-    return "cpu", "this build has no backend for the GPU" if machine.gpus else "no GPU was found"
+def _backend(intent: Intent, built: set[str] | None = None) -> tuple[str, Reasons]:
+    kept = intent.previous.backend if not {"engine.path", "engine.backend"} & intent.changed else None
+    best = (kept, "this profile's backend; it changes only on request") if kept else best_backend(intent.machine, built)
+    return intent.settings["engine.backend"] or best[0], {"engine.backend": best}
 
 
-def _backend(situation: Situation, built: set[str] | None = None) -> str:
-    kept = situation.chosen.backend if not {"engine.path", "engine.backend"} & situation.changed else None
-    recommended = (
-        (kept, "this profile's backend; it changes only on request") if kept else best_backend(situation.machine, built)
-    )
-    return situation.settings.choose("engine.backend", *recommended)
-
-
-def locate(engine: Engine, situation: Situation) -> Install:
-    install = _given(engine, situation) if situation.settings["engine.path"] else _managed(engine, situation)
-    if install.ready and situation.may_run and install.version not in TEMPLATE.releases:
+def find_build(intent: Intent) -> Build:
+    build = _given(intent) if intent.settings["engine.path"] else _managed(intent)
+    if build.ready and intent.may_run and build.version not in TEMPLATE.releases:
         # The table dates a flag only to within the builds that it knows, so on any other the help decides.
-        listed = binary.listed_flags(Path(install.exe), engine.environment({}))
+        listed = binary.listed_flags(Path(build.exe), programs.environment(TEMPLATE.scrub_env, {}))
         single = (
             name
             for name in listed
             if len(TEMPLATE.forms.get(name, ())) == 1 and not TEMPLATE.forms[name][0].value_since
         )
-        install = replace(install, evidence={TEMPLATE.forms[name][0].spellings[0]: True for name in single})
-    return install
+        build = replace(build, evidence={TEMPLATE.forms[name][0].spellings[0]: True for name in single})
+    return build
 
 
-def _given(engine: Engine, situation: Situation) -> Install:
-    exe, present = installs.find_program(situation, "llama-server", FOLDERS)
-    version, why = versions.exact(situation.settings["engine.version"]), "as engine.version says"
-    if present and not (situation.machine.file and version):
-        env = engine.environment({})
+def _given(intent: Intent) -> Build:
+    exe, present = program_at_path(intent, "llama-server", FOLDERS)
+    version, why = versions.exact(intent.settings["engine.version"]), "as engine.version says"
+    if present and not (intent.machine.file and version):
+        env = programs.environment(TEMPLATE.scrub_env, {})
         if found := binary.recorded_version(Path(exe)):
             version, why = found, "from its package record"
-        elif not situation.may_run:
+        elif not intent.may_run:
             why = why if version else "the binary was not run to ask"
-        elif found := binary.printed_version(installs.ask([str(exe), "--version"], env)[1]):
+        elif found := binary.printed_version(programs.ask([str(exe), "--version"], env)[1]):
             version, why = found, "from its --version"
         elif not version:
             version = binary.behaves_like(binary.listed_flags(Path(exe), env))
             why = "its flags are those of this build; its --version cannot be trusted" if version else "it does not say"
     elif not version:
-        version, why = situation.chosen.version, "the binary is not here to ask"
-    return Install(
-        version,
-        why,
-        exe.parent,
-        str(exe),
-        _backend(situation, binary.gpu_backends(Path(exe)) if present else None),
-        present,
+        version, why = intent.previous.version, "the binary is not here to ask"
+    backend, reasons = _backend(intent, binary.gpu_backends(Path(exe)) if present else None)
+    return Build(
+        engine=TEMPLATE.name,
+        version=version,
+        backend=backend,
+        source=LOCAL,
+        why=why,
+        root=exe.parent,
+        exe=str(exe),
+        ready=present,
+        reasons=reasons,
     )
 
 
-def _managed(engine: Engine, situation: Situation) -> Install:
-    machine, backend = situation.machine, _backend(situation)
+def _managed(intent: Intent) -> Build:
+    machine, previous, (backend, reasons) = intent.machine, intent.previous, _backend(intent)
     package = "cuda" if backend == "cuda" else "cpu"  # the Vulkan and Metal backends come with the plain package
-    if situation.chosen.backend != backend:
-        situation = replace(situation, chosen=situation.chosen._replace(version=None))
+    current = previous.version if previous.install and previous.backend == backend else None
+    for release in versions.NUMBER.findall(intent.settings["engine.version"] or ""):
+        if "." in release and versions.parts(release) not in map(versions.parts, TEMPLATE.tags):
+            remedy = f"Name its build number, or one of the releases {', '.join(TEMPLATE.tags)}."
+            raise Unmet("no_such_version", f"Pinwright does not know which build llama.cpp {release} is.", remedy)
 
     def available() -> list[str]:
-        held = installs.installed(engine.name, f"-{package}")
-        if not situation.ask_channel:
+        held = folders.installed(TEMPLATE.name, f"-{package}")
+        if not intent.may_look_up:
             return TEMPLATE.releases + held
         try:
             return list(channel_variants(machine, backend))
         except Failed:
-            if held and not situation.update:
+            if held and not intent.request.update:
                 return held
             raise
 
-    version, why = engine.pick_version(situation, available)
+    version, why = pick_version(intent, current, available)
     if "." in version:
         version, why = str(TEMPLATE.order(version)[0]), f"the build that release {version} is"
-    root = installs.managed_root(machine, engine.name, f"{version}-{package}")
+    root = folders.managed_root(machine, TEMPLATE.name, f"{version}-{package}")
     exe = root / ("Library/bin" if machine.os == "windows" else "bin") / machine.program("llama-server")
-    ready = installs.is_complete(root, exe)
-    install = Install(
-        version, why, root, str(exe), backend, ready, managed=True, download_bytes=0 if ready else DOWNLOAD[package]
+    ready = folders.is_complete(root, exe)
+    fetched = 0 if ready else DOWNLOAD[package]
+    build = Build(
+        engine=TEMPLATE.name,
+        version=version,
+        backend=backend,
+        source="conda-forge",
+        why=why,
+        root=root,
+        exe=str(exe),
+        ready=ready,
+        managed=True,
+        download_bytes=fetched,
+        disk_bytes=5 * fetched,
+        reasons=reasons,
     )
     if backend == "vulkan":
-        engine.require("vulkan", install)
-    return install
+        Gates(TEMPLATE, build).require("vulkan")
+    return build
 
 
 def channel_variants(machine: Machine, backend: str, version: str | None = None) -> dict[str, str]:
-    from pinwright.engines.llamacpp import conda
-
     variants = conda.suitable(machine, backend, conda.builds())
     if version and version not in variants:
         nearest = sorted(variants, key=lambda other: abs(TEMPLATE.order(other)[0] - TEMPLATE.order(version)[0]))[:5]
@@ -134,3 +128,11 @@ def channel_variants(machine: Machine, backend: str, version: str | None = None)
             "no_such_version", f"conda-forge has no {backend} build {version} of llama.cpp for this machine.", remedy
         )
     return variants
+
+
+def fetch(plan: Plan, progress: Progress) -> None:
+    build, version = plan.build, str(plan.build.version)
+    variant = channel_variants(plan.machine, build.backend, version)[version]
+    files.require_disk(Path(build.root), build.disk_bytes, "llama.cpp")
+    with folders.installing(Path(build.root), version):
+        conda.install(conda.Package(version, variant), Path(build.root), progress)

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from pinwright.engines.installs import asked_gpus
+from pinwright.engines.choosing import asked_gpus
 from pinwright.engines.llamacpp.shape import Shape
 from pinwright.engines.llamacpp.sizing import (
     ALL_LAYERS,
     DEVICE_OVERHEAD,
+    Buffers,
     Layout,
     buffers,
     compute_bytes,
@@ -95,8 +96,9 @@ def _candidates(shape: Shape, base: Layout, on_gpu: bool, context: int | None, k
         [context] if context else [min(n, shape.trained_context) for n in (GPU_CONTEXTS if on_gpu else CPU_CONTEXTS)]
     )
     quantisable = shape.head_size % 32 == 0 and not shape.latent
+    kinds = ["f16", "q8_0"] if quantisable else ["f16"]
     for cells in dict.fromkeys(contexts):
-        for kind in [kv_type] if kv_type else ["f16", "q8_0"][: 1 + quantisable]:
+        for kind in [kv_type] if kv_type else kinds:
             yield replace(base, context=cells, k_type=kind, v_type=kind, flash=base.flash or "f" not in kind)
 
 
@@ -114,6 +116,7 @@ def choose(
         layout = fit(shape, candidate, room, settings, can_keep_experts)
         host, cards = buffers(shape, layout)
         whole = not room or layout.gpu_layers > len(shape.layers) or settings["memory.gpu_layers"] is not None
+        whole = whole and all(card.total <= free for card, free in zip(cards, room, strict=True))
         crowds_experts = layout.cpu_experts and sum(card.kv for card in cards) > sum(room) / 4
         if whole and not crowds_experts and host.total <= machine.usable_ram - ram_reserve(machine):
             return layout
@@ -132,3 +135,7 @@ def tokens_per_second(machine: Machine, shape: Shape, layout: Layout, cards: lis
         seconds += layer.dense / (gpu if n >= first else cpu)
         seconds += layer.experts * shape.active_share / (gpu if n >= max(first, layout.cpu_experts) else cpu)
     return 1 / seconds
+
+
+def borrowed(cards: list[Gpu], held: list[Buffers]) -> int:
+    return sum(buffers.total for gpu, buffers in zip(cards, held, strict=True) if shares_ram(gpu))

@@ -2,9 +2,10 @@
 
 import re
 from collections import Counter
+from typing import Any
 
-from pinwright.engines.base import Plan
-from pinwright.engines.facts import Review
+from pinwright.engines.interface import Plan
+from pinwright.engines.values import Review
 from pinwright.errors import Finding
 from pinwright.units import MIB, size
 
@@ -22,15 +23,18 @@ def logged_buffers(log: str) -> Counter[tuple[str, str]]:
     return found
 
 
-def review(plan: Plan, log: str) -> Review:
+def read_run(plan: Plan, log: str, reports: dict[str, Any]) -> Review:
     logged, expected = logged_buffers(log), plan.footprint.expected
-    measured: Counter[str] = Counter()
+    measured: Counter[str] = Counter(kv=0, gpu_model=0, pinned_model=0) if logged else Counter()
     for (device, kind), count in logged.items():
         on_host = device.startswith(HOST) or device.endswith("_Host")
         measured["ram" if on_host else "gpu_buffers"] += count
-        measured["kv"] += count * (kind == "KV")
-        measured["gpu_model"] += count * (kind == "model" and not on_host)
-        measured["pinned_model"] += count * (kind == "model" and device == "CUDA_Host")
+        if kind == "KV":
+            measured["kv"] += count
+        elif kind == "model" and not on_host:
+            measured["gpu_model"] += count
+        elif kind == "model" and device == "CUDA_Host":
+            measured["pinned_model"] += count
     symptoms, notes = [], []
     if logged and expected.get("gpu_model") and not measured["gpu_model"]:
         symptoms.append(

@@ -4,22 +4,27 @@ import os
 import re
 from pathlib import Path
 
-from pinwright.engines.facts import Model, Situation
+from pinwright.builds.build import Build
+from pinwright.config.flags import Config, flags_of
+from pinwright.engines.interface import Intent
 from pinwright.engines.llamacpp import shape
-from pinwright.engines.llamacpp.catalogue import CATALOGUE
+from pinwright.engines.llamacpp.catalogue import CATALOGUE, TEMPLATE
+from pinwright.engines.values import Model
 from pinwright.errors import BadInput
-from pinwright.machine.paths import home_on, spelled
-from pinwright.models import gguf, hub, store
+from pinwright.machine.paths import beside, home_on, spelled
+from pinwright.models import gguf, hub, starter, store
 from pinwright.models.download import Download, HubFile
 from pinwright.models.starter import STARTER
+from pinwright.progress import Progress
 from pinwright.request.reading import looks_like_path
+from pinwright.request.settings import Values
 from pinwright.texts import suggestion
 
 
-def describe(situation: Situation, model_id: str) -> Model:
+def read_model(intent: Intent, build: Build, model_id: str) -> Model:
     if looks_like_path(model_id):
-        return _local(situation, model_id)
-    machine = situation.machine
+        return _local(intent, model_id)
+    machine = intent.machine
     entry = next(
         (e for e in CATALOGUE.models if model_id.lower() in (e.id, e.repo.lower(), f"{e.repo}:{e.quant}".lower())), None
     )
@@ -30,12 +35,12 @@ def describe(situation: Situation, model_id: str) -> Model:
         ids = [e.id for e in CATALOGUE.models]
         message = f"model.id: {model_id} is not a file, a hub repository (owner/name:quant) or one of {', '.join(ids)}."
         raise BadInput("unknown_model", message, suggestion(model_id, ids))
-    download = STARTER if repo == STARTER.repo else situation.chosen.download
-    if download is None and entry and not situation.ask_hub:
+    download = STARTER if repo == STARTER.repo else intent.download_of(model_id)
+    if download is None and entry and not intent.online:
         path = home_on(machine) / "models" / repo.replace("/", "--") / "main" / f"{entry.id}-{quant}.gguf"
         return Model(model_id, path, shape.from_entry(entry), None, entry.bytes, ready=False)
     download = download or hub.resolve(
-        repo, situation.settings["model.revision"], lambda listed: choose(listed, repo, quant)
+        repo, intent.settings["model.revision"], lambda listed: choose(listed, repo, quant)
     )
     path, missing = download.under(home_on(machine)) / download.files[0].name, store.missing(download)
     found: shape.Shape | None
@@ -43,10 +48,10 @@ def describe(situation: Situation, model_id: str) -> Model:
         found = shape.from_header(gguf.read_local(store.folder_of(download) / download.files[0].name), str(path))
     except BadInput:
         missing = missing or download.files  # damaged since it was fetched
-        if entry and (download is STARTER or not situation.ask_hub):
+        if entry and (download is STARTER or not intent.online):
             found = shape.from_entry(entry)
         else:
-            found = None if situation.as_found else shape.from_header(_remote_header(download), model_id)
+            found = None if (intent.mode != "change") else shape.from_header(_remote_header(download), model_id)
     to_fetch = 2 * STARTER.size if missing and download is STARTER else sum(file.size for file in missing)
     return Model(model_id, path, found, download, to_fetch, ready=not missing)
 
@@ -57,13 +62,13 @@ def _remote_header(download: Download) -> gguf.Header:
     )
 
 
-def _local(situation: Situation, model_id: str) -> Model:
-    path = spelled(situation.machine, model_id)
+def _local(intent: Intent, model_id: str) -> Model:
+    path = spelled(intent.machine, model_id)
     if os.path.isdir(path):
         listed = [HubFile(name=file.name, size=0) for file in sorted(Path(path).iterdir())]
         path /= choose(listed, str(path), "")[0].name
     path = path.with_name(gguf.shard_names(path.name)[0]) if path.name else path
-    if not os.path.exists(path) and (situation.machine.file or situation.as_found):
+    if not os.path.exists(path) and intent.tolerates_absence:
         return Model(model_id, path, None)
     return Model(model_id, path, shape.from_header(gguf.read_local(Path(path)), str(path)))
 
@@ -87,3 +92,15 @@ def choose(listed: list[HubFile], where: str, quant: str) -> list[HubFile]:
     if absent := [name for name in names if name not in by_name]:
         raise BadInput("model_missing", f"{where} lacks {absent[0]}, a part of this split model.")
     return [by_name[name] for name in names]
+
+
+def read_config(config: Config) -> Values:
+    model = flags_of(config, TEMPLATE).get("--model")
+    return {"model.id": beside(config, model)} if model else {}
+
+
+def fetch(download: Download, progress: Progress) -> None:
+    if download == STARTER:
+        starter.fetch(progress)
+    else:
+        hub.fetch(download, progress)

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from pinwright import templates
+from pinwright import shipped
 from pinwright.templates import Data
 from pinwright.units import GB, GIB
 
@@ -56,8 +56,8 @@ class Entry(NamedTuple):
         return f"{self.family.file.format(size=self.size_name)}-{number:05}-of-{self.size.shards:05}.gguf"
 
 
-TEMPLATE = templates.load("strata")
-CATALOGUE = Catalogue.model_validate(templates.data("strata", "catalogue.toml"))
+TEMPLATE = shipped.load("strata")
+CATALOGUE = Catalogue.model_validate(shipped.data("strata", "catalogue.toml"))
 ENTRIES = [
     Entry(name, size, family, CATALOGUE.sizes[size])
     for name, family in CATALOGUE.families.items()

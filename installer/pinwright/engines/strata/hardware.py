@@ -1,7 +1,6 @@
 """Which cards Strata uses, and what it needs of the machine."""
 
-from pinwright.engines import installs
-from pinwright.engines.installs import capability
+from pinwright.engines.choosing import asked_gpus, capability, no_gpu
 from pinwright.errors import Unmet
 from pinwright.machine.facts import Gpu, Machine
 from pinwright.request.settings import Settings
@@ -26,10 +25,10 @@ def ranked(machine: Machine) -> list[Gpu]:
 def choose(machine: Machine, settings: Settings, single: bool) -> tuple[list[Gpu], str]:
     usable = ranked(machine)
     if not usable or machine.os == "macos":
-        raise installs.no_gpu(
+        raise no_gpu(
             machine, "Strata", "an NVIDIA GPU of compute capability 6.0 or more, or an AMD one, of known memory"
         )
-    if asked := installs.asked_gpus(settings, usable):
+    if asked := asked_gpus(settings, usable):
         return asked, ""
     pair = [gpu for gpu in usable if capability(gpu) >= 7.5][:2]
     if len(pair) == 2 and not single and not (pair[0].vram_gib or 0) >= SECOND_CARD_GIB > (pair[1].vram_gib or 0):
@@ -37,11 +36,11 @@ def choose(machine: Machine, settings: Settings, single: bool) -> tuple[list[Gpu
     return usable[:1], "the budget mode runs on one card" if single and len(pair) == 2 else "the best card"
 
 
-def cuda_generation(machine: Machine, settings: Settings) -> str:
+def cuda_generation(machine: Machine) -> tuple[str, str]:
     cards = ranked(machine)
     old = (machine.driver_major or 580) < 580 or bool(cards and capability(cards[0]) < 7.5)
     why = "CUDA 13 needs driver 580 and compute capability 7.5" if old else "the driver and the cards allow it"
-    return settings.choose("engine.cuda", "12" if old else "13", why)
+    return "12" if old else "13", why
 
 
 def check(machine: Machine, cards: list[Gpu], cuda: str, backend: str) -> None:
@@ -53,7 +52,9 @@ def check(machine: Machine, cards: list[Gpu], cuda: str, backend: str) -> None:
     if backend != "cuda":
         return
     blackwell = max(map(capability, cards)) >= 12
-    oldest = 580 if cuda == "13" or blackwell else 528 if machine.os == "windows" else 525
+    oldest = 528 if machine.os == "windows" else 525
+    if cuda == "13" or blackwell:
+        oldest = 580
     if machine.driver_major and machine.driver_major < oldest:
         raise Unmet(
             "driver_too_old",

@@ -11,9 +11,10 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from pinwright import versions
-from pinwright.engines import installs
-from pinwright.engines.base import Engine
-from pinwright.engines.facts import Install, Situation
+from pinwright.builds import programs
+from pinwright.builds.build import LOCAL, Build
+from pinwright.engines.choosing import pick_version
+from pinwright.engines.interface import Intent
 from pinwright.engines.strata import hardware
 from pinwright.engines.strata.catalogue import CATALOGUE, TEMPLATE
 from pinwright.errors import BadInput
@@ -76,7 +77,7 @@ def inspect(binary: Path, may_run: bool) -> tuple[str | None, str, dict[str, boo
         stamped = versions.exact(str(read_object(stamp).get("version", "")))
         if stamped and not is_product(stamped):
             return stamped, f"from {stamp.name}", evidence
-    said = installs.ask([str(binary), "--version"])[1] if may_run and binary.is_file() else ""
+    said = programs.ask([str(binary), "--version"])[1] if may_run and binary.is_file() else ""
     if (match := re.match(rb"strata " + VERSION, said.encode())) and not is_product(match[1].decode()):
         return match[1].decode(), "from its --version", evidence
     return None, "neither the binary nor a stamp beside it says", evidence
@@ -86,10 +87,10 @@ def is_product(version: str) -> bool:
     return versions.parts(version)[:2] == (0, 2)
 
 
-def _engine_path(situation: Situation, root: PurePath, cuda: str) -> str:
+def _engine_path(intent: Intent, root: PurePath, cuda: str) -> str:
     """A config's own `exe` comes first, since several builds may lie side by side."""
-    machine, config = situation.machine, situation.config
-    if config.get("exe") and not {"engine.path", "engine.cuda"} & situation.changed:
+    machine, config = intent.machine, intent.config
+    if config.get("exe") and not {"engine.path", "engine.cuda"} & intent.changed:
         return COMPONENT if config["exe"] == COMPONENT else beside(config, config["exe"])
     if os.path.exists(root / MANIFEST):
         return str(_entry_point(root))
@@ -99,13 +100,13 @@ def _engine_path(situation: Situation, root: PurePath, cuda: str) -> str:
     )
     if os.path.exists(usual.parent):
         return str(usual)
-    if os.path.exists(other) and not situation.settings.asked("engine.cuda"):
+    if os.path.exists(other) and not intent.settings.asked("engine.cuda"):
         return str(other)
     return COMPONENT if not machine.file and os.path.exists(root) and _component() else str(usual)
 
 
-def locate(engine: Engine, situation: Situation) -> Install:
-    machine, settings = situation.machine, situation.settings
+def find_build(intent: Intent) -> Build:
+    machine, settings = intent.machine, intent.settings
     wanted = settings["engine.version"]
     for number in versions.NUMBER.findall(wanted or ""):
         if is_product(number) and "<" not in wanted:
@@ -119,51 +120,55 @@ def locate(engine: Engine, situation: Situation) -> Install:
         else home_on(machine) / "engines/strata/Strata"
     )
     root, named = (root.parent.parent, str(root)) if os.path.isfile(root) else (root, None)
-    backend = "hip" if situation.config.get("backend") == "hip" or hardware.amd_only(machine) else "cuda"
-    cuda = hardware.cuda_generation(machine, settings)
-    exe = named or _engine_path(situation, root, cuda)
+    backend = "hip" if intent.config.get("backend") == "hip" or hardware.amd_only(machine) else "cuda"
+    suited = hardware.cuda_generation(machine)
+    cuda = settings["engine.cuda"] or suited[0]
+    exe = named or _engine_path(intent, root, cuda)
     binary = (_component() if exe == COMPONENT else None) or Path(exe)
-    version, why, evidence = inspect(binary, situation.may_run)
+    version, why, evidence = inspect(binary, intent.may_run)
     present = binary.is_file()
     details = {
         "cuda": "12" if "engine-cuda12" in exe else cuda,
         "present": present,
         "lib_dirs": _lib_dirs(machine, root, binary, cuda, backend),
     }
-    install = Install(
-        version,
-        why,
-        root,
-        exe,
-        backend,
-        present and all(map(os.path.exists, server_of(root))),
+    build = Build(
+        engine=TEMPLATE.name,
+        version=version,
+        backend=backend,
+        source=LOCAL,
+        why=why,
+        root=root,
+        exe=exe,
+        reasons={"engine.cuda": suited},
+        ready=present and all(map(os.path.exists, server_of(root))),
         evidence=evidence,
         details=details,
     )
     exact = versions.exact(wanted)
     if exact and (machine.file or version is None):
-        return replace(install, version=exact, why="as engine.version says", evidence={} if machine.file else evidence)
+        return replace(build, version=exact, why="as engine.version says", evidence={} if machine.file else evidence)
     if version is None and not present:
-        if situation.chosen.version is None and (situation.config or situation.as_found) and not wanted:
-            return replace(install, why="the engine is not here to ask; set engine.version")
-        version, why = engine.pick_version(situation, lambda: TEMPLATE.releases)
-        return replace(install, version=version, why=why)
+        if intent.previous.version is None and (intent.config or (intent.mode != "change")) and not wanted:
+            return replace(build, why="the engine is not here to ask; set engine.version")
+        version, why = pick_version(intent, intent.previous.version, lambda: TEMPLATE.releases)
+        return replace(build, version=version, why=why)
     if version and not TEMPLATE.satisfies(version, wanted):
         target = exact or max(
             (v for v in TEMPLATE.releases + versions.NUMBER.findall(wanted) if TEMPLATE.satisfies(v, wanted)),
             key=TEMPLATE.order,
             default=version,
         )
-        if not TEMPLATE.reaches(version, target) and not situation.as_found:
+        if not TEMPLATE.reaches(version, target) and intent.mode == "change":
             return replace(
-                install,
+                build,
                 version=target,
                 why=f"once upstream has updated it from {version}",
                 ready=False,
                 evidence={},
                 details=details | {"older": version},
             )
-    return install
+    return build
 
 
 def _lib_dirs(machine: Machine, root: PurePath, binary: Path, cuda: str, backend: str) -> list[str]:

@@ -2,18 +2,19 @@
 
 import math
 import re
-from dataclasses import dataclass
-from pathlib import PurePath
 
-from pinwright.config.flags import Config, Flag
-from pinwright.engines.base import Engine
-from pinwright.engines.facts import Draft
+from pinwright.config.flags import Config, Flag, flags_of
+from pinwright.engines.choosing import kv_type
+from pinwright.engines.gates import Gates
+from pinwright.engines.interface import Facts
 from pinwright.engines.strata import hardware, sizing
-from pinwright.engines.strata.catalogue import CATALOGUE, ENTRIES, Entry
+from pinwright.engines.strata.catalogue import CATALOGUE, ENTRIES, TEMPLATE, Entry
 from pinwright.engines.strata.sizing import ARENA_MARGIN, NATIVE_CONTEXT, kv_gb
+from pinwright.engines.values import Offer
 from pinwright.errors import Finding, Unmet
 from pinwright.machine.ceilings import ceiling
 from pinwright.machine.facts import Gpu, Machine
+from pinwright.request.settings import Choices, Settings
 from pinwright.units import GB, GIB, size
 
 LONGEST_CONTEXT = 1048576
@@ -42,41 +43,60 @@ def conditions(machine: Machine, cards: int, kv_type: str, amd: bool) -> set[str
     return {name for name, holds in holding.items() if holds}
 
 
-@dataclass
-class Planner:
-    engine: Engine
-    draft: Draft
+def conditions_of(machine: Machine, config: Config) -> set[str]:
+    cards = len(str(config.get("gpu", 0)).split(","))
+    return conditions(machine, cards, flags_of(config, TEMPLATE).get("--kv"), config.get("backend") == "hip")
 
-    def __post_init__(self) -> None:
-        self.machine, self.settings, self.install = self.draft.machine, self.draft.settings, self.draft.install
-        self.entry: Entry | None = self.draft.model.shape
+
+def offers() -> list[Offer]:
+    ranked = sorted(ENTRIES, key=lambda entry: (entry.size.arena, entry.family_name == "qwen"))
+    return [Offer(entry.id, int(entry.size.download * GB)) for entry in ranked]
+
+
+def recommend(machine: Machine, settings: Settings) -> tuple[str, str]:
+    entry, why = recommended_size(machine, "qwen")
+    return entry.id, why
+
+
+def propose(facts: Facts) -> tuple[Config, Choices]:
+    proposal = Proposal(facts)
+    return proposal.config(), proposal.choices
+
+
+class Proposal:
+    def __init__(self, facts: Facts) -> None:
+        self.facts, self.choices = facts, Choices(facts.settings)
+        self.machine, self.settings, self.build = facts.machine, facts.settings, facts.build
+        self.entry: Entry | None = self.facts.model.shape
         self.ram = self.machine.usable_ram_gib
         tight = bool(self.entry and self.entry.family.budgeted and self.ram < self.entry.size.arena / GIB_IN_GB + 16)
         self.budgeted = tight or self.settings["memory.ram_budget_gib"] is not None
         self.cards: list[Gpu]
         self.cards, why = hardware.choose(self.machine, self.settings, single=self.budgeted)
-        self.settings.choose("engine.gpus", [card.index for card in self.cards], why)
+        self.choices.choose("engine.gpus", [card.index for card in self.cards], why)
         self.vram = min(card.vram_gib or 0 for card in self.cards)
         self.context = self._context()
         short = self.context <= 8192
-        self.kv_type = self.engine.kv_type(
-            self.settings, "fp16" if short else "int8", "a short context" if short else "half the size of fp16"
+        self.kv_type = kv_type(
+            TEMPLATE, self.choices, "fp16" if short else "int8", "a short context" if short else "half the size of fp16"
         )
-        self.conditions = conditions(self.machine, len(self.cards), self.kv_type, self.install.backend == "hip")
+        self.gates = Gates(
+            TEMPLATE, self.build, conditions(self.machine, len(self.cards), self.kv_type, self.build.backend == "hip")
+        )
 
     def config(self) -> Config:
-        machine, install, settings = self.machine, self.install, self.settings
-        hardware.check(machine, self.cards, install.details["cuda"], install.backend)
+        machine, build, settings = self.machine, self.build, self.settings
+        hardware.check(machine, self.cards, build.details["cuda"], build.backend)
         for feature in (
             self.entry and self.entry.size.feature,
             *(
                 name
                 for name, when in (("amd", "an AMD GPU"), ("amd-on-windows", "an AMD GPU on Windows"))
-                if when in self.conditions
+                if when in self.gates.conditions
             ),
         ):
-            if feature and install.version:
-                self.engine.require(feature, install)
+            if feature and build.version:
+                self.gates.require(feature)
         images, streaming = self._images(), self._streaming()
         args = [*self._model_flags(), "--max-context", str(self.context)]
         if self.context > NATIVE_CONTEXT:
@@ -84,17 +104,21 @@ class Planner:
         if self.kv_type != "fp16" and self._allowed("memory.kv_type", "--kv", self.kv_type):
             args += ["--kv", self.kv_type]
         args += self._low_ram(images != "off") + self._ple_io()
-        args += ["--kv-resident", str(settings["memory.kv_resident"])] * streaming + self._budget(streaming)
-        args += ["--vision", "--vram-reserve-mib", "700"] * (images != "off") + self._workers()
-        config: Config = {"exe": install.exe, "args": args, "cwd": str(install.root)}
+        if streaming:
+            args += ["--kv-resident", str(settings["memory.kv_resident"])]
+        args += self._budget(streaming)
+        if images != "off":
+            args += ["--vision", "--vram-reserve-mib", "700"]
+        args += self._workers()
+        config: Config = {"exe": build.exe, "args": args, "cwd": str(build.root)}
         if self.entry:
             config |= {
-                "tokenizer": str(self._pack() / "tokenizer"),
+                "tokenizer": str(self.facts.model.path / "tokenizer"),
                 "model_name": f"{self.entry.family.model_name}-{self.entry.size_name.lower()}",
-                "log": str(install.root / f"strata-{self.entry.tag.lower()}.log"),
+                "log": str(build.root / f"strata-{self.entry.tag.lower()}.log"),
             }
         config |= {
-            "lib_dirs": install.details["lib_dirs"],
+            "lib_dirs": build.details["lib_dirs"],
             "port": settings["server.port"],
             "host": settings["server.host"],
         }
@@ -104,34 +128,31 @@ class Planner:
         }
         optional = {
             "layer_split": "auto" if len(self.cards) > 1 else None,
-            "cuda": 12 if install.details["cuda"] == "12" and install.backend == "cuda" else None,
-            "backend": "hip" if install.backend == "hip" else None,
+            "cuda": 12 if build.details["cuda"] == "12" and build.backend == "cuda" else None,
+            "backend": "hip" if build.backend == "hip" else None,
             "api_key": settings["server.api_key"],
             "vision": self._vision(images),
         }
         config |= {key: value for key, value in optional.items() if value}
         return config | {"env": self._pin_limits(config)}
 
-    def _warn(self, cause: str, message: str, remedy: str = "") -> None:
-        self.draft.findings.append(Finding(cause, "warning", message, remedy))
-
     def _closed_gate(self, flag: str, value: str = "") -> str | None:
-        gates = self.engine.gates_on(Flag(flag, (value,)), self.conditions)
-        return next((name for name in gates if not self.engine.has(name, self.install)), None)
+        gates = self.gates.on(Flag(flag, (value,)))
+        return next((name for name in gates if not self.gates.has(name)), None)
 
     def _allowed(self, key: str, flag: str, value: str = "") -> bool:
         """A closed gate turns a recommendation off, and refuses a request."""
         if (closed := self._closed_gate(flag, value)) and self.settings.asked(key):
-            self.engine.require(closed, self.install)
+            self.gates.require(closed)
         return not closed
 
     def _context(self) -> int:
         if self.budgeted:
             recommended = 8192 if self.vram < 14 else 32768
         else:
-            recommended = 32768 if self.vram < 14 else 65536 if self.vram < 20 else 131072
-        why = f"for {self.vram:.0f} GiB of VRAM" + " in the budget mode" * self.budgeted
-        context = self.settings.choose("model.context", recommended, why)
+            recommended = next(tokens for vram, tokens in ((20, 131072), (14, 65536), (0, 32768)) if self.vram >= vram)
+        why = f"for {self.vram:.0f} GiB of VRAM" + (" in the budget mode" if self.budgeted else "")
+        context = self.choices.choose("model.context", recommended, why)
         if context > LONGEST_CONTEXT and self.settings.asked("model.context"):
             raise Unmet(
                 "context_too_long", f"model.context: Strata reaches {LONGEST_CONTEXT} tokens with YaRN, not {context}."
@@ -143,26 +164,23 @@ class Planner:
             and context > 131072
             and self.ram < entry.size.arena + kv_gb(context, "int8") + 24
         ):
-            self._warn(
+            self.choices.warn(
                 "tight_ram",
                 f"{self.ram:.0f} GiB of RAM is tight for {entry.id} with a context of {context}.",
                 "Use a shorter context if it swaps.",
             )
         return context
 
-    def _pack(self) -> PurePath:
-        return self.draft.model.path
-
     def _shard(self, entry: Entry, number: int) -> str:
-        return str(self._pack().parent.parent / "models" / entry.tag / entry.shard(number))
+        return str(self.facts.model.path.parent.parent / "models" / entry.tag / entry.shard(number))
 
     def _model_flags(self) -> list[str]:
         if not (entry := self.entry):
             return []
-        args = ["--pack", str(self._pack()), "--native", self._shard(entry, 1)]
+        args = ["--pack", str(self.facts.model.path), "--native", self._shard(entry, 1)]
         if entry.size.shards == 2:
             args += ["--ple-gguf", self._shard(entry, entry.family.ple_shard)]
-        args += ["--expert-profile", str(self.install.root / "data" / entry.family.profile), "--expert-cache", "auto"]
+        args += ["--expert-profile", str(self.build.root / "data" / entry.family.profile), "--expert-cache", "auto"]
         return [
             *args,
             "--prefill",
@@ -172,13 +190,13 @@ class Planner:
             "--spec-min-p",
             "0.5",
             "--mtp",
-            str(self._pack().parent.parent / "mtp/rt"),
+            str(self.facts.model.path.parent.parent / "mtp/rt"),
         ]
 
     def _streaming(self) -> bool:
         settings, need = self.settings, kv_gb(self.context, self.kv_type)
         enough = (self.entry.size.ram if self.entry else 0) + need + 1
-        methods = sizing.kv_methods(self.engine, self.draft, settings.env())
+        methods = sizing.kv_methods(self.facts, settings.env())
         most = max(ceiling(self.machine, method, settings["memory.pin_limit_gib"]) for method in methods)
         wanted = self.context >= SHORTEST_STREAMED or (
             settings["memory.kv_resident"] < self.context and settings.table["memory.kv_resident"].layer != "default"
@@ -188,14 +206,13 @@ class Planner:
         if not wanted:
             choice = "off", f"a context below {SHORTEST_STREAMED} stays in VRAM"
         elif closed := self._closed_gate("--kv-resident"):
-            gate = self.engine.gate(closed, self.install, self.conditions)
-            choice = "off", gate.why
+            choice = "off", self.gates.why(closed)
             cost = size(kv_gb(max(0, self.context - settings["memory.kv_resident"]), self.kv_type) * GB)
-            if settings["memory.kv_streaming"] != "off" and (self.install.version or closed in self.install.evidence):
-                self._warn(
+            if settings["memory.kv_streaming"] != "off" and (self.build.version or closed in self.build.evidence):
+                self.choices.warn(
                     "gate_closed",
-                    f"{gate.why}. Without it the KV cache takes {cost} more VRAM from the experts.",
-                    self.engine.how_to_reach(gate.min_engine, self.install),
+                    f"{self.gates.why(closed)}. Without it the KV cache takes {cost} more VRAM from the experts.",
+                    self.gates.remedy(closed),
                 )
         elif self.ram < enough:
             choice = "off", f"it needs {enough:.0f} GiB of RAM with this model, and there are {self.ram:.0f}"
@@ -203,24 +220,24 @@ class Planner:
             choice = "off", f"{size(need * GB)} of KV cache is above the pin ceiling of {most}"
         else:
             choice = "on", f"{size(need * GB)} of KV cache fits in RAM and under the pin ceiling of {most}"
-        return settings.choose("memory.kv_streaming", *choice) == "on"
+        return self.choices.choose("memory.kv_streaming", *choice) == "on"
 
     def _low_ram(self, images: bool) -> list[str]:
-        entry, settings = self.entry, self.settings
+        entry = self.entry
         if not entry or self.budgeted or entry.family.budgeted:
             return []
         arena, held = entry.size.arena, sizing.held_gb(entry, self.cards, self.context, self.kv_type, images)
         resident = self.ram >= arena - held + 10 and not self._closed_gate("--resident-experts")
         reduced = "resident" if resident else "mmap"
         low = self.ram < arena + 10
-        mode = settings.choose(
+        mode = self.choices.choose(
             "memory.low_ram",
             reduced if low else "off",
             f"{self.ram:.0f} GiB of RAM {'cannot hold' if low else 'holds'} {arena:.0f} GB of experts and the system",
         )
         mode = reduced if mode == "on" else mode
         if mode == "mmap" and self.ram - 6 + sum(max(0, (card.vram_gib or 0) - 5) for card in self.cards) < arena:
-            self.draft.findings.append(
+            self.choices.findings.append(
                 Finding(
                     "too_little_ram",
                     "error",
@@ -236,7 +253,7 @@ class Planner:
             return []
         spare = round(self.ram) - 24 - (math.ceil(kv_gb(self.context, self.kv_type)) if streaming else 0)
         budget = max(8, min(spare, math.floor(self.entry.size.arena / GIB_IN_GB)))
-        budget = self.settings.choose("memory.ram_budget_gib", budget, "RAM less 24 GiB for the system and file cache")
+        budget = self.choices.choose("memory.ram_budget_gib", budget, "RAM less 24 GiB for the system and file cache")
         return ["--resident-budget-gib", f"{budget:g}"]
 
     def _ple_io(self) -> list[str]:
@@ -249,16 +266,18 @@ class Planner:
 
     def _images(self) -> str:
         default = bool(self.entry and self.entry.family.budgeted and self.vram >= 15.5)
-        wanted = self.settings.choose("model.images", "on" if default else "off", "this family's default")
-        return ("gpu" if self.vram >= 23.5 else "cpu") if wanted == "on" else wanted
+        wanted = self.choices.choose("model.images", "on" if default else "off", "this family's default")
+        if wanted != "on":
+            return wanted
+        return "gpu" if self.vram >= 23.5 else "cpu"
 
     def _vision(self, images: str) -> Config | None:
         if images == "off" or not self.entry:
             return None
-        projector = f"mmproj-{'Swift-' * (self.entry.family_name == 'swift')}Qwen3.8-Flash-Next-BF16.gguf"
+        projector = f"mmproj-{'Swift-' if self.entry.family_name == 'swift' else ''}Qwen3.8-Flash-Next-BF16.gguf"
         vision: Config = {
-            "exe": str(self.machine.path(self.install.exe).with_name(self.machine.program("strata-vision"))),
-            "mmproj": str(self._pack().parent.parent / "models" / projector),
+            "exe": str(self.machine.path(self.build.exe).with_name(self.machine.program("strata-vision"))),
+            "mmproj": str(self.facts.model.path.parent.parent / "models" / projector),
             "model": self._shard(self.entry, 1),
             "gpu": images == "gpu",
             "max_tokens": 1024 if images == "gpu" else 300,
@@ -269,20 +288,23 @@ class Planner:
     def _pin_limits(self, config: Config) -> dict[str, str]:
         """Upstream pins the arena until the driver refuses, which can starve every allocation after it."""
         most = ceiling(self.machine, "register", self.settings["memory.pin_limit_gib"])
-        footprint = sizing.footprint(self.engine, self.draft, config)
+        footprint = sizing.estimate(self.facts, config)
         arena = sum(pin.bytes for pin in footprint.pins if pin.name == "experts")
         room = most.bytes - (footprint.pinned - arena) - ARENA_MARGIN
         if not arena or arena <= room or not (most.measured or self.machine.wddm):
             return {}
         cause = "windows_pin_budget" if self.machine.wddm else "pin_ceiling"
         if any(re.match("--resident-", word) for word in config["args"]):
-            self._warn(cause, f"The {size(arena)} of experts in RAM stay unpinned, because the pin ceiling is {most}.")
+            self.choices.warn(
+                cause, f"The {size(arena)} of experts in RAM stay unpinned, because the pin ceiling is {most}."
+            )
             return {"STRATA_RESIDENT_PIN": "0"}
-        self._warn(
+        self.choices.warn(
             cause,
             f"Only about {size(max(0, room))} of the {size(arena)} of experts will be pinned, because the pin "
             f"ceiling is {most}. Prompts will be slower.",
             "" if most.measured else "pinwright probe measures the real ceiling.",
         )
-        live = self.machine.os == "windows" and not most.measured  # there the engine can ask Windows for its budget
-        return {"STRATA_ARENA_PIN_GIB": "auto" if live else str(room // GIB) if room >= GIB else "none"}
+        if self.machine.os == "windows" and not most.measured:
+            return {"STRATA_ARENA_PIN_GIB": "auto"}  # there the engine can ask Windows for its budget
+        return {"STRATA_ARENA_PIN_GIB": str(room // GIB) if room >= GIB else "none"}

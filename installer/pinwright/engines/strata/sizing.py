@@ -1,10 +1,10 @@
 """What a Strata config will take, and its pins in the order in which the engine makes them."""
 
 from pinwright.config.flags import Config, Flags, flags_of
-from pinwright.engines.base import Engine
-from pinwright.engines.facts import Card, Draft, Footprint, Pin
+from pinwright.engines.interface import Facts
 from pinwright.engines.strata import hardware
 from pinwright.engines.strata.catalogue import TEMPLATE, Entry
+from pinwright.engines.values import Card, Footprint, Pin
 from pinwright.errors import Finding
 from pinwright.machine.ceilings import ceiling
 from pinwright.machine.facts import Gpu, Machine, Method
@@ -30,15 +30,16 @@ def kv_gb(context: int, kv_type: str) -> float:
 def held_gb(entry: Entry, cards: list[Gpu], context: int, kv_type: str, images: bool) -> float:
     """The experts that the cards keep in low-RAM mode."""
     beside = DENSE_VRAM_GIB + kv_gb(max(0, context - 32768), kv_type)
-    return min(entry.size.arena, max(0, sum(max(0, (gpu.vram_gib or 0) - beside) for gpu in cards) - 0.7 * images))
+    free = sum(max(0, (gpu.vram_gib or 0) - beside) for gpu in cards)
+    return min(entry.size.arena, max(0, free - 0.7 if images else free))
 
 
-def kv_methods(engine: Engine, draft: Draft, env: dict[str, str]) -> list[Method]:
-    known = draft.install.version or "kv-register" in draft.install.evidence
-    if draft.machine.os != "linux" or (known and not engine.has("kv-register", draft.install)):
+def kv_methods(facts: Facts, env: dict[str, str]) -> list[Method]:
+    known = facts.build.version or "kv-register" in facts.build.evidence
+    if facts.machine.os != "linux" or (known and not facts.gates().has("kv-register")):
         return ["alloc"]
-    forced = (draft.environ | env).get("STRATA_KV_HOST_REGISTER")
-    return ["register", "alloc"] if forced == "1" or (forced != "0" and draft.machine.dxg) else ["alloc", "register"]
+    forced = (facts.environ | env).get("STRATA_KV_HOST_REGISTER")
+    return ["register", "alloc"] if forced == "1" or (forced != "0" and facts.machine.dxg) else ["alloc", "register"]
 
 
 def prefill_chunk(flags: Flags) -> int:
@@ -76,12 +77,12 @@ def _arena_pin(arena: int, whole: bool, cards: list[Gpu], env: dict[str, str], m
     return min(arena, WDDM_SPLIT_ARENA) if machine.wddm and len(cards) > 1 else arena
 
 
-def footprint(engine: Engine, draft: Draft, config: Config) -> Footprint:
-    flags, machine, env = flags_of(config, TEMPLATE), draft.machine, config.get("env", {})
+def estimate(facts: Facts, config: Config) -> Footprint:
+    flags, machine, env = flags_of(config, TEMPLATE), facts.machine, config.get("env", {})
     context = max(1, flags.count("--max-context", 4096))
     if config.get("arch"):
         return Footprint(context, unsized=f"Pinwright has no sizing for Strata's {config['arch']} models")
-    entry: Entry | None = draft.model.shape
+    entry: Entry | None = facts.model.shape
     kv_type = TEMPLATE.kv_types.get(flags.get("--kv"), "fp16")
     cell, draft_cell = CELL[kv_type], CELL["int8" if kv_type == "k8v4" else kv_type]
     parallel = config.get("parallel")
@@ -91,14 +92,15 @@ def footprint(engine: Engine, draft: Draft, config: Config) -> Footprint:
     cards = cards_of(machine, config)
     pins = [Pin("embedding", 1, EMBEDDING, ["alloc"], required=False)]
     if resident < context:
-        methods = kv_methods(engine, draft, env)
+        methods = kv_methods(facts, env)
         pins.append(Pin("kv", LAYERS * slots, context * cell + 1024, methods, required=True))
-        pins += [Pin("kv-draft", 1, context * draft_cell + 1024, methods, required=False)] * ("--mtp" in flags)
-    staging = [Pin("ple", 2, prefill_chunk(flags) * PLE_ROW, ["alloc"], required=False)] * ("--no-ple" not in flags)
+        if "--mtp" in flags:
+            pins.append(Pin("kv-draft", 1, context * draft_cell + 1024, methods, required=False))
+    staging = [] if "--no-ple" in flags else [Pin("ple", 2, prefill_chunk(flags) * PLE_ROW, ["alloc"], required=False)]
     others = sum(pin.count * pin.bytes for pin in pins + staging)
     arena = _arena(entry, flags, cards, context, kv_type) if entry else 0
     whole = not any(name in flags for name in TEMPLATE.alternatives[0])
-    if pinned := _arena_pin(arena, whole, cards, draft.environ | env, machine, others):
+    if pinned := _arena_pin(arena, whole, cards, facts.environ | env, machine, others):
         pins.append(Pin("experts", 1, pinned, ["register"], required=False))
     # Every card holds the dense weights and its share of the KV cache. The expert cache then fills what is left.
     needed = (DENSE_VRAM_GIB - 1) * GIB + resident * slots * (LAYERS * cell + draft_cell) // max(1, len(cards))

@@ -1,0 +1,1 @@
+"""Where an engine comes from, and where it is kept."""

@@ -1,0 +1,35 @@
+"""A build of an engine."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import PurePath
+from typing import Any
+
+from pinwright.errors import Finding
+from pinwright.request.settings import Reasons
+
+LOCAL = "local"  # the source of one at engine.path
+
+
+@dataclass(frozen=True, kw_only=True)
+class Build:
+    # Its identity.
+    engine: str
+    version: str | None
+    backend: str
+    source: str
+
+    why: str  # this version
+    root: PurePath
+    exe: str
+    ready: bool
+    managed: bool = False  # Pinwright fetches it, and may remove it
+    download_bytes: int = 0  # still to fetch
+    disk_bytes: int = 0
+    evidence: Mapping[str, bool] = field(default_factory=dict)  # features and flags that the binary itself shows
+    details: Mapping[str, Any] = field(default_factory=dict)  # the engine's own
+    reasons: Reasons = field(default_factory=dict)  # the settings that finding it settled
+    findings: Sequence[Finding] = ()
+
+    def __str__(self) -> str:
+        return f"{self.engine} {self.version or '(version unknown)'}"

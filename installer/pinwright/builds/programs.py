@@ -1,0 +1,83 @@
+"""Running other programs: quick questions, and installers whose output is shown."""
+
+import os
+import subprocess
+from collections.abc import Mapping, Sequence
+from functools import cache
+from pathlib import Path, PurePath
+
+from pinwright import home, secrets
+from pinwright.errors import Failed
+from pinwright.files import stamp
+from pinwright.machine.facts import Machine
+from pinwright.machine.paths import spelled
+from pinwright.progress import Progress
+from pinwright_bridge.processes import dying_with_us, stop_tree
+
+
+def ask(argv: Sequence[str], env: Mapping[str, str] | None = None, cwd: str | None = None) -> tuple[int | None, str]:
+    """Runs a quick query. Returns its exit code, or None if it hung or could not start, and its output."""
+    return _ask(tuple(argv), tuple((os.environ if env is None else env).items()), cwd, str(stamp(Path(argv[0]))))
+
+
+@cache  # a run plans several times, and a GPU build takes a while to say anything
+def _ask(
+    argv: tuple[str, ...], env: tuple[tuple[str, str], ...], cwd: str | None, program_stamp: str
+) -> tuple[int | None, str]:
+    try:
+        child = subprocess.Popen(
+            argv,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            env=dict(env),
+            cwd=cwd,
+            start_new_session=True,
+            preexec_fn=dying_with_us(),
+        )
+    except (OSError, ValueError) as error:
+        return None, str(error)
+    with child:
+        try:
+            output = child.communicate(timeout=10)[0]
+        except subprocess.TimeoutExpired:
+            return None, "it did not answer"
+        finally:
+            stop_tree(child.pid, grace=0)
+    return child.returncode, output.decode(errors="replace")
+
+
+def run_shown(argv: Sequence[str], progress: Progress, cwd: Path | None = None) -> None:
+    """Runs another installer, passing its output on."""
+    last: list[str] = []
+    with subprocess.Popen(
+        argv,
+        cwd=cwd,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+    ) as child:
+        for line in child.stdout or ():
+            last = [*last[-4:], secrets.excerpt(line.rstrip(), 1000)]
+            progress.say(last[-1])
+    if child.returncode:
+        raise Failed("install_failed", "\n".join([f"{home.quote(*argv)} exited with {child.returncode}:", *last]))
+
+
+def environment(scrub: Sequence[str], env: Mapping[str, str], path: Sequence[str] = ()) -> dict[str, str]:
+    """Inherited variables that stand for flags are left out, so that what starts is what was validated."""
+    merged = {name: value for name, value in os.environ.items() if not name.startswith(tuple(scrub))} | dict(env)
+    if path:
+        merged["PATH"] = os.pathsep.join(filter(None, [*path, merged.get("PATH")]))
+    return merged
+
+
+def find_program(machine: Machine, given: str, name: str, folders: Sequence[str]) -> tuple[PurePath, bool]:
+    """The program that `engine.path` names or holds, and whether it is there."""
+    path, program = spelled(machine, given), machine.program(name)
+    for candidate in (path, *(path / folder / program for folder in folders)):
+        if os.path.isfile(candidate):
+            return candidate, True
+    return path if path.stem.lower() == name else path / folders[0] / program, False

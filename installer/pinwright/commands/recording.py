@@ -1,0 +1,100 @@
+"""What a plan and its checks leave in a profile."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+from pinwright.config import document
+from pinwright.config.flags import Config
+from pinwright.engines.interface import Plan
+from pinwright.errors import Finding
+from pinwright.files import stamp
+from pinwright.machine import ceilings
+from pinwright.machine.facts import Machine
+from pinwright.measure.checks import Check
+from pinwright.profiles.profile import CONFIG, LONGEST_HISTORY, REQUEST, SNAPSHOT, Profile
+from pinwright.profiles.record import Past, Record, Validation
+from pinwright.serving import launchers
+from pinwright.serving.launch import launch_of
+from pinwright.texts import digest
+
+
+def now() -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+
+
+def grounds(machine: Machine, config: Config, model_path: str | None) -> dict[str, Any]:
+    """What a validation rests on."""
+    model = stamp(Path(model_path)) if model_path not in (None, ".") else None
+    return ceilings.fingerprint(machine) | {
+        "engine": stamp(Path(config["exe"])),
+        "model": model,
+        "config": digest(config),
+    }
+
+
+def validation_of(plan: Plan, ran: list[Check], verdict: str) -> Validation:
+    return Validation(
+        when=now(),
+        verdict=verdict,
+        checks=[check.as_json() for check in ran],
+        tokens_per_second=ran[-1].measured.get("tokens_per_second"),
+        facts=grounds(plan.machine, plan.config, str(plan.model.path)),
+    )
+
+
+def runs_differently(plan: Plan) -> bool:
+    """Whether what would run is not what is there now."""
+    if plan.config != plan.intent.on_disk or plan.build.version != plan.intent.previous.version:
+        return True
+    return not plan.machine.file and bool(plan.engine.needs(plan).missing)
+
+
+def must_validate(plan: Plan) -> bool:
+    last, update = plan.state.validation, plan.intent.request.update
+    if plan.machine.file:
+        return False
+    if runs_differently(plan) or (last and last.verdict == "failed"):
+        return True
+    if last is None:
+        return not update
+    return update and stamp(Path(plan.config["exe"])) != last.facts.get("engine")
+
+
+def _texts(profile: Profile, plan: Plan) -> dict[str, str | None]:
+    return profile.request_texts(plan.intent.request) | launchers.texts(
+        profile.name, bool(plan.settings["server.systemd"])
+    )
+
+
+def would_change(profile: Profile, plan: Plan) -> bool:
+    stored = profile.record.state if profile.record else None
+    if not stored or runs_differently(plan) or must_validate(plan):
+        return True
+    # That a record from an earlier release lacks these is no reason to write it.
+    if plan.state != stored.model_copy(
+        update={"source": stored.source or plan.state.source, "rules": plan.state.rules}
+    ):
+        return True
+    return not all(profile.holds(name, text) for name, text in _texts(profile, plan).items())
+
+
+def commit(profile: Profile, plan: Plan, validation: Validation | None) -> list[Finding]:
+    texts, old, old_text = _texts(profile, plan), profile.record, profile.text(CONFIG)
+    state = plan.state.model_copy(update={
+        "texts": {name: texts[name] for name in (REQUEST, SNAPSHOT)},
+        "validation": validation,
+        "launch": None if plan.machine.file else launch_of(plan.engine, plan.config, profile.config_path),
+    })  # fmt: skip
+    same_engine = old and old.state.engine == state.engine
+    history, rewritten = old.history if old else [], not same_engine or plan.config != profile.config
+    if old and old_text and (rewritten or state.version != old.state.version):
+        what = f"{state.engine} {state.version}" if state.version != old.state.version else "a changed config"
+        history = [*history, Past(when=now(), replaced_by=what, state=old.state, config_text=old_text)]
+    if rewritten:
+        texts[CONFIG] = document.dumps(plan.config)
+    skipped = [version for version in plan.intent.skipped if version != state.version]
+    # An ordinary change is made in place in pinwright.toml, and merged into engine.json. These lose what was there.
+    replaced = [SNAPSHOT] if same_engine else [SNAPSHOT, REQUEST]
+    edited = [name for name in replaced if old and not profile.holds(name, old.state.texts.get(name))]
+    return profile.commit(texts, Record(state=state, history=history[-LONGEST_HISTORY:], skipped=skipped), keep=edited)

@@ -1,0 +1,35 @@
+"""What any engine's config spells out: its settings, its address and its key."""
+
+from pinwright.config.flags import Config, flags_of
+from pinwright.config.merge import items_of
+from pinwright.request.settings import Values
+from pinwright.templates import Template
+
+LOOPBACKS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+def spelled_out(config: Config, template: Template) -> Values:
+    items, flags = items_of(config, template), flags_of(config, template)
+    found = {key: flags.get(item) if item.startswith("-") else items.get(item) for item, key in template.reads.items()}
+    return {key: value for key, value in found.items() if value not in (None, "")}
+
+
+def address_of(config: Config, template: Template) -> tuple[str, int]:
+    given = template.defaults | spelled_out(config, template)
+    port = str(given["server.port"])
+    return given["server.host"], int(port) if port.isdecimal() else template.defaults["server.port"]
+
+
+def url_of(host: str, port: int) -> str:
+    """Where a client on this machine finds a server that listens there."""
+    host = LOOPBACKS.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def stated_key(config: Config, template: Template) -> str | None:
+    listed = flags_of(config, template).get("--api-key").split(",")[0]
+    return config.get("api_key") or listed or config.get("env", {}).get(template.key_variable) or None
+
+
+def has_key(config: Config, template: Template) -> bool:
+    return bool(stated_key(config, template) or flags_of(config, template).get(template.key_file_flag or ""))

@@ -1,0 +1,89 @@
+"""Which of an engine's features and flags a build has."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from pinwright.builds.build import Build
+from pinwright.config.flags import Config, Flag, Flags, flags_of
+from pinwright.config.lint import lint
+from pinwright.config.migrate import obstacle
+from pinwright.engines.values import Gate
+from pinwright.errors import Finding, Unmet
+from pinwright.templates import Template
+from pinwright.texts import sentence
+
+
+@dataclass(frozen=True)
+class Gates:
+    template: Template
+    build: Build
+    conditions: Collection[str] = ()  # the `when` clauses of the template's features that hold
+
+    def has(self, feature: str) -> bool:
+        """Evidence in the binary outranks the version. With neither, nothing gated is turned on."""
+        version, needed = self.build.version, self.template.features[feature].min_engine
+        return self.build.evidence.get(feature, version is not None and self.template.reaches(version, needed))
+
+    @property
+    def features(self) -> set[str]:
+        return set(filter(self.has, self.template.features))
+
+    def every(self) -> list[Gate]:
+        return [
+            Gate(name, self.has(name), feature.min_engine, self.why(name))
+            if feature.when in (None, *self.conditions)
+            else Gate(name, False, feature.min_engine, f"applies only with {feature.when}")
+            for name, feature in self.template.features.items()
+        ]
+
+    def why(self, name: str) -> str:
+        feature = self.template.features[name]
+        needs = f"{feature.text} needs {self.template.name} {feature.min_engine}"
+        if name not in self.build.evidence:
+            return f"{needs}, and this is {self.build.version or 'of unknown version'}"
+        return f"the binary has {feature.text}" if self.has(name) else f"{needs}, and the binary lacks it"
+
+    def remedy(self, name: str | None = None) -> str:
+        """How to get a feature, or with none the oldest version that is supported."""
+        version = self.template.features[name].min_engine if name else self.template.min_engine
+        return self.template.how_to_update.format(version=version, root=self.build.root)
+
+    def require(self, name: str) -> None:
+        if not self.has(name):
+            raise Unmet("engine_too_old", sentence(self.why(name)), self.remedy(name))
+
+    def on(self, flag: Flag) -> list[str]:
+        return [
+            name
+            for name, feature in self.template.features.items()
+            if feature.flag == flag.name
+            and feature.when in (None, *self.conditions)
+            and re.fullmatch(feature.value, "".join(flag.values[:1]))
+        ]
+
+    def obstacle(self, flag: Flag) -> str | None:
+        """Why the build cannot run a flag. An unknown version is no reason."""
+        version, evidence = self.build.version, self.build.evidence
+        for name in self.on(flag):
+            if not self.has(name) and (version or name in evidence):
+                return self.why(name)
+        if version and not evidence.get(flag.name) and (why := obstacle(flag, self.template, version)):
+            return f"it {why}, and this is {version}"
+        return None
+
+    def unsure(self, flag: Flag) -> bool:
+        """With an unknown version a gated flag is neither taken away nor put back."""
+        dated = any(form.since or form.until for form in self.template.forms.get(flag.name, ()))
+        return self.build.version is None and (dated or any(name not in self.build.evidence for name in self.on(flag)))
+
+    def problems(self, config: Config) -> list[Finding]:
+        """What is wrong with a config's flags, by the tables alone."""
+        version, flags = self.build.version, flags_of(config, self.template)
+        listed = {name for name, shown in self.build.evidence.items() if shown}
+        found = lint(Flags.parse(config["args"], self.template), version, listed) + lint(flags, version, listed)
+        remedy = "pinwright setup --update parks it until the engine can run it."
+        for flag in flags:
+            if self.on(flag) and (why := self.obstacle(flag)):
+                found.append(Finding("unsupported_flag", "error", f"{flag}: {why}.", remedy))
+        return list(dict.fromkeys(found))

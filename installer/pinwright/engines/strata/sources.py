@@ -1,0 +1,66 @@
+"""Where a Strata model lies, and what a config says of it."""
+
+import os
+import re
+from pathlib import Path, PureWindowsPath
+
+from pinwright.builds.build import Build
+from pinwright.config.address import spelled_out
+from pinwright.config.flags import Config, flags_of
+from pinwright.engines.interface import Intent
+from pinwright.engines.strata import locate, planning
+from pinwright.engines.strata.catalogue import CATALOGUE, ENTRIES, TEMPLATE
+from pinwright.engines.values import Model
+from pinwright.errors import BadInput
+from pinwright.machine.paths import beside, spelled
+from pinwright.request.settings import Values
+from pinwright.texts import suggestion
+from pinwright.units import GB
+
+
+def read_model(intent: Intent, build: Build, model_id: str) -> Model:
+    machine, wanted = intent.machine, re.sub(r"\s", "", model_id.lower())
+    entry = next((e for e in ENTRIES if wanted in (e.id.lower(), e.tag.lower())), None)
+    if wanted in CATALOGUE.families:
+        entry = planning.recommended_size(machine, wanted)[0]
+    if not entry and (not intent.config or "model.id" in intent.changed):
+        ids = [e.id for e in ENTRIES]
+        raise BadInput(
+            "unknown_model",
+            f"model.id: {model_id} is not one of Strata's models: {', '.join(ids)}.",
+            suggestion(model_id, ids),
+        )
+    if not entry:
+        return Model(model_id, machine.path(model_id), None)
+    known = {} if machine.file else locate.upstream_settings()
+    moved = known.get("data_dir") if str(build.root) in (known.get("installs") or ()) else None
+    usual = str(moved or build.root.parent / "Strata-data")
+    data = spelled(machine, intent.settings["engine.data_dir"] or usual)
+    pack = data / "packs" / entry.tag.lower()
+    had = sum(path.stat().st_size for path in Path(data, "models", entry.tag).glob("*.gguf*"))
+    ready = os.path.exists(pack)
+    return Model(
+        entry.id,
+        pack,
+        entry,
+        None,
+        0 if ready else max(0, int(entry.size.download * GB) - had),
+        ready,
+        reasons={"engine.data_dir": (usual, "where upstream's setup keeps it")},
+    )
+
+
+def read_config(config: Config) -> Values:
+    found, flags = spelled_out(config, TEMPLATE), flags_of(config, TEMPLATE)
+    if "exe" not in config:
+        return found
+    if "engine.path" not in found and config["exe"] != locate.COMPONENT:
+        found["engine.path"] = re.sub(r"([\\/][^\\/]+){2}$", "", config["exe"])
+    found.setdefault("memory.kv_type", "fp16")
+    if isinstance(vision := config.get("vision"), dict):
+        found["model.images"] = "gpu" if vision.get("gpu") else "cpu"
+    if pack := flags.get("--pack"):
+        tag = PureWindowsPath(pack).name.lower()
+        found["model.id"] = next((e.id for e in ENTRIES if e.tag.lower() == tag and not config.get("arch")), tag)
+        found["engine.data_dir"] = re.sub(r"([\\/][^\\/]+){2}[\\/]?$", "", beside(config, pack))
+    return found

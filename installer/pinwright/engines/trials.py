@@ -1,0 +1,55 @@
+"""What the engines share in putting a config to the test."""
+
+import re
+from collections.abc import Collection
+from typing import Any
+
+from pinwright import secrets
+from pinwright.config.flags import Config, Flags
+from pinwright.engines.values import Answer, Question
+from pinwright.templates import Template
+
+COUNTING = "1, 2, 3, 4, 5, 6, 7,"
+
+COUNTED = re.compile(r"\b8\D{1,4}9\D{1,4}10\b")
+
+# Short common words, which are one token each in every vocabulary that we know of.
+FILLER = "The sun was up and the sea was calm so we went out in the boat to look for fish."
+
+
+def counting_prompts(chunk: int, context: int, lead: str = "") -> list[str]:
+    """One prompt longer than a prefill chunk, where the context allows, and a short one in reserve."""
+    sentences = min(chunk + 32, context - 160) // 20
+    short = f"{lead}{COUNTING}"
+    return [" ".join([FILLER] * sentences) + f"\n\n{short}", short] if sentences > 0 else [short]
+
+
+def counting(path: str, body: dict[str, Any], chunk: int, context: int) -> Question:
+    """For a chat route, or for one that goes on from raw text."""
+    if "chat" in path:
+        prompts = counting_prompts(chunk, context, "Reply with only the next five numbers: ")
+        bodies: list[dict[str, Any]] = [{"messages": [{"role": "user", "content": prompt}]} for prompt in prompts]
+    else:
+        bodies = [{"prompt": prompt} for prompt in counting_prompts(chunk, context)]
+    return Question([{"path": path, "body": body | each} for each in bodies], _judge_count, "it counted correctly")
+
+
+def _judge_count(reply: Any) -> str | None:
+    text = read_answer(reply).text
+    return None if COUNTED.search(text) else f"asked to count on from 7, it said {secrets.excerpt(text, 120)!r}"
+
+
+def on_loopback(template: Template, config: Config, port: int, *extra: str, without: Collection[str] = ()) -> Config:
+    trial = Flags.parse(["--host", "127.0.0.1", "--port", str(port), *extra], template)
+    return config | {"args": Flags.parse(config["args"], template).without(without).overlaid(trial).words}
+
+
+def read_answer(reply: Any) -> Answer:
+    """A reply in OpenAI's form, or in llama.cpp's own."""
+    speed = (reply.get("timings") or {}).get("predicted_per_second")
+    if "content" in reply:
+        return Answer(reply["content"], reply.get("tokens_evaluated", 0), reply.get("tokens_predicted", 0), speed)
+    choice, usage = reply["choices"][0], reply.get("usage") or {}
+    message = choice.get("message") or {}
+    text = choice.get("text") or message.get("content") or message.get("reasoning_content") or ""
+    return Answer(text, usage.get("prompt_tokens", 0), usage.get("completion_tokens", 0), speed)

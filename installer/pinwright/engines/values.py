@@ -1,0 +1,126 @@
+"""The values that pass between an engine and the steps around it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import PurePath
+from typing import Any, NamedTuple
+
+from pinwright.config.flags import Config
+from pinwright.errors import Finding
+from pinwright.machine.facts import Gpu, Method
+from pinwright.models.download import Download
+from pinwright.progress import Progress
+from pinwright.request.settings import Reasons
+
+
+@dataclass(frozen=True)
+class Model:
+    id: str
+    path: PurePath
+    shape: Any  # the engine's own; None where the model is not at hand
+    download: Download | None = None
+    download_bytes: int = 0  # still to fetch
+    ready: bool = True
+    reasons: Reasons = field(default_factory=dict)  # the settings that finding it settled
+
+
+class Gate(NamedTuple):
+    feature: str
+    open: bool
+    min_engine: str
+    why: str
+
+
+class Pin(NamedTuple):
+    name: str
+    count: int  # type: ignore[assignment]  # the public JSON's name, over tuple.count
+    bytes: int
+    methods: list[Method]
+    required: bool
+
+
+class Card(NamedTuple):
+    gpu: Gpu
+    planned: int
+    needed: int  # less than planned where the engine fills whatever is free
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """What a config will take. `ram` is at start-up and includes the pins and the mapped files."""
+
+    context: int
+    kv: int = 0
+    ram: int = 0
+    mapped: int = 0  # the part of `ram` that the OS may drop and read again
+    growth: int = 0
+    cards: list[Card] = field(default_factory=list)
+    pins: list[Pin] = field(default_factory=list)
+    cell_bytes: int = 0  # of the streamed KV cache, in one layer
+    resident: int = 0
+    expected: dict[str, int] = field(default_factory=dict)  # what the running engine should report
+    findings: list[Finding] = field(default_factory=list)
+    unsized: str | None = None  # why the figures are missing or incomplete
+
+    @property
+    def vram(self) -> int:
+        return sum(card.planned for card in self.cards)
+
+    @property
+    def pinned(self) -> int:
+        return sum(pin.count * pin.bytes for pin in self.pins)
+
+
+class Answer(NamedTuple):
+    text: str
+    prompt_tokens: int
+    tokens: int
+    tokens_per_second: float | None
+
+
+class Review(NamedTuple):
+    """A run set against its plan. A symptom is a cause from the table of rules, with its evidence."""
+
+    symptoms: list[tuple[str, str]]
+    notes: list[Finding]
+    measured: dict[str, int]
+
+
+class Offer(NamedTuple):
+    """A catalogue model."""
+
+    id: str
+    download_bytes: int
+    pinned_bytes: int = 0  # what the engine must pin of it
+
+
+@dataclass(frozen=True)
+class Measured:
+    """What this run has found out by trying, for the next plan to go by."""
+
+    pin_limit_gib: float | None = None
+    refused_flags: Mapping[str, str] = field(default_factory=dict)  # with the binary's words
+
+
+class Needs(NamedTuple):
+    """What a plan still lacks on this machine, and how to get it."""
+
+    missing: list[str]
+    disk_bytes: int
+    steps: list[Callable[[Progress], None]]  # they may run side by side
+    consent: tuple[str, str] | None = None  # the setting by which the user must allow them, and what it allows
+
+
+class Question(NamedTuple):
+    requests: list[dict[str, Any]]  # sent in turn until one is not refused as too long
+    fault: Callable[[Any], str | None]  # what is wrong with a reply
+    right: str  # what a right one shows
+
+
+class Trial(NamedTuple):
+    """How to try a config: the config as changed for the trial, and the bridge's health test and requests."""
+
+    config: Config
+    health: dict[str, Any]
+    question: Question
+    reports: tuple[str, ...] = ()

@@ -1,0 +1,153 @@
+"""The one loop: ask the real thing, hand what was learnt to the planner, and ask again."""
+
+import os
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from pinwright.config.flags import Flags, flags_of
+from pinwright.config.merge import hand_edits
+from pinwright.diagnosis.causes import advised
+from pinwright.engines.interface import Plan
+from pinwright.engines.values import Measured
+from pinwright.errors import Failed, Finding, Unmet
+from pinwright.machine import ceilings
+from pinwright.machine.facts import Machine
+from pinwright.machine.stored import store_ceilings
+from pinwright.measure import config_check, decode, pins
+from pinwright.measure.checks import Check
+from pinwright.planning import capacity
+from pinwright.progress import Progress
+from pinwright.serving.launch import launch_of
+from pinwright.units import GIB, size
+
+MOST_ROUNDS = 6
+RETREAT = 0.6  # an engine's refusal does not say how much held, so the next try pins this share
+
+
+@dataclass
+class Loop:
+    """Without `replan` it only judges: nothing is fetched, stored or repaired."""
+
+    plan: Plan
+    progress: Progress
+    replan: Callable[[Machine, Measured], Plan] | None = None
+    checks: dict[str, Check] = field(default_factory=dict)
+    notes: list[Finding] = field(default_factory=list)
+    _rounds: int = 0
+
+    @property
+    def failed(self) -> bool:
+        return any(check.status == "failed" for check in self.checks.values())
+
+    def run(self) -> None:
+        """Each step returns whether it led to another plan, which is then tried from the start."""
+        while self._rounds < MOST_ROUNDS:
+            self._rounds += 1
+            self.checks = {}
+            steps = (self._config, self._pins, self.fetch, self._config, self._decode)
+            if not any(step() for step in steps if not self.failed):
+                return
+
+    def learn(self, machine: Machine | None = None, **learnt: Any) -> None:
+        assert self.replan
+        self.plan = self.replan(machine or self.plan.machine, replace(self.plan.intent.measured, **learnt))
+
+    @property
+    def _may_repair(self) -> bool:
+        return self.replan is not None and self._rounds < MOST_ROUNDS
+
+    def _config(self) -> bool:
+        while self.replan and (refused := _newly_refused(self.plan)):
+            self.learn(refused_flags={**self.plan.intent.measured.refused_flags, **refused})
+        self.checks["config"] = config_check.check(self.plan, ask_binary=True)
+        return False
+
+    def _pins(self) -> bool:
+        if self.replan or not pins.why_not(self.plan) or not self.plan.engine.needs(self.plan).missing:
+            pins.require_room(self.plan)
+        self.checks |= {check.name: check for check in pins.check(self.plan, self.progress)}
+        result = self.checks["pins"]
+        if not self.replan or not (result.refused or result.held):
+            return False
+        machine = ceilings.learn(self.plan.machine, result.refused, result.held)
+        store_ceilings(machine)
+        self.plan = replace(self.plan, intent=replace(self.plan.intent, machine=machine))
+        return bool(result.refused) and self._may_repair and self._repaired(result)
+
+    def fetch(self) -> bool:
+        if self.replan and (steps := self.plan.engine.needs(self.plan).steps):
+            _side_by_side(steps, self.progress)
+            self.learn()  # now from the real files
+            if missing := self.plan.engine.needs(self.plan).missing:
+                raise Failed("install_failed", f"After the install, this is still missing: {', and '.join(missing)}.")
+        return False
+
+    def _decode(self) -> bool:
+        plan = self.plan
+        if missing := plan.engine.needs(plan).missing:
+            self.checks["engine-decode"] = Check("engine-decode", "skipped", f"not installed: {', and '.join(missing)}")
+            return False
+        plan.engine.preflight(plan, launch_of(plan.engine, plan.config))
+        self.checks["engine-decode"] = result = decode.check(plan, self.progress)
+        if not (result.engine_refused_pins and plan.footprint.pinned and self._may_repair):
+            return False
+        return self._repaired(result, pin_limit_gib=round(RETREAT * plan.footprint.pinned / GIB, 6))
+
+    def _repaired(self, check: Check, **learnt: Any) -> bool:
+        before = self.plan
+        try:
+            self.learn(**learnt)
+            errors = [finding for finding in capacity.findings(self.plan) if finding.severity == "error"]
+            if errors and check.status == "failed":
+                raise Unmet.of([advised(error, before.machine, before.build.engine) for error in errors])
+        except Unmet as refusal:
+            refusal.findings[1:1] = check.findings
+            raise
+        if not (changes := hand_edits(before.config, self.plan.config, before.engine.template)):
+            return False
+        message = (
+            f"Repaired, because {check.detail}. Pinned RAM goes from {size(before.footprint.pinned)} to "
+            f"{size(self.plan.footprint.pinned)}, with: {'; '.join(map(str, changes))}."
+        )
+        self.notes.append(Finding(check.findings[0].cause if check.findings else "pin_ceiling", "warning", message))
+        self.progress.say(f"Planning again, because {check.detail}.")
+        return True
+
+
+def _newly_refused(plan: Plan) -> dict[str, str]:
+    """A hand-added flag that the old binary took and the new one refuses is parked. Any other refusal fails."""
+    engine, previous, old = plan.engine, plan.intent.previous, plan.intent.on_disk
+    upgraded = old and previous.version != plan.build.version and plan.build.ready
+    if not (refusal := upgraded and engine.refusal(launch_of(engine, plan.config))):
+        return {}
+    name = Flags.parse([refusal[0]], engine.template).items[0].name
+    took_it = (
+        os.path.exists(old["exe"])
+        and name in flags_of(old, engine.template)
+        and not engine.refusal(launch_of(engine, old))
+    )
+    was_parked = any(refusal[0] in entry.words for entry in previous.parked)
+    return {name: refusal[1]} if (took_it or was_parked) and name not in plan.intent.measured.refused_flags else {}
+
+
+def _side_by_side(steps: list[Callable[[Progress], None]], progress: Progress) -> None:
+    """One that fails does not cost the other its download."""
+    errors: list[Exception] = []
+
+    def run(step: Callable[[Progress], None]) -> None:
+        try:
+            step(progress)
+        except Exception as error:
+            errors.append(error)
+
+    threads = [threading.Thread(target=run, args=(step,), daemon=True) for step in steps[1:]]
+    for thread in threads:
+        thread.start()
+    run(steps[0])
+    for thread in threads:
+        while thread.is_alive():
+            thread.join(0.2)  # briefly, or Ctrl-C would not get through on Windows
+    if errors:
+        raise errors[0]

@@ -1,0 +1,135 @@
+"""All the reading that comes before a plan: the request's files, the profile, the build and the model."""
+
+import os
+from dataclasses import replace
+
+from pinwright.config.address import spelled_out
+from pinwright.config.flags import Config, flags_of
+from pinwright.engines import registry
+from pinwright.engines.interface import Engine, Facts, Intent
+from pinwright.engines.values import Measured, Model
+from pinwright.machine.facts import Machine
+from pinwright.planning.intent import (
+    changed_keys,
+    fixed_flags,
+    settings_as_found,
+    settings_for,
+    with_loans_returned,
+    with_parked,
+)
+from pinwright.profiles.profile import Profile
+from pinwright.profiles.record import Record, State
+from pinwright.request import reading
+from pinwright.request.request import DEFAULT_ENGINE, Request
+from pinwright.request.settings import Reasons, Settings, Values
+
+
+def engine_of(request: Request, profile: Profile) -> Engine:
+    return registry.get(
+        request.values.get("engine.name") or (profile.record.state.engine if profile.record else DEFAULT_ENGINE)
+    )
+
+
+def intent(
+    machine: Machine,
+    request: Request,
+    profile: Profile,
+    measured: Measured | None = None,
+    adopting: tuple[State, Config] | None = None,
+) -> Intent:
+    request = profile.filed(request)
+    engine, record = engine_of(request, profile), profile.record
+    template = engine.template
+    if not record or record.state.engine != template.name:
+        record, on_disk = Record(state=State(engine=template.name)), Config()
+    else:
+        on_disk = profile.config or {}
+    previous, on_disk = adopting or (record.state, on_disk)
+    config = Config()
+    if on_disk:
+        previous, config = with_loans_returned(
+            previous, with_parked(on_disk, previous.parked, template), request, template
+        )
+    edited = _edited_settings(engine, previous.generated, config)
+    # ~/m.gguf in a request and its full path in a config are one value.
+    edited |= {
+        key: value
+        for key, value in request.values.items()
+        if isinstance(value, str) and os.path.expanduser(value) == edited.get(key)
+    }
+    changed = changed_keys(template, request, previous, edited)
+    settings = settings_for(template, request, edited, changed)
+    return Intent(
+        engine=engine,
+        machine=machine,
+        request=request,
+        mode="adopt" if adopting else "change",
+        settings=settings,
+        changed=changed,
+        previous=previous,
+        on_disk=on_disk,
+        config=config,
+        fixed=fixed_flags(template, settings, previous.generated, config, changed),
+        skipped=record.skipped,
+        measured=measured or Measured(),
+        may_run=not machine.file,
+    )
+
+
+def as_it_stands(machine: Machine, request: Request, state: State, config: Config) -> Intent:
+    engine = registry.get(state.engine)
+    found = reading.from_config(_settings_in(engine, config))
+    if state.model_id and state.generated and "model.id" not in _edited_settings(engine, state.generated, config):
+        found["model.id"] = state.model_id
+    return Intent(
+        engine=engine,
+        machine=machine,
+        request=request,
+        mode="judge",
+        settings=settings_as_found(engine.template, request, state, found),
+        changed=frozenset(),
+        previous=state,
+        on_disk=config,
+        config=config,
+        fixed=flags_of(config, engine.template),
+        skipped=(),
+        measured=Measured(),
+        may_run=not machine.file,
+    )
+
+
+def _settings_in(engine: Engine, config: Config) -> Values:
+    return spelled_out(config, engine.template) | engine.read_config(config) if config else {}
+
+
+def _edited_settings(engine: Engine, base: Config, disk: Config) -> Values:
+    """The settings that hand edits spell out, so that the rest of the plan follows from them."""
+    was = _settings_in(engine, base)
+    return reading.from_config(
+        {key: value for key, value in _settings_in(engine, disk).items() if was.get(key) != value}
+    )
+
+
+def facts(intent: Intent) -> Facts:
+    build = intent.engine.find_build(intent)
+    settings = intent.settings.recommending({**build.reasons, "engine.version": (build.version, build.why)})
+    settings = settings.recommending(_unnamed_model(intent, settings))
+    if model_id := settings["model.id"]:
+        model = intent.engine.read_model(replace(intent, settings=settings), build, model_id)
+    else:
+        model = Model("of this config", intent.machine.path("."), None)
+    environ = {} if intent.machine.file else dict(os.environ)
+    return Facts(intent, settings.recommending(model.reasons), build, model, environ)
+
+
+def _unnamed_model(intent: Intent, settings: Settings) -> Reasons:
+    asked_anew, starter = "model.id" in intent.changed, intent.engine.template.starter
+    if settings["model.id"]:
+        return {}
+    if intent.previous.model_id and not asked_anew:
+        return {"model.id": (intent.previous.model_id, "this profile's model")}
+    if intent.config and not asked_anew:
+        return {}
+    if starter:
+        return {"model.id": (starter, "the starter: a small download that proves the set-up")}
+    return {"model.id": intent.engine.recommend(intent.machine, settings)}

@@ -1,0 +1,1 @@
+"""From facts to a plan. Nothing here reads or changes anything."""

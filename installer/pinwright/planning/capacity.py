@@ -1,0 +1,153 @@
+"""Whether a footprint fits a machine, for any engine. Estimates warn; measurements and plain capacity decide."""
+
+import re
+from collections.abc import Iterator
+
+from pinwright.engines.interface import Plan
+from pinwright.errors import Finding
+from pinwright.machine.ceilings import Ceiling, ceiling, windows_ram_gib
+from pinwright.machine.facts import Machine, Method
+from pinwright.units import GIB, size
+
+COMMON_SETTINGS = (
+    "engine.name",
+    "engine.version",
+    "engine.path",
+    "model.id",
+    "model.context",
+    "memory.pin_limit_gib",
+    "server.",
+    "validation.",
+    "extra.",
+)
+
+
+def findings(plan: Plan) -> list[Finding]:
+    return [*_ram(plan), *_vram(plan), *_pins(plan), *_calls(plan), *_surroundings(plan)]
+
+
+def _ram(plan: Plan) -> Iterator[Finding]:
+    machine, footprint = plan.machine, plan.footprint
+    said = [finding.message for finding in plan.findings if finding.cause == "too_little_ram"]
+    if footprint.ram > machine.usable_ram or said:
+        needs = f"it needs {size(footprint.ram)} of RAM, and this machine has {size(machine.usable_ram)}"
+        words = said[0] if said else f"{plan.model.id} does not fit: {needs}."
+        yield Finding(_ram_limit(machine, footprint.ram), "error", words)
+    elif footprint.ram + footprint.growth > machine.usable_ram:
+        message = f"Caches may grow by {size(footprint.growth)} after the start, which is more RAM than is left."
+        yield Finding("tight_ram", "warning", message)
+
+
+def _ram_limit(machine: Machine, needed: int) -> str:
+    """A limit that can be lifted, or the RAM itself."""
+    host = windows_ram_gib(machine)
+    if machine.usable_ram_gib < machine.ram_gib:
+        return "cgroup_limit"
+    return "wsl_guest_too_small" if machine.ram_gib < host - 12 and needed <= (host - 8) * GIB else "host_ram_exhausted"
+
+
+def _vram(plan: Plan) -> Iterator[Finding]:
+    limit = plan.settings["memory.vram_limit_gib"] if "memory.vram_limit_gib" in plan.engine.template.settings else None
+    for gpu, _, needed in plan.footprint.cards:
+        needs = f"The plan needs {size(needed)} of VRAM"
+        if gpu.vram_gib and gpu.vram_gib > 2 and needed > gpu.vram_gib * GIB:
+            yield Finding("vram_exhausted", "error", f"{needs}, and the {gpu.name} has {size(gpu.vram_gib * GIB)}.")
+        elif limit is not None and needed > limit * GIB:
+            yield Finding("vram_exhausted", "error", f"{needs}, and memory.vram_limit_gib allows {size(limit * GIB)}.")
+
+
+def pin_ceiling(plan: Plan) -> Ceiling:
+    """The ceiling that binds the plan's largest pin."""
+    pins = [pin for pin in plan.footprint.pins if pin.required] or plan.footprint.pins
+    methods: list[Method] = max(pins, key=lambda pin: pin.count * pin.bytes).methods if pins else ["register"]
+    return max(ceiling(plan.machine, method, plan.settings["memory.pin_limit_gib"]) for method in methods)
+
+
+def _pins(plan: Plan) -> Iterator[Finding]:
+    required, most = [pin for pin in plan.footprint.pins if pin.required], pin_ceiling(plan)
+    if (wanted := sum(pin.count * pin.bytes for pin in required)) > most.bytes:
+        call = "cudaHostRegister" if "register" in required[0].methods else "cudaHostAlloc"
+        words = f"The plan must pin {size(wanted)} with {call}, and the pin ceiling is {most}."
+        if most.measured:
+            yield Finding("pin_ceiling", "error", words)
+        else:
+            yield Finding("pin_ceiling", "warning", words, "pinwright probe measures it.")
+
+
+def _calls(plan: Plan) -> Iterator[Finding]:
+    """The rehearsal pins in small slices, so it cannot meet the limits on one call."""
+    machine, largest = plan.machine, max((pin.bytes for pin in plan.footprint.pins), default=0)
+    words = f"The engine pins {size(largest)} in one call"
+    if largest >= 2 * GIB and re.match(r"6\.11\b", machine.kernel or ""):
+        yield Finding(
+            "kernel_2g_pin_bug",
+            "warning",
+            f"{words}. Linux 6.11 refuses 2 GiB or more, and loses that RAM until a reboot.",
+            "Move to kernel 6.12.",
+        )
+    if largest >= 511 * GIB and (machine.driver_major or 580) >= 580:
+        yield Finding(
+            "per_call_limit_512g", "warning", f"{words}, and from driver 580 one call can pin at most 512 GiB."
+        )
+
+
+def _surroundings(plan: Plan) -> Iterator[Finding]:
+    machine, footprint = plan.machine, plan.footprint
+    paths = [str(plan.model.path), *plan.config["args"]] if machine.wsl else []
+    if drive := next(filter(None, (re.match(r"/mnt/[a-z]/", path) for path in paths)), None):
+        message = f"The model is under {drive[0]}, a Windows drive, which WSL reads at about 100 to 250 MB/s."
+        yield Finding("slow_model_path", "warning", message, "Move it into the guest's own file system.")
+    if machine.cgroup_limit_gib and machine.usable_ram_gib < machine.ram_gib:
+        yield Finding(
+            "cgroup_limit",
+            "info",
+            f"Planned within the cgroup limit of {size(machine.usable_ram)}, not the host's {machine.ram_gib:.0f} GiB.",
+        )
+    host = windows_ram_gib(machine)
+    starved = machine.under_wsl and machine.host_ram_gib and machine.ram_gib < min(0.6 * host, host - 12)
+    # A low-RAM plan is small because the guest is, so a large model counts as well as a large plan.
+    if starved and max(footprint.ram, plan.model.download_bytes) > 0.5 * machine.usable_ram:
+        message = (
+            f"The WSL guest has {machine.ram_gib:.0f} of the PC's {host:.0f} GiB of RAM, and the plan is made for that."
+        )
+        yield Finding(
+            "wsl_guest_too_small",
+            "warning",
+            message,
+            f"In %UserProfile%\\.wslconfig, under [wsl2], set memory={host - 8:.0f}GB. Then run wsl --shutdown.",
+        )
+    yield from machine_findings(machine)
+
+
+def machine_findings(machine: Machine) -> Iterator[Finding]:
+    for problem in machine.wslconfig.problems if machine.wslconfig else ():
+        yield Finding(
+            "wslconfig_ignored",
+            "warning",
+            f".wslconfig is not in force: {problem}.",
+            "Correct it, save it as UTF-8 without a BOM, and run wsl --shutdown.",
+        )
+    if machine.gpus and machine.page_file_gib is not None and machine.page_file_gib < 4:
+        message = (
+            f"Windows' page file is {machine.page_file_gib:.1f} GiB. VRAM is charged to RAM plus the page file, so "
+            "allocations can fail with VRAM free."
+        )
+        yield Finding(
+            "windows_commit_pressure", "warning", message, 'Set the page file to "System managed" and restart Windows.'
+        )
+
+
+def unused_settings(plan: Plan) -> Iterator[Finding]:
+    """A shared file may hold settings for another engine. Only a feature that is demanded is refused."""
+    for key, setting in plan.settings.table.items():
+        if (
+            plan.settings.asked(key)
+            and not key.startswith(COMMON_SETTINGS)
+            and key not in plan.engine.template.settings
+            and setting.value not in ("off", False)
+        ):
+            yield Finding(
+                "unsupported_setting",
+                "error" if setting.value == "on" else "warning",
+                f"{key} is not a setting of {plan.build.engine}.",
+            )

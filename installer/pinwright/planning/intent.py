@@ -1,0 +1,112 @@
+"""What a request means for a profile: which settings it changes, and which of the user's edits stand."""
+
+from collections.abc import Iterator
+
+from pinwright import versions
+from pinwright.config.flags import Config, Flags
+from pinwright.config.merge import hand_edits, with_items
+from pinwright.engines.interface import Intent
+from pinwright.errors import Finding
+from pinwright.machine import ceilings
+from pinwright.profiles.record import Parked, State
+from pinwright.request.request import Request
+from pinwright.request.settings import HAND_EDIT, RECOMMENDED, Layer, Setting, Settings, Values
+from pinwright.templates import Template
+from pinwright.texts import digest
+
+
+def with_parked(config: Config, parked: list[Parked], template: Template) -> Config:
+    """The user's config as it would be had nothing been parked. A flag that they have since written anew wins."""
+    for entry in parked:
+        flags = Flags.parse([str(word) for word in config.get(entry.key) or []], template)
+        items = list(flags)
+        for flag in Flags.parse(entry.words, template):
+            if flag not in items and (flag.name not in flags or flags.repeatable(flag.name)):
+                places = [at + 1 for at, other in enumerate(items) if other.name == entry.after]
+                items.insert(0 if entry.after is None else max(places, default=len(items)), flag)
+        config = config | {entry.key: flags.with_items(items).words}
+    return config
+
+
+def with_loans_returned(state: State, config: Config, request: Request, template: Template) -> tuple[State, Config]:
+    """Undoes what a PINWRIGHT_ variable did to the user's own values, once that variable is gone."""
+    for key, loan in state.loans.items():
+        if key in request.environment:
+            continue
+        edited_since = {edit.item for edit in hand_edits(state.generated, config, template)}
+        items = set(loan.items) - edited_since
+        config = with_items(config, items, loan.config, template)
+        requested = {**state.requested, key: loan.requested}
+        state = state.model_copy(update={
+            "generated": with_items(state.generated, items, loan.generated, template),
+            "requested": {name: value for name, value in requested.items() if value},
+            "managed": [item for item in state.managed if item not in items or item in loan.managed],
+            "loans": {name: other for name, other in state.loans.items() if name != key},
+        })  # fmt: skip
+    return state, config
+
+
+def changed_keys(template: Template, request: Request, previous: State, edited: Values) -> frozenset[str]:
+    """`edited` are the settings that hand edits spell out. Asking for what is already there changes nothing."""
+    valued = {key for owner in template.owners.values() for key in owner.value}
+    return frozenset(
+        key
+        for key, value in request.values.items()
+        if digest(value) != previous.requested.get(key)
+        and not (key in edited and edited[key] == value)
+        and (value != "auto" or key in valued or key in previous.requested)  # a switch's default is no change
+    )
+
+
+def settings_for(template: Template, request: Request, edited: Values, changed: frozenset[str]) -> Settings:
+    standing = {key: value for key, value in edited.items() if key not in changed and request.values.get(key) != value}
+    settings = request.settings(template, Layer(HAND_EDIT, "as engine.json has it", standing))
+    if settings["engine.name"] == template.name:
+        return settings
+    return Settings({**settings.table, "engine.name": Setting(template.name, RECOMMENDED, "this profile's engine")})
+
+
+def settings_as_found(template: Template, request: Request, previous: State, found: Values) -> Settings:
+    """For judging a config: what it spells out holds, whatever its request has come to say since."""
+    table = dict(request.settings(template, Layer(HAND_EDIT, "as the config has it", found)).table)
+    stale = {"model.id", "engine.backend", "engine.source"} - set(found) - set(request.given)
+    if "engine.backend" in table and table["engine.backend"].value == previous.backend:
+        stale.discard("engine.backend")
+    if previous.install or not versions.exact(request.values.get("engine.version")):
+        stale.add("engine.version")
+    return Settings({key: setting for key, setting in table.items() if key not in stale})
+
+
+def fixed_flags(template: Template, settings: Settings, base: Config, disk: Config, changed: frozenset[str]) -> Flags:
+    """The flags that will be in the config whatever is proposed, so that a proposal can allow for them."""
+    claimed = {item for item, owner in template.owners.items() if changed.intersection(owner.value)}
+    claimed |= {name for group in template.exclusive if claimed.intersection(group) for name in group}
+    edited = {edit.item for edit in hand_edits(base, disk, template)} - claimed
+    mine = Flags.parse(disk.get("args", []), template)
+    mine = mine.with_items([flag for flag in mine if flag.name in edited])
+    extra = Flags.parse(settings["extra.args"] or [], template)
+    return mine.overlaid(extra) if "extra.args" in changed else extra.overlaid(mine)
+
+
+def outranked(intent: Intent) -> Iterator[Finding]:
+    """Says so where a setting that the user wrote has no effect."""
+    for key, value in intent.request.values.items():
+        setting = intent.settings.table.get(key)
+        if setting and setting.layer == HAND_EDIT and value != "auto" and not key.startswith("engine."):
+            message = f"{key} stays {setting.value}, as edited in engine.json, because its request has not changed."
+            yield Finding("edit_wins", "info", message, f"To get {value}, edit it there.")
+        elif setting and setting.layer == "from" and intent.request.saved.get(key, value) != value:
+            yield Finding("snapshot_wins", "info", f"{key} in pinwright.toml is outranked by {setting.why}.")
+
+
+def learned_pin_limit(intent: Intent) -> float | None:
+    """A limit that repair found holds until the model, the driver, the kernel or the RAM changes."""
+    if intent.measured.pin_limit_gib is not None:
+        return intent.measured.pin_limit_gib
+    last = intent.previous.validation
+    same_machine = last and ceilings.fingerprint(intent.machine).items() <= last.facts.items()
+    return (
+        intent.previous.pin_limit_gib
+        if same_machine and not intent.changed & {"model.id", "memory.pin_limit_gib"}
+        else None
+    )

@@ -1,0 +1,184 @@
+"""Brings a freshly generated config together with the one on disk: migration, the three-way merge and parking."""
+
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from pinwright.config.flags import Config, Flag, Flags
+from pinwright.config.merge import Change, Claims, hand_edits, merge, with_items
+from pinwright.config.migrate import migrate
+from pinwright.engines.gates import Gates
+from pinwright.engines.interface import Facts, Intent
+from pinwright.errors import Finding, Unmet
+from pinwright.profiles.record import Loan, Parked, State
+from pinwright.request.settings import ENV_KEY
+from pinwright.templates import Owner
+
+
+@dataclass(frozen=True)
+class Reconciled:
+    config: Config
+    state: State
+    changes: list[Change] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+
+
+def reconcile(facts: Facts, generated: Config | None, held: bool = False) -> Reconciled:
+    """With nothing generated the config is only respelled and parked. A `held` one only follows its files."""
+    intent, template = facts.intent, facts.intent.engine.template
+    disk, migrations = _spelled(facts, intent.config)
+    base = _spelled(facts, intent.previous.generated)[0] if disk else {}
+    new, claims, managed = base, Claims(), intent.previous.managed
+    if generated is not None:
+        new = _with_extras(facts, generated)
+        claims, managed = _claims(facts, base, disk, new)
+    if held:
+        new = with_items(
+            base, {"exe", *(item for item, key in template.reads.items() if key == "model.id")}, new, template
+        )
+    merged = merge(base, disk, new, claims, template)
+    config, parked = _park(facts, merged.config)
+    findings = [
+        Finding("request_wins", "info", f"The changed request replaces your hand edit of {item}.")
+        for item in merged.overridden
+    ]
+    for entry in parked:
+        message = f"{' '.join(entry.words)} is parked: {entry.why}. It returns when the engine can run it."
+        findings.append(Finding("parked_flag", "warning", message))
+    loans = _loans(facts, base, disk, new, merged.overridden)
+    state = intent.previous.model_copy(
+        update={"generated": merged.base, "managed": managed, "parked": parked, "loans": loans}
+    )
+    changes = _changes(facts, config, migrations, parked, merged.overridden) if disk else []
+    return Reconciled(config, state, changes, findings)
+
+
+def _flags(facts: Facts, config: Config) -> Flags:
+    return Flags.parse(config.get("args", []), facts.intent.engine.template)
+
+
+def _spelled(facts: Facts, config: Config) -> tuple[Config, list[tuple[str, str]]]:
+    flags, migrations = migrate(_flags(facts, config).folded(), facts.build.version)
+    return config | {"args": flags.folded().words} if config else {}, migrations
+
+
+def _extra(facts: Facts) -> Flags:
+    return _flags(facts, _spelled(facts, {"args": facts.settings["extra.args"] or []})[0])
+
+
+def _with_extras(facts: Facts, generated: Config) -> Config:
+    template, gates, extra = facts.intent.engine.template, facts.gates(generated), _extra(facts)
+    if "extra.args" in facts.intent.changed:
+        for flag in extra:
+            if why := gates.obstacle(flag):
+                raise Unmet("unsupported_flag", f"extra.args: {flag} cannot be used: {why}.")
+    groups = [group for group in template.exclusive + template.alternatives if any(name in extra for name in group)]
+    flags = _flags(facts, _spelled(facts, generated)[0]).without({name for group in groups for name in group})
+    runnable = flags.with_items([flag for flag in flags if not gates.obstacle(flag)])
+    return generated | {"args": runnable.overlaid(extra).words, "env": generated["env"] | facts.settings.env()}
+
+
+def _set_by(facts: Facts, keys: Collection[str], base: Config, new: Config) -> set[str]:
+    """The items whose value these settings decide."""
+    items = {item for item, owner in facts.intent.engine.template.owners.items() if set(keys) & set(owner.value)}
+    items |= {f"env.{key.removeprefix(ENV_KEY)}" for key in keys if key.startswith(ENV_KEY)}
+    if "extra.args" in keys:
+        was, wanted = _flags(facts, base), _flags(facts, new)
+        items |= {flag.name for flag in _extra(facts) if was.named(flag.name) != wanted.named(flag.name)}
+    return items
+
+
+def _claims(facts: Facts, base: Config, disk: Config, new: Config) -> tuple[Claims, list[str]]:
+    template, previous, changed = facts.intent.engine.template, facts.intent.previous, facts.intent.changed
+    adopted, value = previous.adopted and bool(disk), _set_by(facts, changed, base, new)
+    presence = {item for item, owner in template.owners.items() if changed.intersection(owner.presence)}
+    called = {item for item, owner in template.owners.items() if changed.intersection(owner.need)}
+    managed = {*previous.managed, *value, *presence, *called} if adopted else set()
+    stripped = template.stripped_under_wsl if facts.machine.under_wsl else []
+    unsure = {flag.name for flag in filter(facts.gates(disk).unsure, _flags(facts, disk))}
+    if lost := [item for item in unsure & value if item not in _flags(facts, new)]:
+        message = f"{lost[0]} cannot be changed while the engine's version is unknown."
+        raise Unmet("unknown_version", message, "Set engine.version, or edit the flag in engine.json.")
+
+    def untouched(item: str) -> bool:
+        return item in unsure or (adopted and item not in (*managed, *stripped))
+
+    return Claims(value, presence, untouched), sorted(managed)
+
+
+def _loans(facts: Facts, base: Config, disk: Config, new: Config, overridden: list[str]) -> dict[str, Loan]:
+    intent, template = facts.intent, facts.intent.engine.template
+    previous, lent = intent.previous, set(intent.request.environment) - set(intent.request.flags)
+    loans = {key: loan for key, loan in previous.loans.items() if key in lent}
+    for key in (lent & intent.changed) - set(loans) if disk else ():
+        items = _set_by(facts, [key], base, new)
+        items |= {item for item, owner in template.owners.items() if key in owner.presence + owner.need}
+        items |= {name for group in template.exclusive + template.alternatives if items & set(group) for name in group}
+        if previous.adopted or items & set(overridden):
+            loans[key] = Loan(
+                items=sorted(items),
+                config=disk,
+                generated=base,
+                requested=previous.requested.get(key),
+                managed=previous.managed,
+            )
+    return loans
+
+
+def _park(facts: Facts, config: Config) -> tuple[Config, list[Parked]]:
+    template, gates, parked = facts.intent.engine.template, facts.gates(config), []
+    for key in [key for key in ("args", template.overlay_key) if key and config.get(key)]:
+        flags, kept, after = Flags.parse([str(word) for word in config[key]], template), [], None
+        for flag in flags:
+            if entry := _parking(facts.intent, gates, flag):
+                parked.append(entry.model_copy(update={"key": key, "after": after}))
+            else:
+                kept.append(flag)
+            after = flag.name
+        config = config | {key: flags.with_items(kept).words}
+    return config, parked
+
+
+def _parking(intent: Intent, gates: Gates, flag: Flag) -> Parked | None:
+    version = gates.build.version
+    if why := gates.obstacle(flag):
+        return Parked(words=flag.words, why=why)
+    if said := intent.measured.refused_flags.get(flag.name):
+        return Parked(words=flag.words, why=f"the binary refuses it ({said})", refused_by=version)
+    old = next((entry for entry in intent.previous.parked if entry.words == flag.words), None)
+    still_refused = old and old.refused_by and old.refused_by == version
+    return old if still_refused or gates.unsure(flag) else None
+
+
+def _changes(
+    facts: Facts, after: Config, migrations: list[tuple[str, str]], parked: list[Parked], overridden: list[str]
+) -> list[Change]:
+    intent, template, build = facts.intent, facts.intent.engine.template, facts.build
+    flags, was = _flags(facts, intent.on_disk), intent.previous.parked
+    changes = [
+        Change(old.split()[0], old, new or None, f"as {build} spells it")
+        for old, new in migrations
+        if old not in (" ".join(entry.words) for entry in was)
+    ]
+    doubled = Counter(flags) - Counter(flags.folded())
+    changes += [Change(f.name, str(f), None, "it was given twice, and the engine obeys the last") for f in doubled]
+    now_parked = {flag.name: entry.why for entry in parked for flag in Flags.parse(entry.words, template)}
+    was_parked = {flag.name for entry in was for flag in _flags(facts, _spelled(facts, {"args": entry.words})[0])}
+    for change in hand_edits(_spelled(facts, intent.on_disk)[0], after, template):
+        owner = template.owners.get(change.item) or Owner()
+        keys = [key for key in owner.presence + owner.value if key in facts.settings.table]
+        asked = [key for key in keys if key in intent.changed]
+        if change.item in now_parked:
+            why = f"parked: {now_parked[change.item]}"
+        elif change.item in was_parked and not asked:
+            why = f"put back, since {build} can run it"
+        elif change.item in overridden:
+            why = "the changed request wins over your hand edit"
+        elif asked:
+            why = f"the request changed {asked[0]}"
+        elif change.item == "exe":
+            why = f"{build}, {build.why}"
+        else:
+            why = facts.settings.table[keys[0]].why if keys else f"planned for {build} and this request"
+        changes.append(change._replace(why=why))
+    return changes

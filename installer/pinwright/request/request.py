@@ -1,0 +1,79 @@
+"""What is asked for: by this run, and by the files that hold earlier requests."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+from pinwright.request.settings import Layer, Settings, Values
+from pinwright.templates import Template
+
+DEFAULT_ENGINE = "llama.cpp"
+ENGINE_SECTIONS = ("engine.", "model.", "memory.", "extra.")
+
+
+@dataclass(frozen=True)
+class Request:
+    flags: Values = field(default_factory=dict)
+    from_files: list[Layer] = field(default_factory=list)
+    environment: Values = field(default_factory=dict)
+    update: bool = False
+    filed: list[Layer] = field(default_factory=list)  # the system's and the user's files, and the profile's two
+
+    def with_flags(self, values: Values) -> "Request":
+        return replace(self, flags=self.flags | values)
+
+    def over(self, filed: list[Layer], engine: str | None) -> "Request":
+        """What a profile saved for its engine means nothing to another."""
+        saved = _flattened(layer for layer in filed if layer.name in ("profile", "from"))
+        was = saved.get("engine.name") or engine
+        if was and self.given.get("engine.name", was) != was:
+            filed = [
+                _without(layer, ENGINE_SECTIONS) if layer.name in ("profile", "from") else layer for layer in filed
+            ]
+        return replace(self, filed=filed)
+
+    @property
+    def given(self) -> Values:
+        return _flattened(self.from_files) | self.environment | self.flags
+
+    @property
+    def name(self) -> str | None:
+        name: str | None = self.given.get("name")
+        return name
+
+    @property
+    def layers(self) -> list[Layer]:
+        """Every layer above the recommendation, lowest first."""
+        stack = [
+            *(layer for layer in self.filed if layer.name != "from" or not self.from_files),
+            *self.from_files,
+            Layer("env", "a PINWRIGHT_ variable", self.environment),
+            Layer("flag", "given for this run", self.flags),
+        ]
+        return [_without(layer, ("name",)) for layer in stack]
+
+    @property
+    def values(self) -> Values:
+        return _flattened(self.layers)
+
+    @property
+    def saved(self) -> Values:
+        """What pinwright.toml is to hold."""
+        return _flattened(layer for layer in self.layers if layer.name in ("profile", "flag"))
+
+    @property
+    def snapshot(self) -> Values:
+        """What from.toml is to hold."""
+        given = _flattened(layer for layer in self.layers if layer.name == "from")
+        return {key: value for key, value in given.items() if key not in self.flags}
+
+    def settings(self, template: Template, *above: Layer) -> Settings:
+        defaults = {"engine.name": DEFAULT_ENGINE, "validation.check_answer": True, **template.defaults}
+        return Settings.of([Layer("default", "nothing else sets it", defaults), *self.layers, *above])
+
+
+def _flattened(layers: Iterable[Layer]) -> Values:
+    return {key: value for layer in layers for key, value in layer.values.items()}
+
+
+def _without(layer: Layer, starts: tuple[str, ...]) -> Layer:
+    return layer._replace(values={key: value for key, value in layer.values.items() if not key.startswith(starts)})

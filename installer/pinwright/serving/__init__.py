@@ -1,0 +1,1 @@
+"""Running a profile: its launch, its process and its launchers."""

@@ -1,0 +1,47 @@
+"""A profile's launcher and systemd unit. Names and paths stay text in each of them."""
+
+import hashlib
+import re
+import shlex
+
+from pinwright import home, shipped
+from pinwright.machine.paths import THIS_OS
+
+LAUNCHER = "start.bat" if THIS_OS == "windows" else "start.sh"
+
+
+def unit_name(profile: str) -> str:
+    """systemd allows few characters in a unit's name, and no more than 255 of them."""
+    plain = re.sub(r"[^A-Za-z0-9_.-]", "_", profile)
+    return (
+        f"pinwright-{plain}{'' if plain == profile else '-' + hashlib.sha256(profile.encode()).hexdigest()[:8]}.service"
+    )
+
+
+def _template(name: str) -> str:
+    return (shipped.FOLDER / "launchers" / name).read_text(encoding="utf-8")
+
+
+def shell_script(command: list[str], root: str) -> str:
+    return _template("start.sh").format(home=shlex.quote(root), command=shlex.join(command))
+
+
+def batch_file(command: list[str], root: str) -> str:
+    words = " ".join('"' + word.replace("%", "%%") + '"' for word in command)
+    return _template("start.bat").format(home=root.replace("%", "%%"), command=words).replace("\n", "\r\n")
+
+
+def unit_file(command: list[str], root: str) -> str:
+    def quoted(word: str) -> str:
+        return '"' + word.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%").replace("\n", "\\n") + '"'
+
+    # systemd refuses quotes and backslashes in a program's own path, however they are escaped.
+    words = ["/usr/bin/env", *command] if re.search(r"""["'\\$]""", command[0]) else command
+    start = " ".join(quoted(word).replace("$", "$$") for word in words)
+    return _template("unit.service").format(home=quoted(f"PINWRIGHT_HOME={root}"), command=start)
+
+
+def texts(profile: str, systemd: bool) -> dict[str, str | None]:
+    command, root = [*home.own_command(), "start", profile], str(home.root())
+    launcher = batch_file if THIS_OS == "windows" else shell_script
+    return {LAUNCHER: launcher(command, root), unit_name(profile): unit_file(command, root) if systemd else None}
