@@ -25,6 +25,11 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setenv("PINWRIGHT_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("PINWRIGHT_SYSTEM_FILE", str(tmp_path / "system.toml"))
     monkeypatch.setenv("STRATA_COMPONENTS_DIR", str(tmp_path / "components"))
+    # No test may reach a real release host. Nothing listens on this port.
+    (tmp_path / "system.toml").write_text('engine.releases_url = "http://127.0.0.1:9/releases"')
+    monkeypatch.setenv("STRATA_UPDATE_FEED", "http://127.0.0.1:9/feed")
+    for variable in ("HF_HOME", "OLLAMA_MODELS", "XDG_CACHE_HOME", "LOCALAPPDATA"):
+        monkeypatch.setenv(variable, str(tmp_path / variable.lower()))
     for variable in ("XDG_CONFIG_HOME", "APPDATA"):
         monkeypatch.setenv(variable, str(tmp_path / "config"))
     monkeypatch.chdir(tmp_path)

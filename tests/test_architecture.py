@@ -16,7 +16,7 @@ from support import TESTS, WSL, free_port, posix, run, started
 TOY_TEMPLATE = """
 name = "toy"
 summary = "a toy"
-program = "toy-server"
+programs = ["toy-server"]
 min_engine = "1"
 releases = ["1"]
 key_variable = "TOY_KEY"
@@ -53,13 +53,14 @@ def propose(facts):
     return {"exe": facts.build.exe, "args": args, "env": {}}, choices
 
 def trial(plan, port, log):
-    return Trial(on_loopback(TEMPLATE, plan.config, port), {"path": "/health", "ready": {}}, counting("/", {}, 0, 64))
+    config = on_loopback(TEMPLATE, plan.config, port)
+    return Trial(config, {"path": "/health", "ready": {}}, [counting("/", {}, 0, 64)])
 
 ENGINE = Engine(
     template=TEMPLATE,
     find_build=find_build,
     read_model=lambda intent, build, name: Model(name, build.root, None),
-    needs=lambda plan: Needs([], 0, []),
+    needs=lambda plan: Needs([], 0),
     offers=lambda: [Offer("teddy", 0)],
     recommend=lambda machine, settings: ("teddy", "the only one"),
     propose=propose,

@@ -8,7 +8,8 @@ import pytest
 import generated
 from pinwright.engines import registry
 from pinwright.engines.freetoken import shape
-from pinwright.engines.llamacpp import conda, review
+from pinwright.engines.llamacpp import review
+from pinwright.engines.llamacpp.suppliers import conda_forge
 from pinwright.home import quote
 from pinwright.machine.facts import Machine
 from pinwright.request.settings import Settings
@@ -87,10 +88,10 @@ def test_other_gpus_skip_the_cuda_checks(cli, machine, backend):
     ],
 )
 def test_the_package_variant_follows_the_card_and_driver(driver, capability, variants):
-    offered = [conda.Package(*pair.split()) for pair in ("9222 cpu", "7700 cuda130", "7700 cuda129", "6800 cuda126")]
+    offered = [tuple(pair.split()) for pair in ("9222 cpu", "7700 cuda130", "7700 cuda129", "6800 cuda126")]
     machine = Machine.model_validate(linux(64, driver=driver, gpus=[gpu(24, capability)]))
-    assert conda.suitable(machine, "cuda", offered) == variants
-    assert conda.suitable(machine, "cpu", offered) == {"9222": "cpu"}
+    assert conda_forge.suitable(machine, "cuda", offered) == variants
+    assert conda_forge.suitable(machine, "cpu", offered) == {"9222": "cpu"}
 
 
 def test_a_gpu_profile_is_never_replanned_for_the_cpu(cli):

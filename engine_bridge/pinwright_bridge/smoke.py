@@ -1,10 +1,14 @@
 """Starts an engine that is described as data, waits until it is ready, asks it something, and stops it."""
 
+import contextlib
 import http.client
 import json
 import os
+import socket
 import subprocess
+import threading
 import time
+from pathlib import Path
 from typing import Any
 
 from pinwright_bridge import Emit, Job, processes
@@ -15,6 +19,8 @@ NO_REPLY = (OSError, http.client.HTTPException)
 
 def run(job: Job, emit: Emit) -> None:
     started = time.monotonic()
+    for path, text in job.get("files", {}).items():
+        Path(path).write_text(text, encoding="utf-8")
     with open(job["log"], "ab") as log:
         try:
             engine = processes.spawn(job["argv"], job["env"], job.get("cwd"), log)
@@ -25,7 +31,7 @@ def run(job: Job, emit: Emit) -> None:
         emit("started", pid=engine.pid)
         if _await_ready(engine, job, emit):
             emit("ready", seconds=time.monotonic() - started)
-            _ask(engine, job, emit)
+            all(_ask(engine, job, requests, emit) for requests in job["questions"])
     finally:
         asked = processes.stop_tree(os.getpid(), job.get("grace_seconds", 5))
         engine.kill()
@@ -33,19 +39,34 @@ def run(job: Job, emit: Emit) -> None:
     emit("stopped", killed=not asked)
 
 
-def _call(job: Job, path: str, body: object, timeout: float) -> tuple[int, Any]:
-    connection = http.client.HTTPConnection("127.0.0.1", job["port"], timeout=timeout)
+def _call(job: Job, request: dict[str, Any], timeout: float) -> tuple[int, Any]:
+    connection, body = http.client.HTTPConnection("127.0.0.1", job["port"], timeout=timeout), request.get("body")
+    headers = {"Content-Type": "application/json", **job.get("headers", {}), **request.get("headers", {})}
+    deadline, data = time.monotonic() + timeout, bytearray()
     try:
-        headers = {"Content-Type": "application/json", **job.get("headers", {})}
-        connection.request("GET" if body is None else "POST", path, None if body is None else json.dumps(body), headers)
-        response = connection.getresponse()
-        text = response.read(LARGEST_REPLY).decode(errors="replace")
+        connection.request("GET" if body is None else "POST", request["path"], body and json.dumps(body), headers)
+        # A socket's time-out is for one read, and an engine may trickle.
+        late = threading.Timer(timeout, _hang_up, (connection.sock,))
+        late.daemon = True
+        late.start()
+        try:
+            response = connection.getresponse()
+            data += response.read(LARGEST_REPLY)
+        finally:
+            late.cancel()
+            if time.monotonic() >= deadline:
+                raise TimeoutError
     finally:
         connection.close()
     try:
-        return response.status, json.loads(text)
+        return response.status, json.loads(data)
     except ValueError:
-        return response.status, text
+        return response.status, data.decode(errors="replace")
+
+
+def _hang_up(connection: socket.socket) -> None:
+    with contextlib.suppress(OSError):
+        connection.shutdown(socket.SHUT_RDWR)
 
 
 def _holds(reply: object, fields: dict[str, Any]) -> bool:
@@ -59,7 +80,7 @@ def _await_ready(engine: subprocess.Popen[bytes], job: Job, emit: Emit) -> bool:
             emit("exited", code=engine.returncode)
             return False
         try:
-            status, reply = _call(job, health["path"], None, timeout=2)
+            status, reply = _call(job, health, timeout=2)
         except NO_REPLY:
             status, reply = 0, None
         if health.get("failed") and _holds(reply, health["failed"]):
@@ -72,26 +93,27 @@ def _await_ready(engine: subprocess.Popen[bytes], job: Job, emit: Emit) -> bool:
     return False
 
 
-def _ask(engine: subprocess.Popen[bytes], job: Job, emit: Emit) -> None:
+def _ask(engine: subprocess.Popen[bytes], job: Job, requests: list[dict[str, Any]], emit: Emit) -> bool:
     """Sends the requests in turn until one is not a 400, which is how engines refuse too long a prompt."""
     try:
-        for request in job["requests"]:
+        for request in requests:
             started = time.monotonic()
-            status, reply = _call(job, request["path"], request["body"], job["timeout_seconds"])
+            status, reply = _call(job, request, job["timeout_seconds"])
             if status != 400:
                 break
         seconds = time.monotonic() - started
-        reports = {path: _call(job, path, None, timeout=10)[1] for path in job.get("reports", [])}
+        reports = {path: _call(job, {"path": path}, timeout=10)[1] for path in job.get("reports", [])}
     except TimeoutError:
         emit("timeout", waiting_for="answer", seconds=job["timeout_seconds"])
-        return
+        return False
     except NO_REPLY as error:
         try:
             emit("exited", code=engine.wait(2))
         except subprocess.TimeoutExpired:
             emit("unhealthy", reply={"message": f"it dropped the request ({error})"})
-        return
+        return False
     if engine.poll() is not None or processes.listens_alone(job["port"]) is False:
         emit("stranger", port=job["port"])
-    else:
-        emit("answer", status=status, reply=reply, seconds=seconds, reports=reports)
+        return False
+    emit("answer", status=status, reply=reply, seconds=seconds, reports=reports)
+    return True

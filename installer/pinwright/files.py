@@ -128,6 +128,16 @@ def read_json(path: Path, limit: int = LARGEST_FILE) -> dict[str, Any]:
     return data
 
 
+def read_rebuildable(path: Path) -> dict[str, Any]:
+    """A file that only notes what can be found out again. A damaged one counts as absent."""
+    try:
+        return read_json(path, 16 * MIB)
+    except BadInput as error:
+        if error.cause == "newer_schema":
+            raise
+        return {}
+
+
 def tidy(value: Any, source: object, keep: str = "") -> Any:
     """Strips stray spaces, and folds the case of keys. What lies under the key `keep` is passed on as it is."""
     if isinstance(value, list):

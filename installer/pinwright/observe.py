@@ -112,6 +112,7 @@ def _edited_settings(engine: Engine, base: Config, disk: Config) -> Values:
 
 def facts(intent: Intent) -> Facts:
     build = intent.engine.find_build(intent)
+    intent = replace(intent, engine=intent.engine.for_build(build))
     settings = intent.settings.recommending({**build.reasons, "engine.version": (build.version, build.why)})
     settings = settings.recommending(_unnamed_model(intent, settings))
     if model_id := settings["model.id"]:
@@ -130,6 +131,6 @@ def _unnamed_model(intent: Intent, settings: Settings) -> Reasons:
         return {"model.id": (intent.previous.model_id, "this profile's model")}
     if intent.config and not asked_anew:
         return {}
-    if starter:
+    if starter and settings["model.use"] in (None, "chat", "coding"):
         return {"model.id": (starter, "the starter: a small download that proves the set-up")}
     return {"model.id": intent.engine.recommend(intent.machine, settings)}

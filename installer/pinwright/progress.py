@@ -7,6 +7,9 @@ class Progress:
     def update(self, label: str, done: float = 0, total: float | None = None) -> None:
         """Starts or advances the step with this label. `done` and `total` are bytes."""
 
+    def advance(self, label: str, share: float) -> None:
+        """The same for a step that is not counted in bytes."""
+
     def finish(self, label: str) -> None:
         """Ends the step."""
 

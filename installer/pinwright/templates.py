@@ -1,6 +1,8 @@
 """The schema of an engine's template: its flags, gates, migrations, log patterns and catalogue."""
 
+from collections.abc import Mapping, Sequence
 from functools import cached_property
+from pathlib import PureWindowsPath
 from typing import Any, Literal
 
 from packaging.specifiers import SpecifierSet
@@ -74,11 +76,13 @@ class Template(Data):
     min_engine: str
     releases: list[str]  # oldest first; the last is assumed until the real newest can be asked for
     tags: dict[str, str] = {}  # release tags, and the builds that they are
-    program: str | None = None  # how a command line for this engine starts
+    programs: list[str] = []  # how a command line for this engine starts
     joined_since: str | None = None  # --flag=value
     underscores: bool = False  # --ctx_size
     overlay_key: str | None = None  # a second list of flags, which the engine lays over `args`
     scrub_env: tuple[str, ...] = ()
+    flag_variables: str | None = None  # how the variables that stand for flags start
+    variables: dict[str, str] = {}  # those that are not named after their flag
     key_variable: str
     key_file_flag: str | None = None
     marks: list[str] = []  # an `exe` or a flag by which a JSON config shows that it is this engine's
@@ -91,6 +95,8 @@ class Template(Data):
     stripped_under_wsl: list[str] = []
     settings: list[str]  # those that it takes beyond the common ones
     defaults: dict[str, Any]
+    implied_ports: dict[str, int] = {}  # from each version, the port of a config that states none
+    implied: dict[str, Any] = {}  # such values, for one build
     kv_types: dict[str, str] = {}
     reads: dict[str, str]  # flags and keys whose value is a setting's value
     owners: dict[str, Owner]
@@ -102,6 +108,41 @@ class Template(Data):
     plain_switches: str = ""
     migrations: list[Migration] = []
     features: dict[str, Feature] = {}
+
+    def subcommand(self, exe: str) -> list[str]:
+        name = PureWindowsPath(exe).name.lower().removesuffix(".exe")
+        starts = [start.split() for start in self.programs]
+        return next((words for words in starts if words[0] == name), starts[0] if starts else [])[1:]
+
+    def for_build(
+        self,
+        version: str | None,
+        listed: Sequence[tuple[Sequence[str], int]] = (),
+        implied: Mapping[str, Any] | None = None,
+    ) -> "Template":
+        """As one build has it. What its own help lists outranks the table."""
+        ports = [
+            port for since, port in self.implied_ports.items() if self.reaches(version or self.releases[-1], since)
+        ]
+        flags = list(self.flags)
+        for spellings, values in listed:
+            known = next((self.forms[spelling] for spelling in spellings if spelling in self.forms), None)
+            if not known:
+                flags.append(FlagSpec(names=" ".join(spellings), values=values, repeatable=True))
+                continue
+            name = known[0].spellings[0]
+            form = self.form(name, version) if version else known[-1]
+            unknown = [spelling for spelling in spellings if spelling not in self.forms]
+            if not form or form.values != values:
+                flags = [spec for spec in flags if spec not in known]
+                names = " ".join(dict.fromkeys([*known[0].spellings, *unknown]))
+                flags.append(FlagSpec(names=names, values=values, repeatable=known[-1].repeatable))
+            elif unknown:
+                flags = [spec for spec in flags if spec != form]
+                flags.append(FlagSpec(**form.model_dump() | {"names": " ".join([form.names, *unknown])}))
+        fields = {name: getattr(self, name) for name in Template.model_fields}
+        fields |= {"flags": flags, "implied": {**({"server.port": ports[-1]} if ports else {}), **(implied or {})}}
+        return Template.model_construct(**fields)
 
     def order(self, version: str) -> tuple[int, ...]:
         """Comparable across build numbers and release tags."""
@@ -130,8 +171,10 @@ class Template(Data):
         plain = [(names, 1) for names in self.plain_flags.split()] + [
             (names, 0) for names in self.plain_switches.split()
         ]
-        for spec in [*self.flags, *(FlagSpec(names=names.replace(",", " "), values=count) for names, count in plain)]:
+        for spec in self.flags:
             by_name.setdefault(spec.spellings[0], []).append(spec)
+        for names, count in plain:
+            by_name.setdefault(names.partition(",")[0], [FlagSpec(names=names.replace(",", " "), values=count)])
         return {spelling: specs for specs in by_name.values() for spec in specs for spelling in spec.spellings}
 
     def form(self, name: str, version: str) -> FlagSpec | None:

@@ -2,6 +2,9 @@
 
 import os
 import subprocess
+import threading
+import time
+from collections import deque
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path, PurePath
@@ -12,7 +15,11 @@ from pinwright.files import stamp
 from pinwright.machine.facts import Machine
 from pinwright.machine.paths import spelled
 from pinwright.progress import Progress
+from pinwright.units import MIB
 from pinwright_bridge.processes import dying_with_us, stop_tree
+
+PATIENCE = 60  # a first start may wait for a virus scanner, or compile its shaders
+LONGEST_ANSWER = MIB
 
 
 def ask(argv: Sequence[str], env: Mapping[str, str] | None = None, cwd: str | None = None) -> tuple[int | None, str]:
@@ -23,6 +30,12 @@ def ask(argv: Sequence[str], env: Mapping[str, str] | None = None, cwd: str | No
 @cache  # a run plans several times, and a GPU build takes a while to say anything
 def _ask(
     argv: tuple[str, ...], env: tuple[tuple[str, str], ...], cwd: str | None, program_stamp: str
+) -> tuple[int | None, str]:
+    return run(argv, dict(env), cwd)
+
+
+def run(
+    argv: Sequence[str], env: Mapping[str, str], cwd: str | None = None, patience: float = PATIENCE
 ) -> tuple[int | None, str]:
     try:
         child = subprocess.Popen(
@@ -37,31 +50,49 @@ def _ask(
         )
     except (OSError, ValueError) as error:
         return None, str(error)
+    assert child.stdout
+    started = time.monotonic()
+    late = threading.Timer(patience, stop_tree, (child.pid, 0))
     with child:
         try:
-            output = child.communicate(timeout=10)[0]
-        except subprocess.TimeoutExpired:
-            return None, "it did not answer"
+            late.start()
+            output = child.stdout.read(LONGEST_ANSWER)
+            code = child.wait() if len(output) < LONGEST_ANSWER else None
         finally:
+            hung = time.monotonic() - started >= patience
+            late.cancel()
             stop_tree(child.pid, grace=0)
-    return child.returncode, output.decode(errors="replace")
+    return (None, "it did not answer") if hung else (code, output.decode(errors="replace"))
 
 
-def run_shown(argv: Sequence[str], progress: Progress, cwd: Path | None = None) -> None:
+def forget_answers() -> None:
+    """After an install, which may have mended a program without changing it."""
+    _ask.cache_clear()
+
+
+def run_shown(
+    argv: Sequence[str], progress: Progress, cwd: Path | None = None, env: Mapping[str, str] | None = None
+) -> None:
     """Runs another installer, passing its output on."""
-    last: list[str] = []
+    last: deque[str] = deque(maxlen=12)
     with subprocess.Popen(
         argv,
         cwd=cwd,
+        env=env,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
         errors="replace",
+        preexec_fn=dying_with_us(),
     ) as child:
-        for line in child.stdout or ():
-            last = [*last[-4:], secrets.excerpt(line.rstrip(), 1000)]
-            progress.say(last[-1])
+        try:
+            for line in child.stdout or ():
+                last.append(secrets.excerpt(line.rstrip(), 1000))
+                progress.say(last[-1])
+            child.wait()
+        finally:
+            stop_tree(child.pid, grace=2)
     if child.returncode:
         raise Failed("install_failed", "\n".join([f"{home.quote(*argv)} exited with {child.returncode}:", *last]))
 
@@ -74,10 +105,11 @@ def environment(scrub: Sequence[str], env: Mapping[str, str], path: Sequence[str
     return merged
 
 
-def find_program(machine: Machine, given: str, name: str, folders: Sequence[str]) -> tuple[PurePath, bool]:
+def find_program(machine: Machine, given: str, names: Sequence[str], folders: Sequence[str]) -> tuple[PurePath, bool]:
     """The program that `engine.path` names or holds, and whether it is there."""
-    path, program = spelled(machine, given), machine.program(name)
-    for candidate in (path, *(path / folder / program for folder in folders)):
+    path = spelled(machine, given)
+    inside = [path / folder / machine.program(name) for name in names for folder in folders]
+    for candidate in (path, *inside):
         if os.path.isfile(candidate):
             return candidate, True
-    return path if path.stem.lower() == name else path / folders[0] / program, False
+    return path if path.stem.lower() == names[0] else inside[0], False

@@ -16,6 +16,7 @@ class Bars(Progress):
         self._live, self._clean = live, clean
         self._lock = threading.RLock()
         self._tasks: dict[str, Any] = {}
+        self._said: set[str] = set()
         self._display: Any = None
 
     def _open(self) -> Any:
@@ -40,15 +41,25 @@ class Bars(Progress):
 
     def update(self, label: str, done: float = 0, total: float | None = None) -> None:
         with self._lock:
-            if not self._live:
-                if label not in self._tasks:
-                    self._tasks[label] = None
-                    self.say(f"{label}{f' ({size(total)})' if total else ''}...")
-                return
-            display, amount = self._open(), f"{done / total:.0%} of {size(total)}" if total else ""
-            if label not in self._tasks:
-                self._tasks[label] = display.add_task(self._clean(label), total=total, amount=amount)
-            display.update(self._tasks[label], completed=done, total=total, amount=amount)
+            if self._live:
+                self._draw(label, done, total, f"{done / total:.0%} of {size(total)}" if total else "")
+            elif label not in self._tasks:
+                self._tasks[label] = None
+                self.say(f"{label}{f' ({size(total)})' if total else ''}...")
+
+    def advance(self, label: str, share: float) -> None:
+        with self._lock:
+            if self._live:
+                self._draw(label, share, 1, f"{share:.0%}")
+            elif (line := f"{label}: {int(share * 10) * 10}%") not in self._said:
+                self._said.add(line)
+                self.say(line)
+
+    def _draw(self, label: str, done: float, total: float | None, amount: str) -> None:
+        display = self._open()
+        if label not in self._tasks:
+            self._tasks[label] = display.add_task(self._clean(label), total=total, amount=amount)
+        display.update(self._tasks[label], completed=done, total=total, amount=amount)
 
     def finish(self, label: str) -> None:
         with self._lock:

@@ -192,6 +192,18 @@ command(
     yes,
     as_json,
 )
+command(
+    "models:models",
+    "List the models that fit, and those already on disk.",
+    ["models", "models --use coding"],
+    click.option(
+        "--use",
+        type=click.Choice(["chat", "coding", "vision", "embedding"], case_sensitive=False),
+        help="Only models for this.",
+    ),
+    machine,
+    as_json,
+)
 command("machine:detect", "Show what this machine has.", ["detect", "detect --json > machine.json"], machine, as_json)
 command(
     "machine:probe",

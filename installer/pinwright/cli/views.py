@@ -11,6 +11,7 @@ from pinwright.planning import capacity
 from pinwright.units import GIB, size
 
 BAR = 30
+WIDEST_CELL = 32
 
 
 def show_rows(terminal: Terminal, rows: dict[str, Any]) -> None:
@@ -18,6 +19,18 @@ def show_rows(terminal: Terminal, rows: dict[str, Any]) -> None:
     for label, text in rows.items():
         if text:
             terminal.prose(str(text), f"  {label:<{width}}")
+
+
+def show_table(terminal: Terminal, heads: list[str], rows: list[list[str]]) -> None:
+    """A first cell too long for its column, such as a path, gets a line of its own."""
+    widths = [
+        max(len(cell) for cell in column if len(cell) <= WIDEST_CELL) for column in zip(heads, *rows, strict=True)
+    ]
+    for cells in [heads, *rows] if rows else []:
+        if len(cells[0]) > WIDEST_CELL:
+            terminal.line(f"  {cells[0]}")
+            cells = ["", *cells[1:]]
+        terminal.line("".join(f"  {cell:<{width}}" for cell, width in zip(cells, widths, strict=True)).rstrip())
 
 
 def joined(*parts: object) -> str:

@@ -1,5 +1,6 @@
 """The wizard. It only fills in a request, which then takes the same way as any other."""
 
+import contextlib
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -18,7 +19,7 @@ from pinwright.errors import Failed, Unmet
 from pinwright.machine.facts import Machine
 from pinwright.machine.stored import with_ceilings
 from pinwright.profiles.profile import Profile
-from pinwright.propose import as_words, planned
+from pinwright.propose import as_words, planned, propose
 from pinwright.request import reading
 from pinwright.request.request import Request
 from pinwright.request.settings import Values
@@ -36,6 +37,7 @@ SHORT_REASONS = {
     "cgroup_limit": "cgroup limit",
     "vram_exhausted": "too little VRAM",
     "wsl_guest_too_small": "guest too small",
+    "unsupported_model": "needs a newer engine",
     "engine_too_old": "needs a newer engine",
 }
 
@@ -62,6 +64,7 @@ class Wizard:
         for key, ask in (("engine.name", self._engine), ("model.id", self._model), ("model.context", self._context)):
             if key not in self.request.given:
                 self._answer({key: ask()})
+        self._offer_to_compile()
         while True:
             if isinstance(plan := self._try({}), Plan) and not self._agreed(plan):
                 self.terminal.line("Nothing was changed.")
@@ -76,6 +79,14 @@ class Wizard:
 
             self.machine = self.machine if self.machine.file else with_ceilings(self.machine)
             self._answer(nearest)
+
+    def _offer_to_compile(self) -> None:
+        with contextlib.suppress(Failed):
+            findings = propose(self.machine, self.request, self.profile, online=True).findings
+            if slow := [finding._replace(remedy="") for finding in findings if finding.cause == "slow_build"]:
+                self.terminal.findings(slow)
+                if confirm("Compile a current build for this machine? That takes 5 to 30 minutes.", default=False):
+                    self._answer({"engine.source": "compile"})
 
     def _answer(self, values: Values) -> None:
         self.request = self.request.with_flags(values)
@@ -143,6 +154,7 @@ class Wizard:
                 self._try({"model.id": offer.id} | context),
             )
             for offer in engine.offers()
+            if not offer.superseded and (self.request.given.get("model.use") or "chat") in offer.uses
         }
         state = self.profile.record.state if self.profile.record else None
         if saved := self._saved("model.id") or (state and state.engine == engine.template.name and state.model_id):

@@ -35,7 +35,7 @@ def read(path: Path, machine: Machine, request: Request) -> tuple[Engine, Config
                 "unknown_engine", f"{path}: cannot tell which engine {found['exe']} is.", "Name it with --engine."
             )
         return engine, found
-    programs = {engine.template.name: engine.template.program for engine in registry.every() if engine.template.program}
+    programs = {start: engine.template.name for engine in registry.every() for start in engine.template.programs}
     name, found = commandline.read(text, path, programs)
     if named not in (None, name):
         raise BadInput("unknown_engine", f"{path} starts {name}, and --engine says {named}.", "Leave --engine out.")
@@ -69,7 +69,7 @@ def adopt(machine: Machine, request: Request, path: Path, progress: Progress) ->
         if stripped := [flag for flag in template.stripped_under_wsl if flag in found["args"]]:
             state.generated = {"args": stripped}
         if (
-            template.program
+            template.programs
             and PureWindowsPath(found["exe"]).name == found["exe"]
             and "engine.path" not in request.given
         ):
@@ -85,4 +85,4 @@ def adopt(machine: Machine, request: Request, path: Path, progress: Progress) ->
 def _is_for(config: Config, template: Template) -> bool:
     program = PureWindowsPath(config["exe"]).name.lower().removesuffix(".exe")
     marked = set(template.marks) & {config["exe"], *config["args"]}
-    return bool(marked) or program == (template.program or template.name).split()[0]
+    return bool(marked) or program in [start.split()[0] for start in template.programs or [template.name]]

@@ -6,14 +6,15 @@ from typing import Any
 
 from pinwright.config import document
 from pinwright.config.flags import Config
-from pinwright.engines.interface import Plan
+from pinwright.engines import registry
+from pinwright.engines.interface import Engine, Plan
 from pinwright.errors import Finding
 from pinwright.files import stamp
 from pinwright.machine import ceilings
 from pinwright.machine.facts import Machine
 from pinwright.measure.checks import Check
 from pinwright.profiles.profile import CONFIG, LONGEST_HISTORY, REQUEST, SNAPSHOT, Profile
-from pinwright.profiles.record import Past, Record, Validation
+from pinwright.profiles.record import Past, Record, State, Validation
 from pinwright.serving import launchers
 from pinwright.serving.launch import launch_of
 from pinwright.texts import digest
@@ -23,13 +24,17 @@ def now() -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
 
 
-def grounds(machine: Machine, config: Config, model_path: str | None) -> dict[str, Any]:
+def ambient(engine: Engine, version: str | None) -> list[list[int]] | None:
+    return [found for path in engine.ambient_files(version) if (found := stamp(path))] or None
+
+
+def grounds(machine: Machine, config: Config, state: State) -> dict[str, Any]:
     """What a validation rests on."""
-    model = stamp(Path(model_path)) if model_path not in (None, ".") else None
     return ceilings.fingerprint(machine) | {
         "engine": stamp(Path(config["exe"])),
-        "model": model,
+        "model": stamp(Path(state.model_path)) if state.model_path and state.model_path != "." else None,
         "config": digest(config),
+        "ambient": ambient(registry.get(state.engine), state.version),
     }
 
 
@@ -39,7 +44,7 @@ def validation_of(plan: Plan, ran: list[Check], verdict: str) -> Validation:
         verdict=verdict,
         checks=[check.as_json() for check in ran],
         tokens_per_second=ran[-1].measured.get("tokens_per_second"),
-        facts=grounds(plan.machine, plan.config, str(plan.model.path)),
+        facts=grounds(plan.machine, plan.config, plan.state),
     )
 
 

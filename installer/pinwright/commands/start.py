@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import NoReturn
 
 from pinwright import home, observe
-from pinwright.builds import programs
+from pinwright.builds import folders, programs
 from pinwright.builds.build import Build
 from pinwright.commands import rollback
 from pinwright.commands.outcome import Outcome, for_profile
-from pinwright.config.address import LOOPBACKS
+from pinwright.commands.recording import ambient
+from pinwright.config.address import reachable
 from pinwright.engines import registry
 from pinwright.engines.gates import Gates
 from pinwright.errors import Failed, Finding, Unmet
@@ -38,7 +39,7 @@ LONGEST_LOAD = 3600
 def launch_for(profile: Profile) -> tuple[Launch, list[Finding]]:
     """The stored launch, and warnings. Once the config or the program has changed, the flags are checked anew."""
     record, config = profile.contents()
-    state, engine = record.state, registry.get(record.state.engine)
+    state, engine = record.state, registry.get(record.state.engine).for_version(record.state.version)
     if state.launch and state.launch.made_from == origin_of(config) and os.path.exists(config["exe"]):
         launch = state.launch
         build = Build(
@@ -53,8 +54,10 @@ def launch_for(profile: Profile) -> tuple[Launch, list[Finding]]:
         )
         gates = Gates(engine.template, build)
     else:
-        launch, machine = launch_of(engine, config, profile.config_path), detect.detect()
+        machine = detect.detect()
         build = engine.find_build(observe.as_it_stands(machine, Request(), state, config))
+        engine = engine.for_build(build)
+        launch = launch_of(engine, config, profile.config_path)
         gates = Gates(engine.template, build, engine.conditions(machine, config))
         if closed := [finding for finding in gates.problems(config) if finding.cause == "unsupported_flag"]:
             remedy = (
@@ -62,12 +65,23 @@ def launch_for(profile: Profile) -> tuple[Launch, list[Finding]]:
             )
             raise Unmet.of([finding._replace(remedy=remedy) for finding in closed])
     allowed = state.requested.get("server.allow_unauthenticated") == digest(True)
-    return launch, exposures(gates, config, allowed)
+    warnings = exposures(gates, config, allowed)
+    if state.validation and state.validation.facts.get("ambient") != ambient(engine, state.version):
+        message = (
+            "A file that the engine reads by itself has changed since the last validation: "
+            f"{' or '.join(map(str, engine.ambient_files(state.version)))}."
+        )
+        warnings.append(
+            Finding("changed_since_validation", "warning", message, for_profile("pinwright validate", profile.name))
+        )
+    return launch, warnings
 
 
 def _require_files(profile: Profile, launch: Launch) -> None:
     state = profile.contents()[0].state
     missing = [path for path in launch.needs if not os.path.exists(path)]
+    if state.install and launch.argv[0].startswith(state.install):
+        missing += folders.damage(Path(state.install))[:3]
     if state.download and state.model_path in launch.argv:
         missing += [str(store.folder_of(state.download) / file.name) for file in store.missing(state.download)]
     if missing:
@@ -110,7 +124,7 @@ def _comes_up(name: str, starter: Callable[[], None]) -> bool:
             return False
         seen |= alive
         with contextlib.suppress(OSError):
-            socket.create_connection((LOOPBACKS.get(launch.host, launch.host), launch.port), 1).close()
+            socket.create_connection((reachable(launch.host), launch.port), 1).close()
             if alive:
                 return True
         time.sleep(0.1)

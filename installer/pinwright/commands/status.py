@@ -11,8 +11,9 @@ from pinwright.machine.facts import Machine
 from pinwright.planning.intent import with_parked
 from pinwright.profiles.profile import Profile, profile_names
 from pinwright.serving import running
+from pinwright.serving.launch import origin_of
 
-FACT_NAMES = {"ram_gib": "RAM"}
+FACT_NAMES = {"ram_gib": "RAM", "ambient": "the engine's own settings file"}
 
 
 def status(machine: Machine, name: str | None) -> list[Outcome]:
@@ -27,11 +28,13 @@ def status(machine: Machine, name: str | None) -> list[Outcome]:
 
 def _describe(machine: Machine, profile: Profile, outcome: Outcome) -> None:
     record, current = profile.contents()
-    state, engine = record.state, registry.get(record.state.engine)
+    state, engine = record.state, registry.get(record.state.engine).for_version(record.state.version)
     last, process = state.validation, running.process(profile.name)
-    found = grounds(machine, current, state.model_path)
+    found = grounds(machine, current, state)
     drift = [FACT_NAMES.get(key, key) for key, value in (last.facts if last else {}).items() if found.get(key) != value]
     host, port = address_of(current, engine.template)
+    if state.launch and state.launch.made_from == origin_of(current):
+        host, port = state.launch.host, state.launch.port
     outcome.config_path = profile.config_path
     outcome.extra = {
         "engine": engine_json(state),

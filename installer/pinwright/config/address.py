@@ -15,14 +15,24 @@ def spelled_out(config: Config, template: Template) -> Values:
 
 
 def address_of(config: Config, template: Template) -> tuple[str, int]:
-    given = template.defaults | spelled_out(config, template)
+    given = template.defaults | template.implied | spelled_out(config, template)
     port = str(given["server.port"])
     return given["server.host"], int(port) if port.isdecimal() else template.defaults["server.port"]
 
 
+def hosts_of(host: str) -> list[str]:
+    """The network addresses in a list of addresses and sockets."""
+    return [each.strip() for each in host.split(",") if each.strip() and not each.strip().endswith(".sock")]
+
+
+def reachable(host: str) -> str:
+    first = next(iter(hosts_of(host)), host)
+    return LOOPBACKS.get(first, first)
+
+
 def url_of(host: str, port: int) -> str:
     """Where a client on this machine finds a server that listens there."""
-    host = LOOPBACKS.get(host, host)
+    host = reachable(host)
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 

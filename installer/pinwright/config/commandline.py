@@ -68,7 +68,7 @@ def read(text: str, source: object, programs: dict[str, str]) -> tuple[str, Conf
             f"{source} holds {len(found) or 'no'} engine command lines; it must hold exactly one, or be a JSON "
             f"config.{'' if found else dynamic}"
         )
-        raise BadInput("no_command", message, f"The command must start with {' or '.join(programs.values())}.")
+        raise BadInput("no_command", message, f"The command must start with {' or '.join(programs)}.")
     return found[0]
 
 
@@ -91,7 +91,7 @@ def _engine_command(words: list[Word], state: Config, programs: dict[str, str]) 
         if match := ASSIGNMENT.fullmatch(texts.pop(0)):
             env[match[1]] = match[2]
     program = re.split(r"[\\/]", texts[0])[-1].lower().removesuffix(".exe") if texts else ""
-    for name, start in programs.items():
+    for start, name in programs.items():
         wanted, *rest = start.split()
         if program == wanted and texts[1 : 1 + len(rest)] == rest:
             return name, {"exe": texts[0], "args": texts[1 + len(rest) :], **state, "env": env}

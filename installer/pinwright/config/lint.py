@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
 from pinwright.config.flags import STRAY, Flag, Flags, known_spelling
 from pinwright.config.migrate import migrate, obstacle
@@ -10,8 +10,7 @@ from pinwright.errors import Finding
 from pinwright.texts import suggestion
 
 
-def lint(flags: Flags, version: str | None, listed: Collection[str] = ()) -> list[Finding]:
-    """`listed` are flags that the binary's own help has, whatever the table says of its version."""
+def lint(flags: Flags, version: str | None) -> list[Finding]:
     template = flags.template
     findings = [
         Finding("doubled_flag", "error", f"{name} is given {count} times.", "Keep one of them.")
@@ -23,7 +22,7 @@ def lint(flags: Flags, version: str | None, listed: Collection[str] = ()) -> lis
             findings.append(
                 Finding("conflicting_flags", "error", f"{' and '.join(present)} conflict.", "Keep one of them.")
             )
-    findings += [finding for flag in flags for finding in _check(flag, flags, None if flag.name in listed else version)]
+    findings += [finding for flag in flags for finding in _check(flag, flags, version)]
     for rule in template.combinations:
         has = all(name in flags and re.fullmatch(pattern, flags.get(name)) for name, pattern in rule.having.items())
         applies = not rule.until or (version and not template.reaches(version, rule.until))

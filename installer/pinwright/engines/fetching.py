@@ -14,8 +14,8 @@ from pinwright.progress import Progress
 
 
 def program_at_path(intent: Intent, name: str, folders: Sequence[str]) -> tuple[PurePath, bool]:
-    given = intent.settings["engine.path"]
-    exe, present = programs.find_program(intent.machine, given, name, folders)
+    given, others = intent.settings["engine.path"], [start.split()[0] for start in intent.engine.template.programs]
+    exe, present = programs.find_program(intent.machine, given, [name, *others], folders)
     if not present and not intent.tolerates_absence:
         message = f"engine.path: there is no {intent.machine.program(name)} at {spelled(intent.machine, given)}."
         raise BadInput("engine_missing", message, "Name the program or its folder.")
@@ -25,12 +25,10 @@ def program_at_path(intent: Intent, name: str, folders: Sequence[str]) -> tuple[
 def needs_of(
     plan: Plan, fetch_build: Callable[[Progress], None], fetch_model: Callable[[Download, Progress], None]
 ) -> Needs:
-    missing, steps = [], list[Callable[[Progress], None]]()
-    if not plan.build.ready:
-        missing.append(str(plan.build))
-        steps.append(fetch_build)
-    if not plan.model.ready:
-        missing.append(plan.model.id)
-        if plan.model.download:
-            steps.append(partial(fetch_model, plan.model.download))
-    return Needs(missing, plan.model.download_bytes + plan.build.disk_bytes, steps)
+    build, model = plan.build, plan.model
+    return Needs(
+        missing=[name for name, ready in ((str(build), build.ready), (model.id, model.ready)) if not ready],
+        disk_bytes=model.download_bytes + build.disk_bytes,
+        fetch_build=None if build.ready else fetch_build,
+        fetch_model=partial(fetch_model, model.download) if model.download and not model.ready else None,
+    )

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
 
 from pinwright.builds.build import Build
 from pinwright.config.flags import Config, Flag, Flags, flags_of
@@ -68,9 +69,16 @@ class Gates:
         for name in self.on(flag):
             if not self.has(name) and (version or name in evidence):
                 return self.why(name)
-        if version and not evidence.get(flag.name) and (why := obstacle(flag, self.template, version)):
+        if self.build.listed and flag.name in self.template.forms and flag.name not in self._listed:
+            return f"{self.build} does not have it"
+        if version and (why := obstacle(flag, self.template, version)):
             return f"it {why}, and this is {version}"
         return None
+
+    @cached_property
+    def _listed(self) -> set[str]:
+        forms = self.template.forms
+        return {forms[name][0].spellings[0] for names, _ in self.build.listed for name in names if name in forms}
 
     def unsure(self, flag: Flag) -> bool:
         """With an unknown version a gated flag is neither taken away nor put back."""
@@ -80,10 +88,13 @@ class Gates:
     def problems(self, config: Config) -> list[Finding]:
         """What is wrong with a config's flags, by the tables alone."""
         version, flags = self.build.version, flags_of(config, self.template)
-        listed = {name for name, shown in self.build.evidence.items() if shown}
-        found = lint(Flags.parse(config["args"], self.template), version, listed) + lint(flags, version, listed)
+        found = lint(Flags.parse(config["args"], self.template), version) + lint(flags, version)
         remedy = "pinwright setup --update parks it until the engine can run it."
         for flag in flags:
-            if self.on(flag) and (why := self.obstacle(flag)):
+            if (
+                (self.on(flag) or self.build.listed)
+                and (why := self.obstacle(flag))
+                and not any(str(flag) in f.message for f in found)
+            ):
                 found.append(Finding("unsupported_flag", "error", f"{flag}: {why}.", remedy))
         return list(dict.fromkeys(found))

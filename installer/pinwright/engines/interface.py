@@ -1,7 +1,7 @@
 """The questions that an engine answers, and the three values that they take, in the order in which a run has them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -102,6 +102,8 @@ class Engine:
     read_model: Callable[[Intent, Build, str], Model]
     read_config: Callable[[Config], Values] = lambda config: {}  # settings beyond the template's `reads`
     find_configs: Callable[[], list[Path]] = list  # those that the engine's own installer wrote
+    ambient_files: Callable[[str | None], list[Path]] = lambda version: []  # settings that it reads by itself
+    found_models: Callable[[], list[tuple[str, Path]]] = list  # ids and files of those that other programs fetched
     needs: Callable[[Plan], Needs]
 
     # Planning. These are pure.
@@ -117,3 +119,10 @@ class Engine:
     refusal: Callable[[Launch], tuple[str, str] | None] = lambda launch: None  # a flag that the binary refuses
     trial: Callable[[Plan, int, Path], Trial]
     read_run: Callable[[Plan, str, dict[str, Any]], Review]
+    speeds: Callable[[Plan, float], dict[str, float]] = lambda plan, rate: {}  # what a decode rate says of the machine
+
+    def for_version(self, version: str | None) -> "Engine":
+        return replace(self, template=self.template.for_build(version))
+
+    def for_build(self, build: Build) -> "Engine":
+        return replace(self, template=self.template.for_build(build.version, build.listed, build.implied))

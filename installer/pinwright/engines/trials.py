@@ -1,5 +1,6 @@
 """What the engines share in putting a config to the test."""
 
+import math
 import re
 from collections.abc import Collection
 from typing import Any
@@ -31,10 +32,10 @@ def counting(path: str, body: dict[str, Any], chunk: int, context: int) -> Quest
         bodies: list[dict[str, Any]] = [{"messages": [{"role": "user", "content": prompt}]} for prompt in prompts]
     else:
         bodies = [{"prompt": prompt} for prompt in counting_prompts(chunk, context)]
-    return Question([{"path": path, "body": body | each} for each in bodies], _judge_count, "it counted correctly")
+    return Question([{"path": path, "body": body | each} for each in bodies], judge_count, "it counted correctly")
 
 
-def _judge_count(reply: Any) -> str | None:
+def judge_count(reply: Any) -> str | None:
     text = read_answer(reply).text
     return None if COUNTED.search(text) else f"asked to count on from 7, it said {secrets.excerpt(text, 120)!r}"
 
@@ -44,12 +45,18 @@ def on_loopback(template: Template, config: Config, port: int, *extra: str, with
     return config | {"args": Flags.parse(config["args"], template).without(without).overlaid(trial).words}
 
 
+def positive(value: object) -> float | None:
+    return value if isinstance(value, int | float) and 0 < value < math.inf else None
+
+
 def read_answer(reply: Any) -> Answer:
     """A reply in OpenAI's form, or in llama.cpp's own."""
-    speed = (reply.get("timings") or {}).get("predicted_per_second")
+    speed = positive((reply.get("timings") or {}).get("predicted_per_second"))
+    if "data" in reply or "results" in reply:  # embeddings, or a ranking
+        return Answer("", (reply.get("usage") or {}).get("prompt_tokens", 0), 0, None)
     if "content" in reply:
         return Answer(reply["content"], reply.get("tokens_evaluated", 0), reply.get("tokens_predicted", 0), speed)
     choice, usage = reply["choices"][0], reply.get("usage") or {}
     message = choice.get("message") or {}
-    text = choice.get("text") or message.get("content") or message.get("reasoning_content") or ""
+    text = choice.get("text") or f"{message.get('reasoning_content') or ''}{message.get('content') or ''}"
     return Answer(text, usage.get("prompt_tokens", 0), usage.get("completion_tokens", 0), speed)

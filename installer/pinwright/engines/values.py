@@ -1,6 +1,6 @@
 """The values that pass between an engine and the steps around it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Any, NamedTuple
@@ -21,7 +21,15 @@ class Model:
     download: Download | None = None
     download_bytes: int = 0  # still to fetch
     ready: bool = True
+    sidecars: Mapping[str, "Sidecar"] = field(default_factory=dict)  # by role: projector, draft
+    findings: Sequence[Finding] = ()
+    embeds: bool = False
     reasons: Reasons = field(default_factory=dict)  # the settings that finding it settled
+
+
+class Sidecar(NamedTuple):
+    path: PurePath
+    bytes: int
 
 
 class Gate(NamedTuple):
@@ -60,6 +68,7 @@ class Footprint:
     resident: int = 0
     expected: dict[str, int] = field(default_factory=dict)  # what the running engine should report
     findings: list[Finding] = field(default_factory=list)
+    decode_tps: float | None = None  # an estimate
     unsized: str | None = None  # why the figures are missing or incomplete
 
     @property
@@ -92,6 +101,8 @@ class Offer(NamedTuple):
     id: str
     download_bytes: int
     pinned_bytes: int = 0  # what the engine must pin of it
+    uses: Sequence[str] = ("chat", "coding")
+    superseded: bool = False
 
 
 @dataclass(frozen=True)
@@ -100,6 +111,7 @@ class Measured:
 
     pin_limit_gib: float | None = None
     refused_flags: Mapping[str, str] = field(default_factory=dict)  # with the binary's words
+    passed_over: Mapping[str, str] = field(default_factory=dict)  # sources whose build could not be used, and why
 
 
 class Needs(NamedTuple):
@@ -107,7 +119,8 @@ class Needs(NamedTuple):
 
     missing: list[str]
     disk_bytes: int
-    steps: list[Callable[[Progress], None]]  # they may run side by side
+    fetch_build: Callable[[Progress], None] | None = None  # first, so that it can be asked about the model
+    fetch_model: Callable[[Progress], None] | None = None
     consent: tuple[str, str] | None = None  # the setting by which the user must allow them, and what it allows
 
 
@@ -115,6 +128,7 @@ class Question(NamedTuple):
     requests: list[dict[str, Any]]  # sent in turn until one is not refused as too long
     fault: Callable[[Any], str | None]  # what is wrong with a reply
     right: str  # what a right one shows
+    subject: str = ""  # of the questions on one subject, one right answer is enough
 
 
 class Trial(NamedTuple):
@@ -122,5 +136,6 @@ class Trial(NamedTuple):
 
     config: Config
     health: dict[str, Any]
-    question: Question
+    questions: list[Question]
     reports: tuple[str, ...] = ()
+    files: Mapping[str, str] = {}  # texts to write first, by their paths beside the log

@@ -1,5 +1,6 @@
 """The facts about a machine, as detected or as a file states them."""
 
+import re
 from pathlib import PurePath, PurePosixPath, PureWindowsPath
 from typing import Annotated, Any, Literal, Self
 
@@ -14,6 +15,18 @@ Lower = BeforeValidator(lambda value: value.lower() if isinstance(value, str) el
 Method = Annotated[Literal["alloc", "register"], Lower]
 Vendor = Literal["nvidia", "amd", "intel", "apple"]
 VENDOR_WORDS: dict[str, Vendor] = {"radeon": "amd", "amd": "amd", "intel": "intel", "arc": "intel", "apple": "apple"}
+
+
+DISCRETE = re.compile(
+    r"\bRX ?(?!Vega \d\d?\b(?<!56|64))|Radeon\S* (AI )?Pro|Instinct|Navi|\b[AB]\d{3}M?\b|Arc\S* Pro|DG2|Battlemage",
+    re.I,
+)
+INTEGRATED = re.compile(
+    r"\b\d{3}[MVT]\b|\b80\d0S|(Radeon|Arc)\S* Graphics|Vega \d\d?\b|UHD|Iris|HD "
+    r"Graphics|Lake|Phoenix|Rembrandt|Raphael|Strix"
+    r"|Cezanne|Renoir|Picasso|Raven|Lucienne|Barcelo|Mendocino|VanGogh|Granite Ridge|Hawk ?Point|Krackan",
+    re.IGNORECASE,
+)
 
 
 def _wsl_version(value: object) -> object:
@@ -41,12 +54,25 @@ class Gpu(Strict):
     compute_capability: Dotted | None = None
     driver_model: str | None = None
     visible: bool = True
+    integrated: bool | None = None
+    bandwidth_gbps: float | None = Field(None, gt=0)
 
     @model_validator(mode="after")
     def _vendor_from_name(self) -> Self:
         words = self.name.lower().replace("(", " ").split()
         self.vendor = self.vendor or next((VENDOR_WORDS[word] for word in words if word in VENDOR_WORDS), "nvidia")
         return self
+
+    @property
+    def shares_ram(self) -> bool:
+        """By kind. Size tells little: a laptop may give its integrated GPU more than the card beside it has."""
+        if self.integrated is not None:
+            return self.integrated
+        if self.vendor == "nvidia":
+            return self.vram_gib is None
+        if self.vendor != "apple" and DISCRETE.search(self.name):
+            return False
+        return bool(self.vendor == "apple" or INTEGRATED.search(self.name) or (self.vram_gib or 0) <= 2)
 
 
 class Disk(Strict):
@@ -68,6 +94,8 @@ class Machine(Strict):
     dxg: bool | None = None
     container: bool | None = False
     kernel: str | None = None
+    distribution: Annotated[str | None, Lower] = None
+    glibc: Dotted | None = None
     ram_gib: float = Field(gt=0, le=1e6)
     ram_available_gib: Gib | None = None
     host_ram_gib: Gib | None = None
@@ -85,6 +113,7 @@ class Machine(Strict):
     cuda_visible_devices: str | None = None
     pin_ceiling_gib: dict[Method, Gib | None] = {}
     pin_at_least_gib: dict[Method, Gib | None] = {}
+    speeds: dict[str, Annotated[float, Field(gt=0)]] = {}  # what engines last reached here
     unknown: dict[str, str] = {}
     # The --machine file that stands in for detection. Nothing is installed or run for such a machine.
     file: str | None = Field(None, exclude=True)

@@ -17,6 +17,8 @@ FULL_AVX512 = {"avx512f", "avx512bw", "avx512vl", "avx512_vnni", "avx512vbmi"}
 def probes(found: Found, folder: Path, root: Path = ram.ROOT) -> Probes:
     return {
         "wsl": lambda: platform(root),
+        "distribution": lambda: distribution(root),
+        "glibc": lambda: {"glibc": os.confstr("CS_GNU_LIBC_VERSION").split()[1]},  # type: ignore[attr-defined,union-attr,unused-ignore]
         "container": lambda: container(root),
         "cgroup_limit_gib": lambda: cgroup(root),
         "cpu.features": lambda: cpu(root),
@@ -41,6 +43,11 @@ def platform(root: Path) -> Found:
     else:
         version = None
     return {"kernel": kernel, "wsl": version, "dxg": dxg}
+
+
+def distribution(root: Path) -> Found:
+    named = re.search(r"""^ID=["']?([\w.-]+)""", _text(root / "etc/os-release"), re.MULTILINE)
+    return {"distribution": named and named[1]}
 
 
 def container(root: Path) -> Found:
@@ -101,6 +108,8 @@ def pci_gpus(root: Path) -> Found:
             memory = _text(device / "mem_info_vram_total")
             name = _text(device / "product_name") or _pci_name(root, vendor[2:], _text(device / "device")[2:])
             gpus.append({"name": name, "vendor": VENDORS[vendor], "vram_gib": gib(int(memory)) if memory else None})
+            if VENDORS[vendor] == "intel":  # its integrated GPU always has this place on the bus
+                gpus[-1]["integrated"] = device.name.endswith("00:02.0")
     module = re.search(r" (\d+\.\d+[.\d]*) ", _text(root / "proc/driver/nvidia/version"))
     sign = f"the NVIDIA kernel module {module[1]} is loaded" if module else "an NVIDIA card is on the PCI bus"
     return {"gpus": gpus, "nvidia_expected": sign if module or has_nvidia else None}

@@ -9,6 +9,7 @@ import pynvml
 
 from pinwright.units import GIB
 
+MEMORY_CLOCK = 2
 WSL_LIBRARY = "/usr/lib/wsl/lib/libnvidia-ml.so.1"
 
 
@@ -64,7 +65,12 @@ def read(nvml: Any, environ: Mapping[str, str]) -> dict[str, Any]:
                 if sys.platform == "win32"
                 else None
             )
+            width = ask(f"gpus.{index}.bandwidth_gbps", nvml.nvmlDeviceGetMemoryBusWidth, handle)
+            clock = ask(
+                f"gpus.{index}.bandwidth_gbps", lambda card: nvml.nvmlDeviceGetMaxClockInfo(card, MEMORY_CLOCK), handle
+            )
             gpus.append({
+                "bandwidth_gbps": round(width * clock / 4000) if width and clock else None,
                 "name": ask(f"gpus.{index}.name", nvml.nvmlDeviceGetName, handle) or "NVIDIA GPU",
                 "vendor": "nvidia",
                 "index": index,

@@ -1,11 +1,15 @@
-"""Machine files, and the pin ceilings that were measured here."""
+"""Machine files, and the pin ceilings and speeds that were measured here."""
 
+import contextlib
 from pathlib import Path
 
 from pinwright import files, home
+from pinwright.errors import BadInput
 from pinwright.machine.ceilings import fingerprint
 from pinwright.machine.facts import Machine
 from pinwright.schemas import SCHEMA
+
+MEASURED = ("pin_ceiling_gib", "pin_at_least_gib", "speeds")
 
 
 def load(path: Path) -> Machine:
@@ -15,14 +19,14 @@ def load(path: Path) -> Machine:
 
 
 def store_ceilings(machine: Machine) -> None:
-    measured = machine.model_dump(include={"pin_ceiling_gib", "pin_at_least_gib"})
+    measured = machine.model_dump(include=set(MEASURED))
     files.write_json(home.root() / "ceilings.json", {"measured_on": fingerprint(machine), **measured})
 
 
 def with_ceilings(machine: Machine) -> Machine:
     path = home.root() / "ceilings.json"
-    stored = files.read_json(path) if path.exists() else {}
-    if stored.get("measured_on") != fingerprint(machine):
-        return machine
-    measured = {key: stored.get(key, {}) for key in ("pin_ceiling_gib", "pin_at_least_gib")}
-    return files.validate(Machine, machine.as_json() | measured, path)
+    stored = files.read_rebuildable(path)
+    if stored.get("measured_on") == fingerprint(machine):
+        with contextlib.suppress(BadInput):
+            return files.validate(Machine, machine.as_json() | {key: stored.get(key, {}) for key in MEASURED}, path)
+    return machine

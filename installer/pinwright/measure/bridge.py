@@ -10,7 +10,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Generator
 from typing import IO, Any
 
 from pinwright.machine.facts import Gpu, Machine
@@ -30,7 +30,7 @@ def _read(stream: IO[bytes], events: "queue.Queue[Event | None]") -> None:
     events.put(None)
 
 
-def run(job: dict[str, Any], timeout: float, env: dict[str, str] | None = None) -> Iterator[Event]:
+def run(job: dict[str, Any], timeout: float, env: dict[str, str] | None = None) -> Generator[Event, None, None]:
     """Yields the child's events. The last is `done`, `died` or `hung`."""
     events: queue.Queue[Event | None] = queue.Queue()
     with tempfile.TemporaryFile() as errors:

@@ -21,6 +21,7 @@ class Check:
     refused: dict[Method, int] = field(default_factory=dict)  # how much had been pinned when the driver said no
     held: dict[Method, int] = field(default_factory=dict)
     engine_refused_pins: bool = False
+    speeds: dict[str, float] = field(default_factory=dict)
 
     def as_json(self) -> dict[str, Any]:
         return {

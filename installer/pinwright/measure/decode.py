@@ -1,83 +1,75 @@
 """The `engine-decode` check: the real engine on the staged config, its answer and its log."""
 
-import contextlib
-import os
-import tempfile
 import time
-from pathlib import Path
+from typing import Any
 
-from pinwright import files, secrets
-from pinwright.builds import programs
-from pinwright.config import document
+from pinwright import secrets
 from pinwright.diagnosis.causes import Case
 from pinwright.diagnosis.scan import Evidence, scan
 from pinwright.engines.interface import Plan
 from pinwright.engines.trials import read_answer
-from pinwright.engines.values import Question
+from pinwright.engines.values import Question, Trial
 from pinwright.errors import Finding
-from pinwright.measure import bridge
+from pinwright.measure import bridge, running_trial
 from pinwright.measure.bridge import Event
 from pinwright.measure.checks import Check, Status
+from pinwright.measure.running_trial import Run
 from pinwright.progress import Progress
-from pinwright.serving.launch import api_key, launch_of
-from pinwright.serving.ports import free_port
 from pinwright.texts import sentence
-from pinwright.units import MIB
 
 LABEL = "Starting the engine and decoding"
-SLOWEST_LOAD = 25 * MIB  # a second
-LOG_READ, LOG_LINES = 4 * MIB, 12
+LOG_LINES = 12
 PIN_SIGNALS = {"pin_refused", "pin_budget", "no_headroom"}
 
 
-def timeout_of(plan: Plan) -> float:
-    """The default grows with the model."""
-    seconds: float = plan.settings["validation.timeout_seconds"]
-    if plan.settings.asked("validation.timeout_seconds"):
-        return seconds
-    to_load = plan.footprint.ram + sum(card.needed for card in plan.footprint.cards)
-    return round(seconds + (1800 if plan.footprint.unsized else to_load / SLOWEST_LOAD))
-
-
 def check(plan: Plan, progress: Progress) -> Check:
-    engine, port, started = plan.engine, free_port(plan.engine.template.ports), time.monotonic()
+    started, questions = time.monotonic(), list[Question]()
+
+    def ask(trial: Trial) -> list[list[dict[str, Any]]]:
+        questions.extend(trial.questions)
+        return [question.requests for question in questions]
+
     progress.update(LABEL)
-    with tempfile.TemporaryDirectory(prefix="pinwright-", ignore_cleanup_errors=True) as scratch:
-        output, own_log, staged = (Path(scratch, name) for name in ("output.log", "engine.log", "engine.json"))
-        trial = engine.trial(plan, port, own_log)
-        files.write_synced(staged, document.dumps(trial.config).encode())
-        key, timeout = api_key(plan.config, engine.template), timeout_of(plan)
-        secrets.remember(key)
-        launch = launch_of(engine, trial.config, staged)
-        job = {
-            "argv": launch.argv,
-            "env": programs.environment(launch.scrub, launch.env, launch.path),
-            "cwd": launch.cwd,
-            "kind": "serve",
-            "log": str(output),
-            "port": port,
-            "headers": {"Authorization": f"Bearer {key}"} if key else {},
-            "health": trial.health,
-            "requests": trial.question.requests,
-            "reports": trial.reports,
-            "timeout_seconds": timeout,
-        }
-        events = {event["event"]: event for event in bridge.run(job, 3 * timeout + 60)}
-        log = "".join(map(_tail, (own_log, output)))
+    run = running_trial.run(plan, ask, lambda answers: not _unsettled(plan, questions, answers))
     progress.finish(LABEL)
-    result = _judge(plan, trial.question, events, log)
+    result = _judge(plan, questions, run)
     result.seconds = time.monotonic() - started
     return result
 
 
-def _tail(path: Path) -> str:
-    with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
-        file.seek(max(0, os.fstat(file.fileno()).st_size - LOG_READ))
-        return file.read().decode(errors="replace")
-    return ""
+def _fault(plan: Plan, question: Question, event: Event) -> str | None:
+    said = secrets.excerpt(str(event["reply"]), 300)
+    if event["status"] != 200:
+        return f"the engine answered HTTP {event['status']}: {said}"
+    try:
+        answer = read_answer(event["reply"])
+        fault = question.fault(event["reply"]) if plan.settings["validation.check_answer"] else None
+    except (LookupError, TypeError, AttributeError, ValueError):
+        return f"the engine's reply is not a completion: {said}"
+    if (
+        not plan.settings["validation.check_answer"]
+        and not answer.tokens
+        and not {"data", "results"} & set(event["reply"])
+    ):
+        fault = "it wrote nothing"
+    return fault and f"the engine gave a wrong answer: {fault}"
 
 
-def _failure(events: dict[str, Event]) -> tuple[str, str] | None:
+def _unsettled(plan: Plan, questions: list[Question], answers: list[Event]) -> dict[str, str | None]:
+    """The subjects with no right answer, and what was wrong first. A second try mends no refusal."""
+    left: dict[str, str | None] = dict.fromkeys(question.subject for question in questions)
+    refused = set()
+    for question, event in zip(questions, answers, strict=False):
+        if event["status"] != 200:
+            refused.add(question.subject)
+        if question.subject in left and (fault := _fault(plan, question, event)):
+            left[question.subject] = left[question.subject] or fault
+        elif question.subject not in refused:
+            left.pop(question.subject, None)
+    return left
+
+
+def failure(events: dict[str, Event]) -> tuple[str, str] | None:
     """The cause and the words, where the engine gave no answer."""
     if event := events.get("unstartable"):
         return "engine_missing", f"the engine could not be started: {event['message']}"
@@ -93,13 +85,9 @@ def _failure(events: dict[str, Event]) -> tuple[str, str] | None:
         return "engine_crashed", f"the engine failed: {event['reply'].get('message')}"
     if event := events.get("stranger"):
         return "port_in_use", f"something other than our engine listens on port {event['port']}"
-    if not (event := events.get("answer")):
-        return "engine_crashed", f"the bridge {bridge.ending(events.get('died') or events['hung'])}"
-    return (
-        None
-        if event["status"] == 200
-        else ("bad_answer", f"the engine answered HTTP {event['status']}: {secrets.excerpt(str(event['reply']), 300)}")
-    )
+    if event := events.get("died") or events.get("hung"):
+        return "engine_crashed", f"the bridge {bridge.ending(event)}"
+    return None
 
 
 def _failed(plan: Plan, cause: str, words: str, log: str) -> Check:
@@ -115,22 +103,19 @@ def _failed(plan: Plan, cause: str, words: str, log: str) -> Check:
     )
 
 
-def _judge(plan: Plan, question: Question, events: dict[str, Event], log: str) -> Check:
-    if failure := _failure(events):
-        return _failed(plan, *failure, log)
-    event, checked = events["answer"], plan.settings["validation.check_answer"]
-    try:
-        answer = read_answer(event["reply"])
-        fault = question.fault(event["reply"]) if checked else None
-    except (LookupError, TypeError, AttributeError):
-        return _failed(
-            plan,
-            "bad_answer",
-            f"the engine's reply is not a completion: {secrets.excerpt(str(event['reply']), 200)}",
-            log,
-        )
-    if fault or not (checked or answer.tokens):
-        return _failed(plan, "bad_answer", f"the engine gave a wrong answer: {fault or 'it wrote nothing'}", log)
+def _judge(plan: Plan, questions: list[Question], run: Run) -> Check:
+    events, log, checked = run.events, run.log, plan.settings["validation.check_answer"]
+    if ended := failure(events):
+        return _failed(plan, *ended, log)
+    for subject, fault in _unsettled(plan, questions, run.answers).items():
+        return _failed(plan, "bad_answer", f"{subject}: {fault}" if subject else str(fault), log)
+    right = {
+        q.subject: q.right
+        for q, a in reversed(list(zip(questions, run.answers, strict=False)))
+        if not _fault(plan, q, a)
+    }
+    event = run.answers[0]
+    answer = read_answer(event["reply"])
     review = plan.engine.read_run(plan, log, event["reports"])
     case = Case(plan.machine, Evidence(scan([log]).lines, plan.build.engine))
     problems = {f.cause: f for f in case.causes() if f.severity == "warning"} | {
@@ -139,10 +124,12 @@ def _judge(plan: Plan, question: Question, events: dict[str, Event], log: str) -
     if plan.build.backend == "cpu" and plan.settings.asked("engine.backend"):
         problems.pop("no_usable_gpu", None)  # a GPU build says so even when told to use the CPU
     speed, load = answer.tokens_per_second or answer.tokens / event["seconds"], events["ready"]["seconds"]
-    detail = f"loaded in {load:.1f} s; read {answer.prompt_tokens} tokens, then wrote {speed:.1f} tokens/s"
-    if not answer.tokens_per_second:
-        detail += " (the prompt's time included)"
-    detail += f"; {question.right}" if checked else "; the answer check was off"
+    detail = f"loaded in {load:.1f} s; read {answer.prompt_tokens} tokens"
+    if answer.tokens:
+        detail += f", then wrote {speed:.1f} tokens/s" + (
+            "" if answer.tokens_per_second else " (the prompt's time included)"
+        )
+    detail += "".join(f"; {words}" for words in reversed(right.values())) if checked else "; the answer check was off"
     if events.get("stopped", {}).get("killed"):
         detail += "; it ignored SIGTERM and was killed"
     detail += "".join(
@@ -154,6 +141,9 @@ def _judge(plan: Plan, question: Question, events: dict[str, Event], log: str) -
         "failed" if any(f.severity == "error" for f in problems.values()) else status,
         detail,
         findings=[*problems.values(), *review.notes],
+        speeds=plan.engine.speeds(plan, speed)
+        if answer.tokens_per_second and answer.tokens > 4 and not problems
+        else {},
         measured={
             "load_seconds": round(load, 3),
             "tokens_per_second": round(speed, 2),

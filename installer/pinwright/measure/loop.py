@@ -1,11 +1,11 @@
 """The one loop: ask the real thing, hand what was learnt to the planner, and ask again."""
 
 import os
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from pinwright.builds.build import Unusable
 from pinwright.config.flags import Flags, flags_of
 from pinwright.config.merge import hand_edits
 from pinwright.diagnosis.causes import advised
@@ -22,7 +22,7 @@ from pinwright.progress import Progress
 from pinwright.serving.launch import launch_of
 from pinwright.units import GIB, size
 
-MOST_ROUNDS = 6
+MOST_ROUNDS = 8
 RETREAT = 0.6  # an engine's refusal does not say how much held, so the next try pins this share
 
 
@@ -46,7 +46,15 @@ class Loop:
         while self._rounds < MOST_ROUNDS:
             self._rounds += 1
             self.checks = {}
-            steps = (self._config, self._pins, self.fetch, self._config, self._decode)
+            steps = (
+                self._config,
+                self._pins,
+                self._fetch_build,
+                self._config,
+                self._fetch_model,
+                self._config,
+                self._decode,
+            )
             if not any(step() for step in steps if not self.failed):
                 return
 
@@ -77,11 +85,29 @@ class Loop:
         return bool(result.refused) and self._may_repair and self._repaired(result)
 
     def fetch(self) -> bool:
-        if self.replan and (steps := self.plan.engine.needs(self.plan).steps):
-            _side_by_side(steps, self.progress)
-            self.learn()  # now from the real files
-            if missing := self.plan.engine.needs(self.plan).missing:
-                raise Failed("install_failed", f"After the install, this is still missing: {', and '.join(missing)}.")
+        return self._fetch_build() | self._fetch_model()
+
+    def _fetch_build(self) -> bool:
+        before = self.plan
+        while self.replan and (fetch := self.plan.engine.needs(self.plan).fetch_build):
+            build, notes = self.plan.build, self.plan.build.findings
+            try:
+                fetch(self.progress)
+            except Unusable as error:
+                self.progress.say(f"Passing over {build.source}: {error}.")
+                self.learn(passed_over={**self.plan.intent.measured.passed_over, build.source: str(error)})
+                continue
+            self.learn()  # now the build itself can be asked
+            self.notes += notes
+            break
+        return self.plan.footprint.pins != before.footprint.pins
+
+    def _fetch_model(self) -> bool:
+        if self.replan and (fetch := self.plan.engine.needs(self.plan).fetch_model):
+            fetch(self.progress)
+            self.learn()
+        if self.replan and (missing := self.plan.engine.needs(self.plan).missing):
+            raise Failed("install_failed", f"After the install, this is still missing: {', and '.join(missing)}.")
         return False
 
     def _decode(self) -> bool:
@@ -91,6 +117,8 @@ class Loop:
             return False
         plan.engine.preflight(plan, launch_of(plan.engine, plan.config))
         self.checks["engine-decode"] = result = decode.check(plan, self.progress)
+        if self.replan and result.speeds:
+            store_ceilings(plan.machine.model_copy(update={"speeds": plan.machine.speeds | result.speeds}))
         if not (result.engine_refused_pins and plan.footprint.pinned and self._may_repair):
             return False
         return self._repaired(result, pin_limit_gib=round(RETREAT * plan.footprint.pinned / GIB, 6))
@@ -130,24 +158,3 @@ def _newly_refused(plan: Plan) -> dict[str, str]:
     )
     was_parked = any(refusal[0] in entry.words for entry in previous.parked)
     return {name: refusal[1]} if (took_it or was_parked) and name not in plan.intent.measured.refused_flags else {}
-
-
-def _side_by_side(steps: list[Callable[[Progress], None]], progress: Progress) -> None:
-    """One that fails does not cost the other its download."""
-    errors: list[Exception] = []
-
-    def run(step: Callable[[Progress], None]) -> None:
-        try:
-            step(progress)
-        except Exception as error:
-            errors.append(error)
-
-    threads = [threading.Thread(target=run, args=(step,), daemon=True) for step in steps[1:]]
-    for thread in threads:
-        thread.start()
-    run(steps[0])
-    for thread in threads:
-        while thread.is_alive():
-            thread.join(0.2)  # briefly, or Ctrl-C would not get through on Windows
-    if errors:
-        raise errors[0]

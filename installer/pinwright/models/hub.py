@@ -1,23 +1,26 @@
 """The Hugging Face hub, through huggingface_hub's session, addresses, token and errors."""
 
 import hashlib
+import json
 import logging
 import os
+import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from pinwright import files
-from pinwright.errors import BadInput, Failed
+from pinwright.errors import BadInput, Failed, Finding
 from pinwright.files import stamp
 from pinwright.models import store
 from pinwright.models.download import Download, HubFile
 from pinwright.progress import Progress
+from pinwright.units import size
 
 TRIES = 4
-LONGEST_WAIT = 20
+LONGEST_WAIT = 300  # the hub counts requests in windows of this many seconds
 
 
 @contextmanager
@@ -49,7 +52,11 @@ def _hub(what: str) -> Iterator[Any]:
         raise Failed(
             "hub_busy", f"The hub {reason} for {what} (HTTP {status}).", "Wait, then run the command again."
         ) from None
-    except (httpx2.TransportError, errors.OfflineModeIsEnabled, errors.FileMetadataError) as error:
+    except (httpx2.TooManyRedirects, httpx2.DecodingError, json.JSONDecodeError, errors.FileMetadataError) as error:
+        raise _not_the_hub(
+            what, "an endless redirect" if isinstance(error, httpx2.TooManyRedirects) else "something unreadable"
+        ) from None
+    except (httpx2.TransportError, errors.OfflineModeIsEnabled) as error:
         stalled = isinstance(error, httpx2.TimeoutException)
         message = (
             f"The connection to the hub {'stalled' if stalled else 'failed'} for {what}: "
@@ -58,11 +65,33 @@ def _hub(what: str) -> Iterator[Any]:
         raise Failed("no_network", message, "Check the network and run the command again; downloads resume.") from None
 
 
+def _not_the_hub(what: str, answer: str) -> Failed:
+    remedy = (
+        "A proxy, a mirror or a network's login page is in the way. Sign in or check HF_ENDPOINT, and run the "
+        "command again."
+    )
+    return Failed("hub_refused", f"Asked for {what}, the hub's address answered with {answer}.", remedy)
+
+
+def unhashed(download: Download) -> list[Finding]:
+    """The hub lists no hash for small text files, which is no cause for concern."""
+    return [
+        Finding("no_digest", "warning", f"The hub lists no hash for {file.name}, so only its size can be checked.")
+        for file in download.files
+        if not file.sha256 and not file.name.endswith((".json", ".txt", ".jinja"))
+    ]
+
+
 def resolve(repo: str, revision: str | None, choose: Callable[[list[HubFile]], list[HubFile]]) -> Download:
     """Fixes the commit, and the sizes and hashes of the files that `choose` wants. Offline, a held copy serves."""
     try:
         with _hub(repo) as hub:
-            hub.get_session().head(hub.constants.ENDPOINT)  # with no network the listing would retry for 23 s
+            # The listing would retry in silence for 23 s, so the hub is first asked whether it answers at all.
+            first = hub.get_session().head(
+                f"{hub.constants.ENDPOINT}/api/models/{repo}/tree/main", follow_redirects=True
+            )
+            if first.status_code in (500, 502, 503, 504):
+                hub.hf_raise_for_status(first)
             tree = hub.list_repo_tree(repo, revision=revision, recursive=True)
             listed = [
                 HubFile(name=f.path, size=f.size, sha256=f.lfs and f.lfs.sha256) for f in tree if hasattr(f, "size")
@@ -89,28 +118,37 @@ def _stays_inside(name: str) -> bool:
     return not path.is_absolute() and ".." not in path.parts and not set(name) & set("\\:")
 
 
-@contextmanager
-def _stream(download: Download, file: HubFile, start: int, end: int | None = None) -> Iterator[Any]:
-    with _hub(f"{download.repo}/{file.name}") as hub:
-        from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
+def _asked_wait(headers: Mapping[str, str]) -> int | None:
+    found = re.search(r"^(\d+)$", headers.get("Retry-After", "")) or re.search(
+        r"\bt=(\d+)", headers.get("RateLimit", "")
+    )
+    return int(found[1]) if found else None
 
-        headers = build_hf_headers() | {"Accept-Encoding": "identity"}
-        if start or end is not None:
-            headers["Range"] = f"bytes={start}-{'' if end is None else end}"
+
+@contextmanager
+def _stream(download: Download, file: HubFile, start: int, end: int | None, progress: Progress) -> Iterator[Any]:
+    what = f"{download.repo}/{file.name}"
+    with _hub(what) as hub:
+        # The hub refuses a large file to a request with no range.
+        headers = hub.utils.build_hf_headers() | {"Accept-Encoding": "identity", "Range": f"bytes={start}-{end or ''}"}
         url = hub.hf_hub_url(download.repo, file.name, revision=download.revision)
         for attempt in range(1, TRIES + 1):
             with hub.get_session().stream("GET", url, headers=headers, follow_redirects=True) as response:
-                if response.status_code not in (429, 500, 502, 503, 504) or attempt == TRIES:
+                status, asked = response.status_code, _asked_wait(response.headers)
+                wait = attempt if asked is None or status != 429 else asked
+                if status not in (429, 500, 502, 503, 504) or attempt == TRIES or wait > LONGEST_WAIT:
                     hub.hf_raise_for_status(response)
+                    if response.headers.get("Content-Type", "").startswith("text/html"):
+                        raise _not_the_hub(what, "a web page")
                     yield response
                     return
-                asked = response.headers.get("Retry-After", "")
-            time.sleep(min(int(asked) if asked.isdigit() else attempt, LONGEST_WAIT))
+            progress.say(f"The hub answered HTTP {status} for {file.name}. Trying again in {wait} s.")
+            time.sleep(wait)
 
 
 def reader(download: Download, file: HubFile) -> Callable[[int, int], bytes]:
     def read(start: int, count: int) -> bytes:
-        with _stream(download, file, start, start + count - 1) as response:
+        with _stream(download, file, start, start + count - 1, Progress()) as response:
             skip = 0 if response.status_code == 206 else start  # a server may ignore the range
             data = bytearray()
             for block in response.iter_bytes():
@@ -146,6 +184,10 @@ def fetch(download: Download, progress: Progress) -> None:
         store.note(download, file.name, found)
 
 
+def _is_page(start: bytes) -> bool:
+    return start.lstrip(b"\xef\xbb\xbf \r\n")[:9].lower().startswith((b"<!doctype", b"<html"))
+
+
 def _part(download: Download, file: HubFile) -> Path:
     return store.folder_of(download) / f"{file.name}.part"
 
@@ -153,18 +195,24 @@ def _part(download: Download, file: HubFile) -> Path:
 def _transfer(download: Download, file: HubFile, part: Path, progress: Progress) -> str:
     """Our own loop, because hf_hub_download starts from nothing in each new process. Returns the SHA-256."""
     label, failures = f"Downloading {PurePosixPath(file.name).name}", 0
-    if part.exists() and part.stat().st_size > file.size:
-        part.unlink()
+    if part.exists():
+        with part.open("rb") as earlier:
+            spoilt = _is_page(earlier.read(64)) or part.stat().st_size > file.size
+        if spoilt:
+            part.unlink()
     hasher = store.hash_file(part, progress) if part.exists() else hashlib.sha256()
     with part.open("ab") as out:
         furthest = out.tell()
         while out.tell() < file.size:
             try:
-                with _stream(download, file, out.tell()) as response:
+                with _stream(download, file, out.tell(), None, progress) as response:
                     if response.status_code != 206:
                         out.truncate(out.seek(0))
                         hasher = hashlib.sha256()
                     for block in response.iter_bytes():
+                        if out.tell() + len(block) > file.size or (not out.tell() and _is_page(block)):
+                            out.truncate(0)
+                            raise _not_the_hub(file.name, f"something other than that file of {size(file.size)}")
                         out.write(block)
                         hasher.update(block)
                         progress.update(label, out.tell(), file.size)
@@ -179,6 +227,7 @@ def _transfer(download: Download, file: HubFile, part: Path, progress: Progress)
                 furthest = max(furthest, out.tell())
                 if error.cause != "no_network" or failures == TRIES:
                     raise
+                progress.say(f"{error} Trying again.")
                 time.sleep(failures / 2)
         out.flush()
         os.fsync(out.fileno())

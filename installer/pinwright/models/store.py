@@ -25,7 +25,7 @@ def missing(download: Download) -> list[HubFile]:
 
 
 def receipt(folder: Path) -> dict[str, Any]:
-    return {"files": {}} | (files.read_json(folder / RECEIPT) if (folder / RECEIPT).exists() else {})
+    return {"revision": folder.name, "files": {}} | files.read_rebuildable(folder / RECEIPT)
 
 
 def note(download: Download, name: str, sha256: str | None, sound: bool = True) -> None:

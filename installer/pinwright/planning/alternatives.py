@@ -12,6 +12,7 @@ BEYOND_A_REQUEST = (
     "driver_too_old",
     "cpu_too_old",
     "no_such_version",
+    "no_usable_build",
     "unsupported_flag",
 )
 
@@ -36,8 +37,9 @@ def retreats(engine: Engine, asked: Values, cause: str) -> Iterator[Values]:
     if asked.get("engine.version"):
         yield {"engine.version": engine.template.releases[-1]}
     yield from (freed | step for step in shorter if freed)
-    models = [offer.id for offer in engine.offers()]
-    lowered, wanted = [model.lower() for model in models], str(asked.get("model.id", "")).lower()
+    use, named = asked.get("model.use") or "chat", str(asked.get("model.id")).lower()
+    models = [o.id for o in engine.offers() if o.id.lower() == named or (use in o.uses and not o.superseded)]
+    lowered, wanted = [model.lower() for model in models], named
     for model in reversed(models[: lowered.index(wanted)] if wanted in lowered else models):
         yield {"model.id": model}
         if shorter or freed:

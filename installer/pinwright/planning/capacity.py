@@ -15,6 +15,8 @@ COMMON_SETTINGS = (
     "engine.path",
     "model.id",
     "model.context",
+    "model.use",
+    "engine.releases_url",
     "memory.pin_limit_gib",
     "server.",
     "validation.",
@@ -50,7 +52,7 @@ def _vram(plan: Plan) -> Iterator[Finding]:
     limit = plan.settings["memory.vram_limit_gib"] if "memory.vram_limit_gib" in plan.engine.template.settings else None
     for gpu, _, needed in plan.footprint.cards:
         needs = f"The plan needs {size(needed)} of VRAM"
-        if gpu.vram_gib and gpu.vram_gib > 2 and needed > gpu.vram_gib * GIB:
+        if gpu.vram_gib and (gpu.vendor == "apple" or not gpu.shares_ram) and needed > gpu.vram_gib * GIB:
             yield Finding("vram_exhausted", "error", f"{needs}, and the {gpu.name} has {size(gpu.vram_gib * GIB)}.")
         elif limit is not None and needed > limit * GIB:
             yield Finding("vram_exhausted", "error", f"{needs}, and memory.vram_limit_gib allows {size(limit * GIB)}.")

@@ -53,6 +53,7 @@ def changed_keys(template: Template, request: Request, previous: State, edited: 
         key
         for key, value in request.values.items()
         if digest(value) != previous.requested.get(key)
+        and key != "engine.releases_url"
         and not (key in edited and edited[key] == value)
         and (value != "auto" or key in valued or key in previous.requested)  # a switch's default is no change
     )

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
+from pinwright.config.address import address_of
 from pinwright.config.flags import Config, Flag, Flags
 from pinwright.config.merge import Change, Claims, hand_edits, merge, with_items
 from pinwright.config.migrate import migrate
@@ -26,7 +27,7 @@ class Reconciled:
 def reconcile(facts: Facts, generated: Config | None, held: bool = False) -> Reconciled:
     """With nothing generated the config is only respelled and parked. A `held` one only follows its files."""
     intent, template = facts.intent, facts.intent.engine.template
-    disk, migrations = _spelled(facts, intent.config)
+    disk, migrations = _spelled(facts, _on_its_port(facts))
     base = _spelled(facts, intent.previous.generated)[0] if disk else {}
     new, claims, managed = base, Claims(), intent.previous.managed
     if generated is not None:
@@ -53,6 +54,17 @@ def reconcile(facts: Facts, generated: Config | None, held: bool = False) -> Rec
     return Reconciled(config, state, changes, findings)
 
 
+def _on_its_port(facts: Facts) -> Config:
+    """A config that states no port stays on the one that it had, when the engine's default moves."""
+    config, template, was = facts.intent.config, facts.intent.engine.template, facts.intent.previous.version
+    if not (config and was and template.implied_ports) or "server.port" in facts.build.implied:
+        return config
+    port = address_of(config, template.for_build(was))[1]
+    if port == address_of(config, template)[1]:
+        return config
+    return config | {"args": [*config["args"], "--port", str(port)]}
+
+
 def _flags(facts: Facts, config: Config) -> Flags:
     return Flags.parse(config.get("args", []), facts.intent.engine.template)
 
@@ -73,7 +85,9 @@ def _with_extras(facts: Facts, generated: Config) -> Config:
             if why := gates.obstacle(flag):
                 raise Unmet("unsupported_flag", f"extra.args: {flag} cannot be used: {why}.")
     groups = [group for group in template.exclusive + template.alternatives if any(name in extra for name in group)]
-    flags = _flags(facts, _spelled(facts, generated)[0]).without({name for group in groups for name in group})
+    # A build that does not say which it is will most likely be a recent one.
+    spelled = migrate(_flags(facts, generated), facts.build.version or template.releases[-1])[0]
+    flags = spelled.folded().without({name for group in groups for name in group})
     runnable = flags.with_items([flag for flag in flags if not gates.obstacle(flag)])
     return generated | {"args": runnable.overlaid(extra).words, "env": generated["env"] | facts.settings.env()}
 
@@ -177,7 +191,9 @@ def _changes(
         elif asked:
             why = f"the request changed {asked[0]}"
         elif change.item == "exe":
-            why = f"{build}, {build.why}"
+            why = f"{build} from {build.source}, {build.why}"
+        elif change.item == "--port" and change.before is None:
+            why = f"the port that it had; {build} has another default"
         else:
             why = facts.settings.table[keys[0]].why if keys else f"planned for {build} and this request"
         changes.append(change._replace(why=why))

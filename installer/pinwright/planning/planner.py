@@ -18,7 +18,7 @@ NO_REQUEST_TO_CHANGE = {"engine.name", "engine.version", "server.allow_unauthent
 
 def plan(facts: Facts) -> Plan:
     intent, pin_limit = facts.intent, learned_pin_limit(facts.intent)
-    findings = [*facts.build.findings, *_version_findings(facts)]
+    findings = [*facts.build.findings, *facts.model.findings, *_version_findings(facts)]
     if intent.mode == "judge":
         merged = Reconciled(intent.on_disk, intent.previous)
     else:
@@ -80,7 +80,7 @@ def _version_findings(facts: Facts) -> Iterator[Finding]:
         if facts.intent.mode == "change":
             raise Unmet("engine_too_old", message, facts.gates().remedy())
         yield Finding("engine_too_old", "error", message, facts.gates().remedy())
-    elif not template.satisfies(build.version, wanted):
+    elif not build.managed and not template.satisfies(build.version, wanted):
         message = f"engine.version says {wanted}, but the install is {build.version} ({build.why})."
         yield Finding("version_differs", "warning", message)
 

@@ -60,6 +60,10 @@ def _switch(value: object) -> object:
     return SWITCH_WORDS.get(str(value).lower(), str(value).lower())
 
 
+def _draft(value: object) -> object:
+    return _switch(value) if _switch(value) in ("auto", "off") else value
+
+
 def _number(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError("must be a number")
@@ -114,7 +118,16 @@ class EngineKeys(Strict):
         Text, BeforeValidator(lambda v: v, json_schema_input_type=str | int), AfterValidator(_version)
     ] = key("One version or a range; the newest by default")
     path: Text = key("Use this install instead of fetching one")
-    backend: Annotated[Literal["auto", "cpu", "cuda", "vulkan", "metal"], Lower] = key("llama.cpp: what it computes on")
+    backend: Annotated[Literal["auto", "cpu", "cuda", "vulkan", "metal", "rocm"], Lower] = key(
+        "llama.cpp: what it computes on"
+    )
+    source: Annotated[Literal["auto", "upstream", "debian", "conda-forge", "compile"], Lower] = key(
+        "llama.cpp: where its build comes from"
+    )
+    releases_url: Annotated[str, Field(pattern=r"^(https?://\S+|auto)$")] = key(
+        "llama.cpp: a mirror of upstream's releases API"
+    )
+    source_archive: Text = key("llama.cpp: the source archive or folder to compile")
     gpus: Annotated[list[int] | None, BeforeValidator(_indices)] = key("The cards to use, numbered as nvidia-smi does")
     cuda: Annotated[
         Literal["auto", "12", "13"],
@@ -127,7 +140,11 @@ class EngineKeys(Strict):
 
 
 class ModelKeys(Strict):
-    id: Text = key("A catalogue id, a hub repository[:quant], or a local file or folder")
+    id: Text = key("A catalogue id, a hub repository[:quant] or address, ollama:NAME, or a local file or folder")
+    use: Annotated[Literal["auto", "chat", "coding", "vision", "embedding"], Lower] = key("What the model is for")
+    draft: Annotated[Text, BeforeValidator(_draft, json_schema_input_type=str | bool)] = key(
+        "llama.cpp: speculative decoding: auto, off, or a draft model's file"
+    )
     revision: Text = key("A hub branch, tag or full commit; main by default")
     context: Tokens = key('Tokens of context, such as 8192, "128K" or "1M"')
     images: Annotated[Literal["auto", "on", "off", "gpu", "cpu"], BeforeValidator(_switch)] = key(
@@ -151,7 +168,9 @@ class MemoryKeys(Strict):
 
 
 class ServerKeys(Strict):
-    host: Annotated[str, Field(pattern=r"^[\w.:%][\w.:%-]*$")] = key("The address to listen on")
+    host: Annotated[str, Field(pattern=r"^[\w.:%][\w.:%-]*(, ?[\w.:%-]+)*$")] = key(
+        "The address to listen on; llama.cpp takes several, with commas"
+    )
     port: Annotated[
         Annotated[int, Field(ge=1, le=65535)] | None, BeforeValidator(_number, json_schema_input_type=int)
     ] = key("The port to listen on")

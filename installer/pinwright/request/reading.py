@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from urllib.parse import parse_qs, unquote
 
 from pinwright import files, secrets
 from pinwright.errors import BadInput, Finding
@@ -26,12 +27,30 @@ def from_table(data: Values, source: object, folder: Path) -> Values:
             values |= {f"{section}.{key}": value for key, value in table.items()}
         elif section == "name":
             values[section] = table
-    for key in ("engine.path", "engine.data_dir", "model.id"):
+    if pasted := _from_address(values.get("model.id", "")):
+        values = pasted | values | {"model.id": pasted["model.id"]}
+    for key in ("engine.path", "engine.data_dir", "engine.source_archive", "model.id", "model.draft"):
         text = values.get(key, "auto")
-        if text != "auto" and (key != "model.id" or looks_like_path(text) or os.path.exists(folder / text)):
+        if text not in ("auto", "off") and (
+            key != "model.id" or looks_like_path(text) or os.path.exists(folder / text)
+        ):
             values[key] = text if re.match(r"~|[\\/]|[A-Za-z]:[\\/]", text) else os.path.abspath(folder / text)
     secrets.remember_named(values)
     return values
+
+
+def _from_address(text: str) -> Values:
+    """A pasted address of a repository, a branch or a file on the hub."""
+    mirror = re.escape(os.environ.get("HF_ENDPOINT", "hf:/").rstrip("/"))
+    hub = rf"(?:(?:https?://)?(?:www\.)?(?:huggingface|hf)\.co|hf:/|{mirror})"
+    place = r"/(?:(?:tree|blob|resolve)/(?P<revision>[^/?#]+))?/?(?P<file>[^?#]*)"
+    match = re.fullmatch(rf"{hub}/(?P<repo>[\w.-]+/[\w.-]+(?::[\w.-]+)?)(?:{place})?(?P<query>[?#].*)?", text, re.I)
+    if not match:
+        return {}
+    shown = parse_qs((match["query"] or "")[1:]).get("show_file_info", [""])[0]
+    file = unquote(match["file"] or "").strip("/") or shown
+    found = {"model.id": f"{match['repo']}:{file}" if file else match["repo"]}
+    return found | {"model.revision": unquote(match["revision"])} if match["revision"] not in (None, "main") else found
 
 
 def looks_like_path(text: str) -> bool:

@@ -19,7 +19,7 @@ def launch_of(engine: Engine, config: Config, config_path: Path = Path()) -> Lau
     if engine.command:
         argv, folder = engine.command(config, config_path)
     else:
-        words = (config["exe"], *(template.program or "").split()[1:], *config["args"])
+        words = (config["exe"], *template.subcommand(config["exe"]), *config["args"])
         argv, folder = [os.path.expanduser(word) for word in words], config.get("cwd", "")
     host, port = address_of(config, template)
     named = [flags.get(flag) for flag in template.file_flags if not flags.get(flag, "0").isdecimal()]

@@ -3,6 +3,7 @@
 import random
 import socket
 
+from pinwright.config.address import hosts_of
 from pinwright.errors import Failed, Finding
 from pinwright.profiles.record import Launch
 
@@ -25,17 +26,11 @@ def free_port(count: int) -> int:
 
 
 def taken(launch: Launch) -> list[Finding]:
-    if launch.host.endswith(".sock"):
-        return []
-    wanted = [(launch.host, launch.port), *(("", launch.port + n) for n in range(1, launch.ports))]
+    wanted = [(host, launch.port) for host in hosts_of(launch.host)]
+    wanted += [("", launch.port + n) for n in range(1, launch.ports)]
     remedy = "Stop the program that holds it, or choose another: pinwright setup --yes --set server.port=N"
     return [
-        Finding(
-            "port_in_use",
-            "error",
-            f"Port {port} is in use, or {launch.host} is not an address of this machine.",
-            remedy,
-        )
+        Finding("port_in_use", "error", f"Port {port} is in use, or {host} is not an address of this machine.", remedy)
         for host, port in wanted
         if not is_free(host, port)
     ]

@@ -23,7 +23,7 @@ def trial(plan: Plan, port: int, log: Path) -> Trial:
         on_loopback(TEMPLATE, plan.config, port, without=["--shell-mode"]),
         # It answers 200 in every state, and a failed start exits as a clean stop does.
         {"path": "/health", "ready": {"status": "ok"}, "failed": {"status": "error"}},
-        counting("/v1/completions", body, plan.flags.count("--max-prefill-length", 8192), plan.footprint.context),
+        [counting("/v1/completions", body, plan.flags.count("--max-prefill-length", 8192), plan.footprint.context)],
         (CACHE_STATUS,),
     )
 

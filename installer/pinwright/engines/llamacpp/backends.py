@@ -12,6 +12,7 @@ def best_backend(machine: Machine, built: set[str] | None = None) -> tuple[str, 
     options = [
         ("cuda", cards if (machine.driver_major or OLDEST_DRIVER) >= OLDEST_DRIVER and machine.wsl != 1 else []),
         ("metal", [gpu for gpu in others if gpu.vendor == "apple"]),
+        ("rocm", [gpu for gpu in others if gpu.vendor == "amd"] if built else []),
         ("vulkan", others if machine.os != "macos" and not machine.wsl else []),
     ]
     for backend, gpus in options:

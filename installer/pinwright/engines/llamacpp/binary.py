@@ -2,15 +2,22 @@
 
 import json
 import re
-from pathlib import Path
+import struct
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path, PurePath
 
+from pinwright import secrets
 from pinwright.builds import programs
 from pinwright.builds.programs import ask
 from pinwright.config.flags import Flags
 from pinwright.engines.llamacpp.catalogue import TEMPLATE
+from pinwright.machine.facts import Gpu
 from pinwright.profiles.record import Launch
+from pinwright.units import round_up
 
 LOWEST_REAL_BUILD = 1000  # packagers print the commit count of their own repository, or 0 or 1
+DEVICE_NAMES = {"cuda": "CUDA", "vulkan": "Vulkan", "rocm": "ROCm", "metal": "MTL|Metal"}
 REFUSAL = re.compile(r'invalid argument: (\S+)|error while handling argument "([^"]+)".*')
 
 
@@ -31,19 +38,89 @@ def printed_version(text: str) -> str | None:
     return None
 
 
-def listed_flags(exe: Path, env: dict[str, str]) -> dict[str, bool]:
-    """Each flag in the help, and whether it takes a value. Those that stay there only as "removed" are left out."""
-    flags: dict[str, bool] = {}
-    for names, value, text in re.findall(
-        r"^((?:-[\w.-]+, +)*-[\w.-]+)( [^ \n])?(.*)", ask([str(exe), "--help"], env)[1], re.MULTILINE
+def command(exe: PurePath | str) -> list[str]:
+    return [str(exe), *TEMPLATE.subcommand(str(exe))]
+
+
+def said(exe: PurePath | str, *words: str, env: Mapping[str, str] | None = None) -> tuple[int | None, str]:
+    return ask(
+        [*command(exe), *words], programs.environment(TEMPLATE.scrub_env, {"GGML_NO_BACKTRACE": "1", **(env or {})})
+    )
+
+
+def help_entries(text: str) -> list[tuple[list[str], int]]:
+    """Each flag's spellings, long one first, and how many values it takes. A line may hold a flag and its opposite."""
+    entries = []
+    for names, values, rest in re.findall(
+        r"^((?:-[\w.-]+, +)*--?\w[\w.-]*)((?: [^ \n]+)*)(.*(?:\n {8}.*)?)", text, re.M
     ):
-        if "has been removed" not in text:
-            flags |= dict.fromkeys(names.replace(",", " ").split(), bool(value))
-    return flags
+        if "has been removed" in values + rest:
+            continue
+        words = names.replace(",", " ").split()
+        opposite = [
+            at
+            for at, word in enumerate(words)
+            if at and word.startswith("--no-") and not words[0].startswith(("--no-", "-n"))
+        ]
+        cut = opposite[0] - (not words[opposite[0] - 1].startswith("--")) if opposite else len(words)
+        count = 2 if re.fullmatch(r" [A-Z_]+ [A-Z_]+", values) else int(bool(values))
+        entries += [
+            (sorted(group, key=lambda word: not word.startswith("--")), count)
+            for group in (words[:cut], words[cut:])
+            if group
+        ]
+    return entries
 
 
-def behaves_like(listed: dict[str, bool]) -> str | None:
+def listed_flags(exe: PurePath | str) -> list[tuple[list[str], int]]:
+    entries = help_entries(said(exe, "--help")[1])
+    return entries if len(entries) > 50 else []
+
+
+def devices(exe: PurePath | str, backend: str) -> list[Gpu]:
+    """The backend's GPUs, numbered as the binary numbers them."""
+    text = said(exe, "--list-devices")[1]
+    unified = dict(re.findall(r"ggml_vulkan: (\d+) = .*\| uma: (\d)", text))
+    listed = re.findall(rf"^ +(?:{DEVICE_NAMES[backend]})(\d*): (.*) \((\d+) MiB, (\d+) MiB free\)", text, re.MULTILINE)
+    return [
+        Gpu(
+            name=name,
+            index=int(number or 0),
+            vram_gib=int(total) / 1024,
+            vram_free_gib=int(free) / 1024,
+            integrated=unified[number] == "1" if backend == "vulkan" and number in unified else None,
+        )
+        for number, name, total, free in listed
+    ]
+
+
+def why_useless(exe: PurePath | str, backend: str) -> str | None:
+    """A GPU backend that lacks a library is skipped in silence, so starting is not enough."""
+    code, text = said(exe, "--version")
+    if code != 0 and "using config file" not in text:
+        last = secrets.excerpt("".join(text.strip().splitlines()[-1:]), 200)
+        return f"it does not start here ({last or f'exit code {code}'})"
+    if code == 0 and backend != "cpu" and not devices(exe, backend):
+        return f"its {backend} backend finds no GPU here"
+    return None
+
+
+def knows_architecture(exe: PurePath | str, architecture: str) -> bool | None:
+    """No flag lists them, but a file that names one and nothing more is refused in two different ways."""
+    key, name = b"general.architecture", architecture.encode()
+    header = struct.pack("<4sIQQQ", b"GGUF", 3, 0, 1, len(key)) + key + struct.pack("<IQ", 8, len(name)) + name
+    with tempfile.TemporaryDirectory(prefix="pinwright-") as scratch:
+        for attempt in range(3):  # now and then it exits before its log is written
+            (path := Path(scratch, f"{attempt}.gguf")).write_bytes(header.ljust(round_up(len(header), 32), b"\0"))
+            text = said(exe, "--model", str(path), "--host", "127.0.0.1", "--port", "0")[1]
+            if "unknown model architecture" in text or "key not found in model" in text:
+                return "unknown model architecture" not in text
+    return None
+
+
+def behaves_like(entries: list[tuple[list[str], int]]) -> str | None:
     """The oldest build whose flags match the help best."""
+    listed = {name: bool(count) for names, count in entries for name in names}
     if not listed:
         return None
     changing = [spec for spec in TEMPLATE.flags if spec.since or spec.until]
@@ -62,7 +139,7 @@ def gpu_backends(exe: Path) -> set[str] | None:
     names = " ".join(path.name for place in (folder, folder.parent / "lib") for path in place.glob("*ggml-*"))
     return (
         {
-            "vulkan" if name in ("hip", "sycl") else name
+            {"hip": "rocm", "sycl": "vulkan"}.get(name, name)
             for name in re.findall("ggml-(cuda|vulkan|metal|hip|sycl)", names)
         }
         if names
@@ -75,4 +152,6 @@ def refusal(launch: Launch) -> tuple[str, str] | None:
     quiet = Flags.parse(launch.argv, TEMPLATE).without({"--log-file"}).words  # parsing that one empties the file
     code, output = ask([*quiet, "--version"], programs.environment(launch.scrub, launch.env), launch.cwd)
     match = REFUSAL.search(output) if code else None
+    if code and not match and (files := re.findall(r"using config file: (.*)", output)):
+        return files[-1], f"that settings file holds a value that it cannot read ({output.strip().splitlines()[-1]})"
     return (match[1] or match[2], match[0]) if match else None

@@ -1,5 +1,7 @@
 """The llama.cpp template and catalogue, as validated data."""
 
+from functools import cached_property
+
 from pinwright import shipped
 from pinwright.templates import Data
 
@@ -14,6 +16,13 @@ class Entry(Data):
     tied: bool = False
     architecture: str
     header: dict[str, int]
+    uses: list[str]
+    sampling: str = ""
+    superseded: bool = False
+    expert_bits: float | None = None
+    lookup_gb: float = 0  # per_layer_token_embd
+    projector_gb: float = 0
+    draft_gb: float = 0  # a draft head in a file of its own
 
     @property
     def bytes(self) -> int:
@@ -22,7 +31,20 @@ class Entry(Data):
 
 class Catalogue(Data):
     window_periods: dict[str, int]
+    pinned_assets: dict[str, tuple[int, str]]
+    architectures: dict[str, str]
+    sampling: dict[str, str]
+    bandwidths: dict[str, float]
+    card_sizes: dict[str, float]
     models: list[Entry]
+
+    @cached_property
+    def first_builds(self) -> dict[str, str]:
+        return {name: build for build, names in self.architectures.items() for name in names.split()}
+
+    def entry(self, model_id: str) -> Entry | None:
+        wanted = model_id.lower()
+        return next((e for e in self.models if wanted in (e.id, e.repo.lower(), f"{e.repo}:{e.quant}".lower())), None)
 
 
 TEMPLATE = shipped.load("llamacpp")

@@ -3,12 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from pinwright.engines.choosing import asked_gpus
 from pinwright.engines.llamacpp.shape import Shape
 from pinwright.engines.llamacpp.sizing import (
     ALL_LAYERS,
-    DEVICE_OVERHEAD,
-    Buffers,
     Layout,
     buffers,
     compute_bytes,
@@ -16,42 +13,10 @@ from pinwright.engines.llamacpp.sizing import (
     visiting_bytes,
 )
 from pinwright.machine.ceilings import ram_reserve
-from pinwright.machine.facts import Gpu, Machine
+from pinwright.machine.facts import Machine
 from pinwright.request.settings import Settings
-from pinwright.units import GB, GIB
 
 GPU_CONTEXTS, CPU_CONTEXTS = (32768, 16384, 8192), (8192, 4096, 2048)
-# Rough rates of reading weights, enough to tell a model that converses from one that crawls.
-GPU_SPEED, SHARED_SPEED, RAM_SPEED, CORE_SPEED = 300 * GB, 70 * GB, 45 * GB, 4 * GB
-
-
-def cards_for(machine: Machine, settings: Settings, backend: str) -> list[Gpu]:
-    if backend == "cpu":
-        return []
-    if backend == "cuda":
-        shown = [gpu for gpu in machine.nvidia if gpu.visible] or machine.nvidia
-        return asked_gpus(settings, machine.nvidia) or sorted(shown, key=lambda gpu: -(gpu.vram_gib or 0))
-    return [gpu for gpu in machine.gpus if not shares_ram(gpu)] or machine.gpus[:1]
-
-
-def shares_ram(gpu: Gpu) -> bool:
-    """Apple's chips, and integrated GPUs, which report a small carve-out or nothing."""
-    return gpu.vendor == "apple" or gpu.vram_gib is None or (gpu.vendor != "nvidia" and gpu.vram_gib <= 2)
-
-
-def capacity(machine: Machine, gpu: Gpu) -> int:
-    borrowed = machine.usable_ram_gib * (0.65 if gpu.vendor == "apple" else 0.5)
-    return int(GIB * (gpu.vram_gib if gpu.vram_gib and (gpu.vendor == "apple" or not shares_ram(gpu)) else borrowed))
-
-
-def budgets(machine: Machine, settings: Settings, cards: list[Gpu]) -> list[int]:
-    """For the engine's buffers: each card, less a fixed reserve for the desktop."""
-    reserve = int(1.5 * GIB) if machine.wddm else GIB
-    limit = settings["memory.vram_limit_gib"]
-    return [
-        min(capacity(machine, gpu) - reserve, int((1e6 if limit is None else limit) * GIB)) - DEVICE_OVERHEAD
-        for gpu in cards
-    ]
 
 
 def _spread(shape: Shape, layout: Layout, room: list[int]) -> Layout | None:
@@ -124,18 +89,3 @@ def choose(
     wide = replace(layout, k_type="f16", v_type="f16", flash=base.flash)
     roomy = buffers(shape, wide)[0].total <= machine.usable_ram - ram_reserve(machine)
     return wide if roomy and not layout.gpu_layers and not kv_type else layout
-
-
-def tokens_per_second(machine: Machine, shape: Shape, layout: Layout, cards: list[Gpu]) -> float:
-    first = len(shape.layers) + 1 - layout.gpu_layers if cards else ALL_LAYERS
-    cpu = min(RAM_SPEED, CORE_SPEED * (machine.cpu.cores or 6))
-    gpu = SHARED_SPEED if cards and shares_ram(cards[0]) else GPU_SPEED
-    seconds = (shape.output_bytes + shape.embedding_bytes * shape.tied) / (gpu if layout.gpu_layers else cpu)
-    for n, layer in enumerate(shape.layers):
-        seconds += layer.dense / (gpu if n >= first else cpu)
-        seconds += layer.experts * shape.active_share / (gpu if n >= max(first, layout.cpu_experts) else cpu)
-    return 1 / seconds
-
-
-def borrowed(cards: list[Gpu], held: list[Buffers]) -> int:
-    return sum(buffers.total for gpu, buffers in zip(cards, held, strict=True) if shares_ram(gpu))

@@ -3,14 +3,17 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from pinwright.builds.build import Build
 from pinwright.config.flags import Config, Flags, flags_of
 from pinwright.engines import choosing
 from pinwright.engines.choosing import no_gpu, require_context, select_cards
-from pinwright.engines.interface import Facts
+from pinwright.engines.interface import Facts, Plan
 from pinwright.engines.llamacpp import placement, sizing
-from pinwright.engines.llamacpp.catalogue import TEMPLATE
+from pinwright.engines.llamacpp.cards import borrowed, budgets, capacity, cards_of, device_flags
+from pinwright.engines.llamacpp.catalogue import CATALOGUE, TEMPLATE
 from pinwright.engines.llamacpp.shape import Shape
 from pinwright.engines.llamacpp.sizing import ALL_LAYERS, DEVICE_OVERHEAD, Layout
+from pinwright.engines.llamacpp.speed import measured_rates, tokens_per_second
 from pinwright.engines.values import Card, Footprint, Pin
 from pinwright.errors import Finding
 from pinwright.machine.ceilings import ceiling, ram_reserve
@@ -25,13 +28,13 @@ CHECKPOINTS = 8
 def propose(facts: Facts) -> tuple[Config, Choices]:
     """Flags are written in their oldest spelling. The template's migrations then spell them for the build."""
     machine, settings, backend = facts.machine, facts.settings, facts.build.backend
-    choices, cards = Choices(settings), placement.cards_for(machine, settings, backend)
+    choices, cards = Choices(settings), cards_of(facts)
     if backend != "cpu" and not cards:
         raise no_gpu(machine, f"llama.cpp's {backend} backend", "a GPU")
     args = ["--model", str(facts.model.path), "--host", settings["server.host"], "--port", str(settings["server.port"])]
     shape: Shape | None = facts.model.shape
     layout = _layout(facts, choices, shape, cards)
-    if backend == "cuda":
+    if cards and backend != "metal":
         # A card that gets no layer is left out, so that it is not even given a context.
         used = [(gpu, share) for gpu, share in zip(cards, layout.split, strict=False) if share]
         if used and not settings["engine.gpus"]:
@@ -47,7 +50,8 @@ def propose(facts: Facts) -> tuple[Config, Choices]:
         args += ["--cache-type-k", layout.k_type, "--cache-type-v", layout.v_type]
     if "f" not in layout.v_type or (cards and not facts.gates().has("flash-by-default") and facts.build.version):
         args += ["--flash-attn"]  # a quantised V cache without it crashes the engine
-    args += _gpu_flags(facts, choices, shape, layout) if cards else ["--device", "none"]
+    args += _gpu_flags(facts, choices, shape, layout) if cards else []
+    args += device_flags(backend, cards) + _use_flags(facts, layout)
     if shape and facts.build.version:
         spare = machine.usable_ram - ram_reserve(machine) - sizing.buffers(shape, layout)[0].total
         args += ["--fit", "off", "--cache-ram", str(min(LARGEST_PROMPT_CACHE, max(0, spare // 4 // MIB // 256 * 256)))]
@@ -59,6 +63,20 @@ def propose(facts: Facts) -> tuple[Config, Choices]:
             "server.api_key"
         ]  # not a flag, which every user of the machine could read
     return {"exe": facts.build.exe, "args": args, "env": env}, choices
+
+
+def flags_in_force(build: Build, flags: Flags) -> Flags:
+    """With those of config.ini beneath them."""
+    return Flags.parse(build.details.get("ambient", []), TEMPLATE).overlaid(flags)
+
+
+def _use_flags(facts: Facts, layout: Layout) -> list[str]:
+    if facts.model.embeds:  # an input must fit one micro-batch
+        return ["--embedding", "--batch-size", str(layout.context), "--ubatch-size", str(layout.context)]
+    projector, entry = facts.model.sidecars.get("projector"), CATALOGUE.entry(facts.model.id)
+    name = entry.sampling if entry else ""
+    sampling = CATALOGUE.sampling.get(f"{name}:{facts.settings['model.use']}") or CATALOGUE.sampling.get(name, "")
+    return [*(["--mmproj", str(projector.path)] if projector else []), *sampling.split()]
 
 
 def _doubts(facts: Facts, cards: list[Gpu], layout: Layout) -> Iterator[Finding]:
@@ -74,17 +92,20 @@ def _doubts(facts: Facts, cards: list[Gpu], layout: Layout) -> Iterator[Finding]
         )
     for gpu in cards:
         if gpu.vram_gib is None and gpu.vendor != "apple":
-            message = f"The memory of the {gpu.name} is unknown, so it is planned as sharing half of the RAM."
-            yield Finding("vram_unknown", "warning", message, "If it has its own, give that as memory.vram_limit_gib.")
-    if backend != "cuda" and settings.asked("engine.gpus"):
-        message = f"engine.gpus numbers CUDA cards, and is ignored by the {backend} backend."
-        yield Finding("unsupported_setting", "warning", message, "Pass llama.cpp's own --device in extra.args.")
+            message = (
+                f"The memory of the {gpu.name} is unknown, so {size(capacity(machine, gpu))} is assumed until a build "
+                "is installed."
+            )
+            yield Finding("vram_unknown", "warning", message)
 
 
 def _layout(facts: Facts, choices: Choices, shape: Shape | None, cards: list[Gpu]) -> Layout:
     machine, settings = facts.machine, facts.settings
     kv_type = choosing.kv_type(TEMPLATE, choices, "", "") if settings["memory.kv_type"] else None
     fixed = facts.intent.fixed
+    if shape and facts.model.embeds:
+        choices.choose("model.context", min(2048, shape.trained_context), "one input, which is read in one batch")
+        settings = choices.settings
     if typed := fixed.get("--cache-type-k") or fixed.get("--cache-type-v"):
         kv_type = typed  # the other half follows, since CUDA has attention kernels only for equal pairs
     elif not kv_type and fixed.get("--flash-attn") == "off":
@@ -104,11 +125,11 @@ def _layout(facts: Facts, choices: Choices, shape: Shape | None, cards: list[Gpu
     require_context(settings, shape.trained_context)
     features = facts.gates().features
     ours = Flags.parse(["--parallel", "1", *(["--flash-attn"] if cards else [])], TEMPLATE)
-    base = sizing.layout_of(ours.overlaid(fixed), shape, [], features)
+    base = sizing.layout_of(flags_in_force(facts.build, ours.overlaid(fixed)), shape, [], features)
     settings = Settings(
         {**settings.table, **{key: Setting(value, HAND_EDIT, "") for key, value in _stated(fixed, base).items()}}
     )
-    room = placement.budgets(machine, settings, cards)
+    room = budgets(machine, settings, cards)
     layout = placement.choose(machine, settings, shape, base, room, kv_type, "cpu-experts" in features)
     if layout.context == shape.trained_context:
         limit = "the model's trained length"
@@ -166,13 +187,13 @@ def _gpu_flags(facts: Facts, choices: Choices, shape: Shape | None, layout: Layo
 
 
 def estimate(facts: Facts, config: Config) -> Footprint:
-    flags, machine = flags_of(config, TEMPLATE), facts.machine
+    flags, machine = flags_in_force(facts.build, flags_of(config, TEMPLATE)), facts.machine
     shape: Shape | None = facts.model.shape
     if shape is None:
         return Footprint(flags.count("--ctx-size", 0) or 4096, unsized=f"the model {facts.model.id} is not at hand")
-    cards = [] if flags.get("--device") == "none" else placement.cards_for(machine, facts.settings, facts.build.backend)
+    cards = [] if flags.get("--device") == "none" else cards_of(facts)
     features = facts.gates().features
-    layout = sizing.layout_of(flags, shape, [placement.capacity(machine, gpu) for gpu in cards], features)
+    layout = sizing.layout_of(flags, shape, [capacity(machine, gpu) for gpu in cards], features)
     host, held = sizing.buffers(shape, layout)
     mode = flags.get("--load-mode", "auto")
     mapped = "--no-mmap" not in flags and mode in ("auto", "mmap", "mmap+mlock")
@@ -192,7 +213,7 @@ def estimate(facts: Facts, config: Config) -> Footprint:
     return Footprint(
         context=layout.context,
         kv=kv,
-        ram=host.total + placement.borrowed(cards, held),
+        ram=host.total + borrowed(cards, held),
         mapped=host.model if mapped and "--mlock" not in flags and "mlock" not in mode else 0,
         growth=(cache * MIB if cache >= 0 else machine.usable_ram) + checkpoint * flags.count("--swa-checkpoints", 32),
         cards=[
@@ -201,6 +222,7 @@ def estimate(facts: Facts, config: Config) -> Footprint:
             if card.total
         ],
         pins=pins,
+        decode_tps=None if facts.model.embeds else round(tokens_per_second(machine, shape, layout, cards), 1),
         findings=[Finding("context_too_long", "warning", capped)]
         if layout.context // layout.slots > shape.trained_context
         else [],
@@ -211,3 +233,11 @@ def estimate(facts: Facts, config: Config) -> Footprint:
             "cpu_weights": host.model - (shape.embedding_bytes if layout.gpu_layers else 0),
         },
     )
+
+
+def speeds(plan: Plan, rate: float) -> dict[str, float]:
+    shape, cards = plan.model.shape, [card.gpu for card in plan.footprint.cards]
+    if not shape or plan.model.embeds or "--spec-type" in plan.flags:
+        return {}
+    layout = sizing.layout_of(plan.flags, shape, [capacity(plan.machine, gpu) for gpu in cards], plan.gates().features)
+    return measured_rates(plan.machine, shape, layout, cards, rate)

@@ -1,10 +1,13 @@
 """Which of the catalogue's models suits a machine."""
 
+from pinwright import versions
 from pinwright.engines.llamacpp import placement, sizing
 from pinwright.engines.llamacpp.backends import best_backend
-from pinwright.engines.llamacpp.catalogue import CATALOGUE
+from pinwright.engines.llamacpp.cards import borrowed, budgets, cards_for
+from pinwright.engines.llamacpp.catalogue import CATALOGUE, TEMPLATE
 from pinwright.engines.llamacpp.shape import from_entry
 from pinwright.engines.llamacpp.sizing import Layout
+from pinwright.engines.llamacpp.speed import tokens_per_second
 from pinwright.engines.values import Offer
 from pinwright.machine.ceilings import ram_reserve
 from pinwright.machine.facts import Machine
@@ -14,22 +17,28 @@ CONVERSATIONAL = 10  # tokens a second
 
 
 def offers() -> list[Offer]:
-    return [Offer(entry.id, entry.bytes) for entry in CATALOGUE.models]
+    return [Offer(entry.id, entry.bytes, uses=entry.uses, superseded=entry.superseded) for entry in CATALOGUE.models]
 
 
 def recommend(machine: Machine, settings: Settings) -> tuple[str, str]:
     """The most capable model that fits and is quick enough; failing that, the quickest beyond the starter."""
-    cards = placement.cards_for(machine, settings, settings["engine.backend"] or best_backend(machine)[0])
-    room, fitting = placement.budgets(machine, settings, cards), []
-    for entry in CATALOGUE.models[1:]:
+    use = settings["model.use"] or "chat"
+    suited = [entry for entry in CATALOGUE.models[1:] if use in entry.uses and not entry.superseded]
+    cards = cards_for(machine, settings, settings["engine.backend"] or best_backend(machine)[0])
+    room, fitting, version = budgets(machine, settings, cards), [], settings["engine.version"]
+    for entry in suited:
         shape = from_entry(entry)
         layout = placement.choose(machine, Settings(), shape, Layout(0), room, None, True)
         host, held = sizing.buffers(shape, layout)
-        if host.total + placement.borrowed(cards, held) <= machine.usable_ram - ram_reserve(machine):
-            fitting.append((placement.tokens_per_second(machine, shape, layout, cards), entry.id))
+        too_new = versions.exact(version) and not TEMPLATE.reaches(version, CATALOGUE.first_builds[entry.architecture])
+        if host.total + borrowed(cards, held) <= machine.usable_ram - ram_reserve(machine) and not too_new:
+            fitting.append((tokens_per_second(machine, shape, layout, cards), entry.id))
     if not fitting:
-        return CATALOGUE.models[0].id, "no larger model fits"
+        return (CATALOGUE.models if use == "chat" else suited)[0].id, "no larger model fits"
     quick = [option for option in fitting if option[0] >= CONVERSATIONAL]
     speed, name = quick[-1] if quick else max(fitting)
     kind = "the most capable model that fits and stays quick" if quick else "the quickest full-size model here"
-    return name, f"{kind}, at an estimated {speed:.0f} tokens/s"
+    return (
+        name,
+        f"the catalogue's {use} model" if use == "embedding" else f"{kind}, at an estimated {speed:.0f} tokens/s",
+    )

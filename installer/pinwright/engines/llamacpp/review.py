@@ -59,14 +59,13 @@ def read_run(plan: Plan, log: str, reports: dict[str, Any]) -> Review:
         for f in ("avx2", "avx512")
         if f in (plan.machine.cpu.features or ()) and system and f"{f.upper()} = 1" not in system[0]
     ]
-    if "avx2" in lacking and expected.get("cpu_weights"):
+    said = any(finding.cause == "slow_build" for finding in plan.findings)
+    if "avx2" in lacking and expected.get("cpu_weights") and not said:
         message = (
             f"This build uses no {' or '.join(lacking).upper().replace(' OR ', ' or ')}, which this CPU has, so the "
             "part that runs on the CPU is slower than it could be."
         )
-        remedy = (
-            "Unpack upstream's build from github.com/ggml-org/llama.cpp/releases, then: pinwright setup --yes --set "
-            "engine.path=FOLDER"
-        )
+        flags = "engine.source=compile" if plan.build.managed else "engine.path=auto"
+        remedy = f"For one that does: pinwright setup --update --set {flags}"
         notes.append(Finding("slow_cpu_build", "warning", message, remedy))
     return Review(symptoms, notes, dict(measured))

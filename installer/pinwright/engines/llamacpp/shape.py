@@ -1,12 +1,14 @@
 """What sizing needs to know of a model, from its GGUF header or from the catalogue."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from pinwright.engines.llamacpp.catalogue import CATALOGUE, Entry
 from pinwright.errors import BadInput
 from pinwright.models.gguf import Header
+from pinwright.units import GB
 
 MOST_LAYERS = 1024
 EXPERT_TENSOR = re.compile(r"\.ffn_(up|down|gate|gate_up)_(ch|)exps")
@@ -35,6 +37,14 @@ class Shape:
     heads: int
     head_size: int
     active_share: float  # of the experts, for one token
+    architecture: str
+    lookup_bytes: int  # per_layer_token_embd, of which a token reads a few rows, on the host
+    chat_template: bool
+    embeds: bool
+
+    @property
+    def head_bytes(self) -> int:
+        return self.output_bytes + (self.embedding_bytes if self.tied else 0)
 
     @property
     def has_experts(self) -> bool:
@@ -54,12 +64,12 @@ def from_header(header: Header, name: str) -> Shape:
     if not 0 < count <= MOST_LAYERS or not width or not number("context_length"):
         message = f"{name} is not a language model: its header has no usable layer count, width or context length."
         raise BadInput("damaged_model", message, "A projector (mmproj) or an adapter cannot be the model.")
-    dense, experts, outside = [0] * count, [0] * count, {"token_embd": 0, "other": 0}
+    dense, experts, outside = [0] * count, [0] * count, Counter[str]()
     for tensor, size in header.tensors.items():
         if (match := re.match(r"blk\.(\d{1,4})\.", tensor)) and int(match[1]) < count:
             (experts if EXPERT_TENSOR.search(tensor) else dense)[int(match[1])] += size
         else:
-            outside["token_embd" if "token_embd" in tensor else "other"] += size
+            outside[tensor.partition(".")[0] if "token_embd" in tensor else "other"] += size
     window, pattern = (
         number("attention.sliding_window"),
         header.metadata.get(f"{architecture}.attention.sliding_window_pattern"),
@@ -75,7 +85,8 @@ def from_header(header: Header, name: str) -> Shape:
     for n in range(count):
         kv_heads = number("attention.head_count_kv", number("attention.head_count"), n)
         recurrent = bool((n + 1) % interval) if interval else not kv_heads
-        kv_heads *= not recurrent and n < cached
+        if recurrent or n >= cached:
+            kv_heads = 0
         windowed = bool(
             window
             and (
@@ -85,7 +96,10 @@ def from_header(header: Header, name: str) -> Shape:
             )
         )
         keys, values = (
-            number(f"attention.{half}_length{'_swa' * windowed}", number(f"attention.{half}_length", width // heads))
+            number(
+                f"attention.{half}_length{'_swa' if windowed else ''}",
+                number(f"attention.{half}_length", width // heads),
+            )
             for half in ("key", "value")
         )
         layers.append(
@@ -95,7 +109,7 @@ def from_header(header: Header, name: str) -> Shape:
                 kv_heads * keys,
                 kv_heads * values,
                 windowed,
-                state_bytes * (recurrent and n < cached),
+                state_bytes if recurrent and n < cached else 0,
             )
         )
     tokens = header.metadata.get("tokenizer.ggml.tokens")
@@ -112,6 +126,10 @@ def from_header(header: Header, name: str) -> Shape:
         heads=heads,
         head_size=number("attention.key_length", width // heads),
         active_share=number("expert_used_count") / max(1, number("expert_count")),
+        architecture=architecture,
+        lookup_bytes=outside["per_layer_token_embd"],
+        chat_template="tokenizer.chat_template" in header.metadata,
+        embeds=bool(number("pooling_type")) or header.metadata.get(f"{architecture}.attention.causal") is False,
     )
 
 
@@ -120,8 +138,16 @@ def from_entry(entry: Entry) -> Shape:
     header, per_weight = entry.header, entry.bits / 8
     count, width = header["block_count"], header["embedding_length"]
     embedding = int(entry.vocabulary * width * per_weight)
-    experts = int(3 * width * header.get("expert_count", 0) * header.get("expert_feed_forward_length", 0) * per_weight)
+    experts = int(
+        3
+        * width
+        * header.get("expert_count", 0)
+        * header.get("expert_feed_forward_length", 0)
+        * (entry.expert_bits or entry.bits)
+        / 8
+    )
     tensors = {"token_embd.weight": embedding} | ({} if entry.tied else {"output.weight": embedding})
+    tensors["per_layer_token_embd.weight"] = int(entry.lookup_gb * GB)
     dense = (entry.bytes - sum(tensors.values())) // count - experts
     for n in range(count):
         tensors |= {f"blk.{n}.attn.weight": dense, f"blk.{n}.ffn_up_exps.weight": experts}

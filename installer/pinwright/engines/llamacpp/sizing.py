@@ -6,7 +6,7 @@ from itertools import accumulate
 
 from pinwright.config.flags import Flags
 from pinwright.engines.llamacpp.shape import Layer, Shape
-from pinwright.units import MIB, round_up
+from pinwright.units import GIB, MIB, round_up
 
 BYTES_PER_ELEMENT = {
     "f32": 4,
@@ -19,6 +19,7 @@ BYTES_PER_ELEMENT = {
     "f8_e4m3": 1,
 }
 ALL_LAYERS = 999
+LAZY_ABOVE = 4 * GIB
 DEVICE_OVERHEAD = 640 * MIB  # the context and the libraries' workspaces, which the engine does not log
 
 
@@ -106,9 +107,14 @@ def visiting_bytes(shape: Shape, layout: Layout) -> int:
     return max((layer.experts // 3 for layer in shape.layers[:in_ram]), default=0)
 
 
+def resident_lookup(shape: Shape) -> int:
+    """A large table stays on the disk."""
+    return shape.lookup_bytes if shape.lookup_bytes <= LAZY_ABOVE else 0
+
+
 def buffers(shape: Shape, layout: Layout) -> tuple[Buffers, list[Buffers]]:
     """The host's buffers, and each card's."""
-    host, cards = Buffers(model=shape.embedding_bytes), [Buffers() for _ in layout.split]
+    host, cards = Buffers(model=shape.embedding_bytes + resident_lookup(shape)), [Buffers() for _ in layout.split]
     count = len(shape.layers)
     offloaded = min(layout.gpu_layers, count + 1) if cards else 0
     first = count + 1 - offloaded

@@ -1,97 +1,171 @@
-"""From a model's id to its files and shape: a catalogue id, a hub repository[:quant], or a local file or folder."""
+"""From a model's id to its files and shape: a catalogue id, a hub repository, a local file, or another program's."""
 
+import contextlib
 import os
-import re
-from pathlib import Path
+from dataclasses import replace
+from functools import cache
+from pathlib import Path, PurePath
 
 from pinwright.builds.build import Build
 from pinwright.config.flags import Config, flags_of
 from pinwright.engines.interface import Intent
-from pinwright.engines.llamacpp import shape
-from pinwright.engines.llamacpp.catalogue import CATALOGUE, TEMPLATE
-from pinwright.engines.values import Model
-from pinwright.errors import BadInput
+from pinwright.engines.llamacpp import loadable, shape
+from pinwright.engines.llamacpp.catalogue import CATALOGUE, TEMPLATE, Entry
+from pinwright.engines.values import Model, Sidecar
+from pinwright.errors import BadInput, Finding
 from pinwright.machine.paths import beside, home_on, spelled
-from pinwright.models import gguf, hub, starter, store
+from pinwright.models import elsewhere, gguf, hub, picking, starter, store
 from pinwright.models.download import Download, HubFile
 from pinwright.models.starter import STARTER
 from pinwright.progress import Progress
 from pinwright.request.reading import looks_like_path
 from pinwright.request.settings import Values
 from pinwright.texts import suggestion
+from pinwright.units import GB
 
 
 def read_model(intent: Intent, build: Build, model_id: str) -> Model:
-    if looks_like_path(model_id):
-        return _local(intent, model_id)
-    machine = intent.machine
-    entry = next(
-        (e for e in CATALOGUE.models if model_id.lower() in (e.id, e.repo.lower(), f"{e.repo}:{e.quant}".lower())), None
+    if model_id.lower().startswith(elsewhere.OLLAMA):
+        model = _from_ollama(intent, model_id)
+    elif looks_like_path(model_id):
+        model = _local(intent, model_id, spelled(intent.machine, model_id))
+    else:
+        model = _from_hub(intent, model_id)
+    findings = list(model.findings or loadable.findings(intent, build, model))
+    has_projector = "projector" in model.sidecars or "--mmproj" in intent.fixed
+    if intent.settings["model.use"] == "vision" and model.shape and not has_projector:
+        remedy = "pinwright models --use vision lists some. For your own, put its mmproj file beside it."
+        findings.append(
+            Finding("no_projector", "error", f"{model_id} has no projector, so it cannot see images.", remedy)
+        )
+    if model.download and not model.ready and model.download is not STARTER:
+        findings += hub.unhashed(model.download)
+    return replace(
+        model,
+        findings=findings,
+        embeds=intent.settings["model.use"] == "embedding" or bool(model.shape and model.shape.embeds),
     )
+
+
+def _roles(intent: Intent) -> list[str]:
+    return ["projector"] if intent.settings["model.use"] == "vision" else []
+
+
+def _choose(intent: Intent, listed: list[HubFile], where: str, quant: str) -> list[HubFile]:
+    shards = picking.model_files(listed, where, quant)
+    return shards + [file for role in _roles(intent) if (file := picking.sidecar(listed, shards[0].name, role))]
+
+
+def _sidecars(folder: PurePath, chosen: list[HubFile]) -> dict[str, Sidecar]:
+    return {role: Sidecar(folder / file.name, file.size) for file in chosen[1:] if (role := picking.role_of(file.name))}
+
+
+def _from_hub(intent: Intent, model_id: str) -> Model:
+    entry = CATALOGUE.entry(model_id)
     repo, _, quant = (part.strip() for part in model_id.partition(":"))
     if entry:
         repo, quant = entry.repo, entry.quant
     elif repo.count("/") != 1:
-        ids = [e.id for e in CATALOGUE.models]
-        message = f"model.id: {model_id} is not a file, a hub repository (owner/name:quant) or one of {', '.join(ids)}."
-        raise BadInput("unknown_model", message, suggestion(model_id, ids))
+        message = f"model.id: {model_id} is not a file, a hub repository (owner/name:quant) or a catalogue id."
+        hint = suggestion(model_id, [e.id for e in CATALOGUE.models])
+        raise BadInput("unknown_model", message, f"{hint} pinwright models lists them.".strip())
     download = STARTER if repo == STARTER.repo else intent.download_of(model_id)
+    if download is None and not intent.machine.file and (found := _already_here(intent, model_id, repo, quant)):
+        return found
     if download is None and entry and not intent.online:
-        path = home_on(machine) / "models" / repo.replace("/", "--") / "main" / f"{entry.id}-{quant}.gguf"
-        return Model(model_id, path, shape.from_entry(entry), None, entry.bytes, ready=False)
-    download = download or hub.resolve(
-        repo, intent.settings["model.revision"], lambda listed: choose(listed, repo, quant)
-    )
-    path, missing = download.under(home_on(machine)) / download.files[0].name, store.missing(download)
-    found: shape.Shape | None
+        return _assumed(intent, model_id, entry)
+    if download is None or (
+        download is not STARTER and intent.online and intent.changed & {"model.use", "model.draft"}
+    ):
+        revision = download.revision if download else intent.settings["model.revision"]
+        download = hub.resolve(repo, revision, lambda listed: _choose(intent, listed, repo, quant))
+    folder, missing = download.under(home_on(intent.machine)), store.missing(download)
+    found_shape: shape.Shape | None
     try:
-        found = shape.from_header(gguf.read_local(store.folder_of(download) / download.files[0].name), str(path))
+        found_shape = shape.from_header(gguf.read_local(store.folder_of(download) / download.files[0].name), model_id)
     except BadInput:
         missing = missing or download.files  # damaged since it was fetched
         if entry and (download is STARTER or not intent.online):
-            found = shape.from_entry(entry)
+            found_shape = shape.from_entry(entry)
         else:
-            found = None if (intent.mode != "change") else shape.from_header(_remote_header(download), model_id)
+            found_shape = shape.from_header(remote_header(download), model_id) if intent.mode == "change" else None
     to_fetch = 2 * STARTER.size if missing and download is STARTER else sum(file.size for file in missing)
-    return Model(model_id, path, found, download, to_fetch, ready=not missing)
+    sidecars = _sidecars(folder, download.files)
+    if entry and not intent.online and "model.use" in intent.changed:
+        sidecars = {**_assumed(intent, model_id, entry).sidecars, **sidecars}
+    return Model(model_id, folder / download.files[0].name, found_shape, download, to_fetch, not missing, sidecars)
 
 
-def _remote_header(download: Download) -> gguf.Header:
-    return gguf.join(
-        [gguf.read_header(hub.reader(download, f), f.size, f"{download.repo}/{f.name}") for f in download.files]
+def _assumed(intent: Intent, model_id: str, entry: Entry) -> Model:
+    """A catalogue model as the catalogue describes it, so that a plan needs no network."""
+    folder = home_on(intent.machine) / "models" / entry.repo.replace("/", "--") / "main"
+    sizes = {"projector": entry.projector_gb, "draft": entry.draft_gb}
+    sidecars = {
+        role: Sidecar(folder / f"{picking.SIDECAR_MARKS[role].rstrip('-')}-{entry.id}.gguf", int(sizes[role] * GB))
+        for role in _roles(intent)
+        if sizes[role]
+    }
+    to_fetch = entry.bytes + sum(each.bytes for each in sidecars.values())
+    return Model(
+        model_id, folder / f"{entry.id}-{entry.quant}.gguf", shape.from_entry(entry), None, to_fetch, False, sidecars
     )
 
 
-def _local(intent: Intent, model_id: str) -> Model:
-    path = spelled(intent.machine, model_id)
+def _already_here(intent: Intent, model_id: str, repo: str, quant: str) -> Model | None:
+    """Another program's copy, where it is whole and has what is asked for. A profile keeps to the one that it has."""
+    revision, used = intent.settings["model.revision"], Path(intent.previous.model_path or ".")
+    for folder, listed in sorted(elsewhere.copies_of(repo), key=lambda copy: not used.is_relative_to(copy[0])):
+        with contextlib.suppress(BadInput):
+            chosen = _choose(intent, listed, repo, quant or "Q4_K_M")
+            sidecars, path = _sidecars(folder, chosen), folder / chosen[0].name
+            if revision in (None, folder.name) and ("projector" in sidecars or "projector" not in _roles(intent)):
+                found = shape.from_header(gguf.read_local(path), str(path))
+                return Model(model_id, path, found, sidecars=sidecars)
+    return None
+
+
+def remote_header(download: Download) -> gguf.Header:
+    shards = [file for file in download.files if file.name in gguf.shard_names(download.files[0].name)]
+    return gguf.join([_header_of(download.repo, download.revision, file.name, file.size) for file in shards])
+
+
+@cache  # a run plans several times
+def _header_of(repo: str, revision: str, name: str, length: int) -> gguf.Header:
+    file = HubFile(name=name, size=length)
+    return gguf.read_header(
+        hub.reader(Download(repo=repo, revision=revision, files=[file]), file), length, f"{repo}/{name}"
+    )
+
+
+def _local(intent: Intent, model_id: str, path: PurePath) -> Model:
     if os.path.isdir(path):
-        listed = [HubFile(name=file.name, size=0) for file in sorted(Path(path).iterdir())]
-        path /= choose(listed, str(path), "")[0].name
+        path /= picking.model_files(elsewhere.listing(Path(path), "*"), str(path), "")[0].name
     path = path.with_name(gguf.shard_names(path.name)[0]) if path.name else path
     if not os.path.exists(path) and intent.tolerates_absence:
         return Model(model_id, path, None)
-    return Model(model_id, path, shape.from_header(gguf.read_local(Path(path)), str(path)))
+    found = shape.from_header(gguf.read_local(Path(path)), str(path))
+    # A folder of many models may hold another one's draft head, so only a projector that is asked for is sought.
+    wanted = "projector" in _roles(intent) and picking.sidecar(
+        elsewhere.listing(Path(path.parent), "*"), path.name, "projector"
+    )
+    return Model(
+        model_id, path, found, sidecars={"projector": Sidecar(path.parent / wanted.name, wanted.size)} if wanted else {}
+    )
 
 
-def choose(listed: list[HubFile], where: str, quant: str) -> list[HubFile]:
-    """The files of one quant, first shard first."""
-    by_name = {file.name: file for file in listed}
-    firsts = [
-        n for n in by_name if n.lower().endswith(".gguf") and "mmproj" not in n.lower() and gguf.shard_names(n)[0] == n
-    ]
-    pattern = re.compile(rf"(^|[-./_]){re.escape(quant or 'Q4_K_M')}([-./]|$)", re.IGNORECASE)
-    matching = firsts if len(firsts) == 1 and not quant else sorted(filter(pattern.search, firsts), key=len)
-    if not matching:
-        wanted = f"no {quant} file" if quant else "no single model"
-        raise BadInput(
-            "unknown_model",
-            f"{where} holds {wanted}. Its GGUF files: {', '.join(firsts[:30]) or 'none'}.",
-            "Name one, as repository:quant or by its path.",
+def _from_ollama(intent: Intent, model_id: str) -> Model:
+    stored = {name.lower(): blobs for name, blobs in elsewhere.ollama_models().items()}
+    if not (blobs := stored.get(model_id.lower()) or stored.get(f"{model_id.lower()}:latest")):
+        if intent.mode != "change" and intent.previous.model_path:
+            return Model(model_id, intent.machine.path(intent.previous.model_path), None)
+        remedy = (
+            suggestion(model_id, stored) or f"It has: {', '.join(stored) or 'none'}. OLLAMA_MODELS names its folder."
         )
-    names = gguf.shard_names(matching[0])
-    if absent := [name for name in names if name not in by_name]:
-        raise BadInput("model_missing", f"{where} lacks {absent[0]}, a part of this split model.")
-    return [by_name[name] for name in names]
+        raise BadInput("unknown_model", f"Ollama's store has no GGUF named {model_id}.", remedy)
+    header = gguf.read_local(blobs["model"])
+    sidecars = {role: Sidecar(blobs[role], blobs[role].stat().st_size) for role in _roles(intent) if role in blobs}
+    found, findings = shape.from_header(header, model_id), loadable.ollama_findings(model_id, header)
+    return Model(model_id, blobs["model"], found, sidecars=sidecars, findings=findings)
 
 
 def read_config(config: Config) -> Values:

@@ -23,7 +23,7 @@ def trial(plan: Plan, port: int, log: Path) -> Trial:
     return Trial(
         config | {"host": "127.0.0.1", "port": port, "log": str(log)},
         {"path": "/health", "ready": {"status": "ok", "service": "strata"}},
-        counting("/v1/chat/completions", body, sizing.prefill_chunk(plan.flags), plan.footprint.context),
+        [counting("/v1/chat/completions", body, sizing.prefill_chunk(plan.flags), plan.footprint.context)],
     )
 
 

@@ -47,8 +47,8 @@ def missing(plan: Plan) -> list[str]:
 
 def needs(plan: Plan) -> Needs:
     if not (lacking := missing(plan)):
-        return Needs([], 0, [])
-    return Needs(lacking, disk_needed(plan), [partial(run, plan)], ("engine.run_upstream_setup", describe(plan)))
+        return Needs([], 0)
+    return Needs(lacking, disk_needed(plan), None, partial(run, plan), ("engine.run_upstream_setup", describe(plan)))
 
 
 def disk_needed(plan: Plan) -> int:

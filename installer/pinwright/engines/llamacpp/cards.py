@@ -1,0 +1,69 @@
+"""The GPUs that a backend will use, and how much of each."""
+
+from collections.abc import Mapping, Sequence
+
+from pinwright.engines.choosing import asked_gpus
+from pinwright.engines.interface import Facts
+from pinwright.engines.llamacpp.catalogue import CATALOGUE
+from pinwright.engines.llamacpp.sizing import DEVICE_OVERHEAD, Buffers
+from pinwright.machine.facts import Gpu, Machine
+from pinwright.request.settings import Settings
+from pinwright.units import GIB
+
+SMALLEST_CARD_GIB = 4
+
+
+def cards_for(machine: Machine, settings: Settings, backend: str, listed: Sequence[Gpu] = ()) -> list[Gpu]:
+    """`listed` are the devices as the build itself names them, which is better than our guess of their order."""
+    if backend == "cpu":
+        return []
+    if backend == "cuda":
+        shown = [gpu for gpu in machine.nvidia if gpu.visible] or machine.nvidia
+        return asked_gpus(settings, machine.nvidia) or sorted(shown, key=lambda gpu: -(gpu.vram_gib or 0))
+    usable = [gpu for gpu in machine.gpus if backend != "rocm" or gpu.vendor == "amd"]
+    gpus = list(listed) or [
+        gpu.model_copy(update={"index": index, "vram_gib": gpu.vram_gib or by_name(CATALOGUE.card_sizes, gpu)})
+        for index, gpu in enumerate(usable)
+    ]
+    discrete = sorted((gpu for gpu in gpus if not gpu.shares_ram), key=lambda gpu: -(gpu.vram_gib or 0))
+    return asked_gpus(settings, gpus) or discrete or gpus[:1]
+
+
+def cards_of(facts: Facts) -> list[Gpu]:
+    return cards_for(facts.machine, facts.settings, facts.build.backend, facts.build.details.get("devices", ()))
+
+
+def device_flags(backend: str, cards: list[Gpu]) -> list[str]:
+    """Without them a second backend, or Vulkan itself, takes the cards that were left out."""
+    if not cards:
+        return ["--device", "none"]
+    numbers = range(len(cards)) if backend == "cuda" else [gpu.index for gpu in cards]  # CUDA's are renumbered
+    name = {"cuda": "CUDA", "vulkan": "Vulkan", "rocm": "ROCm"}.get(backend)
+    return ["--device", ",".join(f"{name}{number}" for number in numbers)] if name else []
+
+
+def by_name(table: Mapping[str, float], gpu: Gpu) -> float | None:
+    return next((value for name, value in table.items() if name.lower() in gpu.name.lower()), None)
+
+
+def capacity(machine: Machine, gpu: Gpu) -> int:
+    if not gpu.shares_ram:
+        return int(GIB * (gpu.vram_gib or SMALLEST_CARD_GIB))
+    if gpu.vendor in ("apple", "nvidia") and gpu.vram_gib:
+        return int(GIB * gpu.vram_gib)
+    share = {"apple": 0.65, "nvidia": 0.9}.get(gpu.vendor or "", 0.5)
+    return int(GIB * max(share * machine.usable_ram_gib, min(gpu.vram_gib or 0, machine.usable_ram_gib)))
+
+
+def budgets(machine: Machine, settings: Settings, cards: list[Gpu]) -> list[int]:
+    """For the engine's buffers: each card, less a fixed reserve for the desktop."""
+    reserve = int(1.5 * GIB) if machine.wddm else GIB
+    limit = settings["memory.vram_limit_gib"]
+    return [
+        min(capacity(machine, gpu) - reserve, int((1e6 if limit is None else limit) * GIB)) - DEVICE_OVERHEAD
+        for gpu in cards
+    ]
+
+
+def borrowed(cards: list[Gpu], held: list[Buffers]) -> int:
+    return sum(buffers.total for gpu, buffers in zip(cards, held, strict=True) if gpu.shares_ram)

@@ -1,0 +1,101 @@
+"""What a model is asked, by its kind. Every healthy model must pass, and a broken one must not."""
+
+import base64
+import math
+import struct
+import zlib
+from typing import Any
+
+from pinwright import secrets
+from pinwright.config.flags import Flags
+from pinwright.engines.llamacpp.shape import Shape
+from pinwright.engines.trials import COUNTING, counting, counting_prompts, judge_count, read_answer
+from pinwright.engines.values import Question
+
+CHAT = "/v1/chat/completions"
+BRIEF = {
+    "temperature": 0,
+    "cache_prompt": False,
+    "chat_template_kwargs": {"enable_thinking": False, "reasoning_effort": "low"},
+}
+# Each row: a text, one that means the same in other words, and one that only shares its words.
+LIKENESSES = [
+    ("The cat is sleeping on the sofa.", "A kitten naps atop a couch.", "The market is falling on the news."),
+    ("How do I bake bread at home?", "Recipe for a homemade loaf", "How do I fix brakes at night?"),
+    ("She was very happy with the gift.", "That present delighted her.", "She was very late with the rent."),
+]
+
+
+def for_model(flags: Flags, shape: Shape | None, context: int, check_answer: bool) -> list[Question]:
+    if "--reranking" in flags:
+        body = {
+            "query": "What is the capital of France?",
+            "documents": [LIKENESSES[0][0], "Paris is France's capital."],
+        }
+        return [Question([{"path": "/v1/rerank", "body": body}], _judge_ranking, "it ranked correctly")]
+    if "--embedding" in flags:
+        request = {"path": "/v1/embeddings", "body": {"input": [text for row in LIKENESSES for text in row]}}
+        return [Question([request], _judge_likeness, "it told like meanings from like words")]
+    chunk, per_slot = flags.count("--ubatch-size", 512), context // max(1, flags.count("--parallel", 1))
+    raw = {"n_predict": 16, "temperature": 0, "cache_prompt": False}
+    if not check_answer or (shape and not shape.chat_template and "--chat-template-file" not in flags):
+        questions = [counting("/completion", raw, chunk, per_slot)]
+    else:
+        # Instruct models may not go on from raw text, and very small ones do not follow an instruction.
+        questions = [_count_in_chat(chunk, per_slot), counting("/completion", raw, 0, 0)]
+    return [*questions, _look_at_image()] if "--mmproj" in flags else questions
+
+
+def _count_in_chat(chunk: int, context: int) -> Question:
+    asks = [
+        prompt.replace(COUNTING, "Count from 1 to 12, with commas.")
+        for prompt in counting_prompts(chunk, context - 240)
+    ]
+    bodies = [
+        BRIEF | {"messages": [{"role": "user", "content": ask}], "max_tokens": 200, "stop": [" 12,", " 12."]}
+        for ask in asks
+    ]
+    return Question([{"path": CHAT, "body": body} for body in bodies], judge_count, "it counted correctly in a chat")
+
+
+def _judge_ranking(reply: Any) -> str | None:
+    best = max(reply["results"], key=lambda result: result["relevance_score"])
+    return None if best["index"] == 1 else "it ranked a sleeping cat above Paris for the capital of France"
+
+
+def _judge_likeness(reply: Any) -> str | None:
+    vectors = [[value or 0 for value in each["embedding"]] for each in reply["data"]]  # a NaN arrives as null
+
+    def likeness(one: list[float], other: list[float]) -> float:
+        return sum(a * b for a, b in zip(one, other, strict=True)) / (math.hypot(*one) * math.hypot(*other) or 1)
+
+    for at, (text, same, other) in enumerate(LIKENESSES):
+        first, second, third = vectors[3 * at : 3 * at + 3]
+        if likeness(first, second) <= likeness(first, third):
+            return f"it holds {text!r} to be no nearer to {same!r} than to {other!r}"
+    return None
+
+
+def _green_square(side: int = 224) -> str:
+    def chunk(kind: bytes, data: bytes) -> bytes:
+        return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+
+    rows = zlib.compress((b"\0" + b"\0\xb4\0" * side) * side)
+    header = struct.pack(">IIBBBBB", side, side, 8, 2, 0, 0, 0)
+    png = b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", rows) + chunk(b"IEND", b"")
+    return f"data:image/png;base64,{base64.b64encode(png).decode()}"
+
+
+def _look_at_image() -> Question:
+    """Green, because a blind model guesses white, blue or red."""
+
+    def fault(reply: Any) -> str | None:
+        text = read_answer(reply).text
+        return None if "green" in text.lower() else f"shown a green square, it said {secrets.excerpt(text, 120)!r}"
+
+    content = [
+        {"type": "image_url", "image_url": {"url": _green_square()}},
+        {"type": "text", "text": "What color is this image? Answer in one word."},
+    ]
+    body = BRIEF | {"messages": [{"role": "user", "content": content}], "max_tokens": 200}
+    return Question([{"path": CHAT, "body": body}], fault, "it named an image's colour", "image")

@@ -1,0 +1,1 @@
+"""Where llama.cpp comes from: one module for each value of `engine.source`."""

@@ -1,0 +1,87 @@
+"""Runs the real engine on a staged config, through the bridge, and collects what it says."""
+
+import contextlib
+import math
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pinwright import secrets
+from pinwright.builds import programs
+from pinwright.config import document
+from pinwright.engines.interface import Plan
+from pinwright.engines.values import Trial
+from pinwright.measure import bridge
+from pinwright.measure.bridge import Event
+from pinwright.serving.launch import api_key, launch_of
+from pinwright.serving.ports import free_port
+from pinwright.units import MIB
+
+SLOWEST_LOAD = 25 * MIB  # a second
+LOG_READ = 4 * MIB
+
+
+class Run(NamedTuple):
+    events: dict[str, Event]  # the last of each kind
+    answers: list[Event]
+    log: str
+
+
+def timeout_of(plan: Plan) -> float:
+    """The default grows with the model."""
+    seconds: float = plan.settings["validation.timeout_seconds"]
+    if plan.settings.asked("validation.timeout_seconds"):
+        return seconds
+    to_load = plan.footprint.ram + sum(card.needed for card in plan.footprint.cards)
+    return round(seconds + (1800 if plan.footprint.unsized else to_load / SLOWEST_LOAD))
+
+
+def _tail(path: Path) -> str:
+    with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+        file.seek(max(0, os.fstat(file.fileno()).st_size - LOG_READ))
+        return file.read().decode(errors="replace")
+    return ""
+
+
+def run(
+    plan: Plan,
+    ask: Callable[[Trial], list[list[dict[str, Any]]]],
+    enough: Callable[[list[Event]], bool] = lambda answers: False,
+    limit: float = math.inf,
+) -> Run:
+    """`ask` gives the requests, each with those to fall back on. `limit` bounds the whole, in seconds."""
+    engine, port = plan.engine, free_port(plan.engine.template.ports)
+    events, answers = dict[str, Event](), list[Event]()
+    # The staged config may hold a key. The bridge outlives even a kill of this process, and deletes the folder.
+    with tempfile.TemporaryDirectory(prefix="pinwright-", ignore_cleanup_errors=True) as scratch:
+        output, own_log, staged = (Path(scratch, name) for name in ("output.log", "engine.log", "engine.json"))
+        trial = engine.trial(plan, port, own_log)
+        key, timeout, questions = api_key(plan.config, engine.template), timeout_of(plan), ask(trial)
+        secrets.remember(key)
+        launch = launch_of(engine, trial.config, staged)
+        job = {
+            "kind": "serve",
+            "argv": launch.argv,
+            "env": programs.environment(launch.scrub, launch.env, launch.path),
+            "cwd": launch.cwd,
+            "scratch": scratch,
+            "files": {str(staged): document.dumps(trial.config), **trial.files},
+            "log": str(output),
+            "port": port,
+            "headers": {"Authorization": f"Bearer {key}"} if key else {},
+            "health": trial.health,
+            "questions": questions,
+            "reports": trial.reports,
+            "timeout_seconds": timeout,
+        }
+        with contextlib.closing(bridge.run(job, min(limit, (2 * len(questions) + 1) * timeout + 60))) as coming:
+            for event in coming:
+                events[event["event"]] = event
+                if event["event"] == "answer":
+                    answers.append(event)
+                    if len(answers) < len(questions) and enough(answers):
+                        break
+            log = "".join(map(_tail, (own_log, output)))
+    return Run(events, answers, log)
