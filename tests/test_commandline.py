@@ -5,7 +5,7 @@ from pinwright.errors import BadInput
 
 
 def read(text):
-    return commandline.read(text, "run", {"llama.cpp": "llama-server", "freetoken": "ft serve"})[1]
+    return commandline.read(text, "run", {"llama-server": "llama.cpp", "ft serve": "freetoken"})[1]
 
 
 @pytest.mark.parametrize(

@@ -194,6 +194,8 @@ def test_nvml_refusing_one_query_keeps_the_card():
         "DeviceGetCudaComputeCapability": (12, 1),
         "SystemGetDriverVersion": "580.95.05",
         "DeviceGetCurrentDriverModel": 1,
+        "DeviceGetMemoryBusWidth": 0,
+        "DeviceGetMaxClockInfo": 0,
     }
     functions = {f"nvml{name}": (lambda *_, value=value: value) for name, value in answers.items()}
     found = nvidia.read(SimpleNamespace(NVMLError=LookupError, nvmlDeviceGetMemoryInfo=refuse, **functions), {})

@@ -1,3 +1,3 @@
-from pinwright.cli import main
+from pinwright.cli.options import main
 
 main(prog_name="pinwright")

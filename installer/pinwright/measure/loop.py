@@ -118,7 +118,9 @@ class Loop:
         plan.engine.preflight(plan, launch_of(plan.engine, plan.config))
         self.checks["engine-decode"] = result = decode.check(plan, self.progress)
         if self.replan and result.speeds:
-            store_ceilings(plan.machine.model_copy(update={"speeds": plan.machine.speeds | result.speeds}))
+            machine = plan.machine.model_copy(update={"speeds": plan.machine.speeds | result.speeds})
+            store_ceilings(machine)
+            self.plan = replace(plan, intent=replace(plan.intent, machine=machine))
         if not (result.engine_refused_pins and plan.footprint.pinned and self._may_repair):
             return False
         return self._repaired(result, pin_limit_gib=round(RETREAT * plan.footprint.pinned / GIB, 6))

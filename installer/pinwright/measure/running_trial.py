@@ -83,5 +83,7 @@ def run(
                     answers.append(event)
                     if len(answers) < len(questions) and enough(answers):
                         break
+                if event["event"] in ("done", "hung"):  # the logs go when the bridge is closed
+                    break
             log = "".join(map(_tail, (own_log, output)))
     return Run(events, answers, log)

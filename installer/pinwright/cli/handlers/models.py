@@ -22,7 +22,7 @@ def run_models(terminal: Terminal, options: Options) -> int:
                 ", ".join(row["uses"]),
                 size(row["bytes"]),
                 short_tokens(row["context"]),
-                f"{row['decode_tps']:.0f}" if row["decode_tps"] else "",
+                f"{row['decode_tps']:.{int(row['decode_tps'] < 10)}f}" if row["decode_tps"] else "",
                 "yes" if row["path"] else "",
             ]
             for row in fitting

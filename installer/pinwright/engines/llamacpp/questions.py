@@ -9,7 +9,7 @@ from typing import Any
 from pinwright import secrets
 from pinwright.config.flags import Flags
 from pinwright.engines.llamacpp.shape import Shape
-from pinwright.engines.trials import COUNTING, counting, counting_prompts, judge_count, read_answer
+from pinwright.engines.trials import COUNTING, FILLER, counting, counting_prompts, judge_count, read_answer
 from pinwright.engines.values import Question
 
 CHAT = "/v1/chat/completions"
@@ -42,7 +42,7 @@ def for_model(flags: Flags, shape: Shape | None, context: int, check_answer: boo
         questions = [counting("/completion", raw, chunk, per_slot)]
     else:
         # Instruct models may not go on from raw text, and very small ones do not follow an instruction.
-        questions = [_count_in_chat(chunk, per_slot), counting("/completion", raw, 0, 0)]
+        questions = [_count_in_chat(chunk, per_slot), counting("/completion", raw, 0, 0), _count_in_chat(0, 0)]
     return [*questions, _look_at_image()] if "--mmproj" in flags else questions
 
 
@@ -51,10 +51,8 @@ def _count_in_chat(chunk: int, context: int) -> Question:
         prompt.replace(COUNTING, "Count from 1 to 12, with commas.")
         for prompt in counting_prompts(chunk, context - 240)
     ]
-    bodies = [
-        BRIEF | {"messages": [{"role": "user", "content": ask}], "max_tokens": 200, "stop": [" 12,", " 12."]}
-        for ask in asks
-    ]
+    ends = [" 12,", " 12.", FILLER[-20:]]  # a very small model may only repeat the filler
+    bodies = [BRIEF | {"messages": [{"role": "user", "content": ask}], "max_tokens": 200, "stop": ends} for ask in asks]
     return Question([{"path": CHAT, "body": body} for body in bodies], judge_count, "it counted correctly in a chat")
 
 
