@@ -79,7 +79,7 @@ def test_variants_give_the_same_plan(cli, text):
     )
 
 
-@pytest.mark.parametrize("version", ["9222", '"b9222"', '">=9000,<9223"', '"latest"'])
+@pytest.mark.parametrize("version", ["9222", '"b9222"', '">=9000,<9223"'])
 def test_version_spellings(cli, version):
     assert cli("plan", "--from", write(f"engine.version = {version}"), machine=linux())["engine"]["version"] == "9222"
 

@@ -192,11 +192,11 @@ def test_update_with_no_profile_points_at_configs(cli):
     ],
 )
 def test_llama_migrations_go_both_ways(cli, old, new):
-    Path("run.txt").write_text(f"/opt/llama-server -m /m.gguf {old} --top_k 5")
+    Path("run.txt").write_text(f"/opt/llama-server -m /m.gguf {old} --top_k 5 --port 1")
     cli("adopt", "run.txt", "--set", "engine.version=6191", machine=linux())
     for version, wanted in (("1.0.0", new), ("6191", old)):
         result = cli("setup", "--update", "--set", f"engine.version={version}", machine=linux())
-        assert result["args"] == f"-m /m.gguf {wanted} --top_k 5".split()
+        assert result["args"] == f"-m /m.gguf {wanted} --top_k 5 --port 1".split()
 
 
 def test_freetoken_is_adopted_and_migrated(cli):

@@ -21,6 +21,7 @@ class Failed(Exception):
     """A check or a step failed."""
 
     exit_code = 1
+    nearest: dict[str, Any] | None = None  # settings with which it would go through
 
     def __init__(self, cause: str, message: str, remedy: str = "", more: list[Finding] | None = None) -> None:
         super().__init__(message)
@@ -41,10 +42,9 @@ class BadInput(Failed):
 
 
 class Unmet(Failed):
-    """The request cannot be met on this machine or engine. `nearest` holds settings with which it could."""
+    """The request cannot be met on this machine or engine."""
 
     exit_code = 3
-    nearest: dict[str, Any] | None = None
 
 
 def as_failure(error: Exception) -> Failed:

@@ -1,7 +1,10 @@
 """Observes, then plans. A refusal comes with its remedy and the nearest request that fits."""
 
 import contextlib
+import json
+import math
 from dataclasses import replace
+from itertools import chain
 
 from pinwright import home, observe
 from pinwright.diagnosis.causes import advised
@@ -9,13 +12,15 @@ from pinwright.engines.interface import Intent, Plan
 from pinwright.engines.values import Measured
 from pinwright.errors import Failed, Finding, Unmet
 from pinwright.machine.facts import Machine
-from pinwright.planning import planner
+from pinwright.planning import capacity, planner
 from pinwright.planning.alternatives import retreats
 from pinwright.profiles.profile import Profile
+from pinwright.profiles.record import Sizing
 from pinwright.request.request import Request
 from pinwright.request.settings import Values
 from pinwright.units import GIB, short_tokens, size
 
+BREATHING_GIB = 0.25  # for the programs that share the card
 OWN_OPTIONS = {"engine.name": "--engine", "model.id": "--model", "model.context": "--context", "name": "--name"}
 
 
@@ -23,6 +28,8 @@ def as_words(values: Values) -> list[str]:
     words = []
     for key, value in values.items():
         text = short_tokens(value) if key == "model.context" and isinstance(value, int) else str(value)
+        text = json.dumps(value) if isinstance(value, list | bool) else text
+        text = "auto" if value is None else text
         words += [OWN_OPTIONS[key], text] if key in OWN_OPTIONS else ["--set", f"{key}={text}"]
     return words
 
@@ -63,3 +70,28 @@ def propose(
 def nearest(retreat: Values) -> Finding:
     message = "The nearest request that fits is the same command with these flags at its end."
     return Finding("nearest_request", "info", message, home.quote(*as_words(retreat)))
+
+
+def sized(plan: Plan, answer: Sizing | None) -> Plan:
+    """A config that is only judged, with the engine's own answer in place of the formula's."""
+    intent = replace(plan.intent, measured=replace(plan.intent.measured, sizing=answer))
+    return replace(plan, intent=intent, footprint=plan.engine.estimate(replace(plan, intent=intent), plan.config))
+
+
+def nearest_free(machine: Machine, request: Request, profile: Profile, plan: Plan) -> Values | None:
+    """The nearest request that fits beside what other programs hold right now."""
+    free = [card.gpu.vram_free_gib for card in plan.footprint.cards if card.gpu.vram_free_gib is not None]
+    limit: Values = {}
+    if (
+        free
+        and "memory.vram_limit_gib" in plan.engine.template.settings
+        and any(s.gpu for s in capacity.shortages(plan))
+    ):
+        limit["memory.vram_limit_gib"] = max(0, math.floor(10 * (min(free) - BREATHING_GIB)) / 10)
+    asked = {"model.context": plan.footprint.context, "model.id": plan.model.id} | plan.intent.request.values
+    for retreat in chain([limit], (step | limit for step in retreats(plan.engine, asked, "busy"))):
+        with contextlib.suppress(Failed):
+            smaller = planned(observe.intent(machine, replace(request.with_flags(retreat), update=False), profile))
+            if retreat and not capacity.shortages(smaller):
+                return retreat
+    return None

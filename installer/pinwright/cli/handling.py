@@ -13,6 +13,7 @@ from pinwright.commands.outcome import Outcome
 from pinwright.errors import BadInput, Finding, as_failure
 from pinwright.machine import detect, stored
 from pinwright.machine.facts import Machine
+from pinwright.profiles.profile import default_name
 from pinwright.request.reading import read_request
 from pinwright.request.request import Request
 
@@ -48,6 +49,10 @@ def run(handler: str, options: Options) -> int:
 def named(options: Options) -> str | None:
     name: str | None = options["profile"] or options["name"] or os.environ.get("PINWRIGHT_NAME")
     return name
+
+
+def the_profile(options: Options) -> str:
+    return named(options) or default_name()
 
 
 def machine_of(path: Path | None) -> Machine:

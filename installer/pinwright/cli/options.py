@@ -204,6 +204,22 @@ command(
     machine,
     as_json,
 )
+command(
+    "tune:tune",
+    "Race settings on the real engine, and keep a clear winner.",
+    ["tune", "tune coder --budget 600"],
+    profile,
+    name,
+    click.option(
+        "--budget",
+        type=click.FloatRange(1, 86400),
+        default=300,
+        metavar="SECONDS",
+        help="For the race.  [default: 300]",
+    ),
+    yes,
+    as_json,
+)
 command("machine:detect", "Show what this machine has.", ["detect", "detect --json > machine.json"], machine, as_json)
 command(
     "machine:probe",

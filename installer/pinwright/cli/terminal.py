@@ -18,9 +18,8 @@ from pinwright.errors import Finding
 
 CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-9;]*m")
-COMMAND_AT_END = re.compile(
-    r"(?:^|(?<=: )|(?<=^  ))pinwright (?=(?:setup|adopt|validate|rollback|remove|start)\b[^.]*(?:\.\S[^.]*)*$)"
-)
+COMMANDS = "setup|adopt|validate|rollback|remove|start|stop|logs|tune|serve|service|connect|prune"
+COMMAND_AT_END = re.compile(rf"(?:^|(?<=: )|(?<=^  ))pinwright (?=(?:{COMMANDS})\b[^.]*(?:\.\S[^.]*)*$)")
 COLOURS = {
     "error": "red",
     "failed": "red",

@@ -89,7 +89,7 @@ def show_machine(terminal: Terminal, facts: Machine) -> None:
 
 def show_memory(terminal: Terminal, plan: Plan) -> None:
     footprint, facts = plan.footprint, plan.machine
-    terminal.heading("Memory")
+    terminal.heading(f"Memory, sized by {'the engine' if footprint.sized_by == 'engine' else 'formula'}")
     if footprint.unsized:
         terminal.prose(f"Not fully sized: {footprint.unsized}.", indent=2)
     most = capacity.pin_ceiling(plan)

@@ -15,7 +15,7 @@ from pinwright.cli.views import show_downloads, show_machine, show_memory
 from pinwright.commands.outcome import Outcome
 from pinwright.engines import registry
 from pinwright.engines.interface import Plan
-from pinwright.errors import Failed, Unmet
+from pinwright.errors import Failed
 from pinwright.machine.facts import Machine
 from pinwright.machine.stored import with_ceilings
 from pinwright.profiles.profile import Profile
@@ -70,7 +70,7 @@ class Wizard:
                 self.terminal.line("Nothing was changed.")
                 return []
             outcome = apply(self.machine, self.request, self.profile.name)
-            nearest = outcome.error.nearest if isinstance(outcome.error, Unmet) else None
+            nearest = outcome.error and outcome.error.nearest
             if not nearest:
                 return [outcome]
             self.terminal.findings(outcome.findings[:1])

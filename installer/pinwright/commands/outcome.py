@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from pinwright import home
 from pinwright.engines.interface import Plan
-from pinwright.errors import Failed, Finding, Unmet, as_failure
+from pinwright.errors import Failed, Finding, as_failure
 from pinwright.machine.facts import Machine
 from pinwright.measure import checks
 from pinwright.measure.checks import Check
@@ -35,7 +35,7 @@ class Outcome:
 
     def fail(self, error: Exception) -> None:
         self.error = as_failure(error)
-        if isinstance(self.error, Unmet) and self.error.nearest:
+        if self.error.nearest:
             self.extra["nearest"] = self.error.nearest
 
     @contextlib.contextmanager
@@ -100,6 +100,7 @@ def plan_json(plan: Plan) -> dict[str, Any]:
             "ram_growth_bytes": footprint.growth,
             "pinned_bytes": footprint.pinned,
             "kv_bytes": footprint.kv,
+            "sized_by": footprint.sized_by,
         },
         "expected": footprint.expected,
         "download_bytes": plan.model.download_bytes + plan.build.download_bytes,

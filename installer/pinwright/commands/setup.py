@@ -1,22 +1,25 @@
 """`setup`: plan, measure, and only then commit."""
 
 import contextlib
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, replace
 
-from pinwright import home
+from pinwright import home, observe, versions
 from pinwright.commands import start
 from pinwright.commands.outcome import Outcome
 from pinwright.commands.recording import commit, must_validate, validation_of, would_change
+from pinwright.config.flags import Flags
+from pinwright.config.merge import with_items
 from pinwright.engines.interface import Plan
 from pinwright.errors import BadInput, Failed, Finding
 from pinwright.machine import detect
 from pinwright.machine.facts import Machine
-from pinwright.measure import checks, config_check, pins
-from pinwright.measure.loop import Loop
+from pinwright.measure import checks, config_check, pins, racing
+from pinwright.measure.loop import Crowded, Loop
 from pinwright.profiles import transaction
 from pinwright.profiles.profile import Profile
 from pinwright.progress import Progress
-from pinwright.propose import propose
+from pinwright.propose import as_words, nearest, nearest_free, planned, propose
 from pinwright.request.request import Request
 from pinwright.serving import ports, running
 from pinwright.serving.launch import launch_of
@@ -24,7 +27,6 @@ from pinwright.texts import digest
 from pinwright.units import GIB, size
 
 LARGEST_UNASKED_DOWNLOAD = GIB
-LARGE_DROP = 0.7
 
 
 @dataclass
@@ -89,7 +91,12 @@ class Setup:
                     running.require_stopped(self.name, "Stop it, or add --restart.")
                 afterwards.callback(start.again, self.name, running.stop(self.name), outcome, self.progress)
                 loop.learn(detect.detect())
-            loop.run()
+            try:
+                loop.run()
+            except Crowded as busy:
+                if retreat := nearest_free(loop.plan.machine, self.request, profile, loop.plan):
+                    busy.nearest, busy.findings = retreat, [*busy.findings, nearest(retreat)]
+                raise
             self._switch(profile, loop, outcome)
         if outcome.changed and not self.restart:
             outcome.notes += [f.as_warning() for f in ports.taken(launch_of(plan.engine, loop.plan.config))]
@@ -105,15 +112,31 @@ class Setup:
             kept = "The profile is as it was." if profile.record else "No profile was made."
             outcome.notes.append(Finding("nothing_changed", "info", f"{kept} Downloads are kept."))
             return
-        validation = validation_of(plan, ran, verdict)
-        before, after = previous.validation and previous.validation.tokens_per_second, validation.tokens_per_second
-        if before and after and after < LARGE_DROP * before and previous.model_id == plan.state.model_id:
-            message = f"Decoding dropped from {before:.1f} to {after:.1f} tokens/s. One short sample is noisy."
-            outcome.notes.append(
-                Finding("slower", "warning", message, f"To go back: pinwright rollback {home.quote(self.name)}")
-            )
-        outcome.notes += commit(profile, plan, validation)
+        if self._held_back(loop, outcome):
+            return
+        outcome.notes += commit(profile, plan, validation_of(plan, ran, verdict))
         outcome.changed = True
+
+    def _held_back(self, loop: Loop, outcome: Outcome) -> bool:
+        """An update to "newest" must not be slower. A build that was named goes ahead, with a warning."""
+        plan, allowed = loop.plan, loop.plan.settings["validation.max_slowdown"]
+        old = _old_build(plan) if allowed < 1 else None
+        if not old or not (speeds := racing.slowdown(_untuned(old, plan), plan, allowed, self.progress)):
+            return False
+        words = f"{plan.build} from {plan.build.source} writes {speeds[1]}, where {old.build} writes {speeds[0]}"
+        named = versions.exact(plan.settings["engine.version"]) or "engine.backend" in plan.intent.changed
+        if named or not plan.build.managed or not self.request.update:
+            remedy = f"To go back: pinwright rollback {home.quote(self.name)}"
+            outcome.notes.append(Finding("slower", "warning", f"{words}.", remedy))
+            return False
+        given = {key: value for key, value in self.request.flags.items() if key != "name" and "api_key" not in key}
+        anyway = home.quote(*as_words(given | {"engine.version": plan.build.version}))
+        message = f"{words}. That loses more than validation.max_slowdown allows, so the profile stays as it was."
+        outcome.notes.append(
+            Finding("update_slower", "warning", message, f"To take it anyway: pinwright setup --update {anyway}")
+        )
+        loop.plan, loop.notes = replace(old, state=old.intent.previous), []
+        return True
 
 
 def _require_named_model(plan: Plan) -> None:
@@ -134,3 +157,22 @@ def _unvalidated_edits(plan: Plan) -> list[Finding]:
             )
         ]
     return []
+
+
+def _old_build(plan: Plan) -> Plan | None:
+    """The profile as it stands, where another build that is still here has run the same model."""
+    intent, previous = plan.intent, plan.intent.previous
+    if not previous.validation or previous.model_id != plan.state.model_id or not intent.on_disk:
+        return None
+    if intent.on_disk["exe"] == plan.config["exe"] or not os.path.exists(intent.on_disk["exe"]):
+        return None
+    with contextlib.suppress(Failed):
+        return planned(observe.as_it_stands(plan.machine, intent.request, previous, intent.on_disk))
+    return None
+
+
+def _untuned(old: Plan, new: Plan) -> Plan:
+    """What tuning gained is no merit of the old build."""
+    template, tuned = old.engine.template, old.intent.previous.tuning
+    names = [flag.name for flag in Flags.parse(tuned.args if tuned else [], template)]
+    return replace(old, config=with_items(old.config, names, new.config, template))

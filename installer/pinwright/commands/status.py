@@ -8,6 +8,7 @@ from pinwright.config.merge import hand_edits
 from pinwright.engines import registry
 from pinwright.errors import Finding
 from pinwright.machine.facts import Machine
+from pinwright.planning import tuning
 from pinwright.planning.intent import with_parked
 from pinwright.profiles.profile import Profile, profile_names
 from pinwright.serving import running
@@ -35,6 +36,9 @@ def _describe(machine: Machine, profile: Profile, outcome: Outcome) -> None:
     host, port = address_of(current, engine.template)
     if state.launch and state.launch.made_from == origin_of(current):
         host, port = state.launch.host, state.launch.port
+    if outdated := tuning.stale(machine, state):
+        message = f"The tuning is stale: the {' and the '.join(outdated)} changed since it was measured."
+        outcome.notes.append(Finding("tuning_stale", "warning", message, f"pinwright tune {home.quote(profile.name)}"))
     outcome.config_path = profile.config_path
     outcome.extra = {
         "engine": engine_json(state),
@@ -54,6 +58,7 @@ def _describe(machine: Machine, profile: Profile, outcome: Outcome) -> None:
             for c in hand_edits(state.generated, with_parked(current, state.parked, engine.template), engine.template)
         ],
         "parked": [{"args": entry.words, "why": entry.why} for entry in state.parked],
+        "tuning": state.tuning and {"when": state.tuning.when, "args": state.tuning.args, "stale": bool(outdated)},
         "skipped_versions": record.skipped,
         "history": [
             {

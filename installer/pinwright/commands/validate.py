@@ -17,7 +17,7 @@ from pinwright.measure.checks import Check
 from pinwright.measure.loop import Loop
 from pinwright.models import store
 from pinwright.profiles import transaction
-from pinwright.profiles.profile import Profile
+from pinwright.profiles.profile import Profile, default_name
 from pinwright.profiles.record import State
 from pinwright.progress import Progress
 from pinwright.propose import planned, propose
@@ -30,8 +30,8 @@ def validate(
     machine: Machine, request: Request, path: Path | None, required: tuple[str, ...], progress: Progress
 ) -> Outcome:
     """Without a path: the request, where this run gives one, and else the profile as it stands."""
-    name = request.name or "default"
     is_request = request.from_files or any(key != "name" and not key.startswith("validation.") for key in request.flags)
+    name = request.name or ("default" if is_request or path else default_name())
     outcome = Outcome(str(path or (request.from_files[-1].source if request.from_files else name)), name)
     try:
         if path:

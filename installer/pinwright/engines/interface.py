@@ -13,7 +13,7 @@ from pinwright.engines.values import Footprint, Measured, Model, Needs, Offer, R
 from pinwright.errors import Finding
 from pinwright.machine.facts import Machine
 from pinwright.models.download import Download
-from pinwright.profiles.record import Launch, State
+from pinwright.profiles.record import Launch, Sizing, State
 from pinwright.request.request import Request
 from pinwright.request.settings import Choices, Settings, Values
 from pinwright.templates import Template
@@ -48,6 +48,11 @@ class Intent:
     @property
     def tolerates_absence(self) -> bool:
         return bool(self.machine.file) or self.mode != "change"
+
+    @property
+    def sizing(self) -> Sizing | None:
+        """The engine's last answer. What it corrected holds while the profile keeps its model."""
+        return self.measured.sizing or (None if "model.id" in self.changed else self.previous.sizing)
 
     def download_of(self, model_id: str) -> Download | None:
         """The files that the profile has of a model. They change only on request."""
@@ -113,7 +118,10 @@ class Engine:
     propose: Callable[[Facts], tuple[Config, Choices]]
     estimate: Callable[[Facts, Config], Footprint]
 
+    candidates: Callable[[Plan], list[list[str]]] = lambda plan: []  # flags that may be faster, likeliest first
+
     # Running.
+    size: Callable[[Plan], Sizing | None] = lambda plan: None  # by the engine itself, which needs no weights for it
     command: Callable[[Config, Path], tuple[list[str], str]] | None = None  # words and folder, if not `exe` and `args`
     preflight: Callable[[Plan, Launch], None] = lambda plan, launch: None  # raises Unmet for a tool that is missing
     refusal: Callable[[Launch], tuple[str, str] | None] = lambda launch: None  # a flag that the binary refuses

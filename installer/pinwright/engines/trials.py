@@ -51,12 +51,13 @@ def positive(value: object) -> float | None:
 
 def read_answer(reply: Any) -> Answer:
     """A reply in OpenAI's form, or in llama.cpp's own."""
-    speed = positive((reply.get("timings") or {}).get("predicted_per_second"))
+    timings, usage = reply.get("timings") or {}, reply.get("usage") or {}
+    speeds = positive(timings.get("predicted_per_second")), positive(timings.get("prompt_per_second"))
     if "data" in reply or "results" in reply:  # embeddings, or a ranking
-        return Answer("", (reply.get("usage") or {}).get("prompt_tokens", 0), 0, None)
+        return Answer("", usage.get("prompt_tokens", 0), 0, None)
     if "content" in reply:
-        return Answer(reply["content"], reply.get("tokens_evaluated", 0), reply.get("tokens_predicted", 0), speed)
-    choice, usage = reply["choices"][0], reply.get("usage") or {}
+        return Answer(reply["content"], reply.get("tokens_evaluated", 0), reply.get("tokens_predicted", 0), *speeds)
+    choice = reply["choices"][0]
     message = choice.get("message") or {}
     text = choice.get("text") or f"{message.get('reasoning_content') or ''}{message.get('content') or ''}"
-    return Answer(text, usage.get("prompt_tokens", 0), usage.get("completion_tokens", 0), speed)
+    return Answer(text, usage.get("prompt_tokens", 0), usage.get("completion_tokens", 0), *speeds)

@@ -9,6 +9,7 @@ from pinwright.config.flags import Config
 from pinwright.errors import Finding
 from pinwright.machine.facts import Gpu, Method
 from pinwright.models.download import Download
+from pinwright.profiles.record import Sizing
 from pinwright.progress import Progress
 from pinwright.request.settings import Reasons
 
@@ -30,6 +31,7 @@ class Model:
 class Sidecar(NamedTuple):
     path: PurePath
     bytes: int
+    shape: Any = None
 
 
 class Gate(NamedTuple):
@@ -69,6 +71,7 @@ class Footprint:
     expected: dict[str, int] = field(default_factory=dict)  # what the running engine should report
     findings: list[Finding] = field(default_factory=list)
     decode_tps: float | None = None  # an estimate
+    sized_by: str = "formula"
     unsized: str | None = None  # why the figures are missing or incomplete
 
     @property
@@ -85,6 +88,7 @@ class Answer(NamedTuple):
     prompt_tokens: int
     tokens: int
     tokens_per_second: float | None
+    prompt_per_second: float | None = None
 
 
 class Review(NamedTuple):
@@ -111,6 +115,7 @@ class Measured:
 
     pin_limit_gib: float | None = None
     refused_flags: Mapping[str, str] = field(default_factory=dict)  # with the binary's words
+    sizing: Sizing | None = None
     passed_over: Mapping[str, str] = field(default_factory=dict)  # sources whose build could not be used, and why
 
 
@@ -139,3 +144,4 @@ class Trial(NamedTuple):
     questions: list[Question]
     reports: tuple[str, ...] = ()
     files: Mapping[str, str] = {}  # texts to write first, by their paths beside the log
+    timed: Sequence[dict[str, Any]] = ()  # the request that speed is measured by, where the first question will not do

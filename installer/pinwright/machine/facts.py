@@ -42,6 +42,12 @@ class Cpu(Strict):
     performance_cores: int | None = None
     efficiency_cores: int | None = None
     features: list[Annotated[str, Lower]] | None = None
+    quota: float | None = Field(None, gt=0)  # the cores' worth of time that the cgroup allows
+
+    @property
+    def fast_cores(self) -> int | None:
+        limits = [self.performance_cores, self.cores, self.quota and max(1, int(self.quota))]
+        return min((int(limit) for limit in limits if limit), default=None)
 
 
 class Gpu(Strict):

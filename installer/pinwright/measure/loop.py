@@ -14,11 +14,13 @@ from pinwright.engines.values import Measured
 from pinwright.errors import Failed, Finding, Unmet
 from pinwright.machine import ceilings
 from pinwright.machine.facts import Machine
+from pinwright.machine.holders import holders
 from pinwright.machine.stored import store_ceilings
 from pinwright.measure import config_check, decode, pins
 from pinwright.measure.checks import Check
 from pinwright.planning import capacity
 from pinwright.progress import Progress
+from pinwright.propose import sized
 from pinwright.serving.launch import launch_of
 from pinwright.units import GIB, size
 
@@ -51,8 +53,10 @@ class Loop:
                 self._pins,
                 self._fetch_build,
                 self._config,
+                self._size,
                 self._fetch_model,
                 self._config,
+                self._size,
                 self._decode,
             )
             if not any(step() for step in steps if not self.failed):
@@ -72,9 +76,25 @@ class Loop:
         self.checks["config"] = config_check.check(self.plan, ask_binary=True)
         return False
 
+    def _size(self) -> bool:
+        before = self.plan
+        for _ in range(MOST_ROUNDS):
+            if self.plan.footprint.sized_by == "engine" or not (answer := self.plan.engine.size(self.plan)):
+                break
+            if self.replan:
+                self.learn(sizing=answer)
+            else:
+                self.plan = sized(self.plan, answer)
+        if self.plan.config != before.config:
+            self.progress.say("Planning again, because the engine sizes this model larger than the formula did.")
+            return self._may_repair
+        if self.plan is not before:
+            self._config()
+        return False
+
     def _pins(self) -> bool:
         if self.replan or not pins.why_not(self.plan) or not self.plan.engine.needs(self.plan).missing:
-            pins.require_room(self.plan)
+            require_room(self.plan)
         self.checks |= {check.name: check for check in pins.check(self.plan, self.progress)}
         result = self.checks["pins"]
         if not self.replan or not (result.refused or result.held):
@@ -85,7 +105,7 @@ class Loop:
         return bool(result.refused) and self._may_repair and self._repaired(result)
 
     def fetch(self) -> bool:
-        return self._fetch_build() | self._fetch_model()
+        return self._fetch_build() | self._size() | self._fetch_model()
 
     def _fetch_build(self) -> bool:
         before = self.plan
@@ -160,3 +180,14 @@ def _newly_refused(plan: Plan) -> dict[str, str]:
     )
     was_parked = any(refusal[0] in entry.words for entry in previous.parked)
     return {name: refusal[1]} if (took_it or was_parked) and name not in plan.intent.measured.refused_flags else {}
+
+
+class Crowded(Failed):
+    """Other programs hold memory that the plan needs."""
+
+
+def require_room(plan: Plan) -> None:
+    for gpu, needed, free in capacity.shortages(plan):
+        what, who = f"VRAM on the {gpu.name}" if gpu else "RAM", ", ".join(holders(gpu))
+        message = f"The plan needs {size(needed)} of {what}, and other programs leave only {size(free)}"
+        raise Crowded("busy", f"{message}: {who}." if who else f"{message}.", "Close them and run the command again.")

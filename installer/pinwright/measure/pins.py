@@ -5,7 +5,7 @@ import time
 from pinwright.diagnosis.causes import Case, pin_causes
 from pinwright.diagnosis.scan import Evidence, scan
 from pinwright.engines.interface import Plan
-from pinwright.errors import Failed, Finding
+from pinwright.errors import Finding
 from pinwright.machine.facts import Machine, Method
 from pinwright.measure import bridge
 from pinwright.measure.bridge import Event
@@ -15,20 +15,6 @@ from pinwright.units import GIB, size
 
 LABEL = "Rehearsing the pins"
 SLOWEST_PINNING = GIB // 4  # a second
-
-
-def require_room(plan: Plan) -> None:
-    """Plans are made from capacity. What is free right now only decides whether they can be tried now."""
-    machine, footprint = plan.machine, plan.footprint
-    needs = [
-        ("RAM", footprint.ram - footprint.mapped, free)
-        for free in (machine.ram_available_gib, machine.cgroup_headroom_gib)
-    ]
-    needs += [(f"VRAM on the {card.gpu.name}", card.needed, card.gpu.vram_free_gib) for card in footprint.cards]
-    for what, needed, free in needs:
-        if free is not None and needed > free * GIB:
-            message = f"The plan needs {size(needed)} of {what}, and other programs leave only {size(free * GIB)}."
-            raise Failed("busy", message, "Close them and run the command again.")
 
 
 def why_not(plan: Plan) -> str | None:

@@ -35,6 +35,7 @@ SHARD = re.compile(r"-(\d{5})-of-(\d{5})(\.gguf)$", re.IGNORECASE)
 class Header:
     metadata: dict[str, Any]
     tensors: dict[str, int]  # bytes, by name
+    length: int = 0
 
 
 class _Reader:
@@ -140,7 +141,7 @@ def read_header(read: Callable[[int, int], bytes], length: int, name: str) -> He
     arrays = {
         key: value.tolist() for key, value in metadata.items() if isinstance(value, memoryview) and key.startswith(own)
     }
-    return Header(metadata | arrays, tensors)
+    return Header(metadata | arrays, tensors, reader.at)
 
 
 def shard_names(name: str) -> list[str]:

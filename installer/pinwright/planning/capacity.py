@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from pinwright.engines.interface import Plan
 from pinwright.errors import Finding
 from pinwright.machine.ceilings import Ceiling, ceiling, windows_ram_gib
-from pinwright.machine.facts import Machine, Method
+from pinwright.machine.facts import Gpu, Machine, Method
 from pinwright.units import GIB, size
 
 COMMON_SETTINGS = (
@@ -153,3 +154,24 @@ def unused_settings(plan: Plan) -> Iterator[Finding]:
                 "error" if setting.value == "on" else "warning",
                 f"{key} is not a setting of {plan.build.engine}.",
             )
+
+
+class Shortage(NamedTuple):
+    gpu: Gpu | None  # None for RAM
+    needed: int
+    free: int
+
+
+def shortages(plan: Plan) -> list[Shortage]:
+    """Plans are made from capacity. What is free right now only decides whether they can be tried now."""
+    machine, footprint = plan.machine, plan.footprint
+    needs: list[tuple[Gpu | None, int, float | None]] = [
+        (None, footprint.ram - footprint.mapped, free)
+        for free in (machine.ram_available_gib, machine.cgroup_headroom_gib)
+    ]
+    needs += [(card.gpu, card.needed, card.gpu.vram_free_gib) for card in footprint.cards]
+    return [
+        Shortage(gpu, needed, int(free * GIB))
+        for gpu, needed, free in needs
+        if free is not None and needed > free * GIB
+    ]

@@ -180,7 +180,7 @@ def _changes(
     was_parked = {flag.name for entry in was for flag in _flags(facts, _spelled(facts, {"args": entry.words})[0])}
     for change in hand_edits(_spelled(facts, intent.on_disk)[0], after, template):
         owner = template.owners.get(change.item) or Owner()
-        keys = [key for key in owner.presence + owner.value if key in facts.settings.table]
+        keys = [key for key in (*owner.presence, *owner.value, change.item) if key in facts.settings.table]
         asked = [key for key in keys if key in intent.changed]
         if change.item in now_parked:
             why = f"parked: {now_parked[change.item]}"

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pinwright.engines.interface import Facts, Intent, Plan
 from pinwright.engines.values import Measured
 from pinwright.errors import Finding, Unmet
-from pinwright.planning import capacity, exposure
+from pinwright.planning import capacity, exposure, tuning
 from pinwright.planning.intent import learned_pin_limit, outranked
 from pinwright.planning.merging import Reconciled, reconcile
 from pinwright.profiles.record import State
@@ -30,7 +30,11 @@ def plan(facts: Facts) -> Plan:
             generated, choices = intent.engine.propose(facts)
             facts = replace(facts, settings=choices.settings)
             findings += choices.findings
+        tuned = tuning.standing(facts, _settled(facts, intent.previous, pin_limit))
+        if generated and tuned:
+            facts, generated = tuning.laid_over(facts, generated, tuned)
         merged = reconcile(facts, generated, _is_held(intent))
+        merged = replace(merged, state=merged.state.model_copy(update={"tuning": tuned}))
         findings += [*outranked(intent), *merged.findings]
     state = _settled(facts, merged.state, pin_limit)
     footprint = intent.engine.estimate(facts, merged.config)
@@ -66,6 +70,7 @@ def _settled(facts: Facts, state: State, pin_limit: float | None) -> State:
         "requested": {key: digest(value) for key, value in intent.request.values.items()},
         "adopted": state.adopted and bool(intent.on_disk),
         "pin_limit_gib": pin_limit,
+        "sizing": intent.sizing,
         "rules": state.rules if _is_held(intent) and intent.mode == "change" else RULES,
     })  # fmt: skip
 

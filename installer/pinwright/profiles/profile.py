@@ -34,6 +34,12 @@ def profile_names() -> list[str]:
     return sorted(set(found))
 
 
+def default_name() -> str:
+    """Where there is just one profile, it is the default."""
+    names = profile_names()
+    return names[0] if len(names) == 1 else "default"
+
+
 class Profile:
     """The files are read once, so that a commit can tell whether anyone edited them meanwhile."""
 

@@ -52,6 +52,22 @@ class Loan(Strict):
     managed: list[str]
 
 
+class Sizing(Strict):
+    """The engine's own answer to what a config will take."""
+
+    of: str  # a digest of the build, the model and the flags
+    buffers: list[list[int]]  # bytes of weights, KV, compute and the rest: the host's, then each card's
+    excess: list[int] = []  # by how much it has outgrown the formula, in the same order, where a plan did not fit
+
+
+class Tuning(Strict):
+    """What `tune` found, and what that rests on."""
+
+    when: str
+    args: list[str]
+    basis: dict[str, str]
+
+
 class State(Strict):
     """What one commit settled."""
 
@@ -73,6 +89,8 @@ class State(Strict):
     validation: Validation | None = None
     loans: dict[str, Loan] = {}
     launch: Launch | None = None
+    sizing: Sizing | None = None
+    tuning: Tuning | None = None
     rules: int = 1  # the edition of the recommendations that `generated` follows
 
 

@@ -181,6 +181,7 @@ class ServerKeys(Strict):
 
 class ValidationKeys(Strict):
     check_answer: bool = key("Require the right answer in the smoke decode; turn it off for random weights")
+    max_slowdown: Annotated[float, Field(ge=0, le=1)] = key("The share of speed that an update to the newest may lose")
     timeout_seconds: Annotated[float, Field(gt=0, le=86400)] = key(
         "How long the engine may take to load, and again to answer"
     )

@@ -67,7 +67,8 @@ class Request:
         return {key: value for key, value in given.items() if key not in self.flags}
 
     def settings(self, template: Template, *above: Layer) -> Settings:
-        defaults = {"engine.name": DEFAULT_ENGINE, "validation.check_answer": True, **template.defaults}
+        defaults = {"engine.name": DEFAULT_ENGINE, "validation.check_answer": True, "validation.max_slowdown": 0.2}
+        defaults |= template.defaults
         return Settings.of([Layer("default", "nothing else sets it", defaults), *self.layers, *above])
 
 

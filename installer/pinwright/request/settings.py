@@ -15,7 +15,8 @@ ENV_KEY = "extra.env."
 HAND_EDIT = "hand edit"
 
 RECOMMENDED = "recommendation"
-NOT_ASKED = ("default", RECOMMENDED, HAND_EDIT)
+MEASURED = "measured"
+NOT_ASKED = ("default", RECOMMENDED, MEASURED, HAND_EDIT)
 Reasons = Mapping[str, tuple[Any, str]]  # by key, a value and why
 
 

@@ -1,8 +1,8 @@
 """`status`, `rollback` and `remove`."""
 
-from pinwright.cli.handling import Options, finish, machine_of, named
+from pinwright.cli.handling import Options, finish, machine_of, named, the_profile
 from pinwright.cli.terminal import Terminal
-from pinwright.cli.views import show_rows
+from pinwright.cli.views import joined, show_rows
 from pinwright.commands.outcome import Outcome
 from pinwright.commands.remove import remove
 from pinwright.commands.rollback import rollback
@@ -23,7 +23,7 @@ def run_rollback(terminal: Terminal, options: Options) -> int:
 
     return finish(
         terminal,
-        [rollback(machine_of(options["machine"]), named(options) or "default", terminal.progress)],
+        [rollback(machine_of(options["machine"]), the_profile(options), terminal.progress)],
         options,
         show_rollback,
     )
@@ -54,6 +54,10 @@ def show_status(terminal: Terminal, outcome: Outcome) -> None:
                 "Model": facts["model"],
                 "State": f"{'running' if facts['running'] else 'stopped'}; {facts['host']}, port {facts['port']}",
                 "Validated": f"{facts['verdict']}, {facts['validated']}" if facts["validated"] else "never",
+                "Tuned": facts["tuning"]
+                and joined(
+                    facts["tuning"]["when"], " ".join(facts["tuning"]["args"]), facts["tuning"]["stale"] and "stale"
+                ),
                 "Adopted or edited" if facts["adopted"] else "Hand edits": "\n".join(edits),
                 "Parked": "\n".join(f"{' '.join(entry['args'])} ({entry['why']})" for entry in facts["parked"]),
                 "Rolled back": ", ".join(facts["skipped_versions"]),

@@ -2,14 +2,14 @@
 
 import os
 
-from pinwright.cli.handling import Options, named
+from pinwright.cli.handling import Options, the_profile
 from pinwright.cli.terminal import Terminal
 from pinwright.commands import start
 from pinwright.config.address import url_of
 
 
 def run_start(terminal: Terminal, options: Options) -> int:
-    name = named(options) or "default"
+    name = the_profile(options)
     launch, warnings = start.prepare(name)
     url = f"{url_of(launch.host, launch.port)}/v1"
     terminal.result({"name": name, "url": url}, warnings)

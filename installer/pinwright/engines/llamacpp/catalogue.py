@@ -31,6 +31,7 @@ class Entry(Data):
 
 class Catalogue(Data):
     window_periods: dict[str, int]
+    doubled_embeddings: list[str]
     pinned_assets: dict[str, tuple[int, str]]
     architectures: dict[str, str]
     sampling: dict[str, str]

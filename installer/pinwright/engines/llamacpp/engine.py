@@ -7,7 +7,10 @@ from pinwright.engines.fetching import needs_of
 from pinwright.engines.interface import Engine, Plan
 from pinwright.engines.llamacpp import (
     ambient,
+    asking,
     binary,
+    candidates,
+    estimating,
     locate,
     planning,
     questions,
@@ -41,6 +44,7 @@ def trial(plan: Plan, port: int, log: Path) -> Trial:
         questions.for_model(
             plan.flags, plan.model.shape, plan.footprint.context, plan.settings["validation.check_answer"]
         ),
+        timed=() if plan.model.embeds else questions.timed(plan.footprint.context, bool(plan.footprint.cards)),
     )
 
 
@@ -55,9 +59,11 @@ ENGINE = Engine(
     offers=recommending.offers,
     recommend=recommending.recommend,
     propose=planning.propose,
-    estimate=planning.estimate,
+    estimate=estimating.estimate,
+    candidates=candidates.candidates,
+    size=asking.size,
     refusal=binary.refusal,
     trial=trial,
     read_run=review.read_run,
-    speeds=planning.speeds,
+    speeds=estimating.speeds,
 )

@@ -15,8 +15,11 @@ from pinwright.engines.llamacpp.sizing import (
 from pinwright.machine.ceilings import ram_reserve
 from pinwright.machine.facts import Machine
 from pinwright.request.settings import Settings
+from pinwright.units import MIB
 
 GPU_CONTEXTS, CPU_CONTEXTS = (32768, 16384, 8192), (8192, 4096, 2048)
+AGENT_CONTEXTS = (65536, 32768)  # a coding agent's first request alone holds up to 40K
+MICRO_BATCHES = (2048, 1024)
 
 
 def _spread(shape: Shape, layout: Layout, room: list[int]) -> Layout | None:
@@ -24,19 +27,17 @@ def _spread(shape: Shape, layout: Layout, room: list[int]) -> Layout | None:
     split = [0] * len(room)
     card, used = 0, compute_bytes(shape, layout) + visiting_bytes(shape, layout)
     sizes = [
-        layer.dense + layer.experts * (n >= layout.cpu_experts) + kv_bytes(shape, layer, layout)
+        layer.dense + (layer.experts if n >= layout.cpu_experts else 0) + kv_bytes(shape, layer, layout)
         for n, layer in enumerate(shape.layers)
     ]
-    sizes.append(shape.output_bytes + shape.embedding_bytes * shape.tied)
+    sizes.append(shape.head_bytes)
     for size in sizes[max(0, len(sizes) - layout.gpu_layers) :]:
         while card < len(room) - 1 and used + size > room[card]:
             card, used = card + 1, compute_bytes(shape, layout)
         split[card] += 1
         used += size
     placed = replace(layout, split=tuple(split) if any(split) else (1,) * len(room))
-    return (
-        placed if all(held.total <= free for held, free in zip(buffers(shape, placed)[1], room, strict=True)) else None
-    )
+    return placed if fits(shape, placed, room) else None
 
 
 def fit(shape: Shape, layout: Layout, room: list[int], settings: Settings, can_keep_experts: bool) -> Layout:
@@ -44,9 +45,9 @@ def fit(shape: Shape, layout: Layout, room: list[int], settings: Settings, can_k
     if not room:
         return layout
     count, layers, experts = len(shape.layers), settings["memory.gpu_layers"], settings["memory.cpu_layers"]
-    kept = (
-        [experts] if experts is not None else list(range(count + 1)) if shape.has_experts and can_keep_experts else [0]
-    )
+    kept = [experts or 0]
+    if experts is None and shape.has_experts and can_keep_experts:
+        kept = list(range(count + 1))
     offloaded = [layers] if layers is not None else [ALL_LAYERS, *range(count, -1, -1)]
     steps = [(offloaded[0], n) for n in kept] + [(n, kept[-1]) for n in offloaded[1:]]
     trials = (_spread(shape, replace(layout, gpu_layers=on_gpu, cpu_experts=on_cpu), room) for on_gpu, on_cpu in steps)
@@ -56,9 +57,12 @@ def fit(shape: Shape, layout: Layout, room: list[int], settings: Settings, can_k
     return next(filter(None, trials), last)
 
 
-def _candidates(shape: Shape, base: Layout, on_gpu: bool, context: int | None, kv_type: str | None) -> Iterator[Layout]:
+def _candidates(shape: Shape, base: Layout, on_gpu: bool, settings: Settings, kv_type: str | None) -> Iterator[Layout]:
+    usual: tuple[int, ...] = GPU_CONTEXTS if on_gpu else CPU_CONTEXTS
+    if settings["model.use"] == "coding":
+        usual = (*AGENT_CONTEXTS, *GPU_CONTEXTS[1:], *usual)
     contexts = (
-        [context] if context else [min(n, shape.trained_context) for n in (GPU_CONTEXTS if on_gpu else CPU_CONTEXTS)]
+        [settings["model.context"]] if settings["model.context"] else [min(n, shape.trained_context) for n in usual]
     )
     quantisable = shape.head_size % 32 == 0 and not shape.latent
     kinds = ["f16", "q8_0"] if quantisable else ["f16"]
@@ -77,15 +81,44 @@ def choose(
     can_keep_experts: bool,
 ) -> Layout:
     """The longest context with every layer on the GPU and the rest within RAM; failing that, the smallest."""
-    for candidate in _candidates(shape, base, bool(room), settings["model.context"], kv_type):
+    for candidate in _candidates(shape, base, bool(room), settings, kv_type):
         layout = fit(shape, candidate, room, settings, can_keep_experts)
         host, cards = buffers(shape, layout)
         whole = not room or layout.gpu_layers > len(shape.layers) or settings["memory.gpu_layers"] is not None
-        whole = whole and all(card.total <= free for card, free in zip(cards, room, strict=True))
-        crowds_experts = layout.cpu_experts and sum(card.kv for card in cards) > sum(room) / 4
+        whole = whole and fits(shape, layout, room)
+        needed = settings["model.use"] == "coding" and layout.k_type != "f16"
+        crowds_experts = layout.cpu_experts and sum(card.kv for card in cards) > sum(room) / 4 and not needed
         if whole and not crowds_experts and host.total <= machine.usable_ram - ram_reserve(machine):
             return layout
     # A smaller KV cache gains nothing where it lies in RAM and RAM is not what is short.
     wide = replace(layout, k_type="f16", v_type="f16", flash=base.flash)
     roomy = buffers(shape, wide)[0].total <= machine.usable_ram - ram_reserve(machine)
     return wide if roomy and not layout.gpu_layers and not kv_type else layout
+
+
+def with_micro_batch(shape: Shape, layout: Layout, room: list[int], settings: Settings) -> Layout:
+    """Weights in RAM are copied to the card for each micro-batch, so a larger one is worth a few layers of experts."""
+    count = len(shape.layers)
+    in_ram = layout.cpu_experts or layout.gpu_layers <= count or any(layer.on_host for layer in shape.layers)
+    for rows in MICRO_BATCHES if in_ram and layout.gpu_layers else ():
+        larger = fit(shape, replace(layout, ubatch=rows), room, settings, bool(layout.cpu_experts))
+        given_up = larger.cpu_experts - layout.cpu_experts <= max(2, count // 10)
+        kept = min(larger.gpu_layers, count + 1) >= min(layout.gpu_layers, count + 1) - (
+            0 if layout.gpu_layers > count else 1
+        )
+        if rows <= layout.context and given_up and kept and fits(shape, larger, room):
+            return larger
+    return layout
+
+
+def with_expert_cache(shape: Shape, layout: Layout, room: list[int]) -> Layout | None:
+    """All experts in RAM, and their place on the cards as a cache. One that holds under a quarter does not help."""
+    emptied = replace(layout, cpu_experts=len(shape.layers), expert_cache=0)
+    spare = min(free - held.total for free, held in zip(room, buffers(shape, emptied)[1], strict=True)) * len(room)
+    if not layout.cpu_experts or spare < sum(layer.experts for layer in shape.layers) / 4:
+        return None
+    return replace(emptied, expert_cache=spare // (64 * MIB) * 64 * MIB)
+
+
+def fits(shape: Shape, layout: Layout, room: list[int]) -> bool:
+    return all(held.total <= free for held, free in zip(buffers(shape, layout)[1], room, strict=True))

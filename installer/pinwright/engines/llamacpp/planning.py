@@ -1,27 +1,25 @@
-"""From a request to llama-server's flags, and from flags to what they will take."""
+"""From a request to llama-server's flags."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
-from pinwright.builds.build import Build
-from pinwright.config.flags import Config, Flags, flags_of
+from pinwright.config.flags import Config, Flags
 from pinwright.engines import choosing
 from pinwright.engines.choosing import no_gpu, require_context, select_cards
-from pinwright.engines.interface import Facts, Plan
-from pinwright.engines.llamacpp import placement, sizing
-from pinwright.engines.llamacpp.cards import borrowed, budgets, capacity, cards_of, device_flags
+from pinwright.engines.interface import Facts
+from pinwright.engines.llamacpp import drafting, placement, sizing
+from pinwright.engines.llamacpp.cards import capacity, cards_of, device_flags
 from pinwright.engines.llamacpp.catalogue import CATALOGUE, TEMPLATE
-from pinwright.engines.llamacpp.shape import Shape
-from pinwright.engines.llamacpp.sizing import ALL_LAYERS, DEVICE_OVERHEAD, Layout
-from pinwright.engines.llamacpp.speed import measured_rates, tokens_per_second
-from pinwright.engines.values import Card, Footprint, Pin
+from pinwright.engines.llamacpp.estimating import LARGEST_PROMPT_CACHE, flags_in_force, rooms
+from pinwright.engines.llamacpp.shape import Shape, overridden
+from pinwright.engines.llamacpp.sizing import ALL_LAYERS, Layout
 from pinwright.errors import Finding
 from pinwright.machine.ceilings import ceiling, ram_reserve
 from pinwright.machine.facts import Gpu
 from pinwright.request.settings import HAND_EDIT, Choices, Setting, Settings, Values
-from pinwright.units import MIB, size
+from pinwright.units import GIB, MIB, short_tokens, size
 
-LARGEST_PROMPT_CACHE = 8192  # MiB, the engine's own default
+FEW_CORES = 4  # these read RAM more slowly than the bus carries it to the card
 CHECKPOINTS = 8
 
 
@@ -32,8 +30,9 @@ def propose(facts: Facts) -> tuple[Config, Choices]:
     if backend != "cpu" and not cards:
         raise no_gpu(machine, f"llama.cpp's {backend} backend", "a GPU")
     args = ["--model", str(facts.model.path), "--host", settings["server.host"], "--port", str(settings["server.port"])]
-    shape: Shape | None = facts.model.shape
-    layout = _layout(facts, choices, shape, cards)
+    shape = facts.model.shape and overridden(facts.model.shape, flags_in_force(facts.build, facts.intent.fixed))
+    companions = _projector_flags(facts) + drafting.flags(facts, choices)
+    layout = _layout(facts, choices, shape, cards, companions)
     if cards and backend != "metal":
         # A card that gets no layer is left out, so that it is not even given a context.
         used = [(gpu, share) for gpu, share in zip(cards, layout.split, strict=False) if share]
@@ -44,14 +43,17 @@ def propose(facts: Facts) -> tuple[Config, Choices]:
         )
     choices.findings.extend(_doubts(facts, cards, layout))
     args += ["--ctx-size", str(layout.context), "--parallel", "1"]
-    if threads := machine.cpu.performance_cores or machine.cpu.cores:
-        args += ["--threads", str(threads)]
+    if threads := machine.cpu.fast_cores:
+        why = "one for each performance core that may be used; more than that can collapse decoding"
+        args += ["--threads", str(choices.choose("--threads", threads, why))]
+    if "--ubatch-size" in choices.settings.table:
+        args += ["--ubatch-size", str(layout.ubatch)]
     if layout.k_type != "f16":
         args += ["--cache-type-k", layout.k_type, "--cache-type-v", layout.v_type]
     if "f" not in layout.v_type or (cards and not facts.gates().has("flash-by-default") and facts.build.version):
         args += ["--flash-attn"]  # a quantised V cache without it crashes the engine
     args += _gpu_flags(facts, choices, shape, layout) if cards else []
-    args += device_flags(backend, cards) + _use_flags(facts, layout)
+    args += device_flags(backend, cards) + companions + _use_flags(facts, layout)
     if shape and facts.build.version:
         spare = machine.usable_ram - ram_reserve(machine) - sizing.buffers(shape, layout)[0].total
         args += ["--fit", "off", "--cache-ram", str(min(LARGEST_PROMPT_CACHE, max(0, spare // 4 // MIB // 256 * 256)))]
@@ -65,18 +67,18 @@ def propose(facts: Facts) -> tuple[Config, Choices]:
     return {"exe": facts.build.exe, "args": args, "env": env}, choices
 
 
-def flags_in_force(build: Build, flags: Flags) -> Flags:
-    """With those of config.ini beneath them."""
-    return Flags.parse(build.details.get("ambient", []), TEMPLATE).overlaid(flags)
-
-
 def _use_flags(facts: Facts, layout: Layout) -> list[str]:
     if facts.model.embeds:  # an input must fit one micro-batch
         return ["--embedding", "--batch-size", str(layout.context), "--ubatch-size", str(layout.context)]
-    projector, entry = facts.model.sidecars.get("projector"), CATALOGUE.entry(facts.model.id)
+    entry = CATALOGUE.entry(facts.model.id)
     name = entry.sampling if entry else ""
     sampling = CATALOGUE.sampling.get(f"{name}:{facts.settings['model.use']}") or CATALOGUE.sampling.get(name, "")
-    return [*(["--mmproj", str(projector.path)] if projector else []), *sampling.split()]
+    return sampling.split()
+
+
+def _projector_flags(facts: Facts) -> list[str]:
+    projector = facts.model.sidecars.get("projector")
+    return ["--mmproj", str(projector.path)] if projector and "--mmproj" not in facts.intent.fixed else []
 
 
 def _doubts(facts: Facts, cards: list[Gpu], layout: Layout) -> Iterator[Finding]:
@@ -90,6 +92,9 @@ def _doubts(facts: Facts, cards: list[Gpu], layout: Layout) -> Iterator[Finding]
         yield Finding(
             "gpu_unused", "warning", f"No layer of this model fits on the {cards[0].name} beside the reserve."
         )
+    if settings["model.use"] == "coding" and layout.context < placement.AGENT_CONTEXTS[-1]:
+        message = f"Coding agents need a context of 32K or more, and this profile has {short_tokens(layout.context)}."
+        yield Finding("short_context", "warning", message, "pinwright models --use coding shows what each model gets.")
     for gpu in cards:
         if gpu.vram_gib is None and gpu.vendor != "apple":
             message = (
@@ -99,7 +104,7 @@ def _doubts(facts: Facts, cards: list[Gpu], layout: Layout) -> Iterator[Finding]
             yield Finding("vram_unknown", "warning", message)
 
 
-def _layout(facts: Facts, choices: Choices, shape: Shape | None, cards: list[Gpu]) -> Layout:
+def _layout(facts: Facts, choices: Choices, shape: Shape | None, cards: list[Gpu], companions: list[str]) -> Layout:
     machine, settings = facts.machine, facts.settings
     kv_type = choosing.kv_type(TEMPLATE, choices, "", "") if settings["memory.kv_type"] else None
     fixed = facts.intent.fixed
@@ -124,15 +129,21 @@ def _layout(facts: Facts, choices: Choices, shape: Shape | None, cards: list[Gpu
         )
     require_context(settings, shape.trained_context)
     features = facts.gates().features
-    ours = Flags.parse(["--parallel", "1", *(["--flash-attn"] if cards else [])], TEMPLATE)
-    base = sizing.layout_of(flags_in_force(facts.build, ours.overlaid(fixed)), shape, [], features)
+    ours = Flags.parse(["--parallel", "1", *companions, *(["--flash-attn"] if cards else [])], TEMPLATE)
+    given = flags_in_force(facts.build, ours.overlaid(fixed))
+    base = sizing.layout_of(given, shape, [], features)
     settings = Settings(
         {**settings.table, **{key: Setting(value, HAND_EDIT, "") for key, value in _stated(fixed, base).items()}}
     )
-    room = budgets(machine, settings, cards)
-    layout = placement.choose(machine, settings, shape, base, room, kv_type, "cpu-experts" in features)
+    likely = replace(base, context=settings["model.context"] or placement.GPU_CONTEXTS[0], gpu_layers=len(cards))
+    taken, *room = rooms(facts, cards, given, likely)
+    smaller = machine.model_copy(update={"ram_gib": max(0.001, machine.usable_ram_gib - taken / GIB)})
+    layout = placement.choose(smaller, settings, shape, base, room, kv_type, "cpu-experts" in features)
+    layout = _for_speed(facts, choices, settings, shape, layout, room) if cards else layout
     if layout.context == shape.trained_context:
         limit = "the model's trained length"
+    elif settings["model.use"] == "coding":
+        limit = "the most that fits of what coding agents need"
     elif not cards:
         limit = "a CPU reads long prompts slowly"
     elif layout.context == placement.GPU_CONTEXTS[0]:
@@ -153,6 +164,29 @@ def _layout(facts: Facts, choices: Choices, shape: Shape | None, cards: list[Gpu
     return layout
 
 
+def _for_speed(
+    facts: Facts, choices: Choices, settings: Settings, shape: Shape, layout: Layout, room: list[int]
+) -> Layout:
+    fixed, cores = facts.intent.fixed, facts.machine.cpu.fast_cores
+    if not ("--ubatch-size" in fixed or "--batch-size" in fixed or facts.model.embeds):
+        larger = placement.with_micro_batch(shape, layout, room, settings)
+        if larger.ubatch != layout.ubatch:
+            why = "weights in RAM are copied to the card once for each micro-batch"
+            if given_up := larger.cpu_experts - layout.cpu_experts:
+                why += f", which is worth {given_up} more layers of experts in RAM"
+            choices.choose("--ubatch-size", larger.ubatch, why)
+            layout = larger
+    free_to_move = settings["memory.cpu_layers"] is None and "--moe-cache-mib" not in fixed
+    slow_cpu = facts.build.backend == "cuda" and facts.gates().has("expert-cache") and cores and cores <= FEW_CORES
+    if free_to_move and slow_cpu and (cached := placement.with_expert_cache(shape, layout, room)):
+        pinned = sizing.buffers(shape, cached)[0].total
+        if pinned <= 0.9 * ceiling(facts.machine, "alloc", settings["memory.pin_limit_gib"]).bytes:
+            why = f"the bus brings an expert to the card sooner than {cores} cores compute it"
+            choices.choose("--moe-cache-mib", cached.expert_cache // MIB, why)
+            return cached
+    return layout
+
+
 def _stated(fixed: Flags, layout: Layout) -> Values:
     """The settings that the user's own flags decide."""
     stated = {}
@@ -170,9 +204,12 @@ def _gpu_flags(facts: Facts, choices: Choices, shape: Shape | None, layout: Layo
     args = ["--n-gpu-layers", str(layout.gpu_layers)]
     if layout.cpu_experts:
         args += ["--n-cpu-moe", str(layout.cpu_experts)]
+    if "--moe-cache-mib" in choices.settings.table:
+        args += ["--moe-cache-mib", str(layout.expert_cache // MIB)]
     if len(layout.split) > 1:
         args += ["--tensor-split", ",".join(f"{share:g}" for share in layout.split)]
-    split = shape and layout.gpu_layers and (layout.cpu_experts or layout.gpu_layers <= len(shape.layers))
+    moved = shape and (layout.gpu_layers <= len(shape.layers) or any(layer.on_host for layer in shape.layers))
+    split = layout.gpu_layers and (layout.cpu_experts or moved)
     if shape and split and facts.build.backend == "cuda":
         host, most = sizing.buffers(shape, layout)[0], ceiling(facts.machine, "alloc", settings["memory.pin_limit_gib"])
         fits = host.model + host.compute <= 0.9 * most.bytes
@@ -184,60 +221,3 @@ def _gpu_flags(facts: Facts, choices: Choices, shape: Shape | None, layout: Layo
     if choices.settings["memory.pin_experts"] == "on":
         args.append("--no-mmap")
     return args
-
-
-def estimate(facts: Facts, config: Config) -> Footprint:
-    flags, machine = flags_in_force(facts.build, flags_of(config, TEMPLATE)), facts.machine
-    shape: Shape | None = facts.model.shape
-    if shape is None:
-        return Footprint(flags.count("--ctx-size", 0) or 4096, unsized=f"the model {facts.model.id} is not at hand")
-    cards = [] if flags.get("--device") == "none" else cards_of(facts)
-    features = facts.gates().features
-    layout = sizing.layout_of(flags, shape, [capacity(machine, gpu) for gpu in cards], features)
-    host, held = sizing.buffers(shape, layout)
-    mode = flags.get("--load-mode", "auto")
-    mapped = "--no-mmap" not in flags and mode in ("auto", "mmap", "mmap+mlock")
-    pins = []
-    if facts.build.backend == "cuda" and cards and layout.gpu_layers:
-        if not mapped and "--no-host" not in flags:
-            pins.append(Pin("experts", 1, host.model, ["alloc"], required=False))
-        pins.append(Pin("compute", 1, host.compute, ["alloc"], required=False))
-    cache = flags.count("--cache-ram", LARGEST_PROMPT_CACHE) if "prompt-cache-limit" in features else 0
-    checkpoint = sum(sizing.kv_bytes(shape, layer, layout) for layer in shape.layers if layer.windowed or layer.state)
-    kv = host.kv + sum(card.kv for card in held)
-    # With --fit on or -ot the engine places things itself, so our arithmetic cannot refuse the config.
-    self_placed = "--override-tensor" in flags or (
-        not flags.get("--n-gpu-layers").isdecimal() and flags.get("--fit") != "off"
-    )
-    capped = f"The context is above the trained {shape.trained_context}: the engine caps it, yet allocates all of it."
-    return Footprint(
-        context=layout.context,
-        kv=kv,
-        ram=host.total + borrowed(cards, held),
-        mapped=host.model if mapped and "--mlock" not in flags and "mlock" not in mode else 0,
-        growth=(cache * MIB if cache >= 0 else machine.usable_ram) + checkpoint * flags.count("--swa-checkpoints", 32),
-        cards=[
-            Card(gpu, total := card.total + DEVICE_OVERHEAD, 0 if self_placed else total)
-            for gpu, card in zip(cards, held, strict=True)
-            if card.total
-        ],
-        pins=pins,
-        decode_tps=None if facts.model.embeds else round(tokens_per_second(machine, shape, layout, cards), 1),
-        findings=[Finding("context_too_long", "warning", capped)]
-        if layout.context // layout.slots > shape.trained_context
-        else [],
-        expected={
-            "kv": kv,
-            "gpu_model": sum(card.model for card in held),
-            "pinned_model": sum(pin.bytes for pin in pins if pin.name == "experts"),
-            "cpu_weights": host.model - (shape.embedding_bytes if layout.gpu_layers else 0),
-        },
-    )
-
-
-def speeds(plan: Plan, rate: float) -> dict[str, float]:
-    shape, cards = plan.model.shape, [card.gpu for card in plan.footprint.cards]
-    if not shape or plan.model.embeds or "--spec-type" in plan.flags:
-        return {}
-    layout = sizing.layout_of(plan.flags, shape, [capacity(plan.machine, gpu) for gpu in cards], plan.gates().features)
-    return measured_rates(plan.machine, shape, layout, cards, rate)

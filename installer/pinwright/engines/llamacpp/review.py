@@ -14,17 +14,20 @@ HOST = ("CPU", "AMX", "BLAS")
 TOLERANCE = 0.15
 
 
-def logged_buffers(log: str) -> Counter[tuple[str, str]]:
-    """Bytes by (device, kind). Only the last load counts: --fit makes a trial one first."""
+def logged_buffers(log: str, has_draft: bool = False) -> Counter[tuple[str, str]]:
+    """Bytes by (device, kind), of the main model's last load: --fit makes a trial one first, and a draft follows."""
+    loads = log.split("loaded meta data with")
+    if has_draft and len(loads) > 2:
+        loads.pop()
     found: Counter[tuple[str, str]] = Counter()
-    for device, kind, mib in BUFFER.findall(log.rpartition("loaded meta data with")[2]):
+    for device, kind, mib in BUFFER.findall(loads[-1]):
         kind = "KV" if kind == "RS" else kind
         found[device, kind] = int(float(mib) * MIB) + (0 if kind == "compute" else found[device, kind])
     return found
 
 
 def read_run(plan: Plan, log: str, reports: dict[str, Any]) -> Review:
-    logged, expected = logged_buffers(log), plan.footprint.expected
+    logged, expected = logged_buffers(log, "--model-draft" in plan.flags), plan.footprint.expected
     measured: Counter[str] = Counter(kv=0, gpu_model=0, pinned_model=0) if logged else Counter()
     for (device, kind), count in logged.items():
         on_host = device.startswith(HOST) or device.endswith("_Host")

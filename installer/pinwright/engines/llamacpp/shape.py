@@ -1,10 +1,13 @@
 """What sizing needs to know of a model, from its GGUF header or from the catalogue."""
 
+import contextlib
 import re
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from pinwright.config.flags import Flags
 from pinwright.engines.llamacpp.catalogue import CATALOGUE, Entry
 from pinwright.errors import BadInput
 from pinwright.models.gguf import Header
@@ -21,6 +24,7 @@ class Layer(NamedTuple):
     values: int
     windowed: bool
     state: int  # bytes of recurrent state for one slot
+    on_host: int = 0  # bytes that --override-tensor keeps in RAM
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,9 @@ class Shape:
     lookup_bytes: int  # per_layer_token_embd, of which a token reads a few rows, on the host
     chat_template: bool
     embeds: bool
+    activations: int  # floats that one token's widest layer holds at once
+    draft_layers: int  # a draft head inside the file
+    tensors: Mapping[str, int] = field(repr=False)
 
     @property
     def head_bytes(self) -> int:
@@ -129,6 +136,12 @@ def from_header(header: Header, name: str) -> Shape:
         architecture=architecture,
         lookup_bytes=outside["per_layer_token_embd"],
         chat_template="tokenizer.chat_template" in header.metadata,
+        activations=max(
+            3 * number("feed_forward_length", 4 * width) if not all(experts) else 0,
+            number("expert_used_count") * (width + 3 * number("expert_feed_forward_length")),
+        ),
+        draft_layers=number("nextn_predict_layers") if any(".nextn." in name for name in header.tensors) else 0,
+        tensors=header.tensors,
         embeds=bool(number("pooling_type")) or header.metadata.get(f"{architecture}.attention.causal") is False,
     )
 
@@ -150,7 +163,8 @@ def from_entry(entry: Entry) -> Shape:
     tensors["per_layer_token_embd.weight"] = int(entry.lookup_gb * GB)
     dense = (entry.bytes - sum(tensors.values())) // count - experts
     for n in range(count):
-        tensors |= {f"blk.{n}.attn.weight": dense, f"blk.{n}.ffn_up_exps.weight": experts}
+        tensors[f"blk.{n}.attn.weight"] = dense
+        tensors |= {f"blk.{n}.ffn_{role}_exps.weight": experts // 3 for role in ("up", "gate", "down")}
     metadata = {f"{entry.architecture}.{key}": value for key, value in header.items()}
     return from_header(
         Header(
@@ -158,3 +172,24 @@ def from_entry(entry: Entry) -> Shape:
         ),
         entry.id,
     )
+
+
+def overridden(shape: Shape, flags: Flags) -> Shape:
+    """With the layers' tensors that --override-tensor sends to the CPU set apart. The first pattern to match counts."""
+    rules = [
+        rule.rpartition("=") for flag in flags.named("--override-tensor") for rule in "".join(flag.values).split(",")
+    ]
+    if dense_layers := flags.count("--n-cpu-ffn", 0):
+        numbers = "|".join(map(str, range(min(dense_layers, len(shape.layers)))))
+        rules.append((rf"blk\.({numbers})\.ffn_(up|down|gate)\.", "=", "CPU"))
+    layers = list(shape.layers)
+    with contextlib.suppress(re.error):  # the engine names a bad pattern
+        for name, count in shape.tensors.items() if rules else ():
+            block = re.match(r"blk\.(\d{1,4})\.", name)
+            target = next((place for pattern, _, place in rules if re.search(pattern, name)), "")
+            if block and int(block[1]) < len(layers) and (target == "CPU" or target.endswith("_Host")):
+                layer, expert = layers[int(block[1])], count if EXPERT_TENSOR.search(name) else 0
+                layers[int(block[1])] = layer._replace(
+                    dense=layer.dense - (count - expert), experts=layer.experts - expert, on_host=layer.on_host + count
+                )
+    return replace(shape, layers=layers)

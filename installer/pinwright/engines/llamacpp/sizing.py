@@ -1,10 +1,11 @@
 """Where llama.cpp puts each byte, for a model's shape and a layout."""
 
 from bisect import bisect_right
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 
 from pinwright.config.flags import Flags
+from pinwright.engines.llamacpp.catalogue import CATALOGUE
 from pinwright.engines.llamacpp.shape import Layer, Shape
 from pinwright.units import GIB, MIB, round_up
 
@@ -38,6 +39,8 @@ class Layout:
     full_windows: bool = False
     kv_on_gpu: bool = True
     latent_values: bool = False  # older builds keep a V half for MLA too
+    few_logits: bool = False  # newer servers keep room only for the logits that they sample
+    expert_cache: int = 0  # bytes
 
 
 @dataclass
@@ -45,10 +48,11 @@ class Buffers:
     model: int = 0
     kv: int = 0
     compute: int = 0
+    beside: int = 0  # a cache of experts, a projector, a draft
 
     @property
     def total(self) -> int:
-        return self.model + self.kv + self.compute
+        return self.model + self.kv + self.compute + self.beside
 
 
 def layout_of(flags: Flags, shape: Shape, vram: list[float], features: set[str]) -> Layout:
@@ -81,6 +85,8 @@ def layout_of(flags: Flags, shape: Shape, vram: list[float], features: set[str])
         full_windows="--swa-full" in flags,
         kv_on_gpu="--no-kv-offload" not in flags,
         latent_values="mla-without-v" not in features,
+        few_logits="few-logits" in features and "--embedding" not in flags,
+        expert_cache=max(0, flags.count("--moe-cache-mib", 0)) * MIB,
     )
 
 
@@ -95,16 +101,19 @@ def kv_bytes(shape: Shape, layer: Layer, layout: Layout) -> int:
 
 
 def compute_bytes(shape: Shape, layout: Layout) -> int:
-    """The graph's peak: the logits of one batch, or its attention, whichever is larger."""
+    """The graph's peak: a batch's mask and hidden states, beside the largest of its logits, a layer and attention."""
     rows, cells = min(layout.ubatch, layout.context), round_up(layout.context, 256)
-    attention = cells * (1.5 if layout.flash else shape.heads + 1) + 6 * shape.width
-    return int(4 * rows * max(shape.vocabulary + 2 * shape.width, attention))
+    peak = max(
+        0 if layout.few_logits else shape.vocabulary, shape.activations, 0 if layout.flash else cells * shape.heads
+    )
+    return rows * (4 * (peak + 5 * shape.width) + cells * (2 if layout.flash else 4))
 
 
 def visiting_bytes(shape: Shape, layout: Layout) -> int:
     """A long prompt runs on the first card even for experts in RAM, which are copied there a tensor at a time."""
     in_ram = max(0, layout.cpu_experts, len(shape.layers) + 1 - layout.gpu_layers)
-    return max((layer.experts // 3 for layer in shape.layers[:in_ram]), default=0)
+    moved = [layer.on_host for layer in shape.layers] + [layer.experts for layer in shape.layers[:in_ram]]
+    return max(moved) // 3
 
 
 def resident_lookup(shape: Shape) -> int:
@@ -114,7 +123,8 @@ def resident_lookup(shape: Shape) -> int:
 
 def buffers(shape: Shape, layout: Layout) -> tuple[Buffers, list[Buffers]]:
     """The host's buffers, and each card's."""
-    host, cards = Buffers(model=shape.embedding_bytes + resident_lookup(shape)), [Buffers() for _ in layout.split]
+    host = Buffers(model=shape.embedding_bytes + resident_lookup(shape) + sum(layer.on_host for layer in shape.layers))
+    cards = [Buffers() for _ in layout.split]
     count = len(shape.layers)
     offloaded = min(layout.gpu_layers, count + 1) if cards else 0
     first = count + 1 - offloaded
@@ -127,13 +137,17 @@ def buffers(shape: Shape, layout: Layout) -> tuple[Buffers, list[Buffers]]:
         place(n).model += layer.dense
         (host if n < layout.cpu_experts else place(n)).model += layer.experts
         (place(n) if layout.kv_on_gpu else host).kv += kv_bytes(shape, layer, layout)
-    place(count).model += shape.output_bytes + (shape.embedding_bytes if shape.tied and offloaded else 0)
+    place(count).model += (
+        shape.head_bytes if offloaded or shape.architecture in CATALOGUE.doubled_embeddings else shape.output_bytes
+    )
     host.compute = 4 * layout.slots * shape.vocabulary
     if not offloaded:
-        host.compute += compute_bytes(shape, layout)
+        # As the engine's sizer counts it. RAM is not short enough for the difference to matter.
+        host.compute += compute_bytes(shape, replace(layout, few_logits=False))
         return host, cards
     host.compute += 4 * layout.ubatch * (round_up(layout.context, 256) + 4 * shape.width)
     for card in cards:
         card.compute = compute_bytes(shape, layout)
+        card.beside = layout.expert_cache // len(cards)
     cards[0].compute += visiting_bytes(shape, layout)
     return host, cards

@@ -3,23 +3,24 @@
 import contextlib
 import os
 from dataclasses import replace
-from functools import cache
 from pathlib import Path, PurePath
 
 from pinwright.builds.build import Build
 from pinwright.config.flags import Config, flags_of
 from pinwright.engines.interface import Intent
-from pinwright.engines.llamacpp import loadable, shape
+from pinwright.engines.llamacpp import drafting, loadable, shape
 from pinwright.engines.llamacpp.catalogue import CATALOGUE, TEMPLATE, Entry
 from pinwright.engines.values import Model, Sidecar
 from pinwright.errors import BadInput, Finding
+from pinwright.files import stamp
 from pinwright.machine.paths import beside, home_on, spelled
 from pinwright.models import elsewhere, gguf, hub, picking, starter, store
 from pinwright.models.download import Download, HubFile
+from pinwright.models.stand_in import remote_header
 from pinwright.models.starter import STARTER
 from pinwright.progress import Progress
 from pinwright.request.reading import looks_like_path
-from pinwright.request.settings import Values
+from pinwright.request.settings import Settings, Values
 from pinwright.texts import suggestion
 from pinwright.units import GB
 
@@ -30,7 +31,8 @@ def read_model(intent: Intent, build: Build, model_id: str) -> Model:
     elif looks_like_path(model_id):
         model = _local(intent, model_id, spelled(intent.machine, model_id))
     else:
-        model = _from_hub(intent, model_id)
+        model = _from_hub(replace(intent, settings=_with_draft_choice(intent, build)), model_id)
+    model = _with_named_files(intent, _without_costly_draft(intent, build, model))
     findings = list(model.findings or loadable.findings(intent, build, model))
     has_projector = "projector" in model.sidecars or "--mmproj" in intent.fixed
     if intent.settings["model.use"] == "vision" and model.shape and not has_projector:
@@ -48,7 +50,49 @@ def read_model(intent: Intent, build: Build, model_id: str) -> Model:
 
 
 def _roles(intent: Intent) -> list[str]:
-    return ["projector"] if intent.settings["model.use"] == "vision" else []
+    wanted = {"projector": intent.settings["model.use"] == "vision", "draft": intent.settings["model.draft"] == "auto"}
+    return [role for role, is_wanted in wanted.items() if is_wanted]
+
+
+def _with_draft_choice(intent: Intent, build: Build) -> Settings:
+    choice = "auto" if drafting.possible(intent.settings, build) else "off"
+    return intent.settings.recommending({"model.draft": (choice, "")})
+
+
+def _without_costly_draft(intent: Intent, build: Build, model: Model) -> Model:
+    """A head that would not be used is not fetched."""
+    draft, download = model.sidecars.get("draft"), model.download
+    if not draft or intent.mode == "judge" or not model.shape:
+        return model
+    if drafting.possible(intent.settings, build) and drafting.affordable(
+        intent.machine, intent.settings, build, model.shape, draft.bytes
+    ):
+        return model
+    model = replace(model, sidecars={role: file for role, file in model.sidecars.items() if role != "draft"})
+    if not download:
+        return replace(model, download_bytes=max(0, model.download_bytes - draft.bytes))
+    download = download.model_copy(update={"files": [f for f in download.files if picking.role_of(f.name) != "draft"]})
+    missing = store.missing(download)
+    return replace(model, download=download, download_bytes=sum(file.size for file in missing), ready=not missing)
+
+
+def _with_named_files(intent: Intent, model: Model) -> Model:
+    """The projector and the draft model that the user names take memory too."""
+    named = {"projector": intent.fixed.get("--mmproj"), "draft": intent.fixed.get("--model-draft")}
+    if (asked := intent.settings["model.draft"]) not in (None, "off"):
+        named["draft"] = named["draft"] or asked
+        if not os.path.isfile(os.path.expanduser(asked)) and not intent.tolerates_absence:
+            raise BadInput(
+                "model_missing", f"model.draft: there is no file {asked}.", "Name a GGUF file, or auto or off."
+            )
+    sidecars = dict(model.sidecars)
+    for role, text in named.items():
+        if text:
+            path, found = Path(beside(intent.config, text)), None
+            with contextlib.suppress(BadInput):
+                found = shape.from_header(gguf.read_local(path), text) if role == "draft" else None
+            sidecars[role] = Sidecar(path, (stamp(path) or [0])[0], found)
+    return replace(model, sidecars=sidecars)
 
 
 def _choose(intent: Intent, listed: list[HubFile], where: str, quant: str) -> list[HubFile]:
@@ -122,19 +166,6 @@ def _already_here(intent: Intent, model_id: str, repo: str, quant: str) -> Model
                 found = shape.from_header(gguf.read_local(path), str(path))
                 return Model(model_id, path, found, sidecars=sidecars)
     return None
-
-
-def remote_header(download: Download) -> gguf.Header:
-    shards = [file for file in download.files if file.name in gguf.shard_names(download.files[0].name)]
-    return gguf.join([_header_of(download.repo, download.revision, file.name, file.size) for file in shards])
-
-
-@cache  # a run plans several times
-def _header_of(repo: str, revision: str, name: str, length: int) -> gguf.Header:
-    file = HubFile(name=name, size=length)
-    return gguf.read_header(
-        hub.reader(Download(repo=repo, revision=revision, files=[file]), file), length, f"{repo}/{name}"
-    )
 
 
 def _local(intent: Intent, model_id: str, path: PurePath) -> Model:

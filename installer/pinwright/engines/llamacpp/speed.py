@@ -19,6 +19,7 @@ def _read(shape: Shape, layout: Layout, on_gpu: bool) -> tuple[float, float, int
     for n, layer in enumerate(shape.layers):
         parts += [
             (layer.dense, n >= first),
+            (int(layer.on_host * (shape.active_share or 1)), False),
             (int(layer.experts * shape.active_share), n >= max(first, layout.cpu_experts)),
         ]
     gpu, total = sum(count for count, there in parts if there), sum(count for count, _ in parts)

@@ -1,0 +1,150 @@
+"""From llama-server's flags to what they will take: by the engine's answer where there is one, else by formula."""
+
+from typing import NamedTuple
+
+from pinwright.builds.build import Build
+from pinwright.config.flags import Config, Flags, flags_of
+from pinwright.engines.interface import Facts, Plan
+from pinwright.engines.llamacpp import sizing
+from pinwright.engines.llamacpp.cards import borrowed, budgets, capacity, cards_of
+from pinwright.engines.llamacpp.catalogue import TEMPLATE
+from pinwright.engines.llamacpp.shape import Shape, overridden
+from pinwright.engines.llamacpp.sizing import DEVICE_OVERHEAD, Buffers, Layout
+from pinwright.engines.llamacpp.speed import measured_rates, tokens_per_second
+from pinwright.engines.values import Card, Footprint, Pin
+from pinwright.errors import Finding
+from pinwright.machine.facts import Gpu
+from pinwright.texts import digest
+from pinwright.units import MIB
+
+LARGEST_PROMPT_CACHE = 8192  # MiB, the engine's own default
+PROJECTOR_WORK, DRAFT_WORK = 300 * MIB, 512 * MIB  # their compute buffers, and a draft head's KV cache
+
+
+class Arrangement(NamedTuple):
+    flags: Flags
+    shape: Shape
+    layout: Layout
+    cards: list[Gpu]
+
+
+def arrangement(facts: Facts, config: Config) -> Arrangement:
+    flags = flags_in_force(facts.build, flags_of(config, TEMPLATE))
+    cards = [] if flags.get("--device") == "none" else cards_of(facts)
+    shape, vram = overridden(facts.model.shape, flags), [capacity(facts.machine, gpu) for gpu in cards]
+    return Arrangement(flags, shape, sizing.layout_of(flags, shape, list(vram), facts.gates().features), cards)
+
+
+def question(facts: Facts, flags: Flags) -> str:
+    """What the engine's answer depends on."""
+    deciding = [str(flag) for flag in flags if flag.name in TEMPLATE.memory_flags or "draft" in flag.name]
+    return digest([facts.build.exe, facts.build.version, facts.model.path, deciding])
+
+
+def companions(facts: Facts, flags: Flags, layout: Layout, with_draft: bool = True) -> tuple[int, int]:
+    """What a projector and a draft add: to the host, and to the first card."""
+    host, card, on_gpu = 0, 0, bool(layout.gpu_layers)
+    projector, draft = facts.model.sidecars.get("projector"), facts.model.sidecars.get("draft")
+    parts = []
+    if projector and "--mmproj" in flags:
+        parts.append((projector.bytes + PROJECTOR_WORK, on_gpu and "--no-mmproj-offload" not in flags))
+    if with_draft and (draft if "--model-draft" in flags else "draft-mtp" in flags.get("--spec-type")):
+        separate = draft if "--model-draft" in flags else None
+        count = DRAFT_WORK + (separate.bytes if separate else 0)
+        if separate and separate.shape and flags.get("--spec-type", "draft-simple") == "draft-simple":
+            count = sizing.buffers(separate.shape, Layout(layout.context, ubatch=layout.ubatch))[0].total
+        parts.append((count, on_gpu and draft_on_gpu(flags)))
+    for count, there in parts:
+        host, card = (host, card + count) if there else (host + count, card)
+    return host, card
+
+
+def rooms(facts: Facts, cards: list[Gpu], flags: Flags, layout: Layout) -> list[int]:
+    """What the model's own formula leaves out of the RAM, and then what each card has for it."""
+    excess = [*(facts.intent.sizing.excess if facts.intent.sizing else ()), *[0] * (1 + len(cards))]
+    others = [*companions(facts, flags, layout), *[0] * len(cards)]
+    taken, *on_cards = (more + other for more, other in zip(excess, others, strict=False))
+    return [
+        taken,
+        *(free - lost for free, lost in zip(budgets(facts.machine, facts.settings, cards), on_cards, strict=False)),
+    ]
+
+
+def draft_on_gpu(flags: Flags) -> bool:
+    return flags.get("--gpu-layers-draft") != "0" and flags.get("--device-draft") != "none"
+
+
+def by_formula(facts: Facts, arranged: Arrangement) -> list[Buffers]:
+    """The host's buffers, then each card's."""
+    host, held = sizing.buffers(arranged.shape, arranged.layout)
+    for buffers, count in zip([host, *held], companions(facts, arranged.flags, arranged.layout), strict=False):
+        buffers.beside += count
+    return [host, *held]
+
+
+def _buffers(facts: Facts, arranged: Arrangement) -> tuple[list[Buffers], str]:
+    intent = facts.intent
+    answer = intent.sizing if intent.online else intent.measured.sizing
+    if answer and answer.of == question(facts, arranged.flags) and len(answer.buffers) == 1 + len(arranged.cards):
+        return [Buffers(*row) for row in answer.buffers], "engine"
+    return by_formula(facts, arranged), "formula"
+
+
+def flags_in_force(build: Build, flags: Flags) -> Flags:
+    """With those of config.ini beneath them."""
+    return Flags.parse(build.details.get("ambient", []), TEMPLATE).overlaid(flags)
+
+
+def estimate(facts: Facts, config: Config) -> Footprint:
+    if facts.model.shape is None:
+        context = flags_of(config, TEMPLATE).count("--ctx-size", 0) or 4096
+        return Footprint(context, unsized=f"the model {facts.model.id} is not at hand")
+    machine, features = facts.machine, facts.gates().features
+    flags, shape, layout, cards = arranged = arrangement(facts, config)
+    (host, *held), sized_by = _buffers(facts, arranged)
+    mode = flags.get("--load-mode", "auto")
+    mapped = "--no-mmap" not in flags and mode in ("auto", "mmap", "mmap+mlock")
+    pins = []
+    if facts.build.backend == "cuda" and cards and layout.gpu_layers:
+        if not mapped and "--no-host" not in flags:
+            pins.append(Pin("experts", 1, host.model, ["alloc"], required=False))
+        pins.append(Pin("compute", 1, host.compute, ["alloc"], required=False))
+    cache = flags.count("--cache-ram", LARGEST_PROMPT_CACHE) if "prompt-cache-limit" in features else 0
+    checkpoint = sum(sizing.kv_bytes(shape, layer, layout) for layer in shape.layers if layer.windowed or layer.state)
+    kv = host.kv + sum(card.kv for card in held)
+    # With --fit on the engine places things itself, and a formula follows only some of what -ot can say.
+    self_placed = not flags.get("--n-gpu-layers").isdecimal() and flags.get("--fit") != "off"
+    self_placed |= "--override-tensor" in flags and sized_by == "formula"
+    capped = f"The context is above the trained {shape.trained_context}: the engine caps it, yet allocates all of it."
+    return Footprint(
+        context=layout.context,
+        kv=kv,
+        ram=host.total + borrowed(cards, held),
+        mapped=host.model if mapped and "--mlock" not in flags and "mlock" not in mode else 0,
+        growth=(cache * MIB if cache >= 0 else machine.usable_ram) + checkpoint * flags.count("--swa-checkpoints", 32),
+        cards=[
+            Card(gpu, total := card.total + DEVICE_OVERHEAD, 0 if self_placed else total)
+            for gpu, card in zip(cards, held, strict=True)
+            if card.total
+        ],
+        pins=pins,
+        sized_by=sized_by,
+        decode_tps=None if facts.model.embeds else round(tokens_per_second(machine, shape, layout, cards), 1),
+        findings=[Finding("context_too_long", "warning", capped)]
+        if layout.context // layout.slots > shape.trained_context
+        else [],
+        expected={
+            "kv": kv,
+            "gpu_model": sum(card.model for card in held),
+            "pinned_model": sum(pin.bytes for pin in pins if pin.name == "experts"),
+            "cpu_weights": host.model - (shape.embedding_bytes if layout.gpu_layers else 0),
+        },
+    )
+
+
+def speeds(plan: Plan, rate: float) -> dict[str, float]:
+    shape, cards = plan.model.shape, [card.gpu for card in plan.footprint.cards]
+    if not shape or plan.model.embeds or "--spec-type" in plan.flags:
+        return {}
+    _, shape, layout, _ = arrangement(plan, plan.config)
+    return measured_rates(plan.machine, shape, layout, cards, rate)
