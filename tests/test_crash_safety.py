@@ -136,7 +136,7 @@ def test_an_answer_from_a_stranger_is_not_ours(hub):
     from pinwright.measure import bridge
 
     hub.repos["a/b"] = {"health": b"{}"}
-    asking = {"health": {"path": "/a/b/resolve/main/health", "ready": {}}, "requests": [{"path": "/", "body": None}]}
+    asking = {"health": {"path": "/a/b/resolve/main/health", "ready": {}}, "questions": [[{"path": "/", "body": None}]]}
     job = {
         "kind": "serve",
         "argv": ["sleep", "60"],

@@ -29,7 +29,6 @@ from support import (
 )
 
 pytestmark = posix
-ON_WSL = faked(WSL, {})
 
 
 def at(path):
@@ -63,7 +62,7 @@ def test_degraded_where_the_old_passed_is_not_switched_to(home):
 
 
 def test_a_slower_or_stubborn_engine_is_reported(port, home):
-    assert "from 80.0 to 5.0" in run("setup", "--update", *at(installs.llama("slow", behaviour="slow"))).said
+    assert "writes 5.0 tokens/s, where" in run("setup", "--update", *at(installs.llama("slow", behaviour="slow"))).said
     result = run("setup", "--update", *at(installs.llama("new", behaviour="stubborn")))
     assert "ignored SIGTERM" in result.check("engine-decode")["detail"] and not processes_of(home)
     assert "only the config was restored" in run("rollback").said
@@ -135,48 +134,6 @@ def test_no_engine_outlives_the_installer(port, home, ending, code):
     assert b"Traceback" not in child.communicate()[1] and child.returncode == code
     wait_until(lambda: not processes_of(home), 10)
     assert profile_bytes(home) == before
-
-
-@pytest.mark.parametrize("layout", ["", "terminal"])
-def test_strata_is_validated_started_and_follows_its_engine(home, layout):
-    root, port = installs.strata("s/Strata", layout=layout), free_port()
-    options = ["--set", f"server.port={port}", "--set", "server.api_key=open-sesame"]
-    result = run("setup", "--yes", "--engine", "strata", *at(root), *options, env=ON_WSL)
-    assert [check["status"] for check in result["checks"]] == ["passed", "passed", "skipped", "passed"]
-    with started(home, port, env=ON_WSL):
-        assert http(port, "/health")["service"] == "strata"
-    with editing(home) as config:
-        set_flag(config, "--kv-resident", "49152")
-    installs.strata_engine(root, "0.1.44")
-    assert "setup --update" in run("start", env=ON_WSL, code=3).said
-    assert "--kv-resident" not in run("setup", "--update", env=ON_WSL).flags
-    installs.strata_engine(root, "0.1.45")
-    assert "--kv-resident 49152" in run("setup", "--update", env=ON_WSL).flags
-
-
-@pytest.mark.parametrize(
-    ("behaviour", "code", "verdict"), [("no-streaming", 1, "failed"), ("partly-pinned", 0, "degraded")]
-)
-def test_stratas_log_is_read(behaviour, code, verdict):
-    request = ["--engine", "strata", *at(installs.strata("s/Strata")), "--set", f"extra.env.FAKE_BEHAVIOUR={behaviour}"]
-    assert run("setup", "--yes", *request, env=ON_WSL, code=code).check("engine-decode")["status"] == verdict
-
-
-def test_upstream_runs_only_with_consent_and_after_a_copy(home):
-    root = installs.strata("s/Strata", "0.1.44")
-    (root / "strata-iq3_s.json").write_text('{"exe": "x", "args": []}')
-    installs.script(
-        root / "update.sh",
-        "#!/bin/sh\necho '[ok] engine'\necho > strata-iq3_s.json\necho engine=0.1.45 > engine/strata\n",
-    )
-    request = ["setup", "--yes", "--engine", "strata", *at(root), "--set", "engine.version=0.1.45"]
-    refused = run(*request, env=ON_WSL, code=3)
-    assert "update.sh" in refused.said and "sudo" in refused.said and refused.check("pins")["status"] == "passed"
-    result = run(*request, "--set", "engine.run_upstream_setup=true", env=ON_WSL)
-    assert result["verdict"] == "passed" and "[ok] engine" in result.err
-    assert next(home.glob("backups/*/strata-iq3_s.json")).read_text() == '{"exe": "x", "args": []}'
-    said = run("setup", "--yes", "--engine", "strata", "--name", "new", "--model", "coder", env=ON_WSL, code=3).said
-    assert "git clone" in said and "--no-start --no-browser --family coder --model IQ1_M" in said
 
 
 def test_freetoken_reports_its_failure_through_health_and_is_repaired():

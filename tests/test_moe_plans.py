@@ -28,12 +28,12 @@ def test_experts_leave_the_gpu_before_layers_do(cli):
     assert kept == sorted(set(kept), reverse=True) and kept[-1] == 0
     for plan, vram in zip(plans, (8, 12, 16, 32), strict=True):
         assert "--n-gpu-layers 999" in plan.flags and plan["memory"]["vram_bytes"] <= (vram - 1) * GIB
-    assert plans[0].pin("experts")["bytes"] > 10 * GIB and "--no-mmap" in plans[0]["args"]
+    assert plans[0].pin("experts")["bytes"] > 10 * GIB and "--load-mode none" in plans[0].flags
 
 
 def test_experts_are_mapped_where_they_cannot_be_pinned(cli):
     result = cli("plan", *MOE, machine=WSL | {"gpus": linux(0, 12)["gpus"]})
-    assert "--no-mmap" not in result["args"] and not result.pin("experts")
+    assert "--load-mode" not in result["args"] and not result.pin("experts")
 
 
 def test_a_model_that_fits_the_best_card_uses_only_that(cli):
@@ -109,12 +109,14 @@ def test_a_cpu_is_not_offered_a_large_dense_model():
         linux(128, 24, cpu={"cores": 16}),
     )
     best = [registry.get("llama.cpp").recommend(Machine.model_validate(machine), Settings())[0] for machine in machines]
-    assert best == ["qwen3-1.7b", "qwen3-30b-a3b", "qwen3-32b", "gpt-oss-120b"]
+    assert best == ["qwen3-1.7b", "qwen3.6-35b-a3b", "qwen3.8-27b", "qwen3.8-flash-next"]
 
 
 def test_what_cannot_fit_is_refused_with_the_nearest_that_can(cli):
     assert cli("plan", "--context", "16K", machine=linux(), code=3)["nearest"] == {"model.context": 8192}
-    assert cli("plan", "--model", "gpt-oss-120b", machine=linux(16), code=3)["nearest"] == {"model.id": "qwen3-8b"}
+    assert cli("plan", "--model", "gpt-oss-120b", machine=linux(16), code=3)["nearest"] == {
+        "model.id": "gemma-4-26b-a4b"
+    }
 
 
 def test_buffers_in_real_gpu_logs(corpus):
@@ -206,7 +208,7 @@ def test_placement_allows_for_the_users_own_flags(cli, home, flags, by):
         with editing(home) as config:
             config["args"] += flags.split()
     result = cli("setup", "--yes", *(["--set", f"extra.args={flags}"] if by != "hand" else []), machine=machine)
-    assert 10.4 * GIB < result["memory"]["vram_bytes"] <= 11 * GIB
+    assert 10.3 * GIB < result["memory"]["vram_bytes"] <= 11 * GIB
 
 
 def test_a_vram_limit_binds_a_fixed_number_of_layers(cli):

@@ -113,7 +113,10 @@ def test_choices(plan, machine, request_, words):
 def test_windows_paths_pin_budget_and_cuda_12(plan):
     result = plan("--set", "engine.path=D:/AI/Strata", machine=WINDOWS | {"driver": "560.1"})
     assert result["config"]["exe"] == r"D:\AI\Strata\engine-cuda12\strata.exe" and result["config"]["cuda"] == 12
-    assert result["args"][1] == r"D:\AI\Strata-data\packs\iq3_s" and result["env"] == {"STRATA_ARENA_PIN_GIB": "auto"}
+    assert result["args"][1] == r"D:\AI\Strata-data\packs\iq3_s" and result["env"] == {
+        "STRATA_ARENA_PIN_GIB": "auto",
+        "STRATA_ROUTE_TAIL_SKIP": "0",
+    }
     assert result["memory"]["pinned_bytes"] < 32 * GIB and "windows_pin_budget" in result.causes
 
 
@@ -180,3 +183,37 @@ def test_component_manifest(cli):
         json.dumps({"exe": "component:strata-engine", "args": ["--pack", "/d/packs/iq3_s"]})
     )
     assert cli("adopt", "strata-x.json", machine=WSL)["engine"]["version"] == "0.1.52"
+
+
+def test_batch_slots_pin_one_copy_more_and_new_engines_larger_buffers(plan):
+    result = plan(*MILLION, "--set", "extra.args=--batch 2", machine=WSL)
+    assert result.pin("kv")["count"] == 36 and result.pin("ple")["bytes"] == 80 * 2**20
+    assert plan(version="0.1.69", machine=WSL).pin("ple")["bytes"] == 320 * 2**20
+    assert plan("--set", "extra.env.STRATA_NV_CHUNK=0", version="0.1.69", machine=WSL).pin("ple")["bytes"] == 80 * 2**20
+
+
+def test_todays_defaults_models_and_flags_have_their_gates(plan):
+    small = linux(128, 12)
+    assert "--max-context 32768" in plan(machine=small).flags
+    today = plan("--model", "gyro", "--set", "model.draft=dflash2", version="0.1.69", machine=small)
+    assert "--max-context 131072" in today.flags and "Gyro-M-TQ2_0.gguf" in today.flags and today["env"] == {}
+    assert today["config"]["drafting"] == "dflash2" and Path(today["config"]["cwd"]).name == "terminal"
+    for request in (
+        ["--model", "unsloth:UD-Q3_K_XL"],
+        ["--set", "model.draft=dflash2"],
+        ["--set", "extra.args=--draft-conf 0.4"],
+    ):
+        assert "0.1." in plan(*request, machine=small, code=3).said
+    assert plan("--set", "extra.env.STRATA_ROUTE_TAIL_SKIP=3", machine=small)["env"] == {"STRATA_ROUTE_TAIL_SKIP": "3"}
+
+
+def test_cuda_12_on_blackwell_is_adopted_and_updated(cli):
+    config = {
+        "exe": "/s/Strata/engine-cuda12/strata",
+        "args": ["--pack", "/d/packs/iq3_s"],
+        "cwd": "/s/Strata",
+        "cuda": 12,
+    }
+    Path("s.json").write_text(json.dumps(config))
+    cli("adopt", "s.json", "--set", "engine.version=0.1.45", machine=WSL)
+    assert cli("setup", "--update", machine=WSL)["config"]["cuda"] == 12

@@ -134,7 +134,7 @@ def test_secrets_anywhere_in_a_config_are_masked(strata, cli):
 
 def test_off_wsl_an_absent_flag_stays_absent(strata):
     adopt(strata, TUNED, "0.1.41", machine=linux(128, 24))
-    assert strata("0.1.45", machine=linux(128, 24))["config"] == TUNED
+    assert strata("0.1.45", machine=linux(128, 24))["args"] == TUNED["args"]
 
 
 def test_an_unknown_version_neither_gives_nor_takes(cli):
@@ -221,14 +221,14 @@ def test_rollback_keeps_edits_and_skips_the_version(cli, home):
     (home / "profiles/default/pinwright.toml").write_text("# any version\n")
     cli("setup", "--yes", machine=linux())
     before = profile_bytes(home)["engine.json"]
-    assert cli("setup", "--update", machine=linux())["engine"]["version"] == "9222"
+    assert cli("setup", "--update", machine=linux())["engine"]["version"] == "12774"
     with editing(home) as config:
         config["args"] += ["--top-k", "3"]
     assert cli("status")["hand_edits"][0]["after"] == "--top-k 3"
     kept = re.search(r"kept as (.*?\.json)", cli("rollback").said)[1]
     assert profile_bytes(home)["engine.json"] == before and "--top-k" in Path(kept).read_text()
-    assert cli("plan", "--update", machine=linux())["engine"]["version"] == "8646"
-    assert cli("plan", "--set", "engine.version=9222", machine=linux())["engine"]["version"] == "9222"
+    assert cli("plan", "--update", machine=linux())["engine"]["version"] == "12359"
+    assert cli("plan", "--set", "engine.version=12774", machine=linux())["engine"]["version"] == "12774"
     assert cli("rollback", code=1).causes == ["no_history"]
 
 

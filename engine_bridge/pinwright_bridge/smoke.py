@@ -87,6 +87,9 @@ def _await_ready(engine: subprocess.Popen[bytes], job: Job, emit: Emit) -> bool:
             emit("unhealthy", reply=reply)
             return False
         if status == 200 and _holds(reply, health["ready"]):
+            told = {key: reply[key] for key in health.get("repeated", ()) if reply.get(key)}
+            for body in filter(None, (request.get("body") for requests in job["questions"] for request in requests)):
+                body |= told
             return True
         time.sleep(0.02)
     emit("timeout", waiting_for="become ready", seconds=job["timeout_seconds"])

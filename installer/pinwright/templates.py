@@ -94,6 +94,7 @@ class Template(Data):
     how_to_update: str = "Ask for a newer engine: pinwright setup --update --set 'engine.version=>={version}'"
     ports: int = 1  # it listens on this many, counting up from its own
     stripped_under_wsl: list[str] = []
+    added_on_update: list[str] = []  # an update adds these to an adopted config too, where it has none
     settings: list[str]  # those that it takes beyond the common ones
     defaults: dict[str, Any]
     implied_ports: dict[str, int] = {}  # from each version, the port of a config that states none

@@ -5,8 +5,6 @@ import os
 import sys
 from pathlib import Path
 
-from pinwright.engines.strata.catalogue import ENTRIES
-
 TESTS = Path(__file__).resolve().parents[1]
 
 
@@ -41,16 +39,3 @@ def strata_engine(root, version, binary=None):
     """`binary` is the text inside the engine. By default it has no version in it, so the stamp decides."""
     script(root / "engine" / ("strata.exe" if os.name == "nt" else "strata"), binary or "\x7fELF")
     (root / "engine/BUILD.json").write_text(json.dumps({"version": version, "source": "local"}))
-
-
-def strata(root, version="0.1.45", model="qwen:IQ3_S", layout=""):
-    root = Path(root).resolve()
-    server(root / layout / "serve/server.py", "strata", version)
-    script(root / layout / ".venv/bin/python", f'#!/bin/sh\nexec "{sys.executable}" -S "$@"\n')
-    strata_engine(root, version)
-    data, entry = root.parent / "Strata-data", next(entry for entry in ENTRIES if entry.id == model)
-    for folder in (f"packs/{entry.tag.lower()}", "mtp/rt", f"models/{entry.tag}"):
-        (data / folder).mkdir(parents=True, exist_ok=True)
-    for shard in (1, 2):
-        (data / "models" / entry.tag / entry.shard(shard)).touch()
-    return root

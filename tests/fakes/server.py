@@ -1,4 +1,4 @@
-"""Stands in for Strata's server, for FreeToken where there is no GPU, and for a llama-server gone wrong.
+"""Stands in for FreeToken where there is no GPU, and for a llama-server gone wrong.
 
 `play` makes one of these out of it. FAKE_BEHAVIOUR in the config's env, or the default given to `play`, picks a fault.
 """
@@ -14,25 +14,6 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 def value(args, flag, default=None):
     return args[args.index(flag) + 1] if flag in args else default
-
-
-def strata(args, behaviour):
-    assert value(args, "--engine") == "strata", "the default engine is a mock"
-    with open(value(args, "--config"), encoding="utf-8-sig") as file:
-        config = json.load(file)
-    lines = [f"[strata] today engine started: {' '.join(config['args'])}", "strata: MAP_HUGETLB unavailable"]
-    if "--kv-resident" in config["args"] and behaviour != "no-streaming":
-        lines.append(
-            "strata generate: KV streaming: 32768 of 131072 cells per QSA layer in VRAM, the K/V in 1.55 GiB of "
-            "pinned RAM"
-        )
-    partly = "strata: cudaHostRegister of the whole arena FAILED (out of memory); 45 slices pinned (43 GiB)"
-    lines.append(
-        partly if behaviour == "partly-pinned" else "strata generate: expert arena: cudaHostRegister PORTABLE ok"
-    )
-    with open(config["log"], "a") as log:
-        log.write("\n".join(lines) + "\n")
-    return {"status": "ok", "service": "strata"}, config.get("api_key")
 
 
 def freetoken(args, behaviour):

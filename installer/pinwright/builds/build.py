@@ -29,6 +29,8 @@ class Build:
     evidence: Mapping[str, bool] = field(default_factory=dict)  # features and flags that the binary itself shows
     listed: Sequence[tuple[Sequence[str], int]] = ()  # from its help: each flag's spellings, and how many values
     implied: Mapping[str, Any] = field(default_factory=dict)  # the address that it takes where a config states none
+    moved: Mapping[str, str] = field(default_factory=dict)  # values in the config, and where their files now lie
+    brings: Sequence[str] = ()  # the config's items that change with it, whoever set them
     details: Mapping[str, Any] = field(default_factory=dict)  # the engine's own
     reasons: Reasons = field(default_factory=dict)  # the settings that finding it settled
     findings: Sequence[Finding] = ()

@@ -1,6 +1,6 @@
 """`rollback`: the previous engine, config and request."""
 
-from pathlib import Path
+import os
 
 from pinwright.commands.outcome import Outcome
 from pinwright.commands.status import status
@@ -22,7 +22,7 @@ def step_back(profile: Profile) -> list[Finding]:
     *older, past = record.history
     profile.refuse_newer()
     notes, texts = list[Finding](), {**past.state.texts, CONFIG: past.config_text}
-    if not past.state.install:
+    if not past.state.install and not record.state.install:
         notes.append(
             Finding(
                 "config_only",
@@ -32,7 +32,11 @@ def step_back(profile: Profile) -> list[Finding]:
                 f"{past.state.engine} {past.state.version}.",
             )
         )
-    elif past.state.validation and not Path(document.parse(past.config_text, "the history")["exe"]).exists():
+    elif (
+        past.state.install
+        and past.state.validation
+        and not os.path.exists(document.parse(past.config_text, "the history")["exe"])
+    ):
         raise Failed("engine_missing", f"The earlier engine in {past.state.install} is gone, so nothing was changed.")
     left = [record.state.version] if record.state.version and record.state.version != past.state.version else []
     skipped = [version for version in dict.fromkeys(record.skipped + left) if version != past.state.version]

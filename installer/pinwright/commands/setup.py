@@ -1,7 +1,6 @@
 """`setup`: plan, measure, and only then commit."""
 
 import contextlib
-import os
 from dataclasses import dataclass, replace
 
 from pinwright import home, observe, versions
@@ -164,10 +163,11 @@ def _old_build(plan: Plan) -> Plan | None:
     intent, previous = plan.intent, plan.intent.previous
     if not previous.validation or previous.model_id != plan.state.model_id or not intent.on_disk:
         return None
-    if intent.on_disk["exe"] == plan.config["exe"] or not os.path.exists(intent.on_disk["exe"]):
+    if intent.on_disk["exe"] == plan.config["exe"]:
         return None
     with contextlib.suppress(Failed):
-        return planned(observe.as_it_stands(plan.machine, intent.request, previous, intent.on_disk))
+        old = planned(observe.as_it_stands(plan.machine, intent.request, previous, intent.on_disk))
+        return old if old.build.ready and not old.build.moved else None
     return None
 
 

@@ -40,7 +40,11 @@ def launch_for(profile: Profile) -> tuple[Launch, list[Finding]]:
     """The stored launch, and warnings. Once the config or the program has changed, the flags are checked anew."""
     record, config = profile.contents()
     state, engine = record.state, registry.get(record.state.engine).for_version(record.state.version)
-    if state.launch and state.launch.made_from == origin_of(config) and os.path.exists(config["exe"]):
+    if (
+        state.launch
+        and state.launch.made_from == origin_of(config)
+        and all(map(os.path.exists, [config["exe"], *state.launch.needs]))
+    ):
         launch = state.launch
         build = Build(
             engine=state.engine,
@@ -56,6 +60,7 @@ def launch_for(profile: Profile) -> tuple[Launch, list[Finding]]:
     else:
         machine = detect.detect()
         build = engine.find_build(observe.as_it_stands(machine, Request(), state, config))
+        require_unmoved(build, profile)
         engine = engine.for_build(build)
         launch = launch_of(engine, config, profile.config_path)
         gates = Gates(engine.template, build, engine.conditions(machine, config))
@@ -77,10 +82,21 @@ def launch_for(profile: Profile) -> tuple[Launch, list[Finding]]:
     return launch, warnings
 
 
+def require_unmoved(build: Build, profile: Profile) -> None:
+    for old, new in build.moved.items():
+        message = (
+            f"Files of the profile {profile.name} have moved, as an update of the engine's checkout does it: {old} is "
+            f"now {new}."
+        )
+        raise Failed(
+            "engine_moved", message, f"To follow them: pinwright setup --update --name {home.quote(profile.name)}"
+        )
+
+
 def _require_files(profile: Profile, launch: Launch) -> None:
     state = profile.contents()[0].state
     missing = [path for path in launch.needs if not os.path.exists(path)]
-    if state.install and launch.argv[0].startswith(state.install):
+    if state.install and profile.contents()[1]["exe"].startswith(state.install):
         missing += folders.damage(Path(state.install))[:3]
     if state.download and state.model_path in launch.argv:
         missing += [str(store.folder_of(state.download) / file.name) for file in store.missing(state.download)]

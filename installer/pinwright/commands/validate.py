@@ -9,6 +9,7 @@ from pinwright import observe
 from pinwright.commands import adopt
 from pinwright.commands.outcome import Outcome
 from pinwright.commands.recording import validation_of
+from pinwright.commands.start import require_unmoved
 from pinwright.engines.interface import Plan
 from pinwright.errors import Failed, Unmet
 from pinwright.machine.facts import Machine
@@ -94,6 +95,7 @@ def _profile(machine: Machine, request: Request, profile: Profile, outcome: Outc
 
 def _with_sound_files(plan: Plan, profile: Profile, progress: Progress) -> Plan:
     """Zeroed weights can load and even count, so only a checksum tells."""
+    require_unmoved(plan.build, profile)
     if download := plan.model.download:
         for file in download.files:
             if (path := store.folder_of(download) / file.name).exists() and not store.is_sound(

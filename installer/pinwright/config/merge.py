@@ -4,7 +4,7 @@ An item is a flag, by its name, or a key, by its dotted path. It is hand-edited 
 The base keeps its old value for such an item, so the edit stays an edit however the recommendation moves.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -155,3 +155,12 @@ def _arrange(items: Items, layout: Flags, new: Flags) -> list[str]:
             placed[at:at] = items.get(flag.name, ())
         at = positions[-1] + 1 if positions else at + len(items.get(flag.name, ()))
     return layout.with_items(placed).words
+
+
+def followed(value: Any, moved: Mapping[str, str]) -> Any:
+    """With each text in it, at any depth, replaced as `moved` says."""
+    if isinstance(value, dict):
+        return {key: followed(item, moved) for key, item in value.items()}
+    if isinstance(value, list):
+        return [followed(item, moved) for item in value]
+    return moved.get(value, value) if isinstance(value, str) else value

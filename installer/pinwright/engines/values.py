@@ -116,6 +116,7 @@ class Measured:
     pin_limit_gib: float | None = None
     refused_flags: Mapping[str, str] = field(default_factory=dict)  # with the binary's words
     sizing: Sizing | None = None
+    fetched: frozenset[str] = frozenset()  # the sources that have had their turn
     passed_over: Mapping[str, str] = field(default_factory=dict)  # sources whose build could not be used, and why
 
 

@@ -111,15 +111,16 @@ class Loop:
         before = self.plan
         while self.replan and (fetch := self.plan.engine.needs(self.plan).fetch_build):
             build, notes = self.plan.build, self.plan.build.findings
+            if build.source in self.plan.intent.measured.fetched:
+                break
             try:
                 fetch(self.progress)
             except Unusable as error:
                 self.progress.say(f"Passing over {build.source}: {error}.")
                 self.learn(passed_over={**self.plan.intent.measured.passed_over, build.source: str(error)})
                 continue
-            self.learn()  # now the build itself can be asked
+            self.learn(fetched=self.plan.intent.measured.fetched | {build.source})  # now the build itself can be asked
             self.notes += notes
-            break
         return self.plan.footprint.pins != before.footprint.pins
 
     def _fetch_model(self) -> bool:

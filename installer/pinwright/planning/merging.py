@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from pinwright.config.address import address_of
 from pinwright.config.flags import Config, Flag, Flags
-from pinwright.config.merge import Change, Claims, hand_edits, merge, with_items
+from pinwright.config.merge import Change, Claims, followed, hand_edits, merge, with_items
 from pinwright.config.migrate import migrate
 from pinwright.engines.gates import Gates
 from pinwright.engines.interface import Facts, Intent
@@ -27,8 +27,8 @@ class Reconciled:
 def reconcile(facts: Facts, generated: Config | None, held: bool = False) -> Reconciled:
     """With nothing generated the config is only respelled and parked. A `held` one only follows its files."""
     intent, template = facts.intent, facts.intent.engine.template
-    disk, migrations = _spelled(facts, _on_its_port(facts))
-    base = _spelled(facts, intent.previous.generated)[0] if disk else {}
+    disk, migrations = _spelled(facts, followed(_on_its_port(facts), facts.build.moved))
+    base = _spelled(facts, followed(intent.previous.generated, facts.build.moved))[0] if disk else {}
     new, claims, managed = base, Claims(), intent.previous.managed
     if generated is not None:
         new = _with_extras(facts, generated)
@@ -42,6 +42,7 @@ def reconcile(facts: Facts, generated: Config | None, held: bool = False) -> Rec
     findings = [
         Finding("request_wins", "info", f"The changed request replaces your hand edit of {item}.")
         for item in merged.overridden
+        if item not in facts.build.brings
     ]
     for entry in parked:
         message = f"{' '.join(entry.words)} is parked: {entry.why}. It returns when the engine can run it."
@@ -104,11 +105,12 @@ def _set_by(facts: Facts, keys: Collection[str], base: Config, new: Config) -> s
 
 def _claims(facts: Facts, base: Config, disk: Config, new: Config) -> tuple[Claims, list[str]]:
     template, previous, changed = facts.intent.engine.template, facts.intent.previous, facts.intent.changed
-    adopted, value = previous.adopted and bool(disk), _set_by(facts, changed, base, new)
+    adopted, value = previous.adopted and bool(disk), _set_by(facts, changed, base, new) | set(facts.build.brings)
     presence = {item for item, owner in template.owners.items() if changed.intersection(owner.presence)}
     called = {item for item, owner in template.owners.items() if changed.intersection(owner.need)}
     managed = {*previous.managed, *value, *presence, *called} if adopted else set()
     stripped = template.stripped_under_wsl if facts.machine.under_wsl else []
+    stripped = [*stripped, *template.added_on_update] if facts.intent.request.update else stripped
     unsure = {flag.name for flag in filter(facts.gates(disk).unsure, _flags(facts, disk))}
     if lost := [item for item in unsure & value if item not in _flags(facts, new)]:
         message = f"{lost[0]} cannot be changed while the engine's version is unknown."
@@ -186,6 +188,12 @@ def _changes(
             why = f"parked: {now_parked[change.item]}"
         elif change.item in was_parked and not asked:
             why = f"put back, since {build} can run it"
+        elif any(
+            new in (change.after or "") or repr(new)[1:-1] in (change.after or "") for new in build.moved.values()
+        ):
+            why = "upstream has moved it"
+        elif change.item in build.brings:
+            why = f"{build} from {build.source}, {build.why}"
         elif change.item in overridden:
             why = "the changed request wins over your hand edit"
         elif asked:

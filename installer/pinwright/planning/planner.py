@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from pinwright.engines.interface import Facts, Intent, Plan
-from pinwright.engines.values import Measured
 from pinwright.errors import Finding, Unmet
 from pinwright.planning import capacity, exposure, tuning
 from pinwright.planning.intent import learned_pin_limit, outranked
@@ -54,7 +53,8 @@ def _is_held(intent: Intent) -> bool:
     """Newer recommendations wait for an update, a changed request or a repair."""
     previous = intent.previous
     asked_anew = intent.request.update or intent.changed or set(previous.requested) - set(intent.request.values)
-    return bool(intent.on_disk) and previous.rules < RULES and not asked_anew and intent.measured == Measured()
+    repaired = intent.measured.pin_limit_gib is not None or intent.measured.refused_flags
+    return bool(intent.on_disk) and previous.rules < RULES and not asked_anew and not repaired
 
 
 def _settled(facts: Facts, state: State, pin_limit: float | None) -> State:

@@ -11,6 +11,7 @@ from pinwright.schemas import SCHEMA, Strict
 from pinwright.texts import suggestion
 
 SWITCH_WORDS = {"true": "on", "yes": "on", "1": "on", "false": "off", "no": "off", "0": "off"}
+DRAFTERS = ("mtp", "dflash2")
 WINDOWS_DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
 
 
@@ -61,7 +62,7 @@ def _switch(value: object) -> object:
 
 
 def _draft(value: object) -> object:
-    return _switch(value) if _switch(value) in ("auto", "off") else value
+    return _switch(value) if _switch(value) in ("auto", "off", *DRAFTERS) else value
 
 
 def _number(value: object) -> object:
@@ -122,7 +123,7 @@ class EngineKeys(Strict):
         "llama.cpp: what it computes on"
     )
     source: Annotated[Literal["auto", "upstream", "debian", "conda-forge", "compile"], Lower] = key(
-        "llama.cpp: where its build comes from"
+        "Where the build comes from"
     )
     releases_url: Annotated[str, Field(pattern=r"^(https?://\S+|auto)$")] = key(
         "llama.cpp: a mirror of upstream's releases API"
@@ -143,7 +144,7 @@ class ModelKeys(Strict):
     id: Text = key("A catalogue id, a hub repository[:quant] or address, ollama:NAME, or a local file or folder")
     use: Annotated[Literal["auto", "chat", "coding", "vision", "embedding"], Lower] = key("What the model is for")
     draft: Annotated[Text, BeforeValidator(_draft, json_schema_input_type=str | bool)] = key(
-        "llama.cpp: speculative decoding: auto, off, or a draft model's file"
+        "Speculative decoding: auto or off; for llama.cpp a draft model's file, for Strata mtp or dflash2"
     )
     revision: Text = key("A hub branch, tag or full commit; main by default")
     context: Tokens = key('Tokens of context, such as 8192, "128K" or "1M"')

@@ -10,7 +10,7 @@ from urllib.parse import parse_qs, unquote
 
 from pinwright import files, secrets
 from pinwright.errors import BadInput, Finding
-from pinwright.request.keys import Keys
+from pinwright.request.keys import DRAFTERS, Keys
 from pinwright.request.request import Request
 from pinwright.request.settings import ENV_KEY, Layer, Values
 
@@ -31,7 +31,7 @@ def from_table(data: Values, source: object, folder: Path) -> Values:
         values = pasted | values | {"model.id": pasted["model.id"]}
     for key in ("engine.path", "engine.data_dir", "engine.source_archive", "model.id", "model.draft"):
         text = values.get(key, "auto")
-        if text not in ("auto", "off") and (
+        if text not in ("auto", "off", *DRAFTERS) and (
             key != "model.id" or looks_like_path(text) or os.path.exists(folder / text)
         ):
             values[key] = text if re.match(r"~|[\\/]|[A-Za-z]:[\\/]", text) else os.path.abspath(folder / text)

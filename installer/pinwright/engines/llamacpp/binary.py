@@ -110,11 +110,14 @@ def knows_architecture(exe: PurePath | str, architecture: str) -> bool | None:
     key, name = b"general.architecture", architecture.encode()
     header = struct.pack("<4sIQQQ", b"GGUF", 3, 0, 1, len(key)) + key + struct.pack("<IQ", 8, len(name)) + name
     with tempfile.TemporaryDirectory(prefix="pinwright-") as scratch:
-        for attempt in range(3):  # now and then it exits before its log is written
-            (path := Path(scratch, f"{attempt}.gguf")).write_bytes(header.ljust(round_up(len(header), 32), b"\0"))
-            text = said(exe, "--model", str(path), "--host", "127.0.0.1", "--port", "0")[1]
+        (path := Path(scratch, "name.gguf")).write_bytes(header.ljust(round_up(len(header), 32), b"\0"))
+        words = [*command(exe), "--model", str(path), "--host", "127.0.0.1", "--port", "0"]
+        for _ in range(3):  # now and then it exits before its log is written
+            code, text = programs.run(words, programs.environment(TEMPLATE.scrub_env, {}), patience=8)
             if "unknown model architecture" in text or "key not found in model" in text:
                 return "unknown model architecture" not in text
+            if code is None:
+                break
     return None
 
 

@@ -29,7 +29,7 @@ def findings(intent: Intent, build: Build, model: Model) -> list[Finding]:
         return []
     architecture, first = model.shape.architecture, CATALOGUE.first_builds.get(model.shape.architecture)
     known = _by_table(architecture, build.version) if build.version else None
-    if build.ready and intent.may_run and (not known or (intent.online and not model.ready)):
+    if build.ready and intent.may_run and not known:
         answer = binary.knows_architecture(build.exe, architecture)
         known = known if answer is None else answer
     # Setup asks the build itself, once that is installed. A plan cannot.

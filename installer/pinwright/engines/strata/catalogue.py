@@ -16,6 +16,7 @@ class Family(Data):
     ple_shard: int = 2
     profile: str = "expert-profile.bin"
     budgeted: bool = False
+    dflash2: bool = False  # else it drafts with its MTP layer
 
 
 class Size(Data):
@@ -25,11 +26,15 @@ class Size(Data):
     ram: float
     logged_gib: float | None = None  # the arena as engines log it, where a log is known
     feature: str | None = None
+    in_files: str | None = None  # how its files spell it, if differently
 
 
 class Catalogue(Data):
     repository: str
     products: dict[str, str]
+    feeds: str
+    keys: list[str]
+    amd_variants: dict[str, str]
     families: dict[str, Family]
     sizes: dict[str, Size]
 
@@ -53,7 +58,8 @@ class Entry(NamedTuple):
         return int(self.size.logged_gib * GIB if self.size.logged_gib else self.size.arena * GB)
 
     def shard(self, number: int) -> str:
-        return f"{self.family.file.format(size=self.size_name)}-{number:05}-of-{self.size.shards:05}.gguf"
+        name = self.family.file.format(size=self.size.in_files or self.size_name)
+        return f"{name}-{number:05}-of-{self.size.shards:05}.gguf" if self.size.shards > 1 else f"{name}.gguf"
 
 
 TEMPLATE = shipped.load("strata")

@@ -1,13 +1,12 @@
 """Strata as an engine. It is started through its server, never through the wrappers that strip --kv-resident."""
 
-import os
 from pathlib import Path
 from typing import Any
 
 from pinwright.config.address import address_of
 from pinwright.config.flags import Config
 from pinwright.engines.interface import Engine, Plan
-from pinwright.engines.strata import locate, planning, sizing, sources, upstream
+from pinwright.engines.strata import layouts, locate, planning, recommending, sizing, sources, upstream
 from pinwright.engines.strata.catalogue import TEMPLATE
 from pinwright.engines.trials import counting
 from pinwright.engines.values import Review, Trial
@@ -22,16 +21,17 @@ def trial(plan: Plan, port: int, log: Path) -> Trial:
     body = {"model": "strata", "max_tokens": 64, "temperature": 0, "reasoning_effort": "none"}
     return Trial(
         config | {"host": "127.0.0.1", "port": port, "log": str(log)},
-        {"path": "/health", "ready": {"status": "ok", "service": "strata"}},
+        # Early servers name no service, and a strict one takes only the model's own name.
+        {"path": "/health", "ready": {"status": "ok"}, "repeated": ["model"]},
         [counting("/v1/chat/completions", body, sizing.prefill_chunk(plan.flags), plan.footprint.context)],
     )
 
 
 def command(config: Config, config_path: Path) -> tuple[list[str], str]:
-    root = Path(os.path.expanduser(sources.read_config(config).get("engine.path", ".")))
+    install = locate.install_of(config)
     # The server's default engine is a mock that answers everything, and its default port ignores the config.
-    argv = [*map(str, locate.server_of(root)), "--engine", "strata", "--config", str(config_path)]
-    return [*argv, "--port", str(address_of(config, TEMPLATE)[1])], str(root)
+    argv = [*map(str, install.server), "--engine", "strata", "--config", str(config_path)]
+    return [*argv, "--port", str(address_of(config, TEMPLATE)[1])], str(install.base)
 
 
 def read_run(plan: Plan, log: str, reports: dict[str, Any]) -> Review:
@@ -45,10 +45,10 @@ ENGINE = Engine(
     find_build=locate.find_build,
     read_model=sources.read_model,
     read_config=sources.read_config,
-    find_configs=locate.findable_configs,
+    find_configs=layouts.findable_configs,
     needs=upstream.needs,
-    offers=planning.offers,
-    recommend=planning.recommend,
+    offers=recommending.offers,
+    recommend=recommending.recommend,
     conditions=planning.conditions_of,
     propose=planning.propose,
     estimate=sizing.estimate,

@@ -43,7 +43,7 @@ def cuda_generation(machine: Machine) -> tuple[str, str]:
     return "12" if old else "13", why
 
 
-def check(machine: Machine, cards: list[Gpu], cuda: str, backend: str) -> None:
+def check(machine: Machine, cards: list[Gpu], cuda: str, backend: str, covers_blackwell: bool) -> None:
     features = machine.cpu.features
     if machine.arch not in ("x86_64", "amd64") or (features and not {"avx2", "avx512"} & set(features)):
         raise Unmet(
@@ -54,15 +54,16 @@ def check(machine: Machine, cards: list[Gpu], cuda: str, backend: str) -> None:
     blackwell = max(map(capability, cards)) >= 12
     oldest = 528 if machine.os == "windows" else 525
     if cuda == "13" or blackwell:
-        oldest = 580
+        oldest = 575 if cuda == "12" and covers_blackwell else 580
     if machine.driver_major and machine.driver_major < oldest:
         raise Unmet(
             "driver_too_old",
-            f"Strata needs NVIDIA driver {oldest} or newer for this card and CUDA {'13' if blackwell else cuda}, and "
+            f"Strata needs NVIDIA driver {oldest} or newer for this card and CUDA "
+            f"{'13' if oldest == 580 else cuda}, and "
             f"this is {machine.driver}.",
             "Update the driver; under WSL, the one in Windows.",
         )
-    if cuda == "12" and blackwell:
+    if cuda == "12" and blackwell and not covers_blackwell:
         raise Unmet("unsupported_setting", "engine.cuda: compute capability 12.0 needs CUDA 13.")
     if cuda == "13" and min(map(capability, cards)) < 7.5:
         raise Unmet(

@@ -1,203 +1,252 @@
-"""Finds a Strata install and its engine's version. It only reads: any run of upstream's setup changes the disk."""
+"""Which engine a Strata profile gets. It only reads: any run of upstream's setup changes the disk."""
 
-import contextlib
-import json
-import mmap
 import os
-import re
-import sys
 from dataclasses import replace
-from pathlib import Path, PurePath
-from typing import Any
+from pathlib import Path, PureWindowsPath
 
 from pinwright import versions
-from pinwright.builds import programs
+from pinwright.builds import folders, web
 from pinwright.builds.build import LOCAL, Build
+from pinwright.config.flags import Config
+from pinwright.config.merge import followed
 from pinwright.engines.choosing import pick_version
 from pinwright.engines.interface import Intent
-from pinwright.engines.strata import hardware
+from pinwright.engines.strata import binary, checkout, feed, hardware, layouts, sources
 from pinwright.engines.strata.catalogue import CATALOGUE, TEMPLATE
-from pinwright.errors import BadInput
+from pinwright.engines.strata.layouts import COMPONENT, MANIFEST, Install, entry_point, install_at, read_object
+from pinwright.errors import BadInput, Finding
 from pinwright.machine.facts import Machine
 from pinwright.machine.paths import beside, home_on, spelled
+from pinwright.request.settings import Settings
 
-COMPONENT = "component:strata-engine"
-MANIFEST = "engine-component.json"
-VERSION = rb"(\d+\.\d+\.\d+(?:\.\d+)?)"
-
-
-def read_object(path: PurePath) -> dict[str, Any]:
-    """Upstream's stamps are only hints, so one that is absent or unreadable says nothing."""
-    with contextlib.suppress(OSError, ValueError):
-        data = json.loads(Path(path).read_bytes())
-        return data if isinstance(data, dict) else {}
-    return {}
+FROM_FEED, BY_UPSTREAM = "upstream", LOCAL
+OLDEST_AFTER_THE_MOVE = "0.1.46"  # what a checkout with terminal/ brings its engine up to
 
 
-def server_of(root: PurePath) -> tuple[Path, Path]:
-    """The Python and the server script. Late checkouts keep both under terminal/."""
-    base = Path(root, "terminal") if os.path.exists(root / "terminal/serve/server.py") else Path(root)
-    python = ".venv/Scripts/python.exe" if sys.platform == "win32" else ".venv/bin/python"
-    return base / python if os.path.exists(base / python) else Path(root, python), base / "serve/server.py"
+def install_of(config: Config) -> Install:
+    named = sources.read_config(config).get("engine.path")
+    packaged = config.get("exe") == COMPONENT or _is_from_feed(config.get("exe", ""))
+    return install_at(Path(os.path.expanduser(named)) if named else layouts.packaged_root(), packaged)
 
 
-def _component() -> Path | None:
-    """A packaged install's engine: the pinned one, or else the newest."""
-    if sys.platform == "win32":
-        default = Path(os.environ.get("LOCALAPPDATA", ""), "Strata/components")
-    else:
-        default = Path(os.environ.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share"), "strata/components")
-    store = Path(os.environ.get("STRATA_COMPONENTS_DIR") or default)
-    folders = [manifest.parent for manifest in store.glob(f"engine/*/{MANIFEST}")]
-    pins = json.dumps([value for key, value in read_object(store / ".updates/state.json").items() if "pin" in key])
-    pinned = [f for f in folders if f'"{f.name}"' in pins or f'"{f.name.partition("-")[0]}"' in pins]
-    newest = max(pinned or folders, key=lambda folder: versions.parts(folder.name.partition("-")[0]), default=None)
-    return _entry_point(newest) if newest else None
+def _is_from_feed(exe: str) -> bool:
+    return os.path.exists(Path(exe).parent / folders.OURS)
 
 
-def _entry_point(folder: PurePath) -> Path:
-    return Path(folder, str(read_object(folder / MANIFEST).get("entrypoint", "strata")))
+def _install(intent: Intent) -> tuple[Install, str | None]:
+    """And the engine, where engine.path names that."""
+    machine, given, exe = intent.machine, intent.settings["engine.path"], intent.config.get("exe", "")
+    path = spelled(machine, given) if given else home_on(machine) / "engines/strata/Strata"
+    if os.path.isfile(path):
+        return install_at(path.parent.parent), str(path)
+    unnamed = not given and not machine.file and not os.path.exists(path)
+    install = install_at(path, unnamed or exe == COMPONENT or _is_from_feed(exe))
+    if install == Install(path, path) and not os.path.exists(path):  # as it will be, or is on another machine
+        version = versions.exact(intent.settings["engine.version"]) or TEMPLATE.releases[-1]
+        moved = (
+            "terminal" in machine.path(exe).parts if exe else TEMPLATE.reaches(version, CATALOGUE.products["0.2.16"])
+        )
+        return Install(path, path / "terminal" if moved else path), None
+    return install, None
 
 
-def inspect(binary: Path, may_run: bool) -> tuple[str | None, str, dict[str, bool]]:
-    """The version, where it was found, and the features that the binary's own text proves or disproves."""
-    evidence: dict[str, bool] = {}
-    with (
-        contextlib.suppress(OSError, ValueError),
-        binary.open("rb") as file,
-        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
-    ):
-        for name, feature in TEMPLATE.features.items():
-            for text, meaning in ((feature.absent, False), (feature.present, True)):
-                if text and data.find(text.encode()) >= 0:
-                    evidence[name] = meaning
-        if match := re.search(rb"engine=" + VERSION + rb"\r?\n", data):
-            return match[1].decode(), "from the binary", evidence
-    for stamp in (binary.parent / "BUILD.json", binary.parent / MANIFEST, binary.parent.parent / MANIFEST):
-        stamped = versions.exact(str(read_object(stamp).get("version", "")))
-        if stamped and not is_product(stamped):
-            return stamped, f"from {stamp.name}", evidence
-    said = programs.ask([str(binary), "--version"])[1] if may_run and binary.is_file() else ""
-    if (match := re.match(rb"strata " + VERSION, said.encode())) and not is_product(match[1].decode()):
-        return match[1].decode(), "from its --version", evidence
-    return None, "neither the binary nor a stamp beside it says", evidence
-
-
-def is_product(version: str) -> bool:
-    return versions.parts(version)[:2] == (0, 2)
-
-
-def _engine_path(intent: Intent, root: PurePath, cuda: str) -> str:
+def _engine_path(intent: Intent, install: Install, config: Config, cuda: str) -> str:
     """A config's own `exe` comes first, since several builds may lie side by side."""
-    machine, config = intent.machine, intent.config
-    if config.get("exe") and not {"engine.path", "engine.cuda"} & intent.changed:
+    machine, source = intent.machine, intent.settings["engine.source"]
+    leaves_feed = source == "compile" and _is_from_feed(config.get("exe", ""))
+    if config.get("exe") and not {"engine.path", "engine.cuda"} & intent.changed and not leaves_feed:
         return COMPONENT if config["exe"] == COMPONENT else beside(config, config["exe"])
-    if os.path.exists(root / MANIFEST):
-        return str(_entry_point(root))
-    usual, other = (
-        root / folder / machine.program("strata")
-        for folder in ("engine-cuda12", "engine")[:: 1 if cuda == "12" else -1]
-    )
+    if os.path.exists(install.root / MANIFEST):
+        return str(entry_point(install.root))
+    order = ("engine-cuda12", "engine") if cuda == "12" else ("engine", "engine-cuda12")
+    usual, other = (install.base / folder / machine.program("strata") for folder in order)
     if os.path.exists(usual.parent):
         return str(usual)
     if os.path.exists(other) and not intent.settings.asked("engine.cuda"):
         return str(other)
-    return COMPONENT if not machine.file and os.path.exists(root) and _component() else str(usual)
+    has_component = not machine.file and os.path.exists(install.root) and install.component
+    return COMPONENT if install.packaged or has_component else str(usual)
 
 
-def find_build(intent: Intent) -> Build:
-    machine, settings = intent.machine, intent.settings
+def _relative_libraries(config: Config) -> dict[str, str]:
+    """The engine runs in `cwd`, but the server looks for these from its own folder."""
+    listed = config.get("lib_dirs") if config.get("cwd") else None
+    whole = {str(folder): os.path.normpath(beside(config, str(folder))) for folder in listed or ()}
+    base = install_of(config).base
+    return {old: new for old, new in whole.items() if os.path.isdir(new) and not os.path.isdir(base / old)}
+
+
+def _check_request(settings: Settings) -> None:
     wanted = settings["engine.version"]
     for number in versions.NUMBER.findall(wanted or ""):
-        if is_product(number) and "<" not in wanted:
+        if binary.is_product(number) and "<" not in wanted:
             hint = f"Strata {number} has engine {CATALOGUE.products[number]}." if number in CATALOGUE.products else ""
             raise BadInput(
                 "bad_value", f"engine.version: {number} is the product's number; the engine's is 0.1.x.", hint
             )
-    root = (
-        spelled(machine, settings["engine.path"])
-        if settings["engine.path"]
-        else home_on(machine) / "engines/strata/Strata"
+
+
+def find_build(intent: Intent) -> Build:
+    _check_request(intent.settings)
+    build = _as_wanted(intent, _installed(intent))
+    if intent.mode != "change" or intent.machine.file or not all(map(os.path.exists, build.details["install"].server)):
+        return build
+    install, settings = build.details["install"], intent.settings
+    if settings["engine.run_upstream_setup"] and BY_UPSTREAM not in intent.measured.fetched and not install.packaged:
+        to_newest = intent.request.update and not versions.exact(settings["engine.version"])
+        if (build.details.get("older") and not build.managed) or (to_newest and checkout.is_behind(install)):
+            return replace(build, source=BY_UPSTREAM, details={**build.details, "behind": True})
+    return _from_feed(intent, build)
+
+
+def _installed(intent: Intent) -> Build:
+    machine, (install, named) = intent.machine, _install(intent)
+    moved = (_relative_libraries(intent.config) if intent.config and intent.mode != "judge" else {}) | install.moved(
+        intent.config
     )
-    root, named = (root.parent.parent, str(root)) if os.path.isfile(root) else (root, None)
     backend = "hip" if intent.config.get("backend") == "hip" or hardware.amd_only(machine) else "cuda"
     suited = hardware.cuda_generation(machine)
-    cuda = settings["engine.cuda"] or suited[0]
-    exe = named or _engine_path(intent, root, cuda)
-    binary = (_component() if exe == COMPONENT else None) or Path(exe)
-    version, why, evidence = inspect(binary, intent.may_run)
-    present = binary.is_file()
+    cuda = intent.settings["engine.cuda"] or suited[0]
+    exe = named or _engine_path(intent, install, followed(intent.config, moved), cuda)
+    path = (install.component if exe == COMPONENT else None) or Path(exe)
+    version, why, evidence = binary.inspect(path, intent.may_run)
+    managed = _is_from_feed(exe)
+    present = folders.is_complete(path.parent, path) if managed else path.is_file()
+    cwd = intent.config.get("cwd") if "engine.path" not in intent.changed else None
     details = {
-        "cuda": "12" if "engine-cuda12" in exe else cuda,
+        "install": install,
+        "binary": path,
+        "cuda": "12" if "cuda12" in path.parent.name else cuda,
         "present": present,
-        "lib_dirs": _lib_dirs(machine, root, binary, cuda, backend),
+        "installed": version if present else None,
+        "lib_dirs": [] if exe == COMPONENT else _lib_dirs(machine, install, path, cuda, backend),
+        "cwd": cwd or str(install.base),
+        "logs": install.config_folder,
+        "base": install.base,
+        "server": install.control_version,
+        "product": install.product_version,
     }
-    build = Build(
+    return Build(
         engine=TEMPLATE.name,
         version=version,
         backend=backend,
-        source=LOCAL,
+        source=FROM_FEED if managed else LOCAL,
         why=why,
-        root=root,
+        root=machine.path(path.parent) if managed else install.root,
         exe=exe,
         reasons={"engine.cuda": suited},
-        ready=present and all(map(os.path.exists, server_of(root))),
+        ready=present and all(map(os.path.exists, install.server)),
+        managed=managed,
         evidence=evidence,
+        moved=moved,
         details=details,
     )
+
+
+def _as_wanted(intent: Intent, build: Build) -> Build:
+    """As it will be once upstream has brought it to the version that is asked for."""
+    machine, wanted, version = intent.machine, intent.settings["engine.version"], build.version
     exact = versions.exact(wanted)
     if exact and (machine.file or version is None):
-        return replace(build, version=exact, why="as engine.version says", evidence={} if machine.file else evidence)
-    if version is None and not present:
+        return replace(
+            build, version=exact, why="as engine.version says", evidence={} if machine.file else build.evidence
+        )
+    if version is None and not build.details["present"]:
         if intent.previous.version is None and (intent.config or (intent.mode != "change")) and not wanted:
             return replace(build, why="the engine is not here to ask; set engine.version")
         version, why = pick_version(intent, intent.previous.version, lambda: TEMPLATE.releases)
         return replace(build, version=version, why=why)
-    if version and not TEMPLATE.satisfies(version, wanted):
-        target = exact or max(
-            (v for v in TEMPLATE.releases + versions.NUMBER.findall(wanted) if TEMPLATE.satisfies(v, wanted)),
-            key=TEMPLATE.order,
-            default=version,
-        )
-        if not TEMPLATE.reaches(version, target) and intent.mode == "change":
-            return replace(
-                build,
-                version=target,
-                why=f"once upstream has updated it from {version}",
-                ready=False,
-                evidence={},
-                details=details | {"older": version},
-            )
-    return build
-
-
-def _lib_dirs(machine: Machine, root: PurePath, binary: Path, cuda: str, backend: str) -> list[str]:
-    build = read_object(binary.parent / "BUILD.json")
-    if isinstance(stamped := build.get("cuda_dirs") or build.get("lib_dirs"), list):
-        return [str(folder) for folder in stamped]
-    if machine.os == "windows":
-        wheels = ["cublas/bin", "cuda_runtime/bin"] if cuda == "12" else ["cu13/bin/x86_64"]
-        return [str(root / ".venv/Lib/site-packages/nvidia" / folder) for folder in wheels if backend == "cuda"]
-    return ["/opt/rocm/lib"] if backend == "hip" else ["/usr/local/cuda/bin", "/usr/local/cuda/lib64"]
-
-
-def upstream_settings() -> dict[str, Any]:
-    if sys.platform == "win32":
-        return read_object(Path(os.environ.get("APPDATA", ""), "Strata/settings.json"))
-    return read_object(
-        Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "strata/settings.json")
+    if not wanted and BY_UPSTREAM in intent.measured.fetched and build.details["install"].has_moved:
+        wanted = exact = OLDEST_AFTER_THE_MOVE  # upstream exits 0 when its engine step fails
+    if not version or TEMPLATE.satisfies(version, wanted) or intent.mode != "change":
+        return build
+    fitting = [v for v in TEMPLATE.releases + versions.NUMBER.findall(wanted) if TEMPLATE.satisfies(v, wanted)]
+    target = exact or min(fitting, key=TEMPLATE.order, default=version)
+    if TEMPLATE.reaches(version, target):
+        return build
+    why = f"once upstream has updated it from {version}"
+    return replace(
+        build, version=target, why=why, ready=False, evidence={}, details={**build.details, "older": version}
     )
 
 
-def configs_in(root: Path) -> list[Path]:
-    return [path for path in sorted(root.glob("strata-*.json")) if isinstance(read_object(path).get("args"), list)]
-
-
-def findable_configs() -> list[Path]:
-    known = upstream_settings().get("installs")
-    roots = [
-        *(map(Path, map(str, known)) if isinstance(known, list) else ()),
-        Path.cwd(),
-        *Path.home().glob("[Ss]trata*"),
+def _from_feed(intent: Intent, build: Build) -> Build:
+    """A ready-made engine beside the present one, where an update or a request calls for it."""
+    install, settings, held = build.details["install"], intent.settings, build.details["installed"]
+    wanted, asked = settings["engine.version"], settings["engine.source"] == FROM_FEED
+    damaged = build.managed and not build.details["present"]
+    needed = damaged or build.details.get("older") or (asked and not build.managed) or (install.packaged and not held)
+    inside = build.details["binary"].is_relative_to(install.root) or build.exe == COMPONENT
+    if settings["engine.source"] == "compile" or not (build.managed or asked or inside) or not intent.may_look_up:
+        return build
+    if not needed and (not intent.request.update or (held and versions.exact(wanted) == held)):
+        return build
+    if build.exe == COMPONENT and install.pinned and not (wanted or asked):
+        message = f"Strata's own state pins the engine {install.pinned.name}, so it stays."
+        return replace(
+            build, findings=[Finding("engine_pinned", "info", message, "To free it: strata components use newest")]
+        )
+    try:
+        listed = feed.packages(intent.machine, remember=intent.online)
+    except web.Unreachable as error:
+        return replace(
+            build, findings=[Finding("source_passed_over", "info", f"Strata's feed was passed over: {error}")]
+        )
+    if damaged and not intent.request.update:
+        wanted = intent.previous.version
+    newer = [p for p in listed if needed or not held or not TEMPLATE.reaches(held, p.version)]
+    newer = [p for p in newer if TEMPLATE.satisfies(p.version, wanted) and (wanted or p.version not in intent.skipped)]
+    cuda = settings["engine.cuda"] if settings.asked("engine.cuda") else None
+    reasons = {p.label: p.obstacle(intent.machine, build.backend, cuda, install.control_version or held) for p in newer}
+    if fitting := [package for package in newer if not reasons[package.label]]:
+        return _of_package(intent, build, max(fitting, key=lambda p: (TEMPLATE.order(p.version), p.driver)))
+    said = [
+        f"The feed's engine {label} was passed over: {why}." for label, why in reasons.items() if build.backend in label
     ]
-    return list(dict.fromkeys(config for root in roots for config in configs_in(root)))
+    return replace(build, findings=[Finding("source_passed_over", "info", message) for message in said[-3:]])
+
+
+def _of_package(intent: Intent, build: Build, package: feed.Package) -> Build:
+    machine = intent.machine
+    root = folders.managed_root(machine, TEMPLATE.name, package.label)
+    exe = entry_point(root) if os.path.exists(root / MANIFEST) else Path(root, machine.program("strata"))
+    ready, cuda = folders.is_complete(root, exe), "12" if "cuda12" in package.variant else "13"
+    details = {key: value for key, value in build.details.items() if key != "older"}
+    details |= {"package": package, "binary": exe, "present": ready, "cuda": cuda}
+    details["lib_dirs"] = _lib_dirs(machine, details["install"], exe, cuda, build.backend) if ready else [str(root)]
+    return replace(
+        build,
+        version=package.version,
+        source=FROM_FEED,
+        why="the newest in upstream's signed feed that suits this machine",
+        root=root,
+        exe=str(exe),
+        ready=ready,
+        managed=True,
+        download_bytes=0 if ready else package.size,
+        disk_bytes=0 if ready else package.size + package.installed_bytes,
+        evidence=binary.inspect(exe, False)[2],
+        brings=("exe", "lib_dirs", "cuda", *(["vision.exe"] if isinstance(intent.config.get("vision"), dict) else [])),
+        details=details,
+    )
+
+
+def _lib_dirs(machine: Machine, install: Install, exe: Path, cuda: str, backend: str) -> list[str]:
+    """Absolute, since the server drops in silence what it does not find from its own working folder."""
+    stamp = read_object(exe.parent / "BUILD.json")
+    stamped = stamp.get("lib_dirs") or stamp.get("cuda_dirs")
+    listed = [str(folder) for folder in stamped] if isinstance(stamped, list) else []
+    listed = [folder if PureWindowsPath(folder).anchor else os.path.normpath(exe.parent / folder) for folder in listed]
+    if os.path.exists(exe.parent / MANIFEST):
+        return list(dict.fromkeys([str(exe.parent), *listed]))
+    if listed:
+        return [
+            folder if os.path.exists(folder) else install.moved({"": folder}).get(folder, folder) for folder in listed
+        ]
+    if machine.os == "windows":
+        wheels = ["cublas/bin", "cuda_runtime/bin"] if cuda == "12" else ["cu13/bin/x86_64"]
+        return [str(install.base / ".venv/Lib/site-packages/nvidia" / folder) for folder in wheels if backend == "cuda"]
+    bundled = [
+        str(folder) for folder in Path(install.base).glob(f".venv/lib/python*/site-packages/nvidia/cu{cuda}/lib")
+    ]
+    return ["/opt/rocm/lib"] if backend == "hip" else bundled or ["/usr/local/cuda/bin", "/usr/local/cuda/lib64"]

@@ -8,27 +8,18 @@ from pinwright.engines.choosing import kv_type
 from pinwright.engines.gates import Gates
 from pinwright.engines.interface import Facts
 from pinwright.engines.strata import hardware, sizing
-from pinwright.engines.strata.catalogue import CATALOGUE, ENTRIES, TEMPLATE, Entry
+from pinwright.engines.strata.catalogue import TEMPLATE, Entry
 from pinwright.engines.strata.sizing import ARENA_MARGIN, NATIVE_CONTEXT, kv_gb
-from pinwright.engines.values import Offer
-from pinwright.errors import Finding, Unmet
+from pinwright.errors import BadInput, Finding, Unmet
 from pinwright.machine.ceilings import ceiling
 from pinwright.machine.facts import Gpu, Machine
-from pinwright.request.settings import Choices, Settings
+from pinwright.request.settings import Choices
 from pinwright.units import GB, GIB, size
 
 LONGEST_CONTEXT = 1048576
 SHORTEST_STREAMED = 65536
+TAIL_SKIP = "STRATA_ROUTE_TAIL_SKIP"
 GIB_IN_GB = GIB / GB
-
-
-def recommended_size(machine: Machine, family: str) -> tuple[Entry, str]:
-    entries = [entry for entry in ENTRIES if entry.family_name == family]
-    if default := CATALOGUE.families[family].default:
-        return next(entry for entry in entries if entry.size_name == default), "this family's default"
-    if fitting := [entry for entry in entries if machine.usable_ram_gib >= entry.size.ram]:
-        return fitting[-1], f"the largest size whose experts fit in {machine.usable_ram_gib:.0f} GiB of RAM"
-    return entries[0], f"the smallest size; {machine.usable_ram_gib:.0f} GiB of RAM is tight for any"
 
 
 def conditions(machine: Machine, cards: int, kv_type: str, amd: bool) -> set[str]:
@@ -46,16 +37,6 @@ def conditions(machine: Machine, cards: int, kv_type: str, amd: bool) -> set[str
 def conditions_of(machine: Machine, config: Config) -> set[str]:
     cards = len(str(config.get("gpu", 0)).split(","))
     return conditions(machine, cards, flags_of(config, TEMPLATE).get("--kv"), config.get("backend") == "hip")
-
-
-def offers() -> list[Offer]:
-    ranked = sorted(ENTRIES, key=lambda entry: (entry.size.arena, entry.family_name == "qwen"))
-    return [Offer(entry.id, int(entry.size.download * GB)) for entry in ranked]
-
-
-def recommend(machine: Machine, settings: Settings) -> tuple[str, str]:
-    entry, why = recommended_size(machine, "qwen")
-    return entry.id, why
 
 
 def propose(facts: Facts) -> tuple[Config, Choices]:
@@ -86,7 +67,10 @@ class Proposal:
 
     def config(self) -> Config:
         machine, build, settings = self.machine, self.build, self.settings
-        hardware.check(machine, self.cards, build.details["cuda"], build.backend)
+        in_use = self.facts.intent.config.get("cuda") == 12
+        hardware.check(
+            machine, self.cards, build.details["cuda"], build.backend, in_use or self.gates.has("cuda12-blackwell")
+        )
         for feature in (
             self.entry and self.entry.size.feature,
             *(
@@ -110,12 +94,12 @@ class Proposal:
         if images != "off":
             args += ["--vision", "--vram-reserve-mib", "700"]
         args += self._workers()
-        config: Config = {"exe": build.exe, "args": args, "cwd": str(build.root)}
+        config: Config = {"exe": build.exe, "args": args, "cwd": build.details["cwd"]}
         if self.entry:
             config |= {
                 "tokenizer": str(self.facts.model.path / "tokenizer"),
                 "model_name": f"{self.entry.family.model_name}-{self.entry.size_name.lower()}",
-                "log": str(build.root / f"strata-{self.entry.tag.lower()}.log"),
+                "log": str(build.details["logs"] / f"strata-{self.entry.tag.lower()}.log"),
             }
         config |= {
             "lib_dirs": build.details["lib_dirs"],
@@ -132,9 +116,40 @@ class Proposal:
             "backend": "hip" if build.backend == "hip" else None,
             "api_key": settings["server.api_key"],
             "vision": self._vision(images),
+            "drafting": settings["model.draft"] if sizing.server_reaches(self.facts, "0.2.16") else None,
         }
         config |= {key: value for key, value in optional.items() if value}
-        return config | {"env": self._pin_limits(config)}
+        return config | {"env": self._pin_limits(config) | self._lossless()}
+
+    def _lossless(self) -> dict[str, str]:
+        """The engine skips some experts unless told not to, and older servers do not tell it."""
+        lossy = self.build.backend == "cuda" and self.gates.has("lossy-tail-skip")
+        unset = TAIL_SKIP not in self.facts.environ and not sizing.server_reaches(self.facts, "0.2.17")
+        if not lossy or not unset:
+            return {}
+        return {
+            TAIL_SKIP: self.choices.choose(
+                f"env.{TAIL_SKIP}", "0", "the engine's default skips experts, which changes answers"
+            )
+        }
+
+    def _drafting(self) -> list[str]:
+        """A newer server swaps these for the drafter of its choice at each start."""
+        asked, swaps = self.settings["model.draft"], sizing.server_reaches(self.facts, "0.2.16")
+        if asked not in (None, "off", "mtp", "dflash2"):
+            raise BadInput("bad_value", "model.draft: Strata takes auto, off, mtp or dflash2, and no file.")
+        if asked == "dflash2" and self.settings.asked("model.draft"):
+            self.gates.require("draft")
+            if not swaps:
+                raise Unmet(
+                    "engine_too_old", "model.draft: DFlash2 needs Strata's server 0.2.16.", self.gates.remedy("draft")
+                )
+        if asked == "off" and not swaps:
+            return []
+        self.choices.choose(
+            "model.draft", sizing.drafter(self.facts, None, self.cards), "the server's choice for this model and card"
+        )
+        return ["--spec", "4", "--spec-min-p", "0.5", "--mtp", str(self.facts.model.path.parent.parent / "mtp/rt")]
 
     def _closed_gate(self, flag: str, value: str = "") -> str | None:
         gates = self.gates.on(Flag(flag, (value,)))
@@ -152,6 +167,8 @@ class Proposal:
         else:
             recommended = next(tokens for vram, tokens in ((20, 131072), (14, 65536), (0, 32768)) if self.vram >= vram)
         why = f"for {self.vram:.0f} GiB of VRAM" + (" in the budget mode" if self.budgeted else "")
+        if self.facts.gates().has("default-128k"):
+            recommended, why = 131072, "upstream's default on every card"
         context = self.choices.choose("model.context", recommended, why)
         if context > LONGEST_CONTEXT and self.settings.asked("model.context"):
             raise Unmet(
@@ -180,21 +197,17 @@ class Proposal:
         args = ["--pack", str(self.facts.model.path), "--native", self._shard(entry, 1)]
         if entry.size.shards == 2:
             args += ["--ple-gguf", self._shard(entry, entry.family.ple_shard)]
-        args += ["--expert-profile", str(self.build.root / "data" / entry.family.profile), "--expert-cache", "auto"]
-        return [
-            *args,
-            "--prefill",
+        args += [
+            "--expert-profile",
+            str(self.build.details["base"] / "data" / entry.family.profile),
+            "--expert-cache",
             "auto",
-            "--spec",
-            "4",
-            "--spec-min-p",
-            "0.5",
-            "--mtp",
-            str(self.facts.model.path.parent.parent / "mtp/rt"),
         ]
+        return [*args, "--prefill", "auto", *self._drafting()]
 
     def _streaming(self) -> bool:
-        settings, need = self.settings, kv_gb(self.context, self.kv_type)
+        intent, settings = self.facts.intent, self.settings
+        need = kv_gb(self.context, self.kv_type) * sizing.kv_copies(sizing.slots_of(intent.fixed, intent.config))
         enough = (self.entry.size.ram if self.entry else 0) + need + 1
         methods = sizing.kv_methods(self.facts, settings.env())
         most = max(ceiling(self.machine, method, settings["memory.pin_limit_gib"]) for method in methods)
@@ -276,7 +289,9 @@ class Proposal:
             return None
         projector = f"mmproj-{'Swift-' if self.entry.family_name == 'swift' else ''}Qwen3.8-Flash-Next-BF16.gguf"
         vision: Config = {
-            "exe": str(self.machine.path(self.build.exe).with_name(self.machine.program("strata-vision"))),
+            "exe": str(
+                self.machine.path(self.build.details["binary"]).with_name(self.machine.program("strata-vision"))
+            ),
             "mmproj": str(self.facts.model.path.parent.parent / "models" / projector),
             "model": self._shard(self.entry, 1),
             "gpu": images == "gpu",

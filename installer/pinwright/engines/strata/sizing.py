@@ -1,9 +1,11 @@
 """What a Strata config will take, and its pins in the order in which the engine makes them."""
 
+from pinwright import versions
 from pinwright.config.flags import Config, Flags, flags_of
+from pinwright.engines.choosing import capability
 from pinwright.engines.interface import Facts
 from pinwright.engines.strata import hardware
-from pinwright.engines.strata.catalogue import TEMPLATE, Entry
+from pinwright.engines.strata.catalogue import CATALOGUE, TEMPLATE, Entry
 from pinwright.engines.values import Card, Footprint, Pin
 from pinwright.errors import Finding
 from pinwright.machine.ceilings import ceiling
@@ -16,6 +18,7 @@ NATIVE_CONTEXT = 262144
 SMALLEST_RESIDENT = 20480
 EMBEDDING = 322 * MIB
 PLE_ROW, PLE_CHUNK = 2560 * 4, 8192
+LARGEST_CHUNK = 32768
 DENSE_VRAM_GIB = 5
 BASE_RAM = 3 * GIB
 WDDM_SPLIT_ARENA = 8 * GIB
@@ -47,8 +50,52 @@ def prefill_chunk(flags: Flags) -> int:
     return int(rows) if rows.isdecimal() and len(rows) < 8 and int(rows) else PLE_CHUNK
 
 
+def _largest_chunk(facts: Facts, flags: Flags, cards: list[Gpu], env: dict[str, str]) -> int:
+    one_card = len(cards) == 1 and cards[0].vendor == "nvidia" and capability(cards[0]) >= 7
+    grows = (
+        flags.get("--prefill") == "auto" and facts.gates().has("large-prefill") and env.get("STRATA_NV_CHUNK") != "0"
+    )
+    return LARGEST_CHUNK if one_card and grows else prefill_chunk(flags)
+
+
+def slots_of(flags: Flags, config: Config) -> int:
+    parallel = config.get("parallel")
+    return min(8, max(1, flags.count("--batch", parallel if isinstance(parallel, int) else 1)))
+
+
+def kv_copies(slots: int) -> int:
+    """Batch slots come on top of the main session."""
+    return slots + 1 if slots > 1 else 1
+
+
+def server_reaches(facts: Facts, product: str) -> bool:
+    """By its own number where that can be read, and else by the engine that came with it."""
+    details = facts.build.details
+    if details["product"]:
+        return versions.parts(details["product"]) >= versions.parts(product)
+    if details["install"].base == details["install"].root and details["present"]:
+        return False  # the old layout
+    known = details["server"] or facts.build.version
+    return bool(known and TEMPLATE.reaches(known, CATALOGUE.products[product]))
+
+
+def drafter(facts: Facts, drafting: str | None, cards: list[Gpu]) -> str:
+    """The one that the server will start the engine with."""
+    entry: Entry | None = facts.model.shape
+    if not (server_reaches(facts, "0.2.16") and facts.gates().has("draft")):
+        return "mtp"
+    if drafting in ("mtp", "dflash2", "off"):
+        return drafting
+    tight = (
+        entry
+        and entry.size_name == "IQ3_S"
+        and any(g.vendor == "nvidia" and 11 <= (g.vram_gib or 0) < 13 for g in cards)
+    )
+    return "dflash2" if entry and entry.family.dflash2 and not tight else "mtp"
+
+
 def cards_of(machine: Machine, config: Config) -> list[Gpu]:
-    given = config.get("gpu", [])
+    given = config.get("gpu", list(config.get("gpu_roles") or ()))
     wanted = [str(index).strip() for index in (given if isinstance(given, list) else str(given).split(","))]
     usable = hardware.ranked(machine)
     return [gpu for index in wanted for gpu in usable if str(gpu.index) == index] or usable[:1]
@@ -85,18 +132,18 @@ def estimate(facts: Facts, config: Config) -> Footprint:
     entry: Entry | None = facts.model.shape
     kv_type = TEMPLATE.kv_types.get(flags.get("--kv"), "fp16")
     cell, draft_cell = CELL[kv_type], CELL["int8" if kv_type == "k8v4" else kv_type]
-    parallel = config.get("parallel")
-    slots = min(8, max(1, flags.count("--batch", parallel if isinstance(parallel, int) else 1)))
+    slots = slots_of(flags, config)
     asked = flags.count("--kv-resident", 0)
     resident = min(context, max(asked, SMALLEST_RESIDENT)) if asked > 0 else context
     cards = cards_of(machine, config)
     pins = [Pin("embedding", 1, EMBEDDING, ["alloc"], required=False)]
     if resident < context:
         methods = kv_methods(facts, env)
-        pins.append(Pin("kv", LAYERS * slots, context * cell + 1024, methods, required=True))
-        if "--mtp" in flags:
+        pins.append(Pin("kv", LAYERS * kv_copies(slots), context * cell + 1024, methods, required=True))
+        if "--mtp" in flags and drafter(facts, config.get("drafting"), cards) == "mtp":
             pins.append(Pin("kv-draft", 1, context * draft_cell + 1024, methods, required=False))
-    staging = [] if "--no-ple" in flags else [Pin("ple", 2, prefill_chunk(flags) * PLE_ROW, ["alloc"], required=False)]
+    rows = _largest_chunk(facts, flags, cards, facts.environ | env)
+    staging = [] if "--no-ple" in flags else [Pin("ple", 2, rows * PLE_ROW, ["alloc"], required=False)]
     others = sum(pin.count * pin.bytes for pin in pins + staging)
     arena = _arena(entry, flags, cards, context, kv_type) if entry else 0
     whole = not any(name in flags for name in TEMPLATE.alternatives[0])
@@ -111,7 +158,7 @@ def estimate(facts: Facts, config: Config) -> Footprint:
         findings.append(Finding("context_too_long", "warning", message, "Add --rope-scaling yarn and --rope-scale."))
     return Footprint(
         context=context,
-        kv=context * cell * LAYERS * slots,
+        kv=context * cell * LAYERS * (kv_copies(slots) if resident < context else slots),
         ram=BASE_RAM + arena + others + (int(28.8 * GB) if flags.get("--ple-io") == "ram" else 0),
         growth=flags.count("--conversation-cache-mib", 0) * MIB,
         cards=[Card(gpu, max(needed, int((gpu.vram_gib or 0) * GIB) - reserve), needed) for gpu in cards],

@@ -8,8 +8,9 @@ from pinwright.builds.build import Build
 from pinwright.config.address import spelled_out
 from pinwright.config.flags import Config, flags_of
 from pinwright.engines.interface import Intent
-from pinwright.engines.strata import locate, planning
+from pinwright.engines.strata import layouts, recommending
 from pinwright.engines.strata.catalogue import CATALOGUE, ENTRIES, TEMPLATE
+from pinwright.engines.strata.layouts import Install
 from pinwright.engines.values import Model
 from pinwright.errors import BadInput
 from pinwright.machine.paths import beside, spelled
@@ -22,7 +23,7 @@ def read_model(intent: Intent, build: Build, model_id: str) -> Model:
     machine, wanted = intent.machine, re.sub(r"\s", "", model_id.lower())
     entry = next((e for e in ENTRIES if wanted in (e.id.lower(), e.tag.lower())), None)
     if wanted in CATALOGUE.families:
-        entry = planning.recommended_size(machine, wanted)[0]
+        entry = recommending.recommended_size(machine, wanted)[0]
     if not entry and (not intent.config or "model.id" in intent.changed):
         ids = [e.id for e in ENTRIES]
         raise BadInput(
@@ -32,9 +33,8 @@ def read_model(intent: Intent, build: Build, model_id: str) -> Model:
         )
     if not entry:
         return Model(model_id, machine.path(model_id), None)
-    known = {} if machine.file else locate.upstream_settings()
-    moved = known.get("data_dir") if str(build.root) in (known.get("installs") or ()) else None
-    usual = str(moved or build.root.parent / "Strata-data")
+    install: Install = build.details["install"]
+    usual = str((None if machine.file else install.data_dir) or install.root.parent / "Strata-data")
     data = spelled(machine, intent.settings["engine.data_dir"] or usual)
     pack = data / "packs" / entry.tag.lower()
     had = sum(path.stat().st_size for path in Path(data, "models", entry.tag).glob("*.gguf*"))
@@ -54,8 +54,12 @@ def read_config(config: Config) -> Values:
     found, flags = spelled_out(config, TEMPLATE), flags_of(config, TEMPLATE)
     if "exe" not in config:
         return found
-    if "engine.path" not in found and config["exe"] != locate.COMPONENT:
+    if "engine.path" not in found and config["exe"] != layouts.COMPONENT:
         found["engine.path"] = re.sub(r"([\\/][^\\/]+){2}$", "", config["exe"])
+    if config.get("drafting") in ("off", "mtp", "dflash2"):
+        found["model.draft"] = config["drafting"]
+    if "engine.gpus" not in found and isinstance(roles := config.get("gpu_roles"), dict):
+        found["engine.gpus"] = list(roles)
     found.setdefault("memory.kv_type", "fp16")
     if isinstance(vision := config.get("vision"), dict):
         found["model.images"] = "gpu" if vision.get("gpu") else "cpu"

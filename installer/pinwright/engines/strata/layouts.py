@@ -1,0 +1,169 @@
+"""Upstream's three layouts: the old checkout, the checkout with terminal/, and the packaged install."""
+
+import contextlib
+import json
+import os
+import re
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+from typing import Any
+
+from pinwright import files, versions
+from pinwright.config.flags import Config
+from pinwright.errors import BadInput
+from pinwright.machine.paths import beside
+
+COMPONENT = "component:strata-engine"
+MANIFEST = "engine-component.json"
+VENV_PYTHON = ".venv/Scripts/python.exe" if sys.platform == "win32" else ".venv/bin/python"
+BUNDLED_PYTHON = "python/python.exe" if sys.platform == "win32" else "python/bin/python3"
+PATH_IN_WORD = re.compile(r"(--[\w-]+=)?(.*?[\\/.].*?)(:-?[\d.]+)?")
+
+
+def read_object(path: PurePath) -> dict[str, Any]:
+    """Upstream's stamps are only hints, so one that is absent or unreadable says nothing."""
+    with contextlib.suppress(OSError, ValueError):
+        data = json.loads(Path(path).read_bytes())
+        return data if isinstance(data, dict) else {}
+    return {}
+
+
+def upstream_settings() -> dict[str, Any]:
+    if sys.platform == "win32":
+        return read_object(Path(os.environ.get("APPDATA", ""), "Strata/settings.json"))
+    return read_object(
+        Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "strata/settings.json")
+    )
+
+
+@dataclass(frozen=True)
+class Install:
+    root: PurePath
+    base: PurePath  # holds serve/ and data/
+    packaged: bool = False
+
+    @property
+    def has_moved(self) -> bool:
+        return self.base != self.root and not self.packaged
+
+    @property
+    def server(self) -> tuple[Path, Path]:
+        """The Python and the script."""
+        pythons = (
+            [Path(self.base, BUNDLED_PYTHON)]
+            if self.packaged
+            else [Path(f, VENV_PYTHON) for f in (self.base, self.root)]
+        )
+        return next(filter(os.path.exists, pythons), pythons[0]), Path(self.base, "serve/server.py")
+
+    @property
+    def config_folder(self) -> PurePath:
+        return Path(os.environ.get("STRATA_INSTALL_DIR") or self.root / "install") if self.packaged else self.base
+
+    @property
+    def configs(self) -> list[Path]:
+        found = (path for folder in {self.root, self.config_folder} for path in Path(folder).glob("strata-*.json"))
+        return [path for path in sorted(found) if isinstance(read_object(path).get("args"), list)]
+
+    @property
+    def control_version(self) -> str | None:
+        """Of the Python side, which is numbered like the engine."""
+        sources = [self.base / "VERSION", self.root / "engine/CMakeLists.txt", self.root / "CMakeLists.txt"]
+        return _stated(sources, r"(?:^\s*|project\s*\([^)]*?VERSION\s+)(0\.1\.\d+(?:\.\d+)?)")
+
+    @property
+    def product_version(self) -> str | None:
+        return _stated([self.base / "strata_cli/__init__.py"], r"""PRODUCT_VERSION\s*=\s*["'](\d[\d.]*)""")
+
+    @property
+    def data_dir(self) -> str | None:
+        known = read_object(self.root / "app-settings.json") if self.packaged else {}
+        known = known if known.get("data_dir") else upstream_settings()
+        ours = self.packaged or {str(self.root), str(self.base)} & set(map(str, known.get("installs") or ()))
+        return str(known["data_dir"]) if ours and known.get("data_dir") else None
+
+    @property
+    def components(self) -> Path:
+        return Path(
+            os.environ.get("STRATA_COMPONENTS_DIR") or (self.root if self.packaged else packaged_root()) / "components"
+        )
+
+    @property
+    def pinned(self) -> Path | None:
+        state = read_object(self.components / ".updates/state.json").get("engine")
+        folder = self.components / "engine" / str(state.get("pinned")) if isinstance(state, dict) else None
+        return folder if folder and os.path.exists(folder / MANIFEST) else None
+
+    @property
+    def component(self) -> Path | None:
+        """The engine that the server would take: the pinned one, or else the newest."""
+        folders = [manifest.parent for manifest in self.components.glob(f"engine/*/{MANIFEST}")]
+        chosen = self.pinned or max(folders, key=lambda f: versions.parts(f.name.partition("-")[0]), default=None)
+        return entry_point(chosen) if chosen else None
+
+    def moved(self, config: Config) -> dict[str, str]:
+        """The config's values that name something which upstream has since moved into terminal/."""
+        found = {}
+        for word in _words({key: value for key, value in config.items() if key != "cwd"}) if self.has_moved else ():
+            if not (match := PATH_IN_WORD.fullmatch(word)):
+                continue
+            old = Path(os.path.normpath(beside(config, match[2])))
+            gone = old.is_relative_to(self.root) and not old.is_relative_to(self.base) and not os.path.exists(old)
+            if gone and os.path.exists(new := self.base / old.relative_to(self.root)):
+                found[word] = f"{match[1] or ''}{new}{match[3] or ''}"
+        return found
+
+
+def _words(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _words(item)
+    elif isinstance(value, str):
+        yield value
+
+
+def _stated(paths: list[PurePath], pattern: str) -> str | None:
+    for path in paths:
+        with contextlib.suppress(BadInput):
+            if match := re.search(pattern, files.read_text(Path(path))):
+                return match[1]
+    return None
+
+
+def entry_point(folder: PurePath) -> Path:
+    return Path(folder, str(read_object(folder / MANIFEST).get("entrypoint", "strata")))
+
+
+def packaged_root() -> Path:
+    if sys.platform == "win32":
+        return Path(os.environ.get("LOCALAPPDATA", ""), "Strata")
+    return Path(os.environ.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share"), "strata")
+
+
+def _packaged(root: PurePath) -> Install | None:
+    held = sorted(Path(root, "terminal").glob("*/serve/server.py"), key=lambda path: versions.parts(path.parts[-3]))
+    bases = [path.parents[1] for path in held]
+    return Install(root, next((b for b in bases if b.name == "current"), bases[-1]), True) if bases else None
+
+
+def install_at(path: PurePath, of_component: bool = False) -> Install:
+    """`path` is the install, or a folder in it that a config or a user may name."""
+    for folder in (path, *path.parents[:3]):
+        if os.path.exists(folder / "terminal/serve/server.py"):
+            return Install(folder, folder / "terminal")
+        if packaged := _packaged(folder):
+            return packaged
+        if os.path.exists(folder / "serve/server.py") and "terminal" not in folder.parts[-2:]:
+            return Install(folder, folder)
+    return (_packaged(packaged_root()) if of_component else None) or Install(
+        path.parent if path.name == "terminal" else path, path
+    )
+
+
+def findable_configs() -> list[Path]:
+    known = [upstream_settings().get("installs"), read_object(packaged_root() / "app-settings.json").get("installs")]
+    listed = [Path(str(folder)) for folders in known if isinstance(folders, list) for folder in folders]
+    roots = [*listed, Path.cwd(), *Path.home().glob("[Ss]trata*"), packaged_root()]
+    return list(dict.fromkeys(config for root in roots for config in install_at(root).configs))

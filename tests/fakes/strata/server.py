@@ -1,0 +1,87 @@
+"""Upstream's server.py, and the checks that its engine makes. FAKE_BEHAVIOUR in the config's env picks a fault."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+
+BASE = Path(__file__).resolve().parents[1]
+IS_NEW = (BASE / "strata_cli").exists()
+
+
+def engine_of(config):
+    if config["exe"] != "component:strata-engine":
+        return Path(config["cwd"], config["exe"])
+    store = Path(os.environ.get("STRATA_COMPONENTS_DIR") or BASE.parents[1] / "components")
+    state = store / ".updates/state.json"
+    pinned = json.loads(state.read_text())["engine"].get("pinned") if state.exists() else None
+    return store / "engine" / (pinned or max(path.name for path in (store / "engine").iterdir())) / "strata"
+
+
+def start_engine(config, behaviour):
+    args, version = config["args"], subprocess.check_output([engine_of(config), "--version"], text=True).split()[1]
+    for flag in ("--pack", "--native", "--ple-gguf", "--expert-profile", *([] if IS_NEW else ["--mtp"])):
+        if flag in args and not Path(config["cwd"], args[args.index(flag) + 1]).exists():
+            sys.exit(f"the engine stopped unexpectedly: cannot open {flag}")
+    if not all(map(os.path.isdir, config.get("lib_dirs", ()))) and "/usr/local" not in str(config["lib_dirs"]):
+        sys.exit("error while loading shared libraries: libcublas.so.13")
+    lines = [f"[strata] today engine started: {' '.join(args)}", "strata: MAP_HUGETLB unavailable"]
+    if "--kv-resident" in args and behaviour != "no-streaming":
+        if tuple(map(int, version.split("."))) < (0, 1, 45):
+            sys.exit("KV streaming: cannot pin 1.03 GiB of RAM; under WSL the driver pins only about 1 GiB in all")
+        lines.append(
+            "strata generate: KV streaming: 32768 of 131072 cells per QSA layer in VRAM, the K/V in 1.55 GiB of "
+            "pinned RAM"
+        )
+    arena = {
+        "partly-pinned": "cudaHostRegister of the whole arena FAILED (out of memory); 45 slices pinned (43 GiB)",
+        "windows": (
+            "cudaHostRegister PORTABLE ok; large pages refused for 50 GB (VirtualAlloc error 1314); using 4 KB pages"
+        ),
+    }
+    lines += [f"strata generate: expert arena: {arena.get(behaviour, 'cudaHostRegister PORTABLE ok')}"]
+    with open(config["log"], "a") as log:
+        log.write("\n".join([*lines, f"session is up (engine {version})", ""]))
+    return version
+
+
+def serve(config, port):
+    version, name = (
+        start_engine(config, config.get("env", {}).get("FAKE_BEHAVIOUR")),
+        config.get("model_name", "strata"),
+    )
+    health = {"status": "ok", "model": name} | ({} if version == "0.1.41" else {"service": "strata", "loaded": True})
+
+    class Handler(BaseHTTPRequestHandler):
+        def log_message(self, *_):
+            pass
+
+        def do_GET(self, status=200, reply=None):
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(json.dumps(reply or (health if self.path == "/health" else {"engine": version})).encode())
+
+        def do_POST(self):
+            asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            if config.get("api_key") and self.headers["Authorization"] != f"Bearer {config['api_key']}":
+                return self.do_GET(401, {"error": "unauthorized"})
+            if config.get("strict_model") and asked["model"] != name:
+                return self.do_GET(404, {"error": {"code": "model_not_found"}})
+            usage, timings = {"prompt_tokens": 15, "completion_tokens": 8}, {"predicted_per_second": 80.0}
+            return self.do_GET(
+                200, {"choices": [{"message": {"content": "8, 9, 10, 11"}}], "usage": usage, "timings": timings}
+            )
+
+    HTTPServer((config.get("host", "127.0.0.1"), port), Handler).serve_forever()
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--engine", choices=["strata"], required=True)  # the default is a mock
+    parser.add_argument("--config")
+    parser.add_argument("--port", type=int, default=8095)
+    given = parser.parse_args()
+    serve(json.loads(Path(given.config).read_text(encoding="utf-8-sig")), given.port)
