@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from fakes import installs, strata
+from fakes import installs
+from fakes.strata import checkout
 from support import GIB, WSL, faked, linux, posix, run
 
 STRATA = ["--engine", "strata", "--set", "engine.version=0.1.45"]
@@ -29,7 +30,7 @@ def freetoken(gib):
 
 
 def strata(*more):
-    return [*STRATA, "--set", f"engine.path={strata.checkout('s/Strata')}", *more]
+    return [*STRATA, "--set", f"engine.path={checkout('s/Strata')}", *more]
 
 
 def test_a_refused_required_pin_fails_with_the_bank_and_the_remedy_for_the_platform():

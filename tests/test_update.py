@@ -9,6 +9,7 @@ import pytest
 
 from support import TESTS, WINDOWS, WSL, editing, linux, profile_bytes, set_flag
 
+LOSSLESS = {"STRATA_ROUTE_TAIL_SKIP": "0"}
 TUNED = {
     "exe": "/s/Strata/engine/strata",
     "args": [
@@ -99,7 +100,7 @@ def test_a_tuned_config_gets_streaming_and_yarn(strata):
         "--prefill 2048 --fork-only -1 x --max-context 1048576 --rope-scaling yarn --rope-scale 4 --kv int8 "
         "--kv-resident 32768 --spec 6"
     )
-    assert result.flags.endswith(wanted) and {**result["config"], "args": []} == {**TUNED, "args": []}
+    assert result.flags.endswith(wanted) and result["config"] == TUNED | {"args": result["args"], "env": LOSSLESS}
 
 
 def test_an_adopted_flag_that_is_deleted_stays_deleted(strata, home):
@@ -164,6 +165,8 @@ def test_published_configs_lose_nothing(strata, corpus, saved):
         stored = json.loads(Path(f"home/profiles/p{number}/engine.json").read_bytes())
         if "wsl" in path.name:
             set_flag(stored, "--kv-resident", None)
+        if "STRATA_ROUTE_TAIL_SKIP" not in original.get("env", {}) and original.get("backend") != "hip":
+            original["env"] = original.get("env", {}) | LOSSLESS
         assert stored == original | {"schema": 1}, path.name
         assert strata("0.1.46", "validate", "s.json", machine=None).check("config")["status"] == "passed"
 

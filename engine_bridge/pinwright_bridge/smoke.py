@@ -5,6 +5,7 @@ import http.client
 import json
 import os
 import socket
+import ssl
 import subprocess
 import threading
 import time
@@ -39,12 +40,22 @@ def run(job: Job, emit: Emit) -> None:
     emit("stopped", killed=not asked)
 
 
-def _call(job: Job, request: dict[str, Any], timeout: float) -> tuple[int, Any]:
-    connection, body = http.client.HTTPConnection("127.0.0.1", job["port"], timeout=timeout), request.get("body")
+def call(job: Job, request: dict[str, Any], timeout: float) -> tuple[int, Any]:
+    host, body = job.get("host", "127.0.0.1"), request.get("body")
+    connection = http.client.HTTPConnection(host, job["port"], timeout=timeout)
+    if job.get("tls"):  # our own server, whose certificate is for another name
+        connection = http.client.HTTPSConnection(
+            host, job["port"], timeout=timeout, context=ssl._create_unverified_context()
+        )
     headers = {"Content-Type": "application/json", **job.get("headers", {}), **request.get("headers", {})}
     deadline, data = time.monotonic() + timeout, bytearray()
     try:
-        connection.request("GET" if body is None else "POST", request["path"], body and json.dumps(body), headers)
+        connection.request(
+            "GET" if body is None else "POST",
+            job.get("prefix", "") + request["path"],
+            body and json.dumps(body),
+            headers,
+        )
         # A socket's time-out is for one read, and an engine may trickle.
         late = threading.Timer(timeout, _hang_up, (connection.sock,))
         late.daemon = True
@@ -69,7 +80,7 @@ def _hang_up(connection: socket.socket) -> None:
         connection.shutdown(socket.SHUT_RDWR)
 
 
-def _holds(reply: object, fields: dict[str, Any]) -> bool:
+def holds(reply: object, fields: dict[str, Any]) -> bool:
     return isinstance(reply, dict) and all(reply.get(key) == value for key, value in fields.items())
 
 
@@ -80,13 +91,13 @@ def _await_ready(engine: subprocess.Popen[bytes], job: Job, emit: Emit) -> bool:
             emit("exited", code=engine.returncode)
             return False
         try:
-            status, reply = _call(job, health, timeout=2)
+            status, reply = call(job, health, timeout=2)
         except NO_REPLY:
             status, reply = 0, None
-        if health.get("failed") and _holds(reply, health["failed"]):
+        if health.get("failed") and holds(reply, health["failed"]):
             emit("unhealthy", reply=reply)
             return False
-        if status == 200 and _holds(reply, health["ready"]):
+        if status == 200 and holds(reply, health["ready"]):
             told = {key: reply[key] for key in health.get("repeated", ()) if reply.get(key)}
             for body in filter(None, (request.get("body") for requests in job["questions"] for request in requests)):
                 body |= told
@@ -101,11 +112,12 @@ def _ask(engine: subprocess.Popen[bytes], job: Job, requests: list[dict[str, Any
     try:
         for request in requests:
             started = time.monotonic()
-            status, reply = _call(job, request, job["timeout_seconds"])
+            status, reply = call(job, request, job["timeout_seconds"])
             if status != 400:
                 break
         seconds = time.monotonic() - started
-        reports = {path: _call(job, {"path": path}, timeout=10)[1] for path in job.get("reports", [])}
+        reports = {path: call(job, {"path": path}, timeout=10)[1] for path in job.get("reports", [])}
+        reports = {path: said[:200] if isinstance(said, str) else said for path, said in reports.items()}
     except TimeoutError:
         emit("timeout", waiting_for="answer", seconds=job["timeout_seconds"])
         return False

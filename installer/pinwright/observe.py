@@ -1,14 +1,17 @@
 """All the reading that comes before a plan: the request's files, the profile, the build and the model."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import replace
 
 from pinwright.config.address import spelled_out
 from pinwright.config.flags import Config, flags_of
 from pinwright.engines import registry
-from pinwright.engines.interface import Engine, Facts, Intent
+from pinwright.engines.interface import Engine, Facts, Intent, Plan
 from pinwright.engines.values import Measured, Model
+from pinwright.errors import BadInput, Unmet
 from pinwright.machine.facts import Machine
+from pinwright.planning import planner
 from pinwright.planning.intent import (
     changed_keys,
     fixed_flags,
@@ -17,11 +20,12 @@ from pinwright.planning.intent import (
     with_loans_returned,
     with_parked,
 )
-from pinwright.profiles.profile import Profile
+from pinwright.profiles.profile import Profile, profile_names
 from pinwright.profiles.record import Record, State
 from pinwright.request import reading
 from pinwright.request.request import DEFAULT_ENGINE, Request
 from pinwright.request.settings import Reasons, Settings, Values
+from pinwright.templates import Template
 
 
 def engine_of(request: Request, profile: Profile) -> Engine:
@@ -71,6 +75,8 @@ def intent(
         config=config,
         fixed=fixed_flags(template, settings, previous.generated, config, changed),
         skipped=record.skipped,
+        name=profile.name,
+        members=_members(machine, settings["server.profiles"] or (), profile.name, template),
         measured=measured or Measured(),
         may_run=not machine.file,
     )
@@ -93,9 +99,25 @@ def as_it_stands(machine: Machine, request: Request, state: State, config: Confi
         config=config,
         fixed=flags_of(config, engine.template),
         skipped=(),
+        members=_members(machine, [name for name in state.members if name in profile_names()], "", engine.template),
         measured=Measured(),
         may_run=not machine.file,
     )
+
+
+def _members(machine: Machine, names: Iterable[str], router: str, template: Template) -> dict[str, Plan]:
+    found = {}
+    for name in names:
+        profile = Profile.existing(name)
+        record, config = profile.contents()
+        if name == router or record.state.members:
+            raise BadInput("bad_value", f"server.profiles: {name} is a router, and cannot be served by one.")
+        if "router" not in template.features or record.state.engine != template.name:
+            message = f"The profile {name} runs on {record.state.engine}, and only llama.cpp has a router."
+            raise Unmet("unsupported_setting", message, "Start it on a port of its own.")
+        plan = planner.plan(facts(as_it_stands(machine, profile.filed(Request()), record.state, config)))
+        found[name] = replace(plan, state=record.state)
+    return found
 
 
 def _settings_in(engine: Engine, config: Config) -> Values:
@@ -115,7 +137,9 @@ def facts(intent: Intent) -> Facts:
     intent = replace(intent, engine=intent.engine.for_build(build))
     settings = intent.settings.recommending({**build.reasons, "engine.version": (build.version, build.why)})
     settings = settings.recommending(_unnamed_model(intent, settings))
-    if model_id := settings["model.id"]:
+    if served := list(intent.members or (intent.previous.members if intent.mode == "judge" else ())):
+        model = Model(", ".join(served), intent.machine.path("."), None)
+    elif model_id := settings["model.id"]:
         model = intent.engine.read_model(replace(intent, settings=settings), build, model_id)
     else:
         model = Model("of this config", intent.machine.path("."), None)
@@ -125,7 +149,7 @@ def facts(intent: Intent) -> Facts:
 
 def _unnamed_model(intent: Intent, settings: Settings) -> Reasons:
     asked_anew, starter = "model.id" in intent.changed, intent.engine.template.starter
-    if settings["model.id"]:
+    if settings["model.id"] or intent.members:
         return {}
     if intent.previous.model_id and not asked_anew:
         return {"model.id": (intent.previous.model_id, "this profile's model")}

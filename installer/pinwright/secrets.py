@@ -49,6 +49,11 @@ def remember_inherited(environ: Mapping[str, str]) -> None:
     remember_named({name: value for name, value in environ.items() if len(value) >= 8 and SECRET_NAME.search(name)})
 
 
+def known() -> list[str]:
+    """Those that are long enough not to occur by chance, longest first."""
+    return sorted((secret for secret in _known if len(secret) >= 8), key=len, reverse=True)
+
+
 def mask(text: str) -> str:
     for secret in sorted(_known, key=len, reverse=True):
         if secret in text:

@@ -85,6 +85,10 @@ class Template(Data):
     variables: dict[str, str] = {}  # those that are not named after their flag
     key_variable: str
     key_file_flag: str | None = None
+    alias_flag: str | None = None  # gives the model another name
+    prefix_flag: str | None = None
+    tls_flag: str | None = None
+    health: dict[str, Any] = {"path": "/health", "ready": {"status": "ok"}}
     marks: list[str] = []  # an `exe` or a flag by which a JSON config shows that it is this engine's
     file_flags: list[str] = []  # their values are files that must be there
     memory_flags: list[str] = []  # these decide what goes where

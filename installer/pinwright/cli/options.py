@@ -20,7 +20,22 @@ FILE = click.Path(dir_okay=False, path_type=Path)
 CHECKS = click.Choice(["config", "pins", "memory-decode", "engine-decode"], case_sensitive=False)
 
 
+GROUPS = {
+    "Set up": "setup models adopt plan tune",
+    "Use": "start stop status logs connect serve service",
+    "Check and mend": "validate explain rollback detect probe",
+    "Tidy up, and automate": "remove prune schema",
+}
+
+
 class Commands(click.Group):
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, words in GROUPS.items():
+            with formatter.section(title):
+                formatter.write_dl(
+                    [(f"{word:<8}", self.commands[word].get_short_help_str(68)) for word in words.split()]
+                )
+
     def main(self, *args: Any, **kwargs: Any) -> Any:
         secrets.remember_inherited(os.environ)
         words = list(kwargs.get("args") or sys.argv[1:])
@@ -43,7 +58,7 @@ class Commands(click.Group):
             sys.exit(130)
 
 
-def _profiles(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
+def profile_names(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
     from pinwright import home
 
     return sorted(
@@ -65,8 +80,8 @@ def _keys(context: click.Context, parameter: click.Parameter, start: str) -> lis
 
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object on standard output.")
-name = click.option("--name", metavar="NAME", shell_complete=_profiles, help="The profile.  [default: default]")
-profile = click.argument("profile", required=False, shell_complete=_profiles)
+name = click.option("--name", metavar="NAME", shell_complete=profile_names, help="The profile.  [default: default]")
+profile = click.argument("profile", required=False, shell_complete=profile_names)
 engine = click.option(
     "--engine", metavar="NAME", shell_complete=_engines, help="Such as llama.cpp, strata or freetoken."
 )
@@ -75,19 +90,15 @@ yes = click.option("--yes", "-y", is_flag=True, help="Never ask; take the recomm
 update = click.option("--update", is_flag=True, help="Upgrade the engine and config of every profile, or of --name.")
 ci = click.option("--ci", is_flag=True, help="Plain output, no prompts, and `degraded` exits 1.")
 require = click.option("--require", type=CHECKS, multiple=True, help="Exit 77 if this check could not run.")
+sets = click.option(
+    "--set", "sets", metavar="KEY=VALUE", multiple=True, shell_complete=_keys, help="Any key of the TOML file, dotted."
+)
 request: list[Decorator] = [
     name,
     engine,
     click.option("--model", metavar="ID", help="A catalogue id, a hub repository[:quant], or a local file or folder."),
     click.option("--context", metavar="TOKENS", help="Such as 8192, 128K or 1M."),
-    click.option(
-        "--set",
-        "sets",
-        metavar="KEY=VALUE",
-        multiple=True,
-        shell_complete=_keys,
-        help="Any key of the TOML file, dotted.",
-    ),
+    sets,
     click.option("--from", "from_files", type=FILE, multiple=True, help="A TOML request. Later files win."),
 ]
 
@@ -118,122 +129,3 @@ def command(handler: str, summary: str, examples: list[str], *options: Decorator
         callback = option(callback)
     epilog = "\b\nExample:\n" + "\n".join(f"  pinwright {example}" for example in examples)
     main.command(word, help=summary, epilog=epilog)(callback)
-
-
-command(
-    "setup:setup",
-    "Install, configure and validate an engine and a model. With neither --yes nor --from it asks.",
-    ["setup", "setup --yes --model qwen3-4b --context 16K", "setup --from pinwright.toml", "setup --update --restart"],
-    yes,
-    update,
-    click.option("--restart", is_flag=True, help="Stop a running profile to validate it, then start it again."),
-    click.option("--dry-run", is_flag=True, help="The same as `plan`."),
-    *request, machine, ci, require, as_json,
-)  # fmt: skip
-command(
-    "plan:plan",
-    "Show what setup would do, and change nothing.",
-    ["plan --engine strata --context 1M", "plan --update"],
-    update,
-    *request,
-    machine,
-    as_json,
-)
-command(
-    "validate:validate",
-    "Check a profile, a request, or engine config FILES.",
-    ["validate", "validate --ci --from pinwright.toml --machine a.json --machine b.json", "validate strata-iq3_s.json"],
-    click.argument("files", type=FILE, nargs=-1),
-    *request,
-    click.option(
-        "--machine", "machines", type=FILE, multiple=True, help="Predict for this machine file. May be repeated."
-    ),
-    ci,
-    click.option("--junit", type=FILE, help="Write a JUnit XML report."),
-    require,
-    as_json,
-)
-command(
-    "setup:adopt",
-    "Make a profile from an engine config or command line.",
-    ["adopt ~/Strata/strata-iq3_s.json --name strata", "adopt run-llama.sh"],
-    click.argument("file", type=FILE),
-    *request,
-    machine,
-    yes,
-    as_json,
-)
-command("serving:start", "Run a profile's engine in the foreground.", ["start default"], profile, name, as_json)
-command(
-    "profiles:status",
-    "Show profiles, with their history and hand edits.",
-    ["status", "status default --json"],
-    profile,
-    name,
-    machine,
-    as_json,
-)
-command(
-    "profiles:rollback",
-    "Return to the previous engine and config.",
-    ["rollback default"],
-    profile,
-    name,
-    machine,
-    yes,
-    as_json,
-)
-command(
-    "profiles:remove",
-    "Delete a profile, and downloads that nothing else uses.",
-    ["remove default"],
-    profile,
-    name,
-    yes,
-    as_json,
-)
-command(
-    "models:models",
-    "List the models that fit, and those already on disk.",
-    ["models", "models --use coding"],
-    click.option(
-        "--use",
-        type=click.Choice(["chat", "coding", "vision", "embedding"], case_sensitive=False),
-        help="Only models for this.",
-    ),
-    machine,
-    as_json,
-)
-command(
-    "tune:tune",
-    "Race settings on the real engine, and keep a clear winner.",
-    ["tune", "tune coder --budget 600"],
-    profile,
-    name,
-    click.option(
-        "--budget",
-        type=click.FloatRange(1, 86400),
-        default=300,
-        metavar="SECONDS",
-        help="For the race.  [default: 300]",
-    ),
-    yes,
-    as_json,
-)
-command("machine:detect", "Show what this machine has.", ["detect", "detect --json > machine.json"], machine, as_json)
-command(
-    "machine:probe",
-    "Measure how much RAM the driver will pin.",
-    ["probe", "probe --cap-gib 16"],
-    click.option("--cap-gib", type=click.FloatRange(0.001, 1e6), help="Stop here.  [default: 75% of RAM]"),
-    as_json,
-)
-command(
-    "machine:explain",
-    "Name the cause of a failure in LOG (- for standard input).",
-    ["explain server.log", 'explain --text "cudaHostRegister failed: out of memory"'],
-    click.argument("log", type=click.File("rb"), required=False),
-    click.option("--text", help="A pasted message, in place of a log."),
-    engine, machine, as_json,
-)  # fmt: skip
-command("machine:schema", "Print the JSON Schema of the TOML file.", ["schema > pinwright.schema.json"], as_json)

@@ -1,21 +1,26 @@
 """The wizard. It only fills in a request, which then takes the same way as any other."""
 
 import contextlib
-import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import questionary
-from prompt_toolkit.output import ColorDepth
 
 from pinwright import home, observe
+from pinwright.cli.asking import confirm, style
+from pinwright.cli.handlers.serving import show_service
+from pinwright.cli.handlers.tune import show_tune
 from pinwright.cli.terminal import Terminal, clean
 from pinwright.cli.views import show_downloads, show_machine, show_memory
+from pinwright.commands import service
 from pinwright.commands.outcome import Outcome
+from pinwright.commands.tune import Tune
+from pinwright.config.address import address_of
 from pinwright.engines import registry
 from pinwright.engines.interface import Plan
 from pinwright.errors import Failed
+from pinwright.machine import detect
 from pinwright.machine.facts import Machine
 from pinwright.machine.stored import with_ceilings
 from pinwright.profiles.profile import Profile
@@ -23,9 +28,16 @@ from pinwright.propose import as_words, planned, propose
 from pinwright.request import reading
 from pinwright.request.request import Request
 from pinwright.request.settings import Values
+from pinwright.serving import ports, running
 from pinwright.units import short_tokens, size
 
 OTHER = "another model: a file, a folder or a hub repository"
+USES = {
+    "chat": "chat: questions and writing",
+    "coding": "coding: an agent, with a long context",
+    "vision": "vision: images too",
+    "embedding": "embedding: search over your documents",
+}
 SHORT_REASONS = {
     "no_usable_gpu": "needs a suitable GPU",
     "gpu_unreadable": "the GPU cannot be read",
@@ -42,14 +54,6 @@ SHORT_REASONS = {
 }
 
 
-def _style() -> dict[str, Any]:
-    return {"color_depth": ColorDepth.MONOCHROME} if os.environ.get("NO_COLOR") else {}
-
-
-def confirm(question: str, default: bool = True) -> bool:
-    return bool(questionary.confirm(clean(question), default, auto_enter=False, **_style()).unsafe_ask())
-
-
 @dataclass
 class Wizard:
     terminal: Terminal
@@ -61,9 +65,16 @@ class Wizard:
 
     def run(self, apply: Callable[[Machine, Request, str], Outcome]) -> list[Outcome]:
         show_machine(self.terminal, self.machine)
-        for key, ask in (("engine.name", self._engine), ("model.id", self._model), ("model.context", self._context)):
-            if key not in self.request.given:
-                self._answer({key: ask()})
+        questions = {
+            "engine.name": self._engine,
+            "model.use": self._use,
+            "model.id": self._model,
+            "model.context": self._context,
+        }
+        for key, ask in questions.items():
+            if key not in self.request.given and (answer := ask()):
+                self._answer({key: answer})
+        self._offer_a_port()
         self._offer_to_compile()
         while True:
             if isinstance(plan := self._try({}), Plan) and not self._agreed(plan):
@@ -79,6 +90,46 @@ class Wizard:
 
             self.machine = self.machine if self.machine.file else with_ceilings(self.machine)
             self._answer(nearest)
+
+    def _use(self) -> Any:
+        uses = {use for offer in registry.get(self.request.given["engine.name"]).offers() for use in offer.uses}
+        if "model.id" in self.request.given:
+            return None
+        saved = self._saved("model.use")
+        options: dict[Any, tuple[str, Plan | Failed | None]] = {
+            use: (text, None) for use, text in USES.items() if use in uses
+        }
+        return self._select(
+            "What is it for?",
+            options,
+            *((saved, "your saved answer") if saved else ("chat", "which suits most people")),
+        )
+
+    def _offer_a_port(self) -> None:
+        plan, others = self._try({}), ports.of_profiles(but=self.profile.name)
+        if isinstance(plan, Failed) or plan.settings.asked("server.port") or self.profile.record or self.machine.file:
+            return
+        host, port = address_of(plan.config, plan.engine.template)
+        if (spare := ports.spare(host, port, others, plan.engine.template.ports)) != port:
+            whose = f"belongs to the profile {others[port]}" if port in others else "is in use"
+            if confirm(f"Port {port} {whose}. Use {spare}?"):
+                self._answer({"server.port": spare})
+
+    def afterwards(self, outcome: Outcome) -> None:
+        """What is worth doing once the profile works."""
+        plan, progress = outcome.plan, self.terminal.progress
+        if not plan or not outcome.changed or self.machine.file or running.process(outcome.name):
+            return
+        self.terminal.line()
+        if plan.engine.candidates(plan) and confirm(
+            "Race a few settings to find the fastest? Up to 5 minutes.", default=False
+        ):
+            show_tune(self.terminal, Tune(detect.detect(), outcome.name, 300, progress).run())
+        if confirm("Start it now, and at each login?", default=False):
+            try:
+                show_service(self.terminal, service.enable(self.machine, outcome.name, progress))
+            except Failed as error:
+                self.terminal.findings([finding.as_warning() for finding in error.findings])
 
     def _offer_to_compile(self) -> None:
         with contextlib.suppress(Failed):
@@ -120,7 +171,7 @@ class Wizard:
             f"{why if default.value == recommended else 'the first that fits'}."
         )
         return questionary.select(
-            question, choices, default, pointer=">", instruction="(arrows, then Enter)", **_style()
+            question, choices, default, pointer=">", instruction="(arrows, then Enter)", **style()
         ).unsafe_ask()
 
     def _engine(self) -> Any:
@@ -180,7 +231,7 @@ class Wizard:
 
         return read(
             questionary.text(
-                "Path or repository:", validate=usable, validate_while_typing=False, **_style()
+                "Path or repository:", validate=usable, validate_while_typing=False, **style()
             ).unsafe_ask()
         )["model.id"]
 

@@ -6,6 +6,7 @@ from pinwright.commands.recording import would_change
 from pinwright.engines import registry
 from pinwright.errors import BadInput, Finding
 from pinwright.machine.facts import Machine
+from pinwright.profiles import members
 from pinwright.profiles.profile import Profile, profile_names
 from pinwright.propose import propose
 from pinwright.request.request import Request
@@ -18,7 +19,8 @@ def targets(request: Request) -> list[str]:
     if request.name:
         return [request.name if request.from_files else Profile.existing(request.name).name]
     if names := profile_names():
-        return names
+        routers = members.routers()
+        return sorted(names, key=lambda name: name in routers)  # they follow their members
     found = [path for engine in registry.every() for path in engine.find_configs()]
     commands = "".join(f"\n  pinwright adopt {home.quote(str(path), '--name', path.stem)}" for path in found)
     remedy = f"Adopt a config that is already on this machine:{commands}" if found else "Make one with: pinwright setup"

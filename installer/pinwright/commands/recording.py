@@ -89,7 +89,7 @@ def commit(profile: Profile, plan: Plan, validation: Validation | None) -> list[
     state = plan.state.model_copy(update={
         "texts": {name: texts[name] for name in (REQUEST, SNAPSHOT)},
         "validation": validation,
-        "launch": None if plan.machine.file else launch_of(plan.engine, plan.config, profile.config_path),
+        "launch": None if plan.machine.file else launch_of(plan.engine, plan.config, profile.config_path, profile.name),
     })  # fmt: skip
     same_engine = old and old.state.engine == state.engine
     history, rewritten = old.history if old else [], not same_engine or plan.config != profile.config

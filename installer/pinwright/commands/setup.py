@@ -4,7 +4,7 @@ import contextlib
 from dataclasses import dataclass, replace
 
 from pinwright import home, observe, versions
-from pinwright.commands import start
+from pinwright.commands import background
 from pinwright.commands.outcome import Outcome
 from pinwright.commands.recording import commit, must_validate, validation_of, would_change
 from pinwright.config.flags import Flags
@@ -87,8 +87,9 @@ class Setup:
             if running.process(self.name):
                 loop.fetch()  # first, so that the server is down for as short a time as can be
                 if not self.restart:
-                    running.require_stopped(self.name, "Stop it, or add --restart.")
-                afterwards.callback(start.again, self.name, running.stop(self.name), outcome, self.progress)
+                    running.require_stopped(self.name, "Add --restart, or stop it")
+                starter = background.halt(self.name) or background.detach
+                afterwards.callback(background.again, self.name, starter, outcome, self.progress)
                 loop.learn(detect.detect())
             try:
                 loop.run()

@@ -2,38 +2,28 @@
 
 import contextlib
 import os
-import socket
-import subprocess
-import sys
-import time
-from collections.abc import Callable
+from collections.abc import Iterator
 from pathlib import Path
-from typing import NoReturn
+from typing import Any
 
-from pinwright import home, observe
+from pinwright import files, home, observe, secrets
 from pinwright.builds import folders, programs
 from pinwright.builds.build import Build
-from pinwright.commands import rollback
-from pinwright.commands.outcome import Outcome, for_profile
+from pinwright.commands.outcome import for_profile
 from pinwright.commands.recording import ambient
-from pinwright.config.address import reachable
 from pinwright.engines import registry
 from pinwright.engines.gates import Gates
 from pinwright.errors import Failed, Finding, Unmet
 from pinwright.machine import detect
 from pinwright.models import store
 from pinwright.planning.exposure import exposures
+from pinwright.profiles import members
 from pinwright.profiles.profile import Profile
 from pinwright.profiles.record import Launch
-from pinwright.progress import Progress
 from pinwright.request.request import Request
-from pinwright.serving import ports, running
+from pinwright.serving import logs, ports, running
 from pinwright.serving.launch import launch_of, origin_of
 from pinwright.texts import digest
-from pinwright_bridge import processes
-
-START_PATIENCE = 15  # for `pinwright start` itself to get as far as the engine
-LONGEST_LOAD = 3600
 
 
 def launch_for(profile: Profile) -> tuple[Launch, list[Finding]]:
@@ -62,7 +52,7 @@ def launch_for(profile: Profile) -> tuple[Launch, list[Finding]]:
         build = engine.find_build(observe.as_it_stands(machine, Request(), state, config))
         require_unmoved(build, profile)
         engine = engine.for_build(build)
-        launch = launch_of(engine, config, profile.config_path)
+        launch = launch_of(engine, config, profile.config_path, profile.name)
         gates = Gates(engine.template, build, engine.conditions(machine, config))
         if closed := [finding for finding in gates.problems(config) if finding.cause == "unsupported_flag"]:
             remedy = (
@@ -70,7 +60,7 @@ def launch_for(profile: Profile) -> tuple[Launch, list[Finding]]:
             )
             raise Unmet.of([finding._replace(remedy=remedy) for finding in closed])
     allowed = state.requested.get("server.allow_unauthenticated") == digest(True)
-    warnings = exposures(gates, config, allowed)
+    warnings = exposures(gates, config, allowed) + members.drift(profile.name, state)
     if state.validation and state.validation.facts.get("ambient") != ambient(engine, state.version):
         message = (
             "A file that the engine reads by itself has changed since the last validation: "
@@ -105,63 +95,30 @@ def _require_files(profile: Profile, launch: Launch) -> None:
         raise Failed("not_installed", message, profile.setup_command)
 
 
-def prepare(name: str) -> tuple[Launch, list[Finding]]:
-    """Marks this process as the profile's."""
+@contextlib.contextmanager
+def starting(name: str) -> Iterator[tuple[Launch, list[Finding]]]:
+    """Checks that the profile can start, and keeps every other start away until the caller has announced its own."""
     Profile.existing(name)
     with running.reserved(name):
-        running.require_stopped(name, "")
+        running.require_stopped(name, "To stop it")
         profile = Profile.existing(name)
         launch, warnings = launch_for(profile)
         _require_files(profile, launch)
         if taken := ports.taken(launch):
             raise Failed.of([finding._replace(remedy=for_profile(finding.remedy, name)) for finding in taken])
-        running.announce(name)
-    return launch, warnings
+        logs.forget(name)
+        logs.path_of(name).parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        for path, text in launch.files.items():
+            files.write_synced(Path(path), text.encode())
+        yield launch, warnings
 
 
-def become_engine(launch: Launch) -> NoReturn:
-    """On POSIX this process turns into the engine, so signals reach it directly and no Python stays in memory."""
+def job_of(name: str, launch: Launch) -> dict[str, Any]:
     env = programs.environment(launch.scrub, launch.env, launch.path)
-    if sys.platform == "win32":
-        processes.own_descendants()
-        sys.exit(subprocess.call(launch.argv, env=env, cwd=launch.cwd))
-    if launch.cwd:
-        os.chdir(launch.cwd)
-    os.execvpe(launch.argv[0], launch.argv, env)
-
-
-def _comes_up(name: str, starter: Callable[[], None]) -> bool:
-    launch = launch_for(Profile(name))[0]
-    started, seen = time.monotonic(), False
-    starter()
-    while (waited := time.monotonic() - started) < LONGEST_LOAD:
-        alive = running.process(name) is not None
-        if not alive and (seen or waited > START_PATIENCE):
-            return False
-        seen |= alive
-        with contextlib.suppress(OSError):
-            socket.create_connection((reachable(launch.host), launch.port), 1).close()
-            if alive:
-                return True
-        time.sleep(0.1)
-    return False
-
-
-def again(name: str, starter: Callable[[], None], outcome: Outcome, progress: Progress) -> None:
-    """After --restart: starts whatever the profile now is, and goes back if the new one does not come up."""
-    progress.say(f"Starting {name} again.")
-    where = f"Its output is in {running.log_path(name)}, or in the journal of its unit."
-    if _comes_up(name, starter):
-        outcome.notes.append(Finding("restarted", "info", f"The profile {name} is running again. {where}"))
-        return
-    if outcome.changed:
-        if stuck := running.process(name):
-            processes.stop_tree(stuck.pid, running.GRACE)
-        rollback.step_back(Profile(name))
-        outcome.changed = False
-        if _comes_up(name, starter):
-            raise Failed(
-                "start_failed",
-                f"The new set-up passed its checks but did not start, so the old one is back and running. {where}",
-            )
-    raise Failed("start_failed", f"The profile {name} did not start again. {where}")
+    return {
+        "argv": launch.argv,
+        "env": env,
+        "cwd": launch.cwd,
+        "log": str(logs.path_of(name)),
+        "secrets": secrets.known(),
+    }

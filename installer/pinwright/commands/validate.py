@@ -17,7 +17,7 @@ from pinwright.measure import checks, config_check, pins
 from pinwright.measure.checks import Check
 from pinwright.measure.loop import Loop
 from pinwright.models import store
-from pinwright.profiles import transaction
+from pinwright.profiles import members, transaction
 from pinwright.profiles.profile import Profile, default_name
 from pinwright.profiles.record import State
 from pinwright.progress import Progress
@@ -70,7 +70,7 @@ def _measure(plan: Plan, outcome: Outcome, progress: Progress) -> None:
 def _profile(machine: Machine, request: Request, profile: Profile, outcome: Outcome, progress: Progress) -> None:
     record, config = profile.contents()
     outcome.plan = plan = planned(observe.as_it_stands(machine, profile.filed(request), record.state, config))
-    outcome.config_path = profile.config_path
+    outcome.config_path, outcome.notes = profile.config_path, members.drift(profile.name, record.state)
     if machine.file:
         return _measure(plan, outcome, progress)
     with running.reserved(profile.name):

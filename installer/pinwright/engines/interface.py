@@ -1,7 +1,7 @@
 """The questions that an engine answers, and the three values that they take, in the order in which a run has them."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -37,6 +37,8 @@ class Intent:
     fixed: Flags  # the user's own: extra.args and hand edits
     skipped: Sequence[str]  # versions that were rolled back
     measured: Measured
+    name: str = "default"
+    members: Mapping[str, "Plan"] = field(default_factory=dict)  # the profiles that a router serves, as they stand
     online: bool = False
     may_run: bool = True  # whether the engine's binary may be asked about itself
 
@@ -123,10 +125,15 @@ class Engine:
     # Running.
     size: Callable[[Plan], Sizing | None] = lambda plan: None  # by the engine itself, which needs no weights for it
     command: Callable[[Config, Path], tuple[list[str], str]] | None = None  # words and folder, if not `exe` and `args`
+    launch_files: Callable[[Config, Path], tuple[list[str], dict[str, str]]] = lambda config, folder: (
+        [],
+        {},
+    )  # and words
     preflight: Callable[[Plan, Launch], None] = lambda plan, launch: None  # raises Unmet for a tool that is missing
     refusal: Callable[[Launch], tuple[str, str] | None] = lambda launch: None  # a flag that the binary refuses
     trial: Callable[[Plan, int, Path], Trial]
     read_run: Callable[[Plan, str, dict[str, Any]], Review]
+    mend_template: Callable[[str], str] | None = None  # so that a chat template takes a late system message
     speeds: Callable[[Plan, float], dict[str, float]] = lambda plan, rate: {}  # what a decode rate says of the machine
 
     def for_version(self, version: str | None) -> "Engine":

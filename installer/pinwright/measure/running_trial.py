@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import os
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -15,6 +14,7 @@ from pinwright.engines.interface import Plan
 from pinwright.engines.values import Trial
 from pinwright.measure import bridge
 from pinwright.measure.bridge import Event
+from pinwright.serving import logs
 from pinwright.serving.launch import api_key, launch_of
 from pinwright.serving.ports import free_port
 from pinwright.units import MIB
@@ -36,13 +36,6 @@ def timeout_of(plan: Plan) -> float:
         return seconds
     to_load = plan.footprint.ram + sum(card.needed for card in plan.footprint.cards)
     return round(seconds + (1800 if plan.footprint.unsized else to_load / SLOWEST_LOAD))
-
-
-def _tail(path: Path) -> str:
-    with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
-        file.seek(max(0, os.fstat(file.fileno()).st_size - LOG_READ))
-        return file.read().decode(errors="replace")
-    return ""
 
 
 def run(
@@ -67,7 +60,7 @@ def run(
             "env": programs.environment(launch.scrub, launch.env, launch.path),
             "cwd": launch.cwd,
             "scratch": scratch,
-            "files": {str(staged): document.dumps(trial.config), **trial.files},
+            "files": {str(staged): document.dumps(trial.config), **launch.files, **trial.files},
             "log": str(output),
             "port": port,
             "headers": {"Authorization": f"Bearer {key}"} if key else {},
@@ -85,5 +78,5 @@ def run(
                         break
                 if event["event"] in ("done", "hung"):  # the logs go when the bridge is closed
                     break
-            log = "".join(map(_tail, (own_log, output)))
+            log = logs.tail(own_log, LOG_READ) + logs.tail(output, LOG_READ)
     return Run(events, answers, log)

@@ -71,6 +71,7 @@ def _settled(facts: Facts, state: State, pin_limit: float | None) -> State:
         "adopted": state.adopted and bool(intent.on_disk),
         "pin_limit_gib": pin_limit,
         "sizing": intent.sizing,
+        "members": {name: member.state.fingerprint(member.config) for name, member in intent.members.items()},
         "rules": state.rules if _is_held(intent) and intent.mode == "change" else RULES,
     })  # fmt: skip
 

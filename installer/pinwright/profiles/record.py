@@ -7,6 +7,7 @@ from pydantic import Field
 from pinwright.config.flags import Config
 from pinwright.models.download import Download
 from pinwright.schemas import Strict
+from pinwright.texts import digest
 
 RECORD_SCHEMA = 2  # it only adds keys to schema 1, each with a default that is true of a record without it
 
@@ -39,6 +40,9 @@ class Launch(Strict):
     port: int
     ports: int
     needs: list[str]  # files
+    files: dict[str, str] = {}  # to write first, by their paths
+    prefix: str = ""  # of every route
+    tls: bool = False
     made_from: str  # a digest of the config and of the program's size and time
 
 
@@ -91,7 +95,12 @@ class State(Strict):
     launch: Launch | None = None
     sizing: Sizing | None = None
     tuning: Tuning | None = None
+    members: dict[str, str] = {}  # of a router: a digest of each profile's config
     rules: int = 1  # the edition of the recommendations that `generated` follows
+
+    def fingerprint(self, config: Config) -> str:
+        """By which a router tells that a profile has changed."""
+        return digest([config, self.version])
 
 
 class Past(Strict):

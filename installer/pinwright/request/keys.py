@@ -75,6 +75,10 @@ def _words(value: object) -> object:
     return shlex.split(value) if isinstance(value, str) else value
 
 
+def _names(value: object) -> object:
+    return [name.strip() for name in value.split(",")] if isinstance(value, str) else value
+
+
 def _indices(value: object) -> object:
     if str(value).lower() == "auto":
         return None
@@ -146,6 +150,7 @@ class ModelKeys(Strict):
     draft: Annotated[Text, BeforeValidator(_draft, json_schema_input_type=str | bool)] = key(
         "Speculative decoding: auto or off; for llama.cpp a draft model's file, for Strata mtp or dflash2"
     )
+    chat_template: Text = key("llama.cpp: a Jinja file to use in place of the model's own chat template")
     revision: Text = key("A hub branch, tag or full commit; main by default")
     context: Tokens = key('Tokens of context, such as 8192, "128K" or "1M"')
     images: Annotated[Literal["auto", "on", "off", "gpu", "cpu"], BeforeValidator(_switch)] = key(
@@ -177,6 +182,9 @@ class ServerKeys(Strict):
     ] = key("The port to listen on")
     api_key: Text = key("Clients must send this key")
     allow_unauthenticated: bool = key("Allow a non-loopback host with no API key")
+    profiles: Annotated[
+        list[Annotated[str, AfterValidator(check_name)]], Field(max_length=64), BeforeValidator(_names)
+    ] = key("llama.cpp: serve these profiles at one address, each under its own name")
     systemd: bool = key("Write a systemd user unit")
 
 

@@ -29,7 +29,14 @@ def from_table(data: Values, source: object, folder: Path) -> Values:
             values[section] = table
     if pasted := _from_address(values.get("model.id", "")):
         values = pasted | values | {"model.id": pasted["model.id"]}
-    for key in ("engine.path", "engine.data_dir", "engine.source_archive", "model.id", "model.draft"):
+    for key in (
+        "engine.path",
+        "engine.data_dir",
+        "engine.source_archive",
+        "model.id",
+        "model.draft",
+        "model.chat_template",
+    ):
         text = values.get(key, "auto")
         if text not in ("auto", "off", *DRAFTERS) and (
             key != "model.id" or looks_like_path(text) or os.path.exists(folder / text)

@@ -1,11 +1,20 @@
 """Whether a port can be listened on."""
 
+import contextlib
 import random
 import socket
+from collections.abc import Collection, Iterable
+from typing import Any
 
-from pinwright.config.address import hosts_of
+import psutil
+
+from pinwright.config.address import address_of, hosts_of, reachable
+from pinwright.engines import registry
 from pinwright.errors import Failed, Finding
+from pinwright.machine import holders
+from pinwright.profiles.profile import Profile, profile_names
 from pinwright.profiles.record import Launch
+from pinwright.serving import running
 
 
 def is_free(host: str, port: int) -> bool:
@@ -25,12 +34,49 @@ def free_port(count: int) -> int:
     raise Failed("port_in_use", "No port on 127.0.0.1 can be listened on.")
 
 
+def _holder(port: int) -> str | None:
+    """Another user's process, or under WSL a Windows program, cannot be seen."""
+
+    def listens(connections: Iterable[Any]) -> list[Any]:
+        return [each for each in connections if each.status == psutil.CONN_LISTEN and each.laddr.port == port]
+
+    try:
+        pids = [each.pid for each in listens(psutil.net_connections("tcp")) if each.pid]
+    except (psutil.Error, OSError):  # macOS lists them only process by process
+        pids = [p.pid for p in psutil.process_iter(["net_connections"]) if listens(p.info["net_connections"] or ())]
+    for name in profile_names() if pids else ():
+        if (found := running.process(name)) and pids[0] in [member.pid for member in running.family(found)]:
+            return f"the profile {name} (process {found.pid})"
+    return holders.named(pids[0]) if pids else None
+
+
+def spare(host: str, first: int, avoided: Collection[int], count: int = 1) -> int:
+    """The first port from `first` on that is free, and no profile's."""
+
+    def usable(port: int) -> bool:
+        return all(port + n not in avoided and is_free(reachable(host), port + n) for n in range(count))
+
+    return next(filter(usable, range(first, min(first + 200, 65535))), first)
+
+
+def of_profiles(but: str) -> dict[int, str]:
+    found: dict[int, str] = {}
+    for name in set(profile_names()) - {but}:
+        with contextlib.suppress(Failed):
+            record, config = Profile(name).contents()
+            template = registry.get(record.state.engine).for_version(record.state.version).template
+            found |= {address_of(config, template)[1] + n: name for n in range(template.ports)}
+    return found
+
+
 def taken(launch: Launch) -> list[Finding]:
     wanted = [(host, launch.port) for host in hosts_of(launch.host)]
     wanted += [("", launch.port + n) for n in range(1, launch.ports)]
-    remedy = "Stop the program that holds it, or choose another: pinwright setup --yes --set server.port=N"
-    return [
-        Finding("port_in_use", "error", f"Port {port} is in use, or {host} is not an address of this machine.", remedy)
-        for host, port in wanted
-        if not is_free(host, port)
-    ]
+    findings = []
+    for host, port in wanted:
+        if not is_free(host, port):
+            who, other = _holder(port), spare(launch.host, launch.port + 1, of_profiles(""), launch.ports)
+            words = f"is held by {who}" if who else f"is in use, or {host} is not an address of this machine"
+            remedy = f"Stop what holds it, or choose another: pinwright setup --yes --set server.port={other}"
+            findings.append(Finding("port_in_use", "error", f"Port {port} {words}.", remedy))
+    return findings

@@ -1,11 +1,8 @@
-"""Whether a profile's engine is running, and stopping it and starting it again."""
+"""Whether a profile's engine is running. A process id alone proves nothing, since ids are used again."""
 
 import contextlib
-import os
-import shutil
-import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
@@ -13,7 +10,6 @@ from filelock import FileLock, Timeout
 
 from pinwright import files, home
 from pinwright.errors import Failed
-from pinwright.serving.launchers import unit_name
 from pinwright_bridge.processes import stop_tree
 
 GRACE = 15
@@ -28,8 +24,16 @@ def _born(process: psutil.Process) -> float:
     return process.create_time() - (psutil.boot_time() if sys.platform == "linux" else 0)
 
 
-def announce(name: str) -> None:
-    files.write_json(_mark(name), {"pid": os.getpid(), "born": _born(psutil.Process())})
+def _identity(process: psutil.Process) -> str:
+    if sys.platform != "linux":
+        return f"{process.create_time():.3f}"
+    ticks = Path(f"/proc/{process.pid}/stat").read_bytes().rpartition(b")")[2].split()[19].decode()
+    boot = Path("/proc/sys/kernel/random/boot_id")
+    return f"{boot.read_text().strip() if boot.exists() else ''} {ticks}"
+
+
+def announce(name: str, pid: int) -> None:
+    files.write_json(_mark(name), {"pid": pid, "identity": _identity(psutil.Process(pid))})
 
 
 def forget(name: str) -> None:
@@ -37,57 +41,35 @@ def forget(name: str) -> None:
 
 
 def process(name: str) -> psutil.Process | None:
-    if not _mark(name).exists():
-        return None
-    mark = files.read_json(_mark(name))
-    with contextlib.suppress(psutil.Error):
+    mark = files.read_rebuildable(_mark(name))
+    with contextlib.suppress(psutil.Error, OSError, LookupError, TypeError, ValueError):
         found = psutil.Process(mark["pid"])
-        if abs(_born(found) - mark["born"]) < 1.5 and found.status() != psutil.STATUS_ZOMBIE:
+        same = _identity(found) == mark["identity"] if "identity" in mark else abs(_born(found) - mark["born"]) < 1.5
+        if same and found.status() != psutil.STATUS_ZOMBIE:
             return found
     return None
 
 
-def _systemctl(verb: str, name: str) -> bool:
-    program = shutil.which("systemctl")
-    return (
-        bool(program)
-        and subprocess.run([str(program), "--user", verb, unit_name(name)], capture_output=True, check=False).returncode
-        == 0
-    )
+def family(found: psutil.Process) -> list[psutil.Process]:
+    with contextlib.suppress(psutil.Error):
+        return [found, *found.children(recursive=True)]
+    return []
 
 
-def stop(name: str) -> Callable[[], None]:
-    """Returns a function that starts the profile again in the same way."""
-    if _systemctl("is-active", name):
-        if not _systemctl("stop", name):
-            raise Failed("busy", f"systemctl --user stop {unit_name(name)} failed, so nothing was changed.")
-        return lambda: _start_unit(name)
+def memory(found: psutil.Process) -> int:
+    total = 0
+    for member in family(found):
+        with contextlib.suppress(psutil.Error):
+            total += member.memory_info().rss
+    return total
+
+
+def end(name: str) -> bool:
+    """Ends the whole tree. Returns whether there was one."""
     if found := process(name):
         stop_tree(found.pid, GRACE)
-    return lambda: _start_detached(name)
-
-
-def _start_unit(name: str) -> None:
-    if not _systemctl("restart", name):
-        raise Failed("start_failed", f"systemctl --user restart {unit_name(name)} failed.")
-
-
-def log_path(name: str) -> Path:
-    return home.root() / "logs" / f"{name}.log"
-
-
-def _start_detached(name: str) -> None:
-    log = log_path(name)
-    log.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-    with log.open("wb") as out:
-        subprocess.Popen(
-            [*home.own_command(), "start", name],
-            stdin=subprocess.DEVNULL,
-            stdout=out,
-            stderr=out,
-            start_new_session=True,
-            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
-        )
+    forget(name)
+    return bool(found)
 
 
 @contextlib.contextmanager
@@ -107,7 +89,7 @@ def reserved(name: str, patience: float = 2) -> Iterator[None]:
         lock.release()
 
 
-def require_stopped(name: str, remedy: str = "Stop it first.") -> None:
+def require_stopped(name: str, remedy: str = "Stop it first") -> None:
     if found := process(name):
         message = f"The profile {name} is running, as process {found.pid}, and a second copy is never loaded beside it."
-        raise Failed("busy", message, remedy)
+        raise Failed("busy", message, f"{remedy}: pinwright stop {home.quote(name)}")

@@ -1,14 +1,19 @@
 """`status`, `rollback` and `remove`."""
 
+from collections.abc import Iterable
+from pathlib import PureWindowsPath
+
 from pinwright.cli.handling import Options, finish, machine_of, named, the_profile
 from pinwright.cli.terminal import Terminal
-from pinwright.cli.views import joined, show_rows
+from pinwright.cli.views import WIDEST_CELL, joined, show_rows, show_table
 from pinwright.commands.outcome import Outcome
+from pinwright.commands.prune import Unused, prune
 from pinwright.commands.remove import remove
 from pinwright.commands.rollback import rollback
 from pinwright.commands.status import status
 from pinwright.config.merge import Change
 from pinwright.errors import BadInput
+from pinwright.units import size
 
 
 def run_status(terminal: Terminal, options: Options) -> int:
@@ -16,7 +21,34 @@ def run_status(terminal: Terminal, options: Options) -> int:
     outcomes = status(machine_of(options["machine"]), named(options))
     if not outcomes and not terminal.as_json:
         terminal.prose("There are no profiles yet. Make one with: pinwright setup")
-    return finish(terminal, outcomes, options, show_status, "profiles")
+    if not terminal.as_json:
+        show_table(
+            terminal, ["Profile", "Model", "State", "Process", "Address", "Memory", "Disk"], [_row(o) for o in outcomes]
+        )
+    return finish(terminal, outcomes, options, show_status if len(outcomes) == 1 else show_findings, "profiles")
+
+
+def _row(outcome: Outcome) -> list[str]:
+    facts = outcome.extra
+    if outcome.error:
+        return [outcome.name, "", "unreadable", "", "", "", ""]
+    return [
+        outcome.name,
+        PureWindowsPath(facts["model"] or "").name[:WIDEST_CELL],
+        joined(
+            "running" if facts["running"] else "stopped",
+            facts["service"] and "at login",
+            facts["verdict"] == "failed" and "failed",
+        ),
+        str(facts["pid"] or ""),
+        f"{facts['host']}:{facts['port']}",
+        size(facts["memory_bytes"]) if facts["running"] else "",
+        size(facts["disk_bytes"]),
+    ]
+
+
+def show_findings(terminal: Terminal, outcome: Outcome) -> None:
+    terminal.findings([finding._replace(message=f"{outcome.name}: {finding.message}") for finding in outcome.findings])
 
 
 def run_rollback(terminal: Terminal, options: Options) -> int:
@@ -34,7 +66,7 @@ def run_remove(terminal: Terminal, options: Options) -> int:
     if not (name := named(options)):
         raise BadInput("usage", "Name the profile to remove.", "pinwright status lists them.")
     if terminal.can_ask and not options["yes"]:
-        from pinwright.cli.wizard import confirm
+        from pinwright.cli.asking import confirm
 
         if not confirm(f"Delete the profile {name}, and downloads that nothing else uses?"):
             return 0
@@ -77,6 +109,27 @@ def show_rollback(terminal: Terminal, outcome: Outcome) -> None:
 
 def show_remove(terminal: Terminal, outcome: Outcome) -> None:
     terminal.line(f"Removed the profile {outcome.name}.")
-    for path in outcome.extra["freed"]:
-        terminal.line(f"  freed {path}")
+    _show_freed(terminal, outcome.extra["freed"], f"Freed {size(outcome.extra['freed_bytes'])}.")
     terminal.findings(outcome.findings)
+
+
+def _show_freed(terminal: Terminal, paths: Iterable[object], total: str) -> None:
+    for path in paths:
+        terminal.line(f"  {path}")
+    terminal.line(total if paths else "There is nothing to free.")
+
+
+def run_prune(terminal: Terminal, options: Options) -> int:
+    def agreed(found: Unused) -> bool:
+        if options["yes"] or not terminal.can_ask:
+            return True
+        from pinwright.cli.asking import confirm
+
+        _show_freed(terminal, found.paths, f"These hold {size(found.bytes)}.")
+        return confirm("Delete them?")
+
+    def show(terminal: Terminal, outcome: Outcome) -> None:
+        verb = "Freed" if outcome.changed else "Nothing was deleted. It would free"
+        _show_freed(terminal, outcome.extra["freed"], f"{verb} {size(outcome.extra['freed_bytes'])}.")
+
+    return finish(terminal, [prune(options["dry_run"], agreed, terminal.progress)], options, show)

@@ -16,7 +16,7 @@ from pinwright.errors import BadInput
 from pinwright.machine.facts import Machine
 from pinwright.profiles.profile import REQUEST, SNAPSHOT
 from pinwright.request.request import Request
-from pinwright.serving import launchers
+from pinwright.serving import clients, launchers
 from pinwright.units import size
 
 
@@ -33,7 +33,11 @@ def run_setup(terminal: Terminal, options: Options) -> int:
     elif terminal.can_ask:
         from pinwright.cli.wizard import Wizard
 
-        outcomes = Wizard(terminal, machine, request).run(apply)
+        wizard = Wizard(terminal, machine, request)
+        code = finish(terminal, outcomes := wizard.run(apply), options, show_setup)
+        for outcome in outcomes if code == 0 else ():
+            wizard.afterwards(outcome)
+        return code
     else:
         remedy = "Add --yes to take the recommendations, or --from FILE."
         raise BadInput("no_terminal", "There is no terminal to ask questions on.", remedy)
@@ -68,7 +72,7 @@ def show_setup(terminal: Terminal, outcome: Outcome) -> None:
     key = ' -H "Authorization: Bearer $API_KEY"' if has_key(planned.config, planned.engine.template) else ""
     chat = home.quote("curl", f"{url}/chat/completions", "-H", "Content-Type: application/json")
     steps = {
-        "Start it": f"{terminal.invocation} start {home.quote(outcome.name)}",
+        "Start it, or with --detach in the background": f"{terminal.invocation} start {home.quote(outcome.name)}",
         f"Then ask it, at {url}": f"{chat}{key} -d {home.quote(body)}",
         "Repeat this install": f"{terminal.invocation} setup "
         + home.quote(
@@ -76,6 +80,13 @@ def show_setup(terminal: Terminal, outcome: Outcome) -> None:
             *(["--name", outcome.name] if outcome.name != "default" else []),
         ),
     }
+    if any(check.measured.get("chat_page") for check in outcome.checks):
+        steps["Chat in a browser"] = url.removesuffix("v1")
+    if planned.model.embeds:
+        steps.pop(f"Then ask it, at {url}")
+    steps[f"Connect a client: {', '.join(clients.names())}"] = (
+        f"{terminal.invocation} connect openai --name {home.quote(outcome.name)}"
+    )
     if planned.settings["server.systemd"]:
         steps["Run it as a service"] = home.quote(
             "systemctl", "--user", "enable", "--now", str(folder / launchers.unit_name(outcome.name))

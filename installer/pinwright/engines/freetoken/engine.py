@@ -21,8 +21,7 @@ def trial(plan: Plan, port: int, log: Path) -> Trial:
     body = {"model": "pinwright", "max_tokens": 24, "temperature": 0}
     return Trial(
         on_loopback(TEMPLATE, plan.config, port, without=["--shell-mode"]),
-        # It answers 200 in every state, and a failed start exits as a clean stop does.
-        {"path": "/health", "ready": {"status": "ok"}, "failed": {"status": "error"}},
+        TEMPLATE.health,
         [counting("/v1/completions", body, plan.flags.count("--max-prefill-length", 8192), plan.footprint.context)],
         (CACHE_STATUS,),
     )

@@ -152,7 +152,9 @@ def gpu_backends(exe: Path) -> set[str] | None:
 
 def refusal(launch: Launch) -> tuple[str, str] | None:
     """Arguments are parsed left to right, so with --version last the binary checks them all and loads nothing."""
-    quiet = Flags.parse(launch.argv, TEMPLATE).without({"--log-file"}).words  # parsing that one empties the file
+    quiet = (
+        Flags.parse(launch.argv, TEMPLATE).without({"--log-file", "--models-preset"}).words
+    )  # parsing that one empties the file
     code, output = ask([*quiet, "--version"], programs.environment(launch.scrub, launch.env), launch.cwd)
     match = REFUSAL.search(output) if code else None
     if code and not match and (files := re.findall(r"using config file: (.*)", output)):

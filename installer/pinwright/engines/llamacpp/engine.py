@@ -3,8 +3,9 @@
 from functools import partial
 from pathlib import Path
 
+from pinwright.config.flags import Config
 from pinwright.engines.fetching import needs_of
-from pinwright.engines.interface import Engine, Plan
+from pinwright.engines.interface import Engine, Facts, Plan
 from pinwright.engines.llamacpp import (
     ambient,
     asking,
@@ -16,13 +17,17 @@ from pinwright.engines.llamacpp import (
     questions,
     recommending,
     review,
+    routed,
+    routing,
     selection,
     sources,
+    templating,
 )
 from pinwright.engines.llamacpp.catalogue import TEMPLATE
 from pinwright.engines.trials import on_loopback
-from pinwright.engines.values import Trial
+from pinwright.engines.values import Footprint, Trial
 from pinwright.models import elsewhere
+from pinwright.request.settings import Choices
 
 # A trial keeps its own log, and speaks plain HTTP at the root.
 NOT_IN_TRIALS = (
@@ -38,14 +43,20 @@ NOT_IN_TRIALS = (
 
 def trial(plan: Plan, port: int, log: Path) -> Trial:
     verbose = ["--verbosity", "4"] if plan.gates().has("quiet-log") else []
-    return Trial(
-        on_loopback(TEMPLATE, plan.config, port, *verbose, without=NOT_IN_TRIALS),
-        {"path": "/health", "ready": {"status": "ok"}},
-        questions.for_model(
-            plan.flags, plan.model.shape, plan.footprint.context, plan.settings["validation.check_answer"]
-        ),
-        timed=() if plan.model.embeds else questions.timed(plan.footprint.context, bool(plan.footprint.cards)),
-    )
+    config, context = on_loopback(TEMPLATE, plan.config, port, *verbose, without=NOT_IN_TRIALS), plan.footprint.context
+    if routed.is_router(plan):
+        return Trial(config, TEMPLATE.health, routed.questions_for(plan), (review.CHAT_PAGE,))
+    asked = questions.for_model(plan.flags, plan.model.shape, context, plan.settings["validation.check_answer"])
+    timed = [] if plan.model.embeds else questions.timed(context, bool(plan.footprint.cards))
+    return Trial(config, TEMPLATE.health, asked, (review.CHAT_PAGE,), timed=timed)
+
+
+def propose(facts: Facts) -> tuple[Config, Choices]:
+    return routing.propose(facts) if facts.intent.members else planning.propose(facts)
+
+
+def estimate(facts: Facts, config: Config) -> Footprint:
+    return routing.estimate(facts, config) if facts.intent.members else estimating.estimate(facts, config)
 
 
 ENGINE = Engine(
@@ -58,10 +69,12 @@ ENGINE = Engine(
     needs=lambda plan: needs_of(plan, partial(selection.fetch, plan), sources.fetch),
     offers=recommending.offers,
     recommend=recommending.recommend,
-    propose=planning.propose,
-    estimate=estimating.estimate,
+    propose=propose,
+    estimate=estimate,
     candidates=candidates.candidates,
     size=asking.size,
+    launch_files=routed.launch_files,
+    mend_template=templating.mend,
     refusal=binary.refusal,
     trial=trial,
     read_run=review.read_run,

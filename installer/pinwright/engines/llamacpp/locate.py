@@ -7,7 +7,7 @@ from pinwright import versions
 from pinwright.builds.build import LOCAL, Build
 from pinwright.engines.fetching import program_at_path
 from pinwright.engines.interface import Intent
-from pinwright.engines.llamacpp import ambient, binary, selection
+from pinwright.engines.llamacpp import ambient, binary, routed, selection
 from pinwright.engines.llamacpp.backends import best_backend
 from pinwright.engines.llamacpp.catalogue import TEMPLATE
 from pinwright.request.settings import Reasons
@@ -23,6 +23,8 @@ def _backend(intent: Intent, built: set[str] | None = None) -> tuple[str, Reason
 
 
 def find_build(intent: Intent) -> Build:
+    if shared := routed.build_of_members(intent):
+        return shared
     if intent.settings["engine.path"]:
         build = _given(intent)
     else:

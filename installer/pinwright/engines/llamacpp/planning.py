@@ -73,7 +73,8 @@ def _use_flags(facts: Facts, layout: Layout) -> list[str]:
     entry = CATALOGUE.entry(facts.model.id)
     name = entry.sampling if entry else ""
     sampling = CATALOGUE.sampling.get(f"{name}:{facts.settings['model.use']}") or CATALOGUE.sampling.get(name, "")
-    return sampling.split()
+    template = facts.settings["model.chat_template"]
+    return [*sampling.split(), *(["--chat-template-file", str(facts.machine.path(template))] if template else [])]
 
 
 def _projector_flags(facts: Facts) -> list[str]:

@@ -11,6 +11,7 @@ from pinwright.units import MIB, size
 
 BUFFER = re.compile(r"(\S+) +(model|KV|RS|output|compute) buffer size = +([\d.]+) MiB")
 HOST = ("CPU", "AMX", "BLAS")
+CHAT_PAGE = "/"
 TOLERANCE = 0.15
 
 
@@ -38,6 +39,7 @@ def read_run(plan: Plan, log: str, reports: dict[str, Any]) -> Review:
             measured["gpu_model"] += count
         elif kind == "model" and device == "CUDA_Host":
             measured["pinned_model"] += count
+    measured["chat_page"] = int(isinstance(reports.get(CHAT_PAGE), str) and "Not Found" not in reports[CHAT_PAGE])
     symptoms, notes = [], []
     if logged and expected.get("gpu_model") and not measured["gpu_model"]:
         symptoms.append(

@@ -22,7 +22,7 @@ def trial(plan: Plan, port: int, log: Path) -> Trial:
     return Trial(
         config | {"host": "127.0.0.1", "port": port, "log": str(log)},
         # Early servers name no service, and a strict one takes only the model's own name.
-        {"path": "/health", "ready": {"status": "ok"}, "repeated": ["model"]},
+        TEMPLATE.health | {"repeated": ["model"]},
         [counting("/v1/chat/completions", body, sizing.prefill_chunk(plan.flags), plan.footprint.context)],
     )
 

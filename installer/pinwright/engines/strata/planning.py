@@ -116,6 +116,7 @@ class Proposal:
             "backend": "hip" if build.backend == "hip" else None,
             "api_key": settings["server.api_key"],
             "vision": self._vision(images),
+            "aliases": [name] if (name := self.facts.intent.name) != "default" else None,
             "drafting": settings["model.draft"] if sizing.server_reaches(self.facts, "0.2.16") else None,
         }
         config |= {key: value for key, value in optional.items() if value}

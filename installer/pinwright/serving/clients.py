@@ -1,0 +1,61 @@
+"""The table of clients, and their settings for one profile."""
+
+import json
+import re
+from typing import Any, Literal, NamedTuple
+
+from pinwright import files, home, shipped
+from pinwright.errors import BadInput
+from pinwright.templates import Data
+from pinwright.texts import suggestion
+
+NO_KEY = "none"  # clients refuse an empty one
+
+
+class Client(Data):
+    title: str
+    install: str = ""
+    route: Literal["chat", "messages", "responses"]
+    needs: list[Literal["tools", "late-system"]] = []
+    may_use: list[Literal["tools"]] = []
+    context: tuple[int, int] = (0, 0)
+    command: list[str] = []
+    env: dict[str, str]
+    files: dict[str, dict[str, Any]] = {}
+
+
+class Pairing(NamedTuple):
+    name: str
+    env: dict[str, str]
+    files: dict[str, str]  # Pinwright's own, by their paths
+    command: list[str]
+
+
+def names() -> list[str]:
+    return list(shipped.data("clients.toml"))
+
+
+def get(name: str) -> Client:
+    if name not in names():
+        raise BadInput("unknown_client", f"{name} is not one of {', '.join(names())}.", suggestion(name, names()))
+    return Client.model_validate(shipped.data("clients.toml")[name])
+
+
+def pairing(name: str, profile: str, url: str, model: str, key: str | None, context: int) -> Pairing:
+    client, folder = get(name), home.root() / "clients" / profile
+    values = {"url": url, "model": model, "model_quoted": json.dumps(model, ensure_ascii=False), "key": key or NO_KEY}
+    numbers = {"context": context, "output": min(8192, context // 4)}
+    values |= {"folder": str(folder), **{word: str(number) for word, number in numbers.items()}}
+
+    def text(template: str) -> str:
+        return re.sub(r"\{(\w+)\}", lambda match: values[match[1]], template)
+
+    def filled(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {text(inner): filled(item) for inner, item in value.items()}
+        return [filled(item) for item in value] if isinstance(value, list) else numbers.get(value[1:-1]) or text(value)
+
+    made = {str(folder / file): files.dump_json(filled(data)) for file, data in client.files.items()}
+    return Pairing(
+        name, {variable: text(value) for variable, value in client.env.items()}, made, [*map(text, client.command)]
+    )

@@ -1,0 +1,57 @@
+"""The log of a profile's running or last engine."""
+
+import contextlib
+import os
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from pinwright import home
+from pinwright.config.flags import Config
+from pinwright.files import stamp
+from pinwright.machine.paths import beside
+from pinwright.units import MIB
+
+TAIL = MIB
+
+
+def path_of(name: str) -> Path:
+    return home.root() / "logs" / f"{name}.log"
+
+
+def parts(name: str) -> list[Path]:
+    return [path_of(name).with_suffix(".log.1"), path_of(name)]
+
+
+def forget(name: str) -> None:
+    for path in parts(name):
+        with contextlib.suppress(OSError):
+            path.unlink()
+
+
+def tail(path: Path, length: int = TAIL) -> str:
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        file.seek(max(0, os.fstat(file.fileno()).st_size - length))
+        return file.read().decode(errors="replace")
+    return ""
+
+
+def text(name: str, config: Config) -> str:
+    """With the log that the engine keeps by itself, where its config names one."""
+    own = tail(Path(beside(config, config["log"]))) if config.get("log") and path_of(name).exists() else ""
+    return own + "".join(map(tail, parts(name)))[-TAIL:]
+
+
+def follow(name: str, is_running: Callable[[], object]) -> Iterator[str]:
+    """Whole lines as they come, until the engine has ended."""
+    at, alive = (stamp(path_of(name)) or [0])[0], True
+    while alive:
+        alive = bool(is_running())
+        time.sleep(0.2)
+        with contextlib.suppress(FileNotFoundError), path_of(name).open("rb") as file:
+            at = at if os.fstat(file.fileno()).st_size >= at else 0
+            file.seek(at)
+            data = file.read()
+            data = data[: data.rfind(b"\n") + 1]
+            at += len(data)
+            yield from data.decode(errors="replace").splitlines()

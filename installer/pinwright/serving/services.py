@@ -1,0 +1,220 @@
+"""Starting a profile at login, through the user's own service manager. None of it needs an administrator."""
+
+import abc
+import getpass
+import json
+import os
+import plistlib
+import sys
+from dataclasses import dataclass
+from functools import reduce
+from pathlib import Path
+from xml.etree.ElementTree import Element, SubElement, tostring
+
+import platformdirs
+
+from pinwright import home, secrets
+from pinwright.builds import programs
+from pinwright.errors import Failed, Finding
+from pinwright.machine.facts import Machine
+from pinwright.machine.paths import THIS_OS
+from pinwright.profiles import transaction
+from pinwright.serving import launchers, running
+
+
+def _run(*argv: str) -> tuple[bool, str]:
+    code, said = programs.run(argv, os.environ)
+    return code == 0, said.strip()
+
+
+def _must(*argv: str, remedy: str = "") -> None:
+    done, said = _run(*argv)
+    if not done:
+        raise Failed("service_failed", f"{home.quote(*argv)} failed: {secrets.excerpt(said, 300)}", remedy)
+
+
+@dataclass(frozen=True)
+class Service(abc.ABC):
+    name: str
+
+    @property
+    @abc.abstractmethod
+    def path(self) -> Path:
+        """Where its definition lies while it is enabled."""
+
+    @property
+    @abc.abstractmethod
+    def definition(self) -> bytes: ...
+
+    @abc.abstractmethod
+    def register(self) -> None: ...
+
+    @abc.abstractmethod
+    def unregister(self) -> None: ...
+
+    @abc.abstractmethod
+    def start(self) -> None: ...
+
+    @abc.abstractmethod
+    def stop(self) -> bool:
+        """Returns whether the manager was running it."""
+
+    def advice(self, machine: Machine) -> list[Finding]:
+        return []
+
+    @property
+    def label(self) -> str:
+        return launchers.unit_name(self.name).removesuffix(".service")
+
+    @property
+    def command(self) -> list[str]:
+        return [*home.own_command(), "start", self.name]
+
+    @property
+    def enabled(self) -> bool:
+        return os.path.lexists(self.path)
+
+    def enable(self) -> bool:
+        if (was := transaction.content_of(self.path)) != self.definition:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            self.path.unlink(missing_ok=True)  # it may be a link to the profile's own unit
+            self.path.write_bytes(self.definition)
+        try:
+            self.register()
+        except Failed:
+            if was is None:
+                self.path.unlink()
+            raise
+        return was != self.definition
+
+    def disable(self) -> bool:
+        if was := self.enabled:
+            self.stop()
+            self.unregister()
+            self.path.unlink(missing_ok=True)
+        return was
+
+
+class Systemd(Service):
+    NO_MANAGER = (
+        "It needs systemd's user manager, which containers and su lack. Under WSL, put systemd=true under [boot] in "
+        "/etc/wsl.conf and run wsl --shutdown. Without one: pinwright start --detach"
+    )
+
+    @property
+    def path(self) -> Path:
+        return platformdirs.user_config_path("systemd") / "user" / f"{self.label}.service"
+
+    @property
+    def definition(self) -> bytes:
+        return launchers.unit_file(self.command, str(home.root())).encode()
+
+    def register(self) -> None:
+        _must("systemctl", "--user", "daemon-reload", remedy=self.NO_MANAGER)
+        _must("systemctl", "--user", "enable", self.path.name)
+
+    def unregister(self) -> None:
+        _run("systemctl", "--user", "disable", self.path.name)
+        self.path.unlink(missing_ok=True)
+        _run("systemctl", "--user", "daemon-reload")
+
+    def start(self) -> None:
+        _must("systemctl", "--user", "restart", self.path.name)
+
+    def stop(self) -> bool:
+        active, said = _run("systemctl", "--user", "is-active", self.path.name)
+        if active or said == "activating":
+            _must("systemctl", "--user", "stop", self.path.name)
+        return active
+
+    def advice(self, machine: Machine) -> list[Finding]:
+        found = []
+        if "Linger=yes" not in _run("loginctl", "show-user", getpass.getuser(), "--property=Linger")[1]:
+            remedy = "To keep it running, and to start it at boot: loginctl enable-linger"
+            found.append(Finding("no_linger", "info", "The service stops at your last logout.", remedy))
+        if machine.wsl:
+            remedy = (
+                "In %UserProfile%\\.wslconfig, under [general], set instanceIdleTimeout=-1. Then run wsl --shutdown."
+            )
+            message = "WSL stops about 15 s after its last terminal closes, and services do not keep it alive."
+            found.append(Finding("wsl_stops_when_idle", "warning", message, remedy))
+        return found
+
+
+class Launchd(Service):
+    @property
+    def path(self) -> Path:
+        return Path.home() / "Library/LaunchAgents" / f"{self.label}.plist"
+
+    @property
+    def definition(self) -> bytes:
+        return plistlib.dumps({
+            "Label": self.label, "ProgramArguments": self.command, "RunAtLoad": True, "ProcessType": "Interactive",
+            "EnvironmentVariables": {"PINWRIGHT_HOME": str(home.root())}, "KeepAlive": {"SuccessfulExit": False},
+        })  # fmt: skip
+
+    @property
+    def _domain(self) -> str:
+        return f"gui/{Path.home().stat().st_uid}"
+
+    def register(self) -> None:
+        _must("launchctl", "enable", f"{self._domain}/{self.label}", remedy="It needs a login on the desktop.")
+
+    def unregister(self) -> None:
+        """Stopping has unloaded it, and launchd knows it by its file alone."""
+
+    def start(self) -> None:
+        self.stop()
+        _must("launchctl", "bootstrap", self._domain, str(self.path))
+
+    def stop(self) -> bool:
+        return self.enabled and _run("launchctl", "bootout", f"{self._domain}/{self.label}")[0]
+
+
+class TaskScheduler(Service):
+    @property
+    def path(self) -> Path:
+        return home.root() / "services" / f"{self.label}.xml"
+
+    @property
+    def definition(self) -> bytes:
+        user = "\\".join(filter(None, (os.environ.get("USERDOMAIN"), getpass.getuser())))
+        # A task can set no variable, and expands any % in its arguments.
+        encoded = json.dumps([str(home.root()), self.name]).encode().hex()
+        sections = {
+            "Triggers/LogonTrigger": {"UserId": user},
+            "Principals/Principal": {"UserId": user, "LogonType": "InteractiveToken", "RunLevel": "LeastPrivilege"},
+            "Settings": {
+                "DisallowStartIfOnBatteries": "false", "StopIfGoingOnBatteries": "false", "ExecutionTimeLimit": "PT0S",
+                "Priority": "4",
+            },
+            "Actions/Exec": {
+                "Command": str(Path(sys.executable).with_name("pythonw.exe")),
+                "Arguments": f"-m pinwright.cli.at_login {encoded}",
+            },
+        }  # fmt: skip
+        task = Element("Task", version="1.2", xmlns="http://schemas.microsoft.com/windows/2004/02/mit/task")
+        for place, values in sections.items():
+            parent = reduce(SubElement, place.split("/"), task)
+            for tag, text in values.items():
+                SubElement(parent, tag).text = text
+        data: bytes = tostring(task, "utf-16")
+        return data
+
+    def register(self) -> None:
+        _must("schtasks", "/Create", "/TN", self.label, "/XML", str(self.path), "/F")
+
+    def unregister(self) -> None:
+        _run("schtasks", "/Delete", "/TN", self.label, "/F")
+
+    def start(self) -> None:
+        _must("schtasks", "/Run", "/TN", self.label)
+
+    def stop(self) -> bool:
+        return self.enabled and bool(running.process(self.name)) and _run("schtasks", "/End", "/TN", self.label)[0]
+
+
+def of(name: str) -> Service:
+    if THIS_OS == "windows":
+        return TaskScheduler(name)
+    return Launchd(name) if THIS_OS == "macos" else Systemd(name)
