@@ -8,7 +8,7 @@ from hypothesis import settings
 
 from fakes.hub import Hub
 from pinwright import secrets
-from pinwright.cli.options import main
+from pinwright.cli import main
 from support import Result
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)

@@ -1,11 +1,17 @@
+from pathlib import Path
+
 import pytest
 
-from pinwright.config import commandline
+from pinwright import shipped
+from pinwright.adopting import reading
 from pinwright.errors import BadInput
 
+TEMPLATES = [shipped.load(folder) for folder in shipped.folders()]
 
-def read(text):
-    return commandline.read(text, "run", {"llama-server": "llama.cpp", "ft serve": "freetoken"})[1]
+
+def read(text, name="run"):
+    (found,) = reading.read(text, Path(name), TEMPLATES)
+    return found.config
 
 
 @pytest.mark.parametrize(

@@ -136,5 +136,91 @@ def test_every_signal_has_a_use_and_every_use_a_signal():
     signals = {sign.signal for table in rules.every() for sign in table.signs}
     causes = {name: cause for table in rules.every() for name, cause in table.causes.items()}
     wanted = {signal for cause in causes.values() for signal in cause.on}
-    assert wanted <= signals and signals - wanted == {"gpu_in_use", "torch"}
+    assert wanted <= signals and signals - wanted == {
+        "gpu_in_use",
+        "torch",
+        "rocm",
+        "fatal",
+        "ended",
+        "several_slots",
+        "shared_slots",
+        "compute_alloc",
+        "no_flash",
+        "unmapped",
+    }
     assert {name for table in rules.every() for name in table.remedies} <= set(causes)
+
+
+ROUTINE = (
+    "llama_context: n_ctx_seq (4096) < n_ctx_train (32768) -- the full capacity of the model will not be utilized\n"
+)
+AMD = linux(64, gpus=[{"name": "AMD Radeon RX 6600", "vram_gib": 8}], driver=None)
+
+
+@pytest.mark.parametrize(
+    ("text", "machine", "cause", "words"),
+    [
+        ("E the flux capacitor failed\nmain: exiting due to an error", linux(), "unknown", "flux capacitor"),
+        ("ggml.c:9: GGML_ASSERT(a == b) failed", linux(), "engine_bug", "a == b"),
+        ("vk::Device::waitForFences: ErrorDeviceLost", AMD, "gpu_reset", "--ubatch-size"),
+        (
+            "n_slots = 4\nrequest (9000 tokens) exceeds the available context size",
+            linux(),
+            "context_divided",
+            "--parallel 1",
+        ),
+        (
+            "n_seq_max = 4\nkv_unified = true\nrequest (40000 tokens) exceeds the available context size",
+            linux(),
+            "context_too_long",
+            "64K",
+        ),
+        ("libc.so.6: version `GLIBC_2.38' not found", linux(), "system_too_old", "engine.source=compile"),
+        (
+            "error while loading shared libraries: libgomp.so.1",
+            linux(distribution="fedora"),
+            "library_missing",
+            "dnf install libgomp",
+        ),
+        ("error while loading shared libraries: libcudart.so.12", linux(), "library_missing", "cudart archive"),
+        ("exit code -1073741515", WINDOWS, "library_missing", "Visual C++"),
+        ("symbol lookup error: undefined symbol: llama_x", linux(), "library_mismatch", "older copy"),
+        ("ROCm error: invalid device function", AMD, "rocm_target_missing", "HSA_OVERRIDE_GFX_VERSION"),
+        ("ROCm error: no kernel image is available", AMD, "rocm_target_missing", "vulkan"),
+        ("CUDA driver version is insufficient", linux(64, 8, driver="515.1"), "driver_too_old", "no current CUDA"),
+        ("ggml_cuda_init: failed to initialize CUDA: unknown error", linux(64, 8), "driver_needs_reload", "nvidia_uvm"),
+        ("failed to initialize CUDA: system not yet initialized", linux(64, 8), "driver_not_ready", "fabricmanager"),
+        (
+            "allocating 204800.00 MiB on device 0: cudaMalloc failed: out of memory\nfailed to allocate buffer "
+            "for kv cache",
+            linux(64, 24),
+            "kv_cache_too_large",
+            "--ctx-size",
+        ),
+        ("failed to allocate 40000.00 MiB of pinned memory: out of memory", WINDOWS, "windows_pin_budget", "half"),
+        ("error loading model: missing tensor 'blk.0.x'", linux(), "unsupported_model", "setup --update"),
+        ("Jinja Exception: Conversation roles must alternate", linux(), "chat_template", "--chat-template-file"),
+        ("image input is not supported - hint: provide the mmproj", linux(), "projector_mismatch", "--mmproj"),
+        ("GGML_ASSERT(cparams.n_ubatch >= n_tokens) failed", linux(), "batch_too_small", "-ub"),
+    ],
+)
+def test_a_cause_and_a_remedy_that_suits(cli, text, machine, cause, words):
+    result = cli("explain", "--text", ROUTINE + text, machine=machine)
+    first = result["findings"][0]
+    assert first["cause"] == cause and words in first["message"] + first["remedy"] and "harmless" not in result.causes
+
+
+def test_logs_from_the_field(cli, corpus):
+    meant = {
+        "harmless-1": "engine_bug", "slots": "context_divided", "devicelost-1": "gpu_reset", "glibc-1": "system_too_old",
+        "dll-1": "library_missing", "rocblas-1": "rocm_target_missing", "jinja-1": "chat_template",
+        "ggmltype-1": "unsupported_model", "tensors-1": "unsupported_model", "mmproj-1": "projector_mismatch",
+        "ubatch-1": "batch_too_small", "vcache-1": "kv_type_unsupported", "vcache-2": "kv_type_unsupported",
+        "libs-1": "library_missing", "kv-1": "kv_cache_too_large", "suspend": "driver_needs_reload",
+        "split-cat": "split_model", "no-backend": "backends_missing", "ft-mixed": "mixed_gpus",
+    }  # fmt: skip
+    machines = {"windows": WINDOWS, "linux": linux(64, 24), "no-nvidia": AMD, "macos": {"os": "macos", "ram_gib": 32}}
+    cases = [case for case in json.loads((corpus / "user-files.json").read_bytes()) if case["kind"] == "log"]
+    assert {
+        c["id"]: cli("explain", "--text", c["input"], machine=machines[c["machine"]]).causes[0] for c in cases
+    } == meant

@@ -13,9 +13,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import generated
-from pinwright import observe
+from pinwright import observe, shipped
+from pinwright.adopting import reading
 from pinwright.builds.build import Build
-from pinwright.config import commandline
 from pinwright.config.flags import Flags
 from pinwright.config.lint import lint
 from pinwright.config.migrate import migrate
@@ -107,7 +107,7 @@ def test_any_list_of_words_is_kept_whole_and_can_be_judged(words, version):
 )
 def test_a_quoted_command_line_reads_back(args, gap):
     text = "#!/bin/sh\n" + gap.join(["llama-server", *map(shlex.quote, args)])
-    assert commandline.read(text, "f", {"llama-server": "llama.cpp"})[1]["args"] == args
+    assert reading.read(text, Path("f"), [shipped.load("llamacpp")])[0].config["args"] == args
 
 
 @given(
@@ -117,7 +117,7 @@ def test_a_quoted_command_line_reads_back(args, gap):
 )
 def test_any_script_is_read_or_refused(text):
     with contextlib.suppress(BadInput):
-        assert "llama-server" in commandline.read(text, "f", {"llama-server": "llama.cpp"})[1]["exe"].lower()
+        assert "llama-server" in reading.read(text, Path("f"), [shipped.load("llamacpp")])[0].config["exe"].lower()
 
 
 @cache

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 import pytest
 
-from pinwright.cli.options import main
+from pinwright.cli import main
 from support import TESTS, WSL, linux, profile_bytes
 
 FORMAT_1 = TESTS / "stored/format-1"

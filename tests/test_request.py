@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from pinwright.cli.options import main
+from pinwright.cli import main
 from support import WSL, linux, profile_bytes, run
 
 CLEAN = (

@@ -61,7 +61,7 @@ def test_the_edited_flag_survives_upstreams_move(home):
         refused = on_wsl(command, code=1)
         assert refused.causes[0] == "engine_moved" and "pinwright setup --update" in refused.said
     followed = on_wsl("setup", "--update")
-    moved = {change["item"] for change in followed["changes"] if change["why"] == "upstream has moved it"}
+    moved = {change["item"] for change in followed["changes"] if change["why"] == "its file has moved"}
     assert moved == {"exe", "log", "lib_dirs", "--expert-profile"} and followed["engine"]["version"] == "0.1.62"
     assert f"{root}/terminal/data/my-profile.bin" in followed["args"] and "--kv-resident 49152" in followed.flags
     assert on_wsl("validate")["verdict"] == "passed"

@@ -1,3 +1,3 @@
-from pinwright.cli.options import main
+from pinwright.cli import main
 
 main(prog_name="pinwright")

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from pinwright.config.address import spelled_out
-from pinwright.config.flags import Config, flags_of
+from pinwright.config.flags import Config, Flags, flags_of
+from pinwright.config.merge import followed
 from pinwright.engines import registry
 from pinwright.engines.interface import Engine, Facts, Intent, Plan
 from pinwright.engines.values import Measured, Model
@@ -20,6 +21,7 @@ from pinwright.planning.intent import (
     with_loans_returned,
     with_parked,
 )
+from pinwright.profiles import relocation
 from pinwright.profiles.profile import Profile, profile_names
 from pinwright.profiles.record import Record, State
 from pinwright.request import reading
@@ -133,7 +135,14 @@ def _edited_settings(engine: Engine, base: Config, disk: Config) -> Values:
 
 
 def facts(intent: Intent) -> Facts:
+    moved = {} if intent.machine.file else relocation.moved(intent.previous, intent.config)
+    if intent.mode == "change":
+        fixed = Flags.parse(followed(intent.fixed.words, moved), intent.engine.template)
+        intent = replace(intent, fixed=fixed, settings=Settings({
+            key: setting._replace(value=followed(setting.value, moved)) for key, setting in intent.settings.table.items()
+        }))  # fmt: skip
     build = intent.engine.find_build(intent)
+    build = replace(build, moved={**moved, **build.moved})
     intent = replace(intent, engine=intent.engine.for_build(build))
     settings = intent.settings.recommending({**build.reasons, "engine.version": (build.version, build.why)})
     settings = settings.recommending(_unnamed_model(intent, settings))

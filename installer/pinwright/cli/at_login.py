@@ -4,7 +4,7 @@ import json
 import os
 import sys
 
-from pinwright.cli.options import main
+from pinwright.cli import main
 
 if __name__ == "__main__":
     os.environ["PINWRIGHT_HOME"], name = json.loads(bytes.fromhex(sys.argv[1]))

@@ -59,7 +59,7 @@ def await_answer(
             words = f"the engine {'ended' if code is None else bridge.exit_words(code)} before it answered"
             break
         seen |= alive
-        status, reply = ask(launch, None, health["path"], timeout=2) if alive else (0, None)
+        status, reply = ask(launch, None, health["path"], timeout=2) if alive else (0, {})
         on_socket = not hosts_of(launch.host) and os.path.exists(launch.host)
         if on_socket or (status == 200 and smoke.holds(reply, health["ready"])):
             return progress.finish(label)

@@ -31,6 +31,7 @@ class Outcome:
     checks: list[Check] = field(default_factory=list)
     notes: list[Finding] = field(default_factory=list)
     error: Failed | None = None
+    machine: str | None = None  # the file of one in a fleet
     extra: dict[str, Any] = field(default_factory=dict)
 
     def fail(self, error: Exception) -> None:
@@ -64,8 +65,25 @@ class Outcome:
     def findings(self) -> list[Finding]:
         found = [*(self.error.findings if self.error else ()), *(f for check in self.checks for f in check.findings)]
         found += [*self.notes, *(self.plan.findings if self.plan else ())]
-        found = [finding._replace(remedy=for_profile(finding.remedy, self.profile)) for finding in found]
+        found = [self._addressed(finding) for finding in found]
         return sorted(dict.fromkeys(found), key=lambda finding: SEVERITIES.index(finding.severity))
+
+    def _addressed(self, finding: Finding) -> Finding:
+        """A fleet's errors go to one stream, and are mended in the request, not in a profile of this machine."""
+        if not self.machine:
+            return finding._replace(remedy=for_profile(finding.remedy, self.profile))
+        remedy = re.sub(
+            r"pinwright setup(?: --yes| --update)*(?= --set| --context| --engine)",
+            "in the request, as with",
+            finding.remedy,
+        )
+        remedy = re.sub(r"pinwright (probe|detect)\b", r"On that machine, \g<0>", remedy)
+        message = (
+            f"{self.machine}: {finding.message}"
+            if finding.severity == "error" and self.machine not in finding.message
+            else finding.message
+        )
+        return finding._replace(message=message, remedy=remedy)
 
     def exit_code(self, strict: bool = False, required: tuple[str, ...] = ()) -> int:
         if self.error:
@@ -77,6 +95,8 @@ class Outcome:
 
     def as_json(self) -> dict[str, Any]:
         data = {"name": self.name, **(plan_json(self.plan) if self.plan else {}), "changed": self.changed}
+        if self.machine:
+            data["machine"] = self.machine
         if self.config_path:
             data["config_path"] = str(self.config_path)
         if self.checks or self.error:

@@ -5,11 +5,12 @@ import os
 from pinwright.commands.outcome import Outcome
 from pinwright.commands.status import status
 from pinwright.config import document
+from pinwright.config.merge import followed
 from pinwright.errors import Failed, Finding
 from pinwright.machine.facts import Machine
-from pinwright.profiles import transaction
+from pinwright.profiles import relocation, transaction
 from pinwright.profiles.profile import CONFIG, REQUEST, SNAPSHOT, Profile
-from pinwright.profiles.record import Record
+from pinwright.profiles.record import Record, State
 from pinwright.progress import Progress
 from pinwright.serving import launchers, running
 
@@ -21,6 +22,9 @@ def step_back(profile: Profile) -> list[Finding]:
         raise Failed("no_history", f"The profile {profile.name} has nothing earlier to roll back to.")
     *older, past = record.history
     profile.refuse_newer()
+    if moved := relocation.moved(past.state, config := document.parse(past.config_text, "the history")):
+        state = State.model_validate(followed(past.state.model_dump(), moved) | {"launch": None})
+        past = past.model_copy(update={"state": state, "config_text": document.dumps(followed(config, moved))})
     notes, texts = list[Finding](), {**past.state.texts, CONFIG: past.config_text}
     if not past.state.install and not record.state.install:
         notes.append(

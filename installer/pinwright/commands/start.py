@@ -75,7 +75,7 @@ def launch_for(profile: Profile) -> tuple[Launch, list[Finding]]:
 def require_unmoved(build: Build, profile: Profile) -> None:
     for old, new in build.moved.items():
         message = (
-            f"Files of the profile {profile.name} have moved, as an update of the engine's checkout does it: {old} is "
+            f"Files of the profile {profile.name} have moved, as they do when Strata updates its checkout: {old} is "
             f"now {new}."
         )
         raise Failed(

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from pinwright import observe
+from pinwright.adopting.command import Found
 from pinwright.commands import adopt
 from pinwright.commands.outcome import Outcome
 from pinwright.commands.recording import validation_of
@@ -29,18 +30,38 @@ from pinwright.serving.launch import launch_of
 
 def validate(
     machine: Machine, request: Request, path: Path | None, required: tuple[str, ...], progress: Progress
-) -> Outcome:
-    """Without a path: the request, where this run gives one, and else the profile as it stands."""
-    is_request = request.from_files or any(key != "name" and not key.startswith("validation.") for key in request.flags)
-    name = request.name or ("default" if is_request or path else default_name())
-    outcome = Outcome(str(path or (request.from_files[-1].source if request.from_files else name)), name)
+) -> list[Outcome]:
+    """A file may hold several configs."""
     try:
-        if path:
+        found = adopt.read(path, machine, request) if path else []
+    except Failed as error:
+        return [
+            Outcome(
+                str(path), error=error, checks=checks.completed([Check("config", "failed", str(error))], "bad input")
+            )
+        ]
+    if not found:
+        return [_validate(machine, request, None, required, progress)]
+    outcomes = [_validate(machine, request, each, required, progress) for each in found]
+    for outcome, each in zip(outcomes, found, strict=False):
+        outcome.name = f"{path}: {each.label}" if len(found) > 1 else str(path)
+        outcome.notes += adopt.not_taken_over(each)
+    return outcomes
+
+
+def _validate(
+    machine: Machine, request: Request, found: Found | None, required: tuple[str, ...], progress: Progress
+) -> Outcome:
+    """Without a config from a file: the request, where this run gives one, and else the profile as it stands."""
+    is_request = request.from_files or any(key != "name" and not key.startswith("validation.") for key in request.flags)
+    name = request.name or ("default" if is_request or found else default_name())
+    outcome = Outcome(request.from_files[-1].source if request.from_files else name, name)
+    try:
+        if found:
             # A config file is only read, unless a check that runs it is required.
             may_run = not machine.file and bool(set(required) - {"config"})
-            engine, found = adopt.read(path, machine, request)
             request = Profile(name, blank=True).filed(request)
-            intent = observe.as_it_stands(machine, request, State(engine=engine.template.name), found)
+            intent = observe.as_it_stands(machine, request, State(engine=found.template.name), found.config)
             _measure(planned(replace(intent, may_run=may_run)), outcome, progress)
         elif is_request:
             profile = Profile(name, blank=bool(request.from_files))

@@ -4,7 +4,7 @@ An item is a flag, by its name, or a key, by its dotted path. It is hand-edited 
 The base keeps its old value for such an item, so the edit stays an edit however the recommendation moves.
 """
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -164,3 +164,11 @@ def followed(value: Any, moved: Mapping[str, str]) -> Any:
     if isinstance(value, list):
         return [followed(item, moved) for item in value]
     return moved.get(value, value) if isinstance(value, str) else value
+
+
+def texts_in(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from texts_in(item)
+    elif isinstance(value, str):
+        yield value

@@ -10,10 +10,10 @@ from pinwright.engines import registry
 from pinwright.errors import Finding
 from pinwright.machine.ceilings import ceiling, windows_ram_gib
 from pinwright.machine.facts import Machine
-from pinwright.units import GIB, size
+from pinwright.units import GIB, short_tokens, size
 
 SIZE = re.compile(r"(?<![\w.])(\d{1,15}(?:\.\d{1,6})?) ?([kmgt])?(?:i?b\b|bytes)( pinned so far)?", re.IGNORECASE)
-SIZED_SIGNALS = ("pin_refused", "pin_budget", "out_of_memory", "invalid_value", "host_alloc", "torch")
+SIZED_SIGNALS = ("pin_refused", "pin_budget", "out_of_memory", "invalid_value", "host_alloc", "torch", "pin_fallback")
 LOWEST_SCORE, MOST_CAUSES = 1, 5
 
 
@@ -48,6 +48,12 @@ class Case:
         )
 
     def holds(self, condition: str) -> bool:
+        """A condition may end in SIGNAL~PATTERN, which looks into that signal's line."""
+        condition, looks, pattern = condition.partition("~")
+        if looks:
+            condition, _, signal = condition.rpartition("|")
+            if re.search(pattern, self.evidence.lines.get(signal, ""), re.IGNORECASE):
+                return True
         return any((word.lstrip("!") in self._facts) != word.startswith("!") for word in condition.split("|"))
 
     def _pick(self, texts: rules.ByFact) -> str:
@@ -64,6 +70,9 @@ class Case:
         if name == "pinnable":
             offers = registry.get(self.evidence.engine or "").offers()
             return ", ".join(o.id for o in offers if o.pinned_bytes <= 0.95 * pool.bytes) or "none in the catalogue"
+        if name == "longer_context":
+            numbers = re.findall(r"\b(\d{3,8})(?= tokens|,|\})", self.evidence.lines.get("long_prompt", ""))
+            return short_tokens(max(32768, *(1 << int(number).bit_length() for number in numbers), 0))
         known = {
             "cgroup": (machine.cgroup_limit_gib, "none seen"),
             "memlock": (machine.memlock_gib, "unlimited or unknown"),
@@ -93,6 +102,13 @@ class Case:
         call = max(calls, default=None)
         return call, max(totals, default=call if call and call > 4 else None)
 
+    def _asked_for(self, signal: str) -> float:
+        """In GiB. ggml also gives sizes as bare numbers of bytes."""
+        line = re.sub(r"of size (\d+)\b(?! ?[a-zA-Z])", r"\1 bytes", self.evidence.lines.get(signal, ""))
+        return next(
+            (float(n) * 1024 ** " kmgt".index(unit.lower() or " ") / GIB for n, unit, _ in SIZE.findall(line)), 0
+        )
+
     @cached_property
     def _facts(self) -> set[str]:
         machine, lines = self.machine, self.evidence.lines
@@ -120,6 +136,14 @@ class Case:
             "kernel_6_11": kernel and kernel[0] == "6.11",
             "kernel_other": kernel and kernel[0] != "6.11",
             "driver_before_580": (machine.driver_major or 580) < 580,
+            "driver_before_525": (machine.driver_major or 525) < 525,
+            "fedora": machine.distribution in ("fedora", "rhel", "centos", "rocky", "almalinux", "bazzite", "nobara"),
+            "arch": machine.distribution in ("arch", "manjaro", "cachyos", "endeavouros"),
+            "beyond_ram": self._asked_for("host_alloc") > 0.9 * machine.usable_ram_gib,
+            "beyond_vram": self._asked_for("device_alloc")
+            > (max((g.vram_gib or 0 for g in machine.gpus), default=0) or 96),
+            "over_4g": wanted and wanted > 4,
+            "over_pool": wanted and wanted > pool,
             "measured_small_cap": measured_small,
             "small_cap_only": measured_small or "small_cap" in lines,
             "no_small_cap": not small_caps
@@ -152,7 +176,7 @@ def advised(finding: Finding, machine: Machine, engine: str) -> Finding:
         and finding.severity != "info"
         and not finding.remedy
     ):
-        cause = Case(machine, Evidence({}, engine)).finding(finding.cause, "")
+        cause = Case(machine, Evidence({"planned": ""}, engine)).finding(finding.cause, "")
     else:
         return finding
     why = "" if cause.cause == "host_ram_exhausted" else f" {cause.message.splitlines()[0]}"

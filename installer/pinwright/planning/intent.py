@@ -9,7 +9,7 @@ from pinwright.engines.interface import Intent
 from pinwright.errors import Finding
 from pinwright.machine import ceilings
 from pinwright.profiles.record import Parked, State
-from pinwright.request.request import Request
+from pinwright.request.request import EMPTY, Request
 from pinwright.request.settings import HAND_EDIT, RECOMMENDED, Layer, Setting, Settings, Values
 from pinwright.templates import Template
 from pinwright.texts import digest
@@ -91,6 +91,12 @@ def fixed_flags(template: Template, settings: Settings, base: Config, disk: Conf
 
 def outranked(intent: Intent) -> Iterator[Finding]:
     """Says so where a setting that the user wrote has no effect."""
+    for layer in intent.request.from_files:
+        if layer.name == EMPTY:
+            message = f"{layer.source} is empty, as a failed copy leaves a file, so it changes nothing."
+            yield Finding(
+                "empty_file", "warning", message, "To go back to the defaults on purpose, write schema = 1 in it."
+            )
     for key, value in intent.request.values.items():
         setting = intent.settings.table.get(key)
         if setting and setting.layer == HAND_EDIT and value != "auto" and not key.startswith("engine."):

@@ -191,7 +191,7 @@ def _changes(
         elif any(
             new in (change.after or "") or repr(new)[1:-1] in (change.after or "") for new in build.moved.values()
         ):
-            why = "upstream has moved it"
+            why = "its file has moved"
         elif change.item in build.brings:
             why = f"{build} from {build.source}, {build.why}"
         elif change.item in overridden:

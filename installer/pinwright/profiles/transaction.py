@@ -132,8 +132,11 @@ def recover() -> None:
 
 def _undo() -> None:
     journal = _journal()
-    if (journal / "index.json").exists():
-        index = files.read_json(journal / "index.json")
+    index = files.read_rebuildable(journal / "index.json")
+    if not {"profile", "entries"} <= set(index) and (journal / "index.json").exists() and any(journal.glob("old-*")):
+        (backups := home.root() / "backups").mkdir(exist_ok=True, mode=0o700)
+        journal.rename(backups / f"journal-{time.time_ns()}")  # whose files they are can no longer be told
+    elif {"profile", "entries"} <= set(index):
         folder = home.root() / "profiles" / index["profile"]
         for entry in reversed(index["entries"]):
             _staged(folder / entry["name"]).unlink(missing_ok=True)

@@ -11,7 +11,7 @@ from urllib.parse import parse_qs, unquote
 from pinwright import files, secrets
 from pinwright.errors import BadInput, Finding
 from pinwright.request.keys import DRAFTERS, Keys
-from pinwright.request.request import Request
+from pinwright.request.request import EMPTY, Request
 from pinwright.request.settings import ENV_KEY, Layer, Values
 
 
@@ -114,6 +114,12 @@ def from_config(words: Values) -> Values:
     return values
 
 
+def _is_empty(path: Path) -> bool:
+    with contextlib.suppress(BadInput):
+        return path.is_file() and not files.read_text(path).strip()
+    return False
+
+
 def read_request(words: dict[str, str], paths: Sequence[Path] = (), update: bool = False) -> Request:
     """This run's part of a request. The mistakes of every source are reported at once."""
     mistakes: list[Finding] = []
@@ -125,7 +131,7 @@ def read_request(words: dict[str, str], paths: Sequence[Path] = (), update: bool
             mistakes.extend(error.findings)
             return {}
 
-    given = [Layer("from", str(path), read(partial(from_file, path))) for path in paths]
+    given = [Layer(EMPTY if _is_empty(path) else "from", str(path), read(partial(from_file, path))) for path in paths]
     flags = read(lambda: from_words(words, "the command line"))
     environment = read(lambda: from_environment(os.environ))
     if mistakes:

@@ -7,6 +7,7 @@ from pinwright.request.settings import Layer, Settings, Values
 from pinwright.templates import Template
 
 DEFAULT_ENGINE = "llama.cpp"
+EMPTY = "empty"  # the layer of a --from file with nothing in it, which replaces nothing
 ENGINE_SECTIONS = ("engine.", "model.", "memory.", "extra.")
 
 
@@ -44,7 +45,7 @@ class Request:
     def layers(self) -> list[Layer]:
         """Every layer above the recommendation, lowest first."""
         stack = [
-            *(layer for layer in self.filed if layer.name != "from" or not self.from_files),
+            *(layer for layer in self.filed if layer.name != "from" or all(f.name == EMPTY for f in self.from_files)),
             *self.from_files,
             Layer("env", "a PINWRIGHT_ variable", self.environment),
             Layer("flag", "given for this run", self.flags),

@@ -45,8 +45,8 @@ def run_setup(terminal: Terminal, options: Options) -> int:
 
 
 def run_adopt(terminal: Terminal, options: Options) -> int:
-    outcome = adopt(machine_of(options["machine"]), request_of(options), options["file"], terminal.progress)
-    return finish(terminal, [outcome], options, show_adopt)
+    outcomes = adopt(machine_of(options["machine"]), request_of(options), options["file"], terminal.progress)
+    return finish(terminal, outcomes, options, show_adopt, "profiles" if len(outcomes) > 1 else None)
 
 
 def show_setup(terminal: Terminal, outcome: Outcome) -> None:

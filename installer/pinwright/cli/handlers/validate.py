@@ -19,17 +19,16 @@ def run_validate(terminal: Terminal, options: Options) -> int:
         try:
             machine, request = machine_of(machine_file), request_of(options)
             found = [
-                validate.validate(machine, request, path, options["require"], terminal.progress)
+                outcome
                 for path in options["files"] or [None]
+                for outcome in validate.validate(machine, request, path, options["require"], terminal.progress)
             ]
         except BadInput as error:  # the report says so too, and the other machines are still checked
             found = [
                 Outcome("request", error=error, checks=completed([Check("config", "failed", str(error))], "bad input"))
             ]
         outcomes += [
-            replace(o, name=f"{o.name} on {machine_file}", extra=o.extra | {"machine": str(machine_file)})
-            if machine_file
-            else o
+            replace(o, name=f"{o.name} on {machine_file}", machine=str(machine_file)) if machine_file else o
             for o in found
         ]
     if options["junit"]:

@@ -92,7 +92,16 @@ def _with_named_files(intent: Intent, model: Model) -> Model:
             with contextlib.suppress(BadInput):
                 found = shape.from_header(gguf.read_local(path), text) if role == "draft" else None
             sidecars[role] = Sidecar(path, (stamp(path) or [0])[0], found)
-    return replace(model, sidecars=sidecars)
+    findings = list(model.findings)
+    for flag in TEMPLATE.file_flags if model.shape and model.ready and not intent.machine.file else ():
+        text = intent.fixed.get(flag) if flag != "--model" else ""
+        if text and not os.path.exists(beside(intent.config, text)):
+            findings.append(
+                Finding(
+                    "model_missing", "error", f"{flag}: there is no {text}.", "Correct the path, or take the flag out."
+                )
+            )
+    return replace(model, sidecars=sidecars, findings=findings)
 
 
 def _choose(intent: Intent, listed: list[HubFile], where: str, quant: str) -> list[HubFile]:

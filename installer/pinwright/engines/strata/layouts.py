@@ -5,13 +5,13 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Any
 
 from pinwright import files, versions
 from pinwright.config.flags import Config
+from pinwright.config.merge import texts_in
 from pinwright.errors import BadInput
 from pinwright.machine.paths import beside
 
@@ -106,7 +106,7 @@ class Install:
     def moved(self, config: Config) -> dict[str, str]:
         """The config's values that name something which upstream has since moved into terminal/."""
         found = {}
-        for word in _words({key: value for key, value in config.items() if key != "cwd"}) if self.has_moved else ():
+        for word in texts_in({key: value for key, value in config.items() if key != "cwd"}) if self.has_moved else ():
             if not (match := PATH_IN_WORD.fullmatch(word)):
                 continue
             old = Path(os.path.normpath(beside(config, match[2])))
@@ -114,14 +114,6 @@ class Install:
             if gone and os.path.exists(new := self.base / old.relative_to(self.root)):
                 found[word] = f"{match[1] or ''}{new}{match[3] or ''}"
         return found
-
-
-def _words(value: Any) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _words(item)
-    elif isinstance(value, str):
-        yield value
 
 
 def _stated(paths: list[PurePath], pattern: str) -> str | None:
