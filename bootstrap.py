@@ -3,7 +3,6 @@
 
 import hashlib
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -37,7 +36,7 @@ def main(args):
         os.chdir(ROOT)
         command = [str(PROGRAMS / "python"), "-m", "pytest", "-n", "2", *args[1:]]
     else:
-        install(["nvrtc"] if shutil.which("nvidia-smi") or os.path.exists("/dev/dxg") else [])
+        install([])
         command = [str(PROGRAMS / "pinwright"), *args]
     if os.name != "nt":
         os.execv(command[0], command)

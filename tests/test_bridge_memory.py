@@ -1,5 +1,6 @@
 """The allocators, the rehearsal and the memory decode, on the fake driver."""
 
+import re
 import sys
 from contextlib import closing
 from importlib.resources import files
@@ -10,7 +11,6 @@ from bridge_rig import CELL, DMA_CASES, CarelessStaging, decode, pinner_on, stag
 from fakes.driver import FakeDriver
 from pinwright_bridge import GIB, MIB, PAGE, allocators, probe, ram, rehearsal
 from pinwright_bridge.allocators import ExpertBanks, KvHostCopy, Refused, Staging, slices
-from pinwright_bridge.driver import compile_cubin
 from pinwright_bridge.pages import huge_pages_help, view
 
 
@@ -160,8 +160,7 @@ def test_no_huge_pages_on_fragmented_ram(tmp_path):
     assert huge_pages_help(2 * GIB, buddyinfo) and not huge_pages_help(40 * GIB, buddyinfo)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="the test extra brings NVRTC on Linux")
-@pytest.mark.parametrize("architecture", ["sm_75", "sm_120"])
-def test_kernels_compile(architecture):
-    source = files("pinwright_bridge").joinpath("kernels.cu").read_text()
-    assert compile_cubin(source, architecture).startswith(b"\x7fELF")
+def test_the_kernels_ship_for_the_oldest_card_and_driver():
+    ptx = files("pinwright_bridge").joinpath("kernels.ptx").read_text()
+    assert ".version 8.0" in ptx and ".target sm_60" in ptx  # CUDA 12.0, which driver 525 brings
+    assert set(re.findall(r"\.entry (\w+)", ptx)) == {"fill", "audit", "ingest", "attend", "project"}

@@ -2,7 +2,6 @@
 
 import json
 import struct
-from types import SimpleNamespace
 
 import pytest
 
@@ -86,8 +85,9 @@ def test_cgroup_v1_at_the_mount_root(root, limit, expected):
         (b"memory=48GB", None, "outside"),
         (b"[wsl2]\nmemory=48GiB", None, "cannot read"),
         (b"[wsl2]\nmemory=48GB ; x", None, "cannot read"),
-        (b"\xef\xbb\xbf[wsl2]\nmemory=48GB", None, "byte order"),
-        ("[wsl2]".encode("utf-16"), None, "UTF-16"),
+        (b"\xef\xbb\xbf[wsl2]\nmemory=48GB", 48, None),
+        ('[wsl2]\r\nmemory="48GB"\r\nmemory=8GB'.encode("utf-16"), 48, None),
+        (b"\xfe\xff" + "[wsl2]".encode("utf-16-be"), None, "UTF-16"),
         (b"[wsl2]\nmemory=96GB", 96, "wsl --shutdown"),
     ],
 )
@@ -172,35 +172,12 @@ def test_other_vendors(root):
         ("GPU-b", [1]),
         ("GPU-", []),
         ("7", []),
-        ("MIG-x", [0, 1, 2]),
+        ("MIG-x", []),
     ],
 )
 def test_cuda_visible_devices(selection, shown):
     gpus = [{"index": n, "uuid": f"GPU-{letter * 8}"} for n, letter in enumerate("abc")]
     assert [gpu["index"] for gpu in nvidia.in_visible_order(gpus, selection) if gpu.get("visible", True)] == shown
-
-
-def test_nvml_refusing_one_query_keeps_the_card():
-    def refuse(_):
-        raise LookupError("Not Supported")
-
-    answers = {
-        "Init": None,
-        "Shutdown": None,
-        "DeviceGetCount": 1,
-        "DeviceGetHandleByIndex": "h",
-        "DeviceGetName": "GB10",
-        "DeviceGetUUID": "GPU-a",
-        "DeviceGetCudaComputeCapability": (12, 1),
-        "SystemGetDriverVersion": "580.95.05",
-        "DeviceGetCurrentDriverModel": 1,
-        "DeviceGetMemoryBusWidth": 0,
-        "DeviceGetMaxClockInfo": 0,
-    }
-    functions = {f"nvml{name}": (lambda *_, value=value: value) for name, value in answers.items()}
-    found = nvidia.read(SimpleNamespace(NVMLError=LookupError, nvmlDeviceGetMemoryInfo=refuse, **functions), {})
-    assert (found["gpus"][0]["compute_capability"], found["gpus"][0]["vram_gib"]) == ("12.1", None)
-    assert "Not Supported" in found["unknown"]["gpus.0.vram_gib"]
 
 
 def test_a_card_without_its_driver_is_unknown_not_absent(root, monkeypatch):

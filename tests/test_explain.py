@@ -191,8 +191,7 @@ AMD = linux(64, gpus=[{"name": "AMD Radeon RX 6600", "vram_gib": 8}], driver=Non
         ("ggml_cuda_init: failed to initialize CUDA: unknown error", linux(64, 8), "driver_needs_reload", "nvidia_uvm"),
         ("failed to initialize CUDA: system not yet initialized", linux(64, 8), "driver_not_ready", "fabricmanager"),
         (
-            "allocating 204800.00 MiB on device 0: cudaMalloc failed: out of memory\nfailed to allocate buffer "
-            "for kv cache",
+            "allocating 204800.00 MiB: cudaMalloc failed: out of memory\nfailed to allocate buffer for kv cache",
             linux(64, 24),
             "kv_cache_too_large",
             "--ctx-size",

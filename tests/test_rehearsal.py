@@ -74,14 +74,14 @@ def test_a_killed_child_says_how_far_it_got():
     )
 
 
-def test_without_a_driver_or_nvrtc_checks_are_skipped_with_the_reason():
+def test_without_a_driver_or_kernels_checks_are_skipped_with_the_reason():
     hidden = faked(linux(128, gpus=[{"vram_gib": 24, "uuid": "GPU-absent"}]))
     assert (
         "no usable CUDA driver"
         in run("validate", *STRATA, "--require", "pins", env=hidden, code=77).check("pins")["detail"]
     )
     result = run("validate", *STRATA, "--require", "memory-decode", env=faked(WSL, {}), code=77)
-    assert result.check("pins")["status"] == "passed" and "NVRTC" in result.check("memory-decode")["detail"]
+    assert result.check("pins")["status"] == "passed" and "cannot compile" in result.check("memory-decode")["detail"]
 
 
 def test_probe_is_kept_and_steers_the_plan():

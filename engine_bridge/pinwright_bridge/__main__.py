@@ -11,7 +11,7 @@ from typing import Any
 
 from pinwright_bridge import processes
 
-JOBS = {"rehearse": "rehearsal", "probe": "probe", "serve": "smoke"}
+JOBS = {"rehearse": "rehearsal", "probe": "probe", "serve": "smoke", "describe": "describing"}
 
 
 def emit(event: str, /, **fields: Any) -> None:

@@ -55,7 +55,7 @@ class Decoder:
 
     def prepare(self) -> None:
         shape = self._shape
-        self._driver.load(files(__package__).joinpath("kernels.cu").read_text(encoding="utf-8"))
+        self._driver.load(files(__package__).joinpath("kernels.ptx").read_text(encoding="utf-8"))
         self._input, self._output = self._device(max(shape.cell, WIDTH)), self._device(COLUMNS * 8)
         self._streamed = max(0, shape.cells - shape.resident) * shape.cell if self._host_kv else 0
         total = shape.cells * shape.cell

@@ -1,6 +1,7 @@
 """The one place that calls CUDA. Every status code becomes an exception here."""
 
 import ctypes
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ THREADS = 256
 
 
 class Unavailable(Exception):
-    """This machine lacks what a check needs: a GPU, a driver or NVRTC."""
+    """This machine lacks what a check needs: a GPU, or a driver that can run the kernels."""
 
 
 class DriverError(Exception):
@@ -88,46 +89,23 @@ class Driver:
     def synchronize(self) -> None:
         self._call("cuStreamSynchronize", self._stream)
 
-    def load(self, source: str) -> None:
-        attributes = self._cuda.CUdevice_attribute
-        major = self._call(
-            "cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, self._device
-        )
-        minor = self._call(
-            "cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, self._device
-        )
-        image = compile_cubin(source, f"sm_{major}{minor}")
+    def load(self, ptx: str) -> None:
+        """The driver compiles it for whichever card this is."""
         try:
-            self._module = self._call("cuModuleLoadData", image)
+            self._module = self._call("cuModuleLoadData", ptx.encode() + b"\0")
         except DriverError as error:
-            if error.name in ("CUDA_ERROR_INVALID_IMAGE", "CUDA_ERROR_NO_BINARY_FOR_GPU"):
-                raise Unavailable(f"this driver is too old for the installed NVRTC ({error})") from error
+            if re.search("PTX|JIT|NO_BINARY|INVALID_IMAGE|NOT_SUPPORTED", error.name):
+                raise Unavailable(f"this driver cannot compile the kernels for this card ({error})") from error
             raise
+
+    def describe(self) -> dict[str, Any]:
+        integrated = self._call(
+            "cuDeviceGetAttribute", self._cuda.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_INTEGRATED, self._device
+        )
+        return {"total": int(self._call("cuMemGetInfo")[1]), "integrated": bool(integrated)}
 
     def launch(self, kernel: str, blocks: int, args: Sequence[int]) -> None:
         """Every parameter of our kernels is 64 bits wide."""
         function = self._call("cuModuleGetFunction", self._module, kernel.encode())
         params = (tuple(args), (ctypes.c_uint64,) * len(args))
         self._call("cuLaunchKernel", function, blocks, 1, 1, THREADS, 1, 1, 0, self._stream, params, 0)
-
-
-def compile_cubin(source: str, architecture: str) -> bytes:
-    try:
-        from cuda.bindings import nvrtc
-
-        _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernels.cu", 0, [], [])
-    except (ImportError, RuntimeError, OSError) as error:
-        raise Unavailable("NVRTC is not installed; install Pinwright with its [nvrtc] extra") from error
-    try:
-        (status,) = nvrtc.nvrtcCompileProgram(program, 1, [f"--gpu-architecture={architecture}".encode()])
-        if status:
-            log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
-            nvrtc.nvrtcGetProgramLog(program, log)
-            raise Unavailable(f"NVRTC cannot compile for {architecture}: {log.decode().strip(chr(0)).strip()}")
-        image = b" " * nvrtc.nvrtcGetCUBINSize(program)[1]
-        (status,) = nvrtc.nvrtcGetCUBIN(program, image)
-        if status:
-            raise DriverError("nvrtcGetCUBIN", status.name)
-        return bytes(image)
-    finally:
-        nvrtc.nvrtcDestroyProgram(program)

@@ -6,6 +6,12 @@ typedef unsigned long long u64;
 #define WIDTH 64  // of the decoder's state
 #define EACH(i, n) for (u64 i = (u64)blockIdx.x * THREADS + threadIdx.x; i < (n); i += (u64)gridDim.x * THREADS)
 
+// __dp4a came with compute capability 6.1, and the kernels ship as PTX for 6.0.
+__device__ int dot4(int a, int b, int sum) {
+    for (int shift = 0; shift < 32; shift += 8) sum += (signed char)(a >> shift) * (signed char)(b >> shift);
+    return sum;
+}
+
 // The seeded content of every buffer: SplitMix64 of the word's number.
 __device__ u64 seeded(u64 word) {
     u64 z = (word + 1) * 0x9E3779B97F4A7C15ull;
@@ -49,7 +55,7 @@ extern "C" __global__ void attend(const int4* cells, u64 count, u64 vectors, u64
         __syncthreads();
         for (unsigned i = threadIdx.x; i < here * per_cell; i += THREADS) {
             const int4 k = cells[tile * per_cell + i], q = query[i % per_cell];
-            atomicAdd(score + i / per_cell, __dp4a(k.x, q.x, __dp4a(k.y, q.y, __dp4a(k.z, q.z, __dp4a(k.w, q.w, 0)))));
+            atomicAdd(score + i / per_cell, dot4(k.x, q.x, dot4(k.y, q.y, dot4(k.z, q.z, dot4(k.w, q.w, 0)))));
         }
         __syncthreads();
         if (threadIdx.x < here)

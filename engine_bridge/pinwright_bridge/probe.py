@@ -3,7 +3,7 @@
 import time
 from contextlib import ExitStack, closing
 
-from pinwright_bridge import GIB, MIB, Emit, Job
+from pinwright_bridge import GIB, MIB, REFUSAL, Emit, Job
 from pinwright_bridge.allocators import Pinner, Refused
 from pinwright_bridge.driver import Driver, DriverError, Unavailable
 from pinwright_bridge.pages import Mapping, view
@@ -38,9 +38,13 @@ def _grow(pinner: Pinner, owner: ExitStack, job: Job, emit: Emit) -> None:
             held += size
     except Refused as refusal:
         stop, detail = "refused", refusal.errors[job["method"]]
+        if "NOT_SUPPORTED" in detail:
+            raise Unavailable(f"this device cannot pin in that way ({detail})") from refusal
+        if not REFUSAL.search(detail):
+            return emit("error", message=detail)
     except FloorReached as floor:
         stop, detail = "floor", floor.what
-    emit("ceiling", held=held, stop=stop, detail=detail)
+    return emit("ceiling", held=held, stop=stop, detail=detail)
 
 
 def copy_speed(driver: Driver, address: int, size: int) -> float:

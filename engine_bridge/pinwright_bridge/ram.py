@@ -1,10 +1,15 @@
 """How much RAM this process may still take. Detection reads the same facts through these functions."""
 
+import contextlib
 import ctypes
+import os
 import re
+import shutil
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+
+from pinwright_bridge import GIB, MIB
 
 ROOT = Path("/")
 NO_LIMIT = 1 << 60  # cgroup v1 spells "no limit" as a number near 2**63
@@ -40,8 +45,9 @@ def cgroup(root: Path = ROOT) -> Cgroup | None:
 
 
 def _level(folder: Path, limit_file: str, usage_file: str, prefix: str) -> Cgroup | None:
-    limit = _read(folder / limit_file)
-    if not limit.isdigit() or int(limit) >= NO_LIMIT:
+    # Above memory.high a group is throttled to a standstill, since pinned pages cannot be reclaimed.
+    limit = min(filter(str.isdigit, (_read(folder / limit_file), _read(folder / "memory.high"))), key=int, default="")
+    if not limit or int(limit) >= NO_LIMIT:
         return None
     # File cache counts as usage but is given back on demand. Pinned allocations are shmem, and are not.
     cache = re.findall(rf"^{prefix}(?:in)?active_file (\d+)", _read(folder / "memory.stat"), re.MULTILINE)
@@ -74,10 +80,36 @@ def windows_memory() -> WindowsMemory:
     return status
 
 
+def page_file_growth(settings: list[str], present: int, ram: int, disk_free: int, disk_total: int) -> int:
+    """By how much Windows may enlarge the page files. A setting is a path, then its least and most MiB, or 0 0."""
+    most = 0
+    for setting in filter(str.strip, settings):
+        limit = re.search(r" (\d+)$", setting.strip())
+        most += (limit and int(limit[1]) * MIB) or min(max(3 * ram, 4 * GIB), disk_total // 8)
+    return max(0, min(most - present, disk_free - GIB))
+
+
+def own_page_file_growth(status: WindowsMemory) -> int:
+    if sys.platform == "win32":
+        import winreg
+
+        place = r"SYSTEM\CurrentControlSet\Control\Session Manager\Memory Management"
+        with contextlib.suppress(OSError), winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, place) as key:
+            settings, disk = (
+                winreg.QueryValueEx(key, "PagingFiles")[0],
+                shutil.disk_usage(os.environ.get("SYSTEMDRIVE", "C:") + "/"),
+            )
+            return page_file_growth(
+                settings, max(0, status.commit_limit - status.total), status.total, disk.free, disk.total
+            )
+    return 0
+
+
 def headrooms() -> dict[str, int]:
     if sys.platform == "win32":
         status = windows_memory()
-        return {"free RAM": status.available, "Windows commit headroom": status.commit_headroom}
+        commit = status.commit_headroom + own_page_file_growth(status)
+        return {"free RAM": status.available, "Windows commit headroom": commit}
     group = cgroup()
     return {"free RAM": meminfo()["MemAvailable"]} | ({"cgroup headroom": group.headroom} if group else {})
 

@@ -56,7 +56,7 @@ def intent(
         previous, config = with_loans_returned(
             previous, with_parked(on_disk, previous.parked, template), request, template
         )
-    edited = _edited_settings(engine, previous.generated, config)
+    edited = _edited_settings(machine, engine, previous.generated, config)
     # ~/m.gguf in a request and its full path in a config are one value.
     edited |= {
         key: value
@@ -86,8 +86,12 @@ def intent(
 
 def as_it_stands(machine: Machine, request: Request, state: State, config: Config) -> Intent:
     engine = registry.get(state.engine)
-    found = reading.from_config(_settings_in(engine, config))
-    if state.model_id and state.generated and "model.id" not in _edited_settings(engine, state.generated, config):
+    found = reading.from_config(_settings_in(machine, engine, config))
+    if (
+        state.model_id
+        and state.generated
+        and "model.id" not in _edited_settings(machine, engine, state.generated, config)
+    ):
         found["model.id"] = state.model_id
     return Intent(
         engine=engine,
@@ -122,15 +126,19 @@ def _members(machine: Machine, names: Iterable[str], router: str, template: Temp
     return found
 
 
-def _settings_in(engine: Engine, config: Config) -> Values:
-    return spelled_out(config, engine.template) | engine.read_config(config) if config else {}
+def _settings_in(machine: Machine, engine: Engine, config: Config) -> Values:
+    found = spelled_out(config, engine.template) | engine.read_config(config) if config else {}
+    if isinstance(cards := found.get("engine.gpus"), str):
+        numbers = {gpu.uuid: str(gpu.index) for gpu in machine.nvidia}
+        found["engine.gpus"] = ",".join(numbers.get(card.strip(), card) for card in cards.split(","))
+    return found
 
 
-def _edited_settings(engine: Engine, base: Config, disk: Config) -> Values:
+def _edited_settings(machine: Machine, engine: Engine, base: Config, disk: Config) -> Values:
     """The settings that hand edits spell out, so that the rest of the plan follows from them."""
-    was = _settings_in(engine, base)
+    was = _settings_in(machine, engine, base)
     return reading.from_config(
-        {key: value for key, value in _settings_in(engine, disk).items() if was.get(key) != value}
+        {key: value for key, value in _settings_in(machine, engine, disk).items() if was.get(key) != value}
     )
 
 
@@ -138,9 +146,8 @@ def facts(intent: Intent) -> Facts:
     moved = {} if intent.machine.file else relocation.moved(intent.previous, intent.config)
     if intent.mode == "change":
         fixed = Flags.parse(followed(intent.fixed.words, moved), intent.engine.template)
-        intent = replace(intent, fixed=fixed, settings=Settings({
-            key: setting._replace(value=followed(setting.value, moved)) for key, setting in intent.settings.table.items()
-        }))  # fmt: skip
+        table = {key: each._replace(value=followed(each.value, moved)) for key, each in intent.settings.table.items()}
+        intent = replace(intent, fixed=fixed, settings=Settings(table))
     build = intent.engine.find_build(intent)
     build = replace(build, moved={**moved, **build.moved})
     intent = replace(intent, engine=intent.engine.for_build(build))

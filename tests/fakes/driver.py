@@ -24,10 +24,11 @@ def splitmix(first, count):
 
 class FakeDriver:
     def __init__(self, alloc_cap=None, pool=None, stays_spent=False, starves_vram=False, pointer_differs=False,
-                 vram=8 * GIB, nvrtc=True):  # fmt: skip
+                 vram=8 * GIB, kernels=True, fault=None):  # fmt: skip
         self.alloc_cap, self.pool, self.stays_spent, self.starves_vram = alloc_cap, pool, stays_spent, starves_vram
-        self.pointer_differs, self.vram, self.nvrtc = pointer_differs, vram, nvrtc
+        self.pointer_differs, self.vram, self.kernels = pointer_differs, vram, kernels
         self.allocated, self.registered, self.on_device = {}, {}, {}
+        self.fault = fault  # what registering answers, if not a refusal
         self.spent, self.largest_call, self.queue = False, 0, []
 
     @property
@@ -41,6 +42,9 @@ class FakeDriver:
             raise DriverError(call, OUT_OF_MEMORY)
         if capped or (self.spent and self.stays_spent):
             raise DriverError(call, OUT_OF_MEMORY)
+
+    def describe(self):
+        return {"total": self.vram, "integrated": True}
 
     def use(self, ordinal):
         pass
@@ -62,6 +66,8 @@ class FakeDriver:
     def register(self, address, size):
         if not size:
             raise DriverError("cuMemHostRegister", "CUDA_ERROR_INVALID_VALUE")
+        if self.fault:
+            raise DriverError("cuMemHostRegister", self.fault)
         self._charge("cuMemHostRegister", size)
         self.registered[address] = size
 
@@ -112,8 +118,8 @@ class FakeDriver:
         self.wait(self.mark())
 
     def load(self, source):
-        if not self.nvrtc:
-            raise Unavailable("NVRTC is not installed")
+        if not self.kernels:
+            raise Unavailable("this driver cannot compile the kernels for this card")
 
     def launch(self, kernel, blocks, args):
         self.queue.append(lambda: getattr(self, f"_{kernel}")(*args))

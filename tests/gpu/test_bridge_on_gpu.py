@@ -8,13 +8,22 @@ import pytest
 
 from bridge_rig import CELL, DMA_CASES, CarelessStaging, decode, pinner_on, staged_chunks_arrive
 from fakes.driver import OUT_OF_MEMORY, FakeDriver
+from pinwright.machine import detect, nvidia
 from pinwright_bridge import MIB, PAGE, allocators
 from pinwright_bridge.allocators import ExpertBanks, KvHostCopy
 from pinwright_bridge.driver import Driver, DriverError
 from pinwright_bridge.pages import advise, view
 
 pytestmark = pytest.mark.gpu
-SPIN = 'extern "C" __global__ void spin(u64 n) { for (long long t = clock64(); clock64() - t < n;); }'
+SPIN = """
+.visible .entry spin(.param .u64 ticks) {
+    .reg .u64 %wanted, %first, %now; .reg .pred %more;
+    ld.param.u64 %wanted, [ticks]; mov.u64 %first, %clock64;
+AGAIN:
+    mov.u64 %now, %clock64; sub.u64 %now, %now, %first; setp.lt.u64 %more, %now, %wanted; @%more bra AGAIN;
+    ret;
+}
+"""
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +35,7 @@ def driver():
 def delayed():
     """A driver, and a function that holds its stream back for about 5 ms."""
     driver = Driver()
-    driver.load(files("pinwright_bridge").joinpath("kernels.cu").read_text() + SPIN)
+    driver.load(files("pinwright_bridge").joinpath("kernels.ptx").read_text() + SPIN)
     return driver, lambda: driver.launch("spin", 1, [10_000_000])
 
 
@@ -98,3 +107,8 @@ def test_lost_page_fails(driver):
         advise(kv.buffers[0][0].host + 1000 * PAGE, PAGE, mmap.MADV_DONTNEED)
 
     assert f"page at byte {1000 * PAGE}" in decode(driver, 131072, 32768, tamper=lose)["faults"][0]
+
+
+def test_cuda_and_nvml_agree_on_the_cards_size(driver):
+    gpu = detect.detect().nvidia[0]
+    assert nvidia._by_cuda(gpu.model_dump()) == {"vram_gib": pytest.approx(gpu.vram_gib, rel=0.02), "integrated": False}

@@ -18,21 +18,23 @@ def program(variable):
     return os.environ.get(variable) or pytest.skip(f"{variable} is not set")
 
 
-def used_vram():
+def vram_of(pid):
     import pynvml
 
     pynvml.nvmlInit()
-    return pynvml.nvmlDeviceGetMemoryInfo(pynvml.nvmlDeviceGetHandleByIndex(0)).used
+    running = pynvml.nvmlDeviceGetComputeRunningProcesses(pynvml.nvmlDeviceGetHandleByIndex(0))
+    return sum(each.usedGpuMemory for each in running if each.pid == pid)
 
 
-def test_strata_at_1m_is_rehearsed_with_no_strata():
+def test_strata_at_1m_with_two_slots_is_rehearsed_with_no_strata():
     Path("r.toml").write_text(
         '[engine]\nname = "strata"\nversion = "0.1.45"\n[model]\nid = "qwen:IQ3_S"\ncontext = "1M"\n'
+        '[extra]\nargs = "--batch 2"\n'
     )
     result = run("validate", "--from", "r.toml", "--require", "pins", "--require", "memory-decode")
     print(*result["checks"], sep="\n")
     assert [check["status"] for check in result["checks"]] == ["passed", "passed", "passed", "skipped"]
-    assert result.pin("kv")["count"] == 12 and result.check("pins")["measured"]["pinned_bytes"] > 59 * GIB
+    assert result.pin("kv")["count"] == 36 and result.check("pins")["measured"]["pinned_bytes"] > 84 * GIB
 
 
 def test_probe_stops_at_its_cap_and_is_kept():
@@ -59,10 +61,10 @@ def moe(tmp_path_factory):
 def test_llama_cpp_matches_its_plan(home, moe, options):
     port = free_port()
     result = run("setup", "--yes", *moe, "--set", f"server.port={port}", *(f"--set={option}" for option in options))
-    measured, planned, idle = result.check("engine-decode")["measured"], result["expected"], used_vram()
-    with started(home, port):
+    measured, planned = result.check("engine-decode")["measured"], result["expected"]
+    with started(home, port) as engine:
         assert http(port, "/completion", {"prompt": "a b c " * 300, "n_predict": 8})
-        vram = used_vram() - idle
+        vram = vram_of(engine.pid)
     print(
         result.flags,
         result["checks"],
@@ -74,7 +76,7 @@ def test_llama_cpp_matches_its_plan(home, moe, options):
     assert "vram_limit" not in options[0] or 0 < result["settings"]["memory.cpu_layers"]["value"] < 12
     for key in ("gpu_model", "pinned_model", "kv"):
         assert planned[key] == pytest.approx(measured[key], rel=0.02, abs=MIB if key != "pinned_model" else 3 * MIB)
-    assert result["memory"]["vram_bytes"] == pytest.approx(vram, rel=0.1)
+    assert result["memory"]["sized_by"] == "engine" and result["memory"]["vram_bytes"] == pytest.approx(vram, rel=0.1)
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from pinwright import home
 from pinwright.errors import Failed, Unmet
+from pinwright.machine.facts import Machine
 from pinwright.progress import Progress
 
 CHANNEL = "conda-forge"
@@ -16,6 +17,12 @@ T = TypeVar("T")
 
 def package_cache() -> Path:
     return home.root() / "cache" / "packages"
+
+
+def platform_of(machine: Machine) -> str:
+    """The machine's, which under Rosetta is not this Python's."""
+    system = {"windows": "win", "macos": "osx"}.get(machine.os, "linux")
+    return f"{system}-{machine.arch.replace('x86_', '').replace('amd', '')}"
 
 
 def _client() -> Any:
@@ -52,15 +59,15 @@ def _finish(step: Coroutine[Any, Any, T]) -> T:
 
 
 @cache
-def variants(package: str) -> list[tuple[str, str]]:
+def variants(package: str, platform: str) -> list[tuple[str, str]]:
     """Each version, with the first word of each of its build strings."""
     from rattler import Subdir
 
-    found = _finish(_gateway().query([CHANNEL], [Subdir.current()], [package], recursive=False))
+    found = _finish(_gateway().query([CHANNEL], [Subdir(platform)], [package], recursive=False))
     return sorted((str(record.version), str(record.build).partition("_")[0]) for subdir in found for record in subdir)
 
 
-def install(specs: list[str], root: Path, label: str, progress: Progress) -> None:
+def install(specs: list[str], platform: str, root: Path, label: str, progress: Progress) -> None:
     import rattler
 
     class Reporter(rattler.InstallerReporter):
@@ -78,9 +85,18 @@ def install(specs: list[str], root: Path, label: str, progress: Progress) -> Non
 
     async def solve_and_install() -> None:
         system = rattler.VirtualPackage.detect(rattler.VirtualPackageOverrides.from_env())
-        records = await rattler.solve([CHANNEL], specs, _gateway(), virtual_packages=system)
+        platforms = [rattler.Subdir(platform), rattler.Subdir("noarch")]
+        records = await rattler.solve([CHANNEL], specs, _gateway(), platforms=platforms, virtual_packages=system)
         reporter = Reporter(sum(record.size or 0 for record in records))  # type: ignore[abstract]
-        await rattler.install(records, root, package_cache(), show_progress=False, client=_client(), reporter=reporter)
+        await rattler.install(
+            records,
+            root,
+            package_cache(),
+            platform=platforms[0],
+            show_progress=False,
+            client=_client(),
+            reporter=reporter,
+        )
 
     progress.update(label)
     _finish(solve_and_install())

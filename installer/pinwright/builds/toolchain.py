@@ -48,7 +48,13 @@ def provide(machine: Machine, cuda_major: int | None, folder: Path, progress: Pr
         specs += [*CUDA_PACKAGES, f"cuda-version {cuda_major}.*", "c-compiler", "cxx-compiler"]
     path = [nvcc] if nvcc else []
     if specs:
-        conda.install(list(dict.fromkeys(specs)), folder, "Installing a toolchain from conda-forge", progress)
+        conda.install(
+            list(dict.fromkeys(specs)),
+            conda.platform_of(machine),
+            folder,
+            "Installing a toolchain from conda-forge",
+            progress,
+        )
         path += [str(folder / "bin"), str(folder / "Library/bin")]
     if "cxx-compiler" in specs:
         env |= {"CC": str(folder / "bin/cc"), "CXX": str(folder / "bin/c++"), "CUDAHOSTCXX": str(folder / "bin/c++")}

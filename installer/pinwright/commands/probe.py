@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from pinwright.engines.choosing import select_cards
 from pinwright.errors import Finding
 from pinwright.machine import ceilings
 from pinwright.machine.facts import Machine, Method
@@ -28,7 +29,7 @@ def probe(machine: Machine, cap_gib: float | None, progress: Progress) -> tuple[
     else:
         with transaction.exclusive("probe", progress):
             for method in METHODS:
-                methods[method] = result = _measure(machine, method, cap, bridge.on_cards(cards), progress)
+                methods[method] = result = _measure(machine, method, cap, select_cards(cards), progress)
                 held = {method: result.get("held_bytes", 0)}
                 if result["stop"] in ("refused", "cap", "floor"):
                     machine = ceilings.learn(machine, held if result["stop"] == "refused" else {}, held)

@@ -17,7 +17,7 @@ from pinwright.errors import Failed, Finding, Unmet
 from pinwright.machine import detect
 from pinwright.models import store
 from pinwright.planning.exposure import exposures
-from pinwright.profiles import members
+from pinwright.profiles import members, relocation
 from pinwright.profiles.profile import Profile
 from pinwright.profiles.record import Launch
 from pinwright.request.request import Request
@@ -30,6 +30,10 @@ def launch_for(profile: Profile) -> tuple[Launch, list[Finding]]:
     """The stored launch, and warnings. Once the config or the program has changed, the flags are checked anew."""
     record, config = profile.contents()
     state, engine = record.state, registry.get(record.state.engine).for_version(record.state.version)
+    for old, new in relocation.moved(state, config).items():
+        raise Failed(
+            "home_moved", f"Pinwright's home has moved: {old} is now {new}.", f"To follow it: {profile.setup_command}"
+        )
     if (
         state.launch
         and state.launch.made_from == origin_of(config)

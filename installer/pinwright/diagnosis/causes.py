@@ -131,8 +131,8 @@ class Case:
             "cgroup": machine.usable_ram_gib < machine.ram_gib,
             "memlock_finite": machine.memlock_gib is not None,
             "starved_guest": machine.ram_gib < windows_ram_gib(machine) - 12,
-            "low_commit": (machine.commit_headroom_gib or 99) < 4
-            or (machine.page_file_gib is not None and machine.page_file_gib < 4),
+            "low_commit": (machine.commit_headroom_gib or 99) + (machine.page_file_growth_gib or 0) < 4
+            or machine.small_page_file,
             "kernel_6_11": kernel and kernel[0] == "6.11",
             "kernel_other": kernel and kernel[0] != "6.11",
             "driver_before_580": (machine.driver_major or 580) < 580,

@@ -46,8 +46,9 @@ def capability(gpu: Gpu) -> float:
 
 
 def select_cards(cards: list[Gpu]) -> dict[str, str]:
-    """CUDA numbers cards fastest first unless told otherwise; NVML, and so our plan, goes by the PCI bus."""
-    return {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": ",".join(str(card.index) for card in cards)}
+    """By UUID, since CUDA and NVML may number the cards differently. A machine file may give only the number."""
+    names = ",".join(card.uuid or str(card.index) for card in cards)
+    return {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": names}
 
 
 def kv_type(template: Template, choices: Choices, recommended: str, why: str) -> str:

@@ -35,7 +35,10 @@ def ceiling(machine: Machine, method: Method, limit_gib: float | None = None) ->
     half = Ceiling(int(windows_ram_gib(machine) * GIB / 2), False, "estimated: half of Windows' RAM")
     pool = min(ram, half) if machine.wddm else ram
     known = max(at_least.get("register") or 0, at_least.get("alloc") or 0, measured.get("alloc") or 0)
-    candidates = [_refine(pool, measured.get("register"), known)]
+    pooled = measured.get("register")
+    if method == "alloc" and pooled == 0 and known:  # registering does not work here, which is no limit of the pool
+        pooled = None
+    candidates = [_refine(pool, pooled, known)]
     if method == "alloc" and (machine.under_wsl or measured.get("alloc") is not None):
         small = Ceiling(WSL_ALLOC_CAP, False, "estimated: WSL often caps allocated pins")
         # A probe that got well past the small cap shows that this machine does not have it.

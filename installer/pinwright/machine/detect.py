@@ -4,9 +4,12 @@ import os
 import platform
 import shutil
 import sys
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 
 import psutil
+from pydantic import ValidationError
 
 from pinwright import files, home
 from pinwright.machine import nvidia
@@ -78,4 +81,18 @@ def detect() -> Machine:
         "gpus": lambda: nvidia.probe(found, os.environ),
     }
     gather(found, probes).pop("nvidia_expected", None)
-    return with_ceilings(Machine.model_validate(found))
+    return with_ceilings(validated(found))
+
+
+def validated(found: Found) -> Machine:
+    """A value that makes no sense is dropped alone."""
+    try:
+        return Machine.model_validate(found)
+    except ValidationError as error:
+        for problem in error.errors():
+            *place, last = problem["loc"]
+            del reduce(getitem, place, found)[last]  # type: ignore[arg-type]
+            found.setdefault("unknown", {})[".".join(map(str, problem["loc"]))] = (
+                f"unknown, because it reads {problem['input']!r}"
+            )
+        return Machine.model_validate(found)

@@ -42,12 +42,10 @@ class Cpu(Strict):
     performance_cores: int | None = None
     efficiency_cores: int | None = None
     features: list[Annotated[str, Lower]] | None = None
-    quota: float | None = Field(None, gt=0)  # the cores' worth of time that the cgroup allows
 
     @property
     def fast_cores(self) -> int | None:
-        limits = [self.performance_cores, self.cores, self.quota and max(1, int(self.quota))]
-        return min((int(limit) for limit in limits if limit), default=None)
+        return min(filter(None, (self.performance_cores, self.cores)), default=None)
 
 
 class Gpu(Strict):
@@ -112,6 +110,7 @@ class Machine(Strict):
     memlock_gib: Gib | None = None
     commit_headroom_gib: Gib | None = None
     page_file_gib: Gib | None = None
+    page_file_growth_gib: Gib | None = None  # by which Windows may enlarge it
     cpu: Cpu = Field(default_factory=Cpu)
     disk: Disk = Field(default_factory=Disk)
     driver: Dotted | None = None
@@ -153,6 +152,14 @@ class Machine(Strict):
     @property
     def nvidia(self) -> list[Gpu]:
         return [gpu for gpu in self.gpus if gpu.vendor == "nvidia"]
+
+    @property
+    def has_card_choice(self) -> bool:
+        return len(self.nvidia) > 1 or any((gpu.uuid or "").startswith("MIG-") for gpu in self.nvidia)
+
+    @property
+    def small_page_file(self) -> bool:
+        return self.page_file_gib is not None and self.page_file_gib + (self.page_file_growth_gib or 0) < 4
 
     @property
     def driver_major(self) -> int | None:

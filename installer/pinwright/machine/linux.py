@@ -21,6 +21,7 @@ def probes(found: Found, folder: Path, root: Path = ram.ROOT) -> Probes:
         "glibc": lambda: {"glibc": os.confstr("CS_GNU_LIBC_VERSION").split()[1]},  # type: ignore[attr-defined,union-attr,unused-ignore]
         "container": lambda: container(root),
         "cgroup_limit_gib": lambda: cgroup(root),
+        "cpu.threads": lambda: cpu_quota(root, found.get("cpu", {})),
         "cpu.features": lambda: cpu(root),
         "cpu.performance_cores": lambda: core_kinds(root, bool(found.get("wsl"))),
         "disk.spinning": lambda: spinning(root, os.stat(folder).st_dev, bool(found.get("wsl"))),
@@ -52,7 +53,12 @@ def distribution(root: Path) -> Found:
 
 def container(root: Path) -> Found:
     marked = (root / ".dockerenv").exists() or (root / "run/.containerenv").exists()
-    overlay = re.search(r"^\S+ / overlay ", _text(root / "proc/mounts"), re.MULTILINE)
+    mount = re.search(r"^\S+ / overlay .*", _text(root / "proc/mounts"), re.MULTILINE)
+    # Image-based and live systems boot from an overlay too.
+    booted = (root / "run/ostree-booted").exists() or re.search(
+        "composefs|ostree|/cow|overlayroot|LiveOS|airootfs", mount[0] if mount else ""
+    )
+    overlay = mount and not booted
     grouped = re.search("docker|kubepods|containerd|lxc", _text(root / "proc/1/cgroup"))
     return {"container": bool(marked or overlay or grouped)}
 
@@ -60,6 +66,21 @@ def container(root: Path) -> Found:
 def cgroup(root: Path) -> Found:
     group = ram.cgroup(root)
     return {"cgroup_limit_gib": gib(group.limit), "cgroup_headroom_gib": gib(group.headroom)} if group else {}
+
+
+def cpu_quota(root: Path, counts: Found) -> Found:
+    """More threads than the cgroup has time for would stall each other."""
+    shares = []
+    for _, controllers, group in (line.split(":", 2) for line in _text(root / "proc/self/cgroup").splitlines()):
+        mount, own = root / "sys/fs/cgroup" / controllers, Path(group.lstrip("/"))
+        for folder in (mount / part for part in (own, *own.parents)):
+            said = (
+                _text(folder / "cpu.max")
+                or f"{_text(folder / 'cpu.cfs_quota_us')} {_text(folder / 'cpu.cfs_period_us')}"
+            )
+            if match := re.fullmatch(r"(\d+) (\d+)", said):
+                shares.append(max(1, int(match[1]) // int(match[2])))
+    return {"cpu": {key: min(counts[key], *shares) for key in ("cores", "threads") if key in counts}} if shares else {}
 
 
 def cpu(root: Path) -> Found:

@@ -1,24 +1,44 @@
 """A Mac's own facts, from sysctl."""
 
 import re
+from itertools import count, takewhile
 
 from pinwright.machine.probing import Found, Probes, gib, output_of
 
-METAL_SHARE = 0.65  # the low end of Metal's recommended working set; going past the limit can panic the kernel
+METAL_SHARE = 0.65  # the low end of Metal's working set, until a build reports it; more can panic the kernel
 
 
 def probes() -> Probes:
-    return {"cpu.features": lambda: parse(output_of("/usr/sbin/sysctl", "-a"))}
+    return {"cpu.features": lambda: parse(output_of("/usr/sbin/sysctl", "-a") + "\n" + _translated())}
+
+
+def _translated() -> str:
+    """`sysctl -a` leaves this one out."""
+    return output_of("/usr/sbin/sysctl", "-i", "sysctl.proc_translated")
 
 
 def parse(text: str) -> Found:
     values = dict(re.findall(r"^([\w.]+): (.*)", text, re.MULTILINE))
-    name = values["machdep.cpu.brand_string"]
-    flags = {"avx": "avx1_0", "avx2": "avx2_0", "fma": "fma", "avx512f": "avx512f", "asimd": "neon"}
-    cpu: Found = {"name": name, "features": [f for f, key in flags.items() if values.get(f"hw.optional.{key}") == "1"]}
-    if "hw.perflevel1.physicalcpu" in values:
-        cpu["performance_cores"] = int(values["hw.perflevel0.physicalcpu"])
-        cpu["efficiency_cores"] = int(values["hw.perflevel1.physicalcpu"])
-    limit = int(values.get("iogpu.wired_limit_mb", 0)) << 20 or int(values["hw.memsize"]) * METAL_SHARE
-    gpus = [{"name": name, "vendor": "apple", "vram_gib": gib(limit)}] if name.startswith("Apple") else []
-    return {"kernel": values.get("kern.osrelease"), "cpu": cpu, "gpus": gpus}
+    name = values.get("machdep.cpu.brand_string", "")
+    # Under Rosetta, Python and what it starts see an x86 machine.
+    silicon = "Apple" in name or "1" in (values.get("sysctl.proc_translated"), values.get("hw.optional.arm64"))
+    name = "Apple silicon" if silicon and not name.startswith("Apple") else name
+    flags = {"avx": "avx1_0", "avx2": "avx2_0", "fma": "fma", "avx512f": "avx512f"}
+    features = ["asimd"] if silicon else [f for f, key in flags.items() if values.get(f"hw.optional.{key}") == "1"]
+    found: Found = {
+        "kernel": values.get("kern.osrelease"),
+        "cpu": {"name": name, "features": features} | _core_kinds(values),
+    }
+    if silicon:
+        limit = int(values.get("iogpu.wired_limit_mb", 0)) << 20 or int(values.get("hw.memsize", 0)) * METAL_SHARE
+        found |= {"arch": "arm64", "gpus": [{"name": name, "vendor": "apple", "vram_gib": gib(limit) or None}]}
+    return found
+
+
+def _core_kinds(values: dict[str, str]) -> Found:
+    """By each level's name: some chips have two tiers of fast cores, and no slow ones."""
+    counts = {"performance_cores": 0, "efficiency_cores": 0}
+    for level in takewhile(lambda n: f"hw.perflevel{n}.physicalcpu" in values, count()):
+        slow = values.get(f"hw.perflevel{level}.name", "Efficiency" if level else "") == "Efficiency"
+        counts["efficiency_cores" if slow else "performance_cores"] += int(values[f"hw.perflevel{level}.physicalcpu"])
+    return dict(counts) if counts["performance_cores"] else {}

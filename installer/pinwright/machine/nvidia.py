@@ -1,15 +1,21 @@
 """NVIDIA GPUs through NVML."""
 
+import contextlib
 import ctypes
+import json
+import os
+import subprocess
 import sys
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import pynvml
 
-from pinwright.units import GIB
+from pinwright.machine.probing import Found, gib
 
 MEMORY_CLOCK = 2
+DRIVER_MODELS: dict[int | None, str] = {0: "WDDM", 1: "TCC", 2: "MCDM"}
 WSL_LIBRARY = "/usr/lib/wsl/lib/libnvidia-ml.so.1"
 
 
@@ -41,67 +47,99 @@ def probe(found: Mapping[str, Any], environ: Mapping[str, str]) -> dict[str, Any
         raise LookupError(f"NVML said: {error}" + (f" ({expected})" if expected else "")) from None
 
 
-def read(nvml: Any, environ: Mapping[str, str]) -> dict[str, Any]:
-    unknown: dict[str, str] = {}
+@dataclass
+class Asker:
+    """One query that fails costs only its own fact. MIG parents, unified memory and some WSL drivers refuse a few."""
 
-    def ask(fact: str, function: Any, handle: object) -> Any:
+    nvml: Any
+    unknown: dict[str, str] = field(default_factory=dict)
+
+    def ask(self, fact: str, query: str, *arguments: object) -> Any:
         try:
-            return function(handle)
-        except nvml.NVMLError as error:  # MIG parents and unified-memory chips refuse single queries
-            unknown[fact] = f"unknown, because NVML said: {error}"
+            return getattr(self.nvml, f"nvml{query}")(*arguments)
+        except Exception as error:
+            self.unknown[fact] = f"unknown, because NVML said: {error}"
             return None
 
+    def memory(self, fact: str, handle: object) -> Found:
+        memory = self.ask(f"{fact}.vram_gib", "DeviceGetMemoryInfo", handle)
+        return (
+            {"vram_gib": gib(memory.total), "vram_free_gib": gib(memory.free)}
+            if memory and memory.total
+            else {"vram_gib": None}
+        )
+
+    def card(self, index: int, handle: object) -> Found:
+        fact = f"gpus.{index}"
+        capability = self.ask(f"{fact}.compute_capability", "DeviceGetCudaComputeCapability", handle)
+        model = (
+            self.ask(f"{fact}.driver_model", "DeviceGetCurrentDriverModel", handle) if sys.platform == "win32" else None
+        )
+        width = self.ask(f"{fact}.bandwidth_gbps", "DeviceGetMemoryBusWidth", handle)
+        clock = self.ask(f"{fact}.bandwidth_gbps", "DeviceGetMaxClockInfo", handle, MEMORY_CLOCK)
+        return self.memory(fact, handle) | {
+            "name": self.ask(f"{fact}.name", "DeviceGetName", handle) or "NVIDIA GPU",
+            "vendor": "nvidia",
+            "index": index,
+            "uuid": self.ask(f"{fact}.uuid", "DeviceGetUUID", handle),
+            "compute_capability": capability and "{}.{}".format(*capability),
+            "driver_model": DRIVER_MODELS.get(model),
+            "bandwidth_gbps": round(width * clock / 4000) if width and clock else None,
+        }
+
+    def with_slice(self, gpus: list[Found], uuid: str) -> list[Found]:
+        """A MIG slice takes the place of its card."""
+        handle = self.ask("gpus.mig", "DeviceGetHandleByUUID", uuid)
+        parent = handle and self.ask("gpus.mig", "DeviceGetDeviceHandleFromMigDeviceHandle", handle)
+        index = (parent and self.ask("gpus.mig", "DeviceGetIndex", parent)) or 0
+        own = {"uuid": uuid, "vram_gib": None, "vram_free_gib": None} | (
+            self.memory("gpus.mig", handle) if handle else {}
+        )
+        return [gpu | own if gpu["index"] == index else gpu for gpu in gpus]
+
+
+def _by_cuda(gpu: Found) -> Found:
+    """In a child, since a CUDA context cannot be given back."""
+    env = os.environ | {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": gpu["uuid"] or str(gpu["index"])}
+    with contextlib.suppress(OSError, subprocess.SubprocessError, ValueError, LookupError):
+        words = [sys.executable, "-P", "-m", "pinwright_bridge"]
+        said = subprocess.run(
+            words, input=b'{"kind": "describe"}', env=env, capture_output=True, timeout=30, check=True
+        )
+        device = json.loads(said.stdout.splitlines()[0])
+        return {"vram_gib": gib(device["total"]), "integrated": device["integrated"]}
+    return {}
+
+
+def read(nvml: Any, environ: Mapping[str, str]) -> dict[str, Any]:
+    asker, selection = Asker(nvml), environ.get("CUDA_VISIBLE_DEVICES")
     nvml.nvmlInit()
     try:
-        gpus = []
-        for index in range(nvml.nvmlDeviceGetCount()):
-            handle = ask(f"gpus.{index}", nvml.nvmlDeviceGetHandleByIndex, index)
-            if handle is None:
-                continue
-            memory = ask(f"gpus.{index}.vram_gib", nvml.nvmlDeviceGetMemoryInfo, handle)
-            capability = ask(f"gpus.{index}.compute_capability", nvml.nvmlDeviceGetCudaComputeCapability, handle)
-            model = (
-                ask(f"gpus.{index}.driver_model", nvml.nvmlDeviceGetCurrentDriverModel, handle)
-                if sys.platform == "win32"
-                else None
-            )
-            width = ask(f"gpus.{index}.bandwidth_gbps", nvml.nvmlDeviceGetMemoryBusWidth, handle)
-            clock = ask(
-                f"gpus.{index}.bandwidth_gbps", lambda card: nvml.nvmlDeviceGetMaxClockInfo(card, MEMORY_CLOCK), handle
-            )
-            gpus.append({
-                "bandwidth_gbps": round(width * clock / 4000) if width and clock else None,
-                "name": ask(f"gpus.{index}.name", nvml.nvmlDeviceGetName, handle) or "NVIDIA GPU",
-                "vendor": "nvidia",
-                "index": index,
-                "uuid": ask(f"gpus.{index}.uuid", nvml.nvmlDeviceGetUUID, handle),
-                "vram_gib": memory and round(memory.total / GIB, 4),
-                "vram_free_gib": memory and round(memory.free / GIB, 4),
-                "compute_capability": capability and "{}.{}".format(*capability),
-                "driver_model": {0: "WDDM", 1: "TCC", 2: "MCDM"}.get(-1 if model is None else model),
-            })  # fmt: skip
-        driver = nvml.nvmlSystemGetDriverVersion()
+        handles = [asker.ask(f"gpus.{n}", "DeviceGetHandleByIndex", n) for n in range(nvml.nvmlDeviceGetCount())]
+        gpus = [asker.card(index, handle) for index, handle in enumerate(handles) if handle is not None]
+        if selection and selection.startswith("MIG-"):
+            gpus = asker.with_slice(gpus, selection.partition(",")[0].strip())
+        driver = asker.ask("driver", "SystemGetDriverVersion")
     finally:
-        nvml.nvmlShutdown()
-    selection = environ.get("CUDA_VISIBLE_DEVICES")
-    return {
-        "driver": driver,
-        "gpus": in_visible_order(gpus, selection),
-        "cuda_visible_devices": selection,
-        "unknown": unknown,
-    }
+        asker.ask("", "Shutdown")
+    for gpu in gpus:
+        if not gpu["vram_gib"] and (found := _by_cuda(gpu)):
+            gpu |= found
+            asker.unknown.pop(f"gpus.{gpu['index']}.vram_gib", None)
+    gpus = in_visible_order(gpus, selection)
+    return {"driver": driver, "gpus": gpus, "cuda_visible_devices": selection, "unknown": asker.unknown}
 
 
 def in_visible_order(gpus: list[dict[str, Any]], selection: str | None) -> list[dict[str, Any]]:
     """CUDA keeps the variable's order and stops at its first invalid entry. Hidden cards come last, marked so."""
-    if selection is None or selection.startswith("MIG-"):
+    if selection is None:
         return gpus
     shown: list[dict[str, Any]] = []
     for entry in map(str.strip, selection.split(",")):
         named = [
             g
             for g in gpus
-            if entry == str(g["index"]) or (entry.startswith("GPU-") and (g["uuid"] or "").startswith(entry))
+            if entry == str(g["index"]) or (entry.startswith(("GPU-", "MIG-")) and (g["uuid"] or "").startswith(entry))
         ]
         if len(named) != 1 or named[0] in shown:
             break

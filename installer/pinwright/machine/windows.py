@@ -2,10 +2,12 @@
 
 import contextlib
 import ctypes
+import re
 import struct
 import sys
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 from pinwright.machine.probing import Found, Probes, gib
 from pinwright_bridge import ram
@@ -13,6 +15,7 @@ from pinwright_bridge import ram
 DISPLAY_CLASS = r"SYSTEM\CurrentControlSet\Control\Class\{4d36e968-e325-11ce-bfc1-08002be10318}"
 FEATURES = {"sse3": 13, "avx": 39, "avx2": 40, "avx512f": 41}
 VENDORS = {"ven_1002": "amd", "ven_8086": "intel"}
+PRESENT_OF_CLASS = 0x300  # CM_GETIDLIST_FILTER_CLASS and _PRESENT
 IOCTL_STORAGE_QUERY_PROPERTY, SEEK_PENALTY = 0x2D1400, 7
 
 
@@ -28,6 +31,27 @@ def core_kinds(records: bytes) -> Found:
         return {}
     fast = classes[max(classes)]
     return {"cpu": {"performance_cores": fast, "efficiency_cores": classes.total() - fast}}
+
+
+def adapters(entries: list[dict[str, Any]], present: list[str] | None) -> Found:
+    """The registry keeps the entry of a card that was removed, so each present device claims one, the latest first."""
+    left, gpus, expected = Counter(_model(device) for device in present or ()), list[Found](), None
+    for values in reversed(entries):
+        model = _model(str(values.get("MatchingDeviceId", "")))
+        if not model or (present is not None and not left[model]):
+            continue
+        left[model] -= 1
+        name, memory = values.get("DriverDesc", "GPU"), values.get("HardwareInformation.qwMemorySize")
+        memory = int.from_bytes(memory, "little") if isinstance(memory, bytes) else memory
+        if model.startswith("ven_10de"):
+            expected = f"Windows lists {name}"
+        elif vendor := VENDORS.get(model[:8]):
+            gpus.insert(0, {"name": name, "vendor": vendor, "vram_gib": gib(memory) if memory else None})
+    return {"gpus": gpus, "nvidia_expected": expected}
+
+
+def _model(device: str) -> str:
+    return "".join(re.findall(r"ven_\w{4}&dev_\w{4}", device.lower())[:1])
 
 
 if sys.platform == "win32":
@@ -48,7 +72,11 @@ if sys.platform == "win32":
     def _commit() -> Found:
         status = ram.windows_memory()
         page_file = max(0, status.commit_limit - status.total)
-        return {"commit_headroom_gib": gib(status.commit_headroom), "page_file_gib": gib(page_file)}
+        return {
+            "commit_headroom_gib": gib(status.commit_headroom),
+            "page_file_gib": gib(page_file),
+            "page_file_growth_gib": gib(ram.own_page_file_growth(status)),
+        }
 
     def _cpu() -> Found:
         with winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, r"HARDWARE\DESCRIPTION\System\CentralProcessor\0") as key:
@@ -79,25 +107,16 @@ if sys.platform == "win32":
             _kernel.CloseHandle(volume)
         return {"disk": {"spinning": bool(reply.raw[8])}}
 
+    def _present() -> list[str] | None:
+        """The ids of the display adapters that are plugged in now."""
+        ids, guid = ctypes.create_unicode_buffer(1 << 15), DISPLAY_CLASS[DISPLAY_CLASS.index("{") :]
+        failed = ctypes.WinDLL("cfgmgr32").CM_Get_Device_ID_ListW(guid, ids, len(ids), PRESENT_OF_CLASS)
+        return None if failed else "".join(ids[:]).split("\0")
+
     def _gpus() -> Found:
-        gpus, expected = [], None
-        with winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, DISPLAY_CLASS) as adapters:
-            for number in range(winreg.QueryInfoKey(adapters)[0]):
-                with contextlib.suppress(OSError), winreg.OpenKey(adapters, winreg.EnumKey(adapters, number)) as key:
-                    values = dict(winreg.EnumValue(key, n)[:2] for n in range(winreg.QueryInfoKey(key)[1]))
-                    device, memory = (
-                        values.get("MatchingDeviceId", "").lower(),
-                        values.get("HardwareInformation.qwMemorySize"),
-                    )
-                    if "ven_10de" in device:
-                        expected = f"Windows lists {values.get('DriverDesc')}"
-                    gpus += [
-                        {
-                            "name": values.get("DriverDesc", "GPU"),
-                            "vendor": vendor,
-                            "vram_gib": gib(memory) if isinstance(memory, int) else None,
-                        }
-                        for mark, vendor in VENDORS.items()
-                        if mark in device
-                    ]
-        return {"gpus": gpus, "nvidia_expected": expected}
+        entries = []
+        with winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, DISPLAY_CLASS) as listed:
+            for number in range(winreg.QueryInfoKey(listed)[0]):
+                with contextlib.suppress(OSError), winreg.OpenKey(listed, winreg.EnumKey(listed, number)) as key:
+                    entries.append(dict(winreg.EnumValue(key, n)[:2] for n in range(winreg.QueryInfoKey(key)[1])))
+        return adapters(entries, _present())

@@ -1,17 +1,23 @@
 """The Windows side, as seen from inside WSL."""
 
+import codecs
+import contextlib
 import json
 import re
 import shutil
 from pathlib import Path
 
 from pinwright.machine.probing import Found, gib, output_of
+from pinwright_bridge import ram
 
 POWERSHELL = "/mnt/c/Windows/System32/WindowsPowerShell/v1.0/powershell.exe"
 QUERY = (
     "[Console]::OutputEncoding = [Text.Encoding]::UTF8; $os = Get-CimInstance Win32_OperatingSystem; "
+    "$disk = Get-PSDrive $env:SystemDrive[0]; "
     "@{total = $os.TotalVisibleMemorySize; free = $os.FreePhysicalMemory; commit = $os.FreeVirtualMemory; "
-    "page = $os.SizeStoredInPagingFiles; home = $env:USERPROFILE} | ConvertTo-Json"
+    "page = $os.SizeStoredInPagingFiles; home = $env:USERPROFILE; left = $disk.Free; used = $disk.Used; paging = "
+    r"@((Get-ItemProperty 'HKLM:\SYSTEM\CurrentControlSet\Control\Session Manager\Memory Management').PagingFiles)"
+    "} | ConvertTo-Json"
 )
 
 
@@ -26,31 +32,35 @@ def host(guest_gib: float) -> Found:
         "commit_headroom_gib": "commit",
         "page_file_gib": "page",
     }
-    found: Found = {key: gib(reply[name] * 1024) for key, name in names.items()}
-    drive, _, rest = reply["home"].partition(":\\")
+    found: Found = {key: gib(reply[name] * 1024) for key, name in names.items() if reply.get(name) is not None}
+    with contextlib.suppress(LookupError, TypeError):
+        sizes = reply["page"] * 1024, reply["total"] * 1024, reply["left"], reply["left"] + reply["used"]
+        found["page_file_growth_gib"] = gib(ram.page_file_growth(reply["paging"], *sizes))
+    drive, _, rest = (reply.get("home") or "").partition(":\\")
     path = Path("/mnt", drive.lower(), *rest.split("\\"), ".wslconfig")
-    if path.exists():
+    with contextlib.suppress(OSError):
         found["wslconfig"] = {"path": str(path), **parse_config(path.read_bytes(), guest_gib)}
     return found
 
 
 def parse_config(data: bytes, guest_gib: float) -> Found:
-    """Reads `memory` as WSL does, which silently ignores most of the ways in which people write it."""
-    if data.startswith((b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")):
-        return {"problems": ["it has a byte order mark or is UTF-16, so WSL ignores it"]}
-    section, memory, problems = "", None, []
-    for raw in data.decode(errors="replace").splitlines():
+    """Reads `memory` as WSL does, which silently ignores many of the ways in which people write it."""
+    if data.startswith(codecs.BOM_UTF16_BE):
+        return {"problems": ["it is big-endian UTF-16, which WSL cannot read; save it as UTF-8"]}
+    section, memory, problems, seen = "", None, [], False
+    for raw in data.decode("utf-16" if data.startswith(codecs.BOM_UTF16_LE) else "utf-8-sig", "replace").splitlines():
         line = raw.partition("#")[0].strip()
-        key, _, value = (part.strip() for part in line.partition("="))
+        key, _, value = (part.strip() for part in line.replace('"', "").partition("="))
         if line.startswith("["):
             section = line.strip("[]").strip().lower()
-        elif key.lower() != "memory":
+        elif key.lower() != "memory" or seen:  # the first one counts
             continue
         elif section != "wsl2":
             problems.append("memory is outside the [wsl2] section")
         elif match := re.fullmatch(r"(\d{1,18})([KMGT]?)B?", value):
-            memory = gib(int(match[1]) * 1024 ** " KMGT".index(match[2] or " "))
+            seen, memory = True, gib(int(match[1]) * 1024 ** " KMGT".index(match[2] or " "))
         else:
+            seen = True
             problems.append(
                 f"WSL cannot read memory={value}; it takes a whole number and an upper-case unit, as in 48GB"
             )

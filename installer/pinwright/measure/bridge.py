@@ -13,7 +13,7 @@ import time
 from collections.abc import Generator
 from typing import IO, Any
 
-from pinwright.machine.facts import Gpu, Machine
+from pinwright.machine.facts import Machine
 from pinwright.units import GIB
 from pinwright_bridge.processes import stop_tree
 
@@ -95,14 +95,4 @@ def pin_job(kind: str, machine: Machine) -> dict[str, Any]:
         "dxg": bool(machine.dxg),
         "floor_bytes": min(4 * GIB, machine.usable_ram // 16),
         "windows_available_bytes": None if windows is None else int(windows * GIB),
-    }
-
-
-def on_cards(gpus: list[Gpu]) -> dict[str, str]:
-    """By UUID, since CUDA and NVML may number the cards differently."""
-    if os.environ.get("CUDA_VISIBLE_DEVICES", "").startswith("MIG-"):
-        return {}
-    return {
-        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
-        "CUDA_VISIBLE_DEVICES": ",".join(gpu.uuid or str(gpu.index) for gpu in gpus),
     }

@@ -4,6 +4,7 @@ import time
 
 from pinwright.diagnosis.causes import Case, pin_causes
 from pinwright.diagnosis.scan import Evidence, scan
+from pinwright.engines.choosing import select_cards
 from pinwright.engines.interface import Plan
 from pinwright.errors import Finding
 from pinwright.machine.facts import Machine, Method
@@ -12,6 +13,7 @@ from pinwright.measure.bridge import Event
 from pinwright.measure.checks import Check
 from pinwright.progress import Progress
 from pinwright.units import GIB, size
+from pinwright_bridge import REFUSAL
 
 LABEL = "Rehearsing the pins"
 SLOWEST_PINNING = GIB // 4  # a second
@@ -51,7 +53,7 @@ def check(plan: Plan, progress: Progress) -> list[Check]:
     reached, pinned_at = 0, None
     progress.update(LABEL, 0, footprint.pinned)
     for event in bridge.run(
-        job, 60 + footprint.pinned / SLOWEST_PINNING, bridge.on_cards([c.gpu for c in footprint.cards])
+        job, 60 + footprint.pinned / SLOWEST_PINNING, select_cards([c.gpu for c in footprint.cards])
     ):
         if event["event"] == "progress":
             progress.update(LABEL, reached := min(event["done"], footprint.pinned), footprint.pinned)
@@ -142,9 +144,15 @@ def _stop(plan: Plan, stop: Event) -> tuple[str, list[Finding]]:
             f"Pinwright stopped at its own safety floor, with {size(stop['left'])} of {stop['what']} left, at "
             f"{which}, {so_far}; the driver refused nothing"
         )
+        if "commit" in stop["what"]:
+            return words, _explained(plan, {"commit": words}, words)
         return words, [Finding("busy", "error", f"{words}.", "Close other programs and run the command again.")]
     errors = "; ".join(stop["errors"].values())
     words = f"the driver refused {which}, with {so_far}: {errors}"
+    if not REFUSAL.search(errors):
+        return words, _explained(
+            plan, {s: line for s, line in scan([errors]).lines.items() if s != "pin_refused"}, words
+        )
     causes = pin_causes(
         plan.machine, plan.build.engine, f"a pin of {size(stop['call_bytes'])} failed, {so_far}: {errors}"
     )
@@ -152,10 +160,12 @@ def _stop(plan: Plan, stop: Event) -> tuple[str, list[Finding]]:
 
 
 def _ceiling(machine: Machine, stop: Event) -> dict[Method, int]:
-    """Under WSL a refusal of `alloc` alone may be its own small cap. Anything else is the pool."""
-    if machine.under_wsl and list(stop.get("errors", ())) == ["alloc"]:
+    """A refusal of `alloc` alone may be WSL's own small cap. Any other refusal is the pool, and a fault is none."""
+    errors = stop.get("errors") or {"register": stop["message"]}
+    refused = [method for method, said in errors.items() if REFUSAL.search(said)]
+    if refused == ["alloc"] and (machine.under_wsl or len(errors) > 1):
         return {"alloc": stop["pinned"].get("alloc", 0)}
-    return {"register": sum(stop["pinned"].values())}
+    return {"register": sum(stop["pinned"].values())} if refused else {}
 
 
 def _decode(plan: Plan, events: list[Event]) -> Check:

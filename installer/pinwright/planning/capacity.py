@@ -128,9 +128,9 @@ def machine_findings(machine: Machine) -> Iterator[Finding]:
             "wslconfig_ignored",
             "warning",
             f".wslconfig is not in force: {problem}.",
-            "Correct it, save it as UTF-8 without a BOM, and run wsl --shutdown.",
+            "Correct it, and run wsl --shutdown.",
         )
-    if machine.gpus and machine.page_file_gib is not None and machine.page_file_gib < 4:
+    if machine.gpus and machine.small_page_file:
         message = (
             f"Windows' page file is {machine.page_file_gib:.1f} GiB. VRAM is charged to RAM plus the page file, so "
             "allocations can fail with VRAM free."

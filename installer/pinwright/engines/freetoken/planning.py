@@ -96,7 +96,7 @@ def propose(facts: Facts) -> tuple[Config, Choices]:
     args += ["--max-seq-len-override", str(context), "--kv-reserve-tokens", str(context)]
     if ratio != MEMORY_RATIO:
         args += ["--memory-ratio", f"{ratio:g}"]
-    env = select_cards([card]) if len(machine.nvidia) > 1 else {}
+    env = select_cards([card]) if machine.has_card_choice else {}
     if shape and shape.experts:
         unpinned, budget = _pin_budget(facts, choices, shape)
         args += ["--moe-backend", "offload", *unpinned]

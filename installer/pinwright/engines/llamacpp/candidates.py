@@ -20,7 +20,7 @@ def candidates(plan: Plan) -> list[list[str]]:
     if plan.footprint.expected.get("cpu_weights", 0) > sizing.resident_lookup(shape):
         cpu = plan.machine.cpu
         cores = cpu.fast_cores or 1
-        most = cores if cpu.quota else cpu.cores or cores
+        most = cpu.cores or cores
         counts = [
             n
             for n in dict.fromkeys([cores, cores // 2, cores * 3 // 4, most])

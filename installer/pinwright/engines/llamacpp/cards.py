@@ -6,6 +6,7 @@ from pinwright.engines.choosing import asked_gpus
 from pinwright.engines.interface import Facts
 from pinwright.engines.llamacpp.catalogue import CATALOGUE
 from pinwright.engines.llamacpp.sizing import DEVICE_OVERHEAD, Buffers
+from pinwright.machine.ceilings import ram_reserve
 from pinwright.machine.facts import Gpu, Machine
 from pinwright.request.settings import Settings
 from pinwright.units import GIB
@@ -50,7 +51,7 @@ def capacity(machine: Machine, gpu: Gpu) -> int:
     if not gpu.shares_ram:
         return int(GIB * (gpu.vram_gib or SMALLEST_CARD_GIB))
     if gpu.vendor in ("apple", "nvidia") and gpu.vram_gib:
-        return int(GIB * gpu.vram_gib)
+        return min(int(GIB * gpu.vram_gib), machine.usable_ram - ram_reserve(machine))
     share = {"apple": 0.65, "nvidia": 0.9}.get(gpu.vendor or "", 0.5)
     return int(GIB * max(share * machine.usable_ram_gib, min(gpu.vram_gib or 0, machine.usable_ram_gib)))
 

@@ -59,7 +59,7 @@ def propose(facts: Facts) -> tuple[Config, Choices]:
         args += ["--fit", "off", "--cache-ram", str(min(LARGEST_PROMPT_CACHE, max(0, spare // 4 // MIB // 256 * 256)))]
         if any(layer.windowed or layer.state for layer in shape.layers):
             args += ["--ctx-checkpoints", str(CHECKPOINTS)]
-    env = select_cards(cards) if backend == "cuda" and len(machine.nvidia) > 1 else {}
+    env = select_cards(cards) if backend == "cuda" and machine.has_card_choice else {}
     if settings["server.api_key"]:
         env[TEMPLATE.key_variable] = settings[
             "server.api_key"

@@ -81,6 +81,10 @@ class Proposal:
         ):
             if feature and build.version:
                 self.gates.require(feature)
+        if any((card.uuid or "").startswith("MIG-") for card in self.cards):
+            self.choices.warn(
+                "mig_ignored", "Strata's server selects cards by number, and cannot be held to one MIG slice."
+            )
         images, streaming = self._images(), self._streaming()
         args = [*self._model_flags(), "--max-context", str(self.context)]
         if self.context > NATIVE_CONTEXT:

@@ -82,6 +82,8 @@ def _options(plan: Plan) -> list[str]:
     machine, build = plan.machine, plan.build
     origin = "@loader_path" if machine.os == "macos" else "$ORIGIN"
     options = [*ALWAYS, f"LLAMA_BUILD_NUMBER={build.version}", f"CMAKE_INSTALL_RPATH={origin}"]
+    if machine.os == "macos":
+        options.append(f"CMAKE_OSX_ARCHITECTURES={machine.arch}")
     if build.backend in BACKENDS:
         options.append(BACKENDS[build.backend])
     if build.backend == "cuda":

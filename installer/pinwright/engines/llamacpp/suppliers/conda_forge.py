@@ -34,17 +34,22 @@ def suitable(machine: Machine, backend: str, offered: list[tuple[str, str]]) -> 
 
 
 def _look_up(intent: Intent, backend: str, wanted: str | None) -> list[Found]:
-    return [Found(version, 0) for version in suitable(intent.machine, backend, conda.variants("llama.cpp"))]
+    return [
+        Found(version, 0)
+        for version in suitable(intent.machine, backend, conda.variants("llama.cpp", conda.platform_of(intent.machine)))
+    ]
 
 
 def _install(plan: Plan, progress: Progress) -> list[Path]:
-    build = plan.build
-    variant = suitable(plan.machine, build.backend, conda.variants("llama.cpp")).get(str(build.version))
+    build, platform = plan.build, conda.platform_of(plan.machine)
+    variant = suitable(plan.machine, build.backend, conda.variants("llama.cpp", platform)).get(str(build.version))
     if not variant:
         raise Unusable(f"it has no {build.backend} build {build.version} for this machine")
     if build.details.get("damaged"):  # its files are hard links into the cache, which shares the damage
         shutil.rmtree(conda.package_cache(), ignore_errors=True)
-    conda.install([f"llama.cpp =={build.version} {variant}_*"], Path(build.root), f"Installing {build}", progress)
+    conda.install(
+        [f"llama.cpp =={build.version} {variant}_*"], platform, Path(build.root), f"Installing {build}", progress
+    )
     return []
 
 
