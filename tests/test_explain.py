@@ -211,7 +211,8 @@ def test_a_cause_and_a_remedy_that_suits(cli, text, machine, cause, words):
 
 def test_logs_from_the_field(cli, corpus):
     meant = {
-        "harmless-1": "engine_bug", "slots": "context_divided", "devicelost-1": "gpu_reset", "glibc-1": "system_too_old",
+        "harmless-1": "engine_bug", "slots": "context_divided", "devicelost-1": "gpu_reset",
+        "glibc-1": "system_too_old",
         "dll-1": "library_missing", "rocblas-1": "rocm_target_missing", "jinja-1": "chat_template",
         "ggmltype-1": "unsupported_model", "tensors-1": "unsupported_model", "mmproj-1": "projector_mismatch",
         "ubatch-1": "batch_too_small", "vcache-1": "kv_type_unsupported", "vcache-2": "kv_type_unsupported",
