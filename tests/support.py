@@ -46,7 +46,7 @@ class Result:
 
     def expect(self, code):
         assert "Traceback" not in self.err and "Pinwright has a bug" not in self.err + self.out, self.err + self.out
-        assert code is None or self.code == code, f"exit {self.code}\n{self.err[-3000:]}\n{self.out[-3000:]}"
+        assert code is None or self.code == code, f"exit {self.code}\n{self.err[-1000:]}\n{self.out[-1500:]}"
         return self
 
     def __getitem__(self, key):

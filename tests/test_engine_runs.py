@@ -44,7 +44,7 @@ def port():
 
 
 @pytest.mark.parametrize(
-    ("behaviour", "cause"), [("crash", "engine_crashed"), ("hang", "engine_hung"), ("nonsense", "bad_answer")]
+    ("behaviour", "cause"), [("crash", "engine_bug"), ("hang", "engine_hung"), ("nonsense", "bad_answer")]
 )
 def test_a_bad_update_leaves_the_profile_byte_for_byte(port, home, behaviour, cause):
     before = profile_bytes(home)
@@ -99,7 +99,7 @@ def test_restart_goes_through_the_unit_where_it_has_one(port, home):
     systemctl = f"""#!/bin/sh
         echo "$2" >> calls
         [ "$2" = stop ] && kill $(cat pid)
-        [ "$2" = restart ] && ({home}/profiles/default/start.sh >/dev/null 2>&1 &)
+        [ "$2" = restart ] && (setsid {home}/profiles/default/start.sh >/dev/null 2>&1 & sleep 0.5)
         exit 0"""
     path = f"{installs.script(Path('tools/systemctl').resolve(), systemctl).parent}:{os.environ['PATH']}"
     with started(home, port) as child:

@@ -12,7 +12,7 @@ import pytest
 import generated
 from fakes import installs
 from pinwright.serving import launchers
-from support import TESTS, WINDOWS, WSL, free_port, linux, posix, profile_bytes, run, started
+from support import TESTS, WINDOWS, WSL, free_port, http, linux, posix, profile_bytes, run, started
 
 ODD = "a b's %PATH% $HOME & (x) [bold]模型!"
 DOCS = TESTS.parent / "docs"
@@ -170,3 +170,11 @@ def test_ansible_reports_changed_then_unchanged_and_check_mode_changes_nothing(t
     assert before and play(request) == (False, False) and play(request, "--check") == (False, False)
     assert play(request + "server.port = 9000", "--check") == (True, False)
     assert play(request + "server.prot = 9000")[1] and profile_bytes(home) == before
+
+    request += f"server.port = {(port := free_port())}"
+    for state, runs in (("started", True), ("stopped", False), ("absent", False)):
+        variables["pinwright_state"] = state
+        assert play(request, "--check") == (True, False) and bool(http(port, "/health")) == (state == "stopped")
+        assert play(request) == (True, False) and bool(http(port, "/health")) == runs
+        assert play(request) == (False, False)
+    assert not profile_bytes(home)

@@ -148,7 +148,7 @@ def test_paths_count_from_their_file_and_tilde_is_home(cli):
         Path("sub/m.gguf").resolve()
     )
     config = cli("plan", "--engine", "strata", "--set", "engine.path=~/Strata", machine=machine)["config"]
-    assert config["cwd"] == str(Path.home() / "Strata")
+    assert config["cwd"] == str(Path.home() / "Strata/terminal")
 
 
 def test_setup_with_no_terminal_and_usage_errors_still_print_json():
@@ -179,6 +179,6 @@ def test_completion(cli, monkeypatch):
     complete = ShellComplete(main, {}, "pinwright", "_PINWRIGHT_COMPLETE").get_completions
     found = [
         [item.value for item in complete(*typed)]
-        for typed in (([], "ro"), (["start"], "w"), (["plan", "--set"], "model.c"))
+        for typed in (([], "ro"), (["start"], "w"), (["plan", "--set"], "model.co"))
     ]
     assert found == [["rollback"], ["work"], ["model.context="]]

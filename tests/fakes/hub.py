@@ -16,7 +16,8 @@ class Hub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.repos, self.sent = {}, 0
-        self.fault = None  # for whole-file downloads: "cut", "stall", "corrupt" or an HTTP status
+        self.fault = None  # for whole-file downloads: cut, stall, corrupt, login, loop, gzip, long, or an HTTP status
+        self.hashes = True
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, kwargs={"poll_interval": 0.02}, daemon=True).start()
@@ -58,12 +59,21 @@ class Handler(BaseHTTPRequestHandler):
                  "lfs": {"oid": hashlib.sha256(data).hexdigest(), "size": len(data), "pointerSize": 130}}
                 for name, data in files.items()
             ]  # fmt: skip
+            if not self.server.hashes:
+                entries = [{**entry, "lfs": None, "oid": ""} for entry in entries]
             return self.reply(200, json.dumps(entries).encode())
         data = files[file[2]]
         first, last = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", "bytes=0-")).groups()
         fault = self.server.fault if self.command == "GET" and not last else None
         if isinstance(fault, int):
             return self.reply(fault, Retry_After=0)
+        if fault == "login":
+            return self.reply(200, b"<html>Sign in to this network</html>", Content_Type="text/html")
+        if fault == "loop":
+            return self.reply(302, Location=self.path)
+        if fault == "gzip":
+            return self.reply(200, data, Content_Encoding="gzip")
+        data += bytes(1000 * (fault == "long"))
         body = (data[:-1] + bytes([data[-1] ^ 1]) if fault == "corrupt" else data)[
             int(first) : int(last) + 1 if last else None
         ]

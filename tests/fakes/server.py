@@ -60,11 +60,16 @@ def play(kind, version, behaviour="", refuses=()):
                 401 if key and self.command == "POST" and self.headers["Authorization"] != f"Bearer {key}" else 200
             )
             self.end_headers()
+            while behaviour == "trickle" and self.command == "POST":
+                self.wfile.write(b" ")
+                time.sleep(0.5)
             self.wfile.write(json.dumps(reply).encode())
 
         def do_POST(self):
             self.rfile.read(int(self.headers["Content-Length"]))
-            timings = {"predicted_per_second": 5.0 if behaviour == "slow" else 80.0}
+            timings = {"predicted_per_second": {"slow": 5.0, "nan": float("nan")}.get(behaviour, 80.0)}
+            if behaviour == "tunable" and {"--ubatch-size", "-ub"} & set(args):
+                timings["predicted_per_second"] *= 1.5
             usage = {"prompt_tokens": 9, "completion_tokens": 8}
             self.do_GET(
                 {

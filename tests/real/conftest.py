@@ -1,6 +1,7 @@
 """Real llama.cpp builds and the real starter model, fetched once by Pinwright itself and shared between tests."""
 
 import os
+import platform
 import sys
 from pathlib import Path
 
@@ -32,6 +33,19 @@ def build(home):
         return root / "bin/llama-server"
 
     return provide
+
+
+@pytest.fixture
+def current(build):
+    """Debian's current build: its llama-server."""
+    if platform.freedesktop_os_release().get("ID") != "debian":
+        pytest.skip("the current build comes from Debian's mirror")
+    options = ["--set=engine.source=debian", "--set=engine.backend=cpu"]
+    with FileLock(CACHE / "tests.lock"):
+        made = run(
+            "setup", "--yes", "--name", "current", *options, "--context", 256, env={"PINWRIGHT_HOME": str(CACHE)}
+        )
+    return Path(made["config"]["exe"])
 
 
 @pytest.fixture

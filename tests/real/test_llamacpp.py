@@ -65,7 +65,7 @@ def test_each_build_decodes_a_prompt_longer_than_a_chunk(build, number):
 
 @pytest.mark.parametrize("number", ["5649", "6191", "7880", "9222"])
 def test_the_flag_table_agrees_with_the_binary(build, number):
-    listed = binary.listed_flags(build(number), dict(os.environ))
+    listed = {name: bool(values) for names, values in binary.listed_flags(build(number)) for name in names}
     for spelling in TEMPLATE.forms:
         form = TEMPLATE.form(spelling, number)
         if form and TEMPLATE.reaches(number, form.later.get(spelling)):
@@ -203,9 +203,12 @@ def test_wizard_in_a_terminal_and_its_toml_unattended(build, home):
     child.logfile_read = log = Path("terminal.log").open("w+b")  # noqa: SIM115
     for question, keys in (
         ("Which engine", "\r"),
+        ("What is it for", "\r"),
         ("Which model", None),
         ("How much context", "\x1b[A\r"),
         ("Go ahead", "\r"),
+        ("Race a few", "\r"),
+        ("at each login", "\r"),
     ):
         child.expect(question)
         if keys is None:  # the recommendation depends on the machine, so go up to the starter
@@ -234,7 +237,7 @@ def test_wizard_in_a_terminal_and_its_toml_unattended(build, home):
 
     before = profile_bytes(home)
     child = pexpect.spawn(words[0], words[1:], env=environment, timeout=60)
-    for question in ("Which engine", "Which model"):
+    for question in ("Which engine", "What is it for", "Which model"):
         child.expect(question)
         child.send("\r")
     child.expect("Recommended: 4K, your saved answer")

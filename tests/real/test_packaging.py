@@ -1,27 +1,37 @@
 """Pinwright as others install it, away from the checkout."""
 
-import json
+import os
 import subprocess
 import sys
 
 import pytest
 
-from support import TESTS
+from support import TESTS, free_port, processes_of, wait_until
 
 pytestmark = pytest.mark.tools
+CLIENT = """import os, openai
+question = [{"role": "user", "content": "What is the capital of France?"}]
+reply = openai.chat.completions.create(model=os.environ["OPENAI_MODEL"], messages=question, max_tokens=9, temperature=0)
+print(reply.choices[0].message.content)"""
 
 
 @pytest.mark.parametrize("kind", ["wheel", "git"])
-def test_an_install_reaches_a_verified_decode(build, tmp_path, kind):
-    build("9222")
+def test_an_install_reaches_a_clients_answer(current, home, tmp_path, kind):
     source = f"git+{TESTS.parent.as_uri()}"
     if kind == "wheel":
         subprocess.run(["uv", "build", "-q", "--wheel", "-o", tmp_path, TESTS.parent], check=True)
         source = next(tmp_path.glob("*.whl"))
     subprocess.run(["uv", "venv", "-q", "--python", sys.executable, "env"], check=True)
-    subprocess.run(["uv", "pip", "install", "-q", "--python", "env", source], check=True)
-    request = ["--context", "256", "--set", "engine.version=9222", "--set", "engine.backend=cpu"]
-    said = subprocess.run(
-        ["env/bin/pinwright", "setup", "--yes", "--json", *request], stdout=subprocess.PIPE, check=True
-    )
-    assert json.loads(said.stdout)["verdict"] == "passed"
+    subprocess.run(["uv", "pip", "install", "-q", "--python", "env", source, "openai"], check=True)
+    python, pinwright = os.path.abspath("env/bin/python"), os.path.abspath("env/bin/pinwright")
+
+    def said(*words):
+        return subprocess.run([pinwright, *words], stdout=subprocess.PIPE, check=True, text=True).stdout
+
+    assert "Verdict: passed" in said("setup", "--yes", f"--set=server.port={free_port()}")
+    said("start", "--detach")
+    try:
+        assert "Paris" in said("connect", "openai", "--run", "--", python, "-c", CLIENT).splitlines()[-1]
+    finally:
+        said("stop")
+    wait_until(lambda: not processes_of(home), 10)

@@ -124,7 +124,7 @@ class Setup:
         if not old or not (speeds := racing.slowdown(_untuned(old, plan), plan, allowed, self.progress)):
             return False
         words = f"{plan.build} from {plan.build.source} writes {speeds[1]}, where {old.build} writes {speeds[0]}"
-        named = versions.exact(plan.settings["engine.version"]) or "engine.backend" in plan.intent.changed
+        named = versions.exact(plan.intent.settings["engine.version"]) or "engine.backend" in plan.intent.changed
         if named or not plan.build.managed or not self.request.update:
             remedy = f"To go back: pinwright rollback {home.quote(self.name)}"
             outcome.notes.append(Finding("slower", "warning", f"{words}.", remedy))

@@ -125,8 +125,10 @@ class Loop:
 
     def _fetch_model(self) -> bool:
         if self.replan and (fetch := self.plan.engine.needs(self.plan).fetch_model):
+            said = self.plan.model.findings
             fetch(self.progress)
             self.learn()
+            self.notes += [finding for finding in said if finding.cause == "no_digest"]  # the new plan has no download
         if self.replan and (missing := self.plan.engine.needs(self.plan).missing):
             raise Failed("install_failed", f"After the install, this is still missing: {', and '.join(missing)}.")
         return False

@@ -1,3 +1,8 @@
+- name: Check the state
+  ansible.builtin.assert:
+    that: pinwright_state in ['present', 'started', 'stopped', 'absent']
+    quiet: true
+
 - name: Read which source is installed
   ansible.builtin.slurp:
     src: "{{ pinwright_folder }}/source"
@@ -6,7 +11,7 @@
 
 # The pip module reports a change at every run for a folder or a URL, so it runs only for a new source.
 - name: Install Pinwright
-  when: pinwright_installed.content | default('') | b64decode != pinwright_source
+  when: pinwright_installed.content | default('') | b64decode != pinwright_source and pinwright_state != 'absent'
   block:
     - name: Install it in an environment of its own
       ansible.builtin.pip:
@@ -25,7 +30,7 @@
 
 # Pinwright keeps its own copy of the request, so this one is temporary, and is needed in check mode too.
 - name: Apply the request
-  when: pinwright_installed.content is defined or not ansible_check_mode
+  when: (pinwright_installed.content is defined or not ansible_check_mode) and pinwright_state != 'absent'
   check_mode: false
   block:
     - name: Make a private folder
@@ -45,7 +50,7 @@
     - name: Run Pinwright
       ansible.builtin.command:
         argv: "{{ [pinwright_folder ~ '/venv/bin/pinwright', 'setup', '--json', '--from', pinwright_scratch.path ~ '/request.toml']
-          + pinwright_options + (['--dry-run'] if ansible_check_mode else []) }}"
+          + (['--name', pinwright_profile] if pinwright_profile is defined else []) + pinwright_options + (['--dry-run'] if ansible_check_mode else []) }}"
       register: pinwright_result
       changed_when: pinwright_result.rc == 0 and (pinwright_result.stdout | from_json).changed
 
@@ -56,3 +61,9 @@
         state: absent
       when: pinwright_scratch.path is defined
       changed_when: false
+
+- name: Start, stop or remove the profile
+  when:
+    - pinwright_state != 'present'
+    - pinwright_installed.content is defined or not (ansible_check_mode or pinwright_state == 'absent')
+  ansible.builtin.include_tasks: state.yml

@@ -1,0 +1,75 @@
+"""A current llama.cpp: as a release of upstream's, sized by its own allocator, and behind its router."""
+
+import re
+from pathlib import Path
+
+import anthropic
+import openai
+import pytest
+
+from fakes.releases import releases
+from support import editing, free_port, processes_of, profile_bytes, run, wait_until
+
+pytestmark = pytest.mark.real
+CPU = "--set=engine.backend=cpu"
+QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
+
+
+def number(exe):
+    return re.match(r"\d+", exe.parent.name)[0]
+
+
+def test_9222_with_hand_edits_updates_to_a_release_and_rolls_back(build, current, home):
+    build("9222")
+    run("setup", "--yes", CPU, "--context", 256, "--set=engine.version=9222")
+    with editing(home) as config:
+        config["args"] += ["--no-mmap", "--top-k", "7"]
+    edited = profile_bytes(home)["engine.json"]
+    with releases("host") as api:
+        api.publish(number(current), current.parent)
+        updated = run("setup", "--update", "--name", "default", api.option, "--set=engine.version=auto")
+    assert (updated["verdict"], updated["engine"]["source"]) == ("passed", "upstream")
+    assert "--load-mode none" in updated.flags and "--top-k 7" in updated.flags
+    assert updated["memory"]["sized_by"] == "engine"
+    run("rollback")
+    assert profile_bytes(home)["engine.json"] == edited and run("validate")["verdict"] == "passed"
+
+
+def test_two_models_at_one_address_answer_both_libraries_and_stop(current, home):
+    for name, context in (("one", 512), ("two", 1024)):
+        run("setup", "--yes", "--name", name, CPU, f"--set=engine.path={current}", "--context", context)
+    url = run("serve", "one", "two", "--detach", f"--set=server.port={free_port()}", "--set=server.api_key=k-1234567")[
+        "url"
+    ]
+    try:
+        ask = {"messages": QUESTION, "max_tokens": 20, "extra_body": {"temperature": 0}}
+        for name in ("one", "two"):
+            with openai.OpenAI(base_url=f"{url}/v1", api_key="k-1234567") as client:
+                reply = client.chat.completions.create(model=name, **ask)
+            assert "Paris" in reply.choices[0].message.content and reply.model == name
+            with anthropic.Anthropic(base_url=url, api_key="k-1234567") as client:
+                assert "Paris" in client.messages.create(model=name, **ask).content[0].text
+        paired = run("connect", "openai", "--name", "serve", "--model", "two")
+        assert paired["client"]["env"]["OPENAI_MODEL"] == "two" and "k-1234567" not in paired.out + paired.err
+        assert "tool" in paired.said  # the starter's template drops them
+        assert "context" in run("connect", "claude", "--name", "serve", code=1).said
+    finally:
+        assert run("stop", "serve")["changed"]
+    wait_until(lambda: not processes_of(home), 10)
+    run("setup", "--yes", "--name", "two", "--context", 2048)
+    assert "two" in str(run("status", "serve")["changed_since_validation"])
+
+
+def test_a_template_that_refuses_a_late_system_message_is_mended(current, home):
+    Path("strict.jinja").write_text(
+        "{%- for message in messages %}{%- if message.role == 'system' %}{%- if not loop.first %}"
+        "{{- raise_exception('System message must be at the beginning.') }}{%- endif %}{%- endif %}"
+        "{{- '<|im_start|>' + message.role + '\\n' + message.content + '<|im_end|>\\n' }}{%- endfor %}"
+        "{{- '<|im_start|>assistant\\n' }}"
+    )
+    options = [f"engine.path={current}", "model.chat_template=strict.jinja", f"server.port={free_port()}"]
+    run("setup", "--yes", CPU, "--context", 2048, *(f"--set={option}" for option in options))
+    assert "late_system_refused" in run("connect", "codex", code=1).causes
+    mended = run("connect", "codex", "--yes", code=1)  # its context is still too short
+    assert mended["changed"] and "late_system_refused" not in mended.causes
+    wait_until(lambda: not processes_of(home), 10)

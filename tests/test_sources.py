@@ -1,0 +1,103 @@
+"""Upstream's releases, and their faults. The archives here hold a stand-in; tests/real serves real builds."""
+
+import platform
+import socket
+import sys
+from pathlib import Path
+
+import pytest
+
+import generated
+from fakes import installs
+from fakes.releases import releases
+from support import profile_bytes, run
+
+pytestmark = pytest.mark.skipif((sys.platform, platform.machine()) != ("linux", "x86_64"), reason="Linux archives")
+
+
+@pytest.fixture
+def api():
+    with releases("host") as api:
+        api.add = lambda build, behaviour="", **more: api.publish(
+            build, installs.llama(f"tree{build}", str(build), behaviour).parent, **more
+        )
+        api.add(12000)
+        api.request = [api.option, "--model", generated.write_gguf("m.gguf"), "--set=engine.source=upstream"]
+        api.request.append("--set=engine.backend=cpu")
+        yield api
+
+
+@pytest.mark.parametrize("fault", ["digest", "cut", "outside", "link"])
+def test_a_bad_archive_changes_nothing(api, home, fault):
+    run("setup", "--yes", *api.request)
+    Path("link").symlink_to("/etc/passwd")
+    before = profile_bytes(home), sorted(home.glob("engines/**/*"))
+    more = {"outside": {"../../../../escaped": "m.gguf"}, "link": {"llama-b12100/libllama.so": "link"}}
+    asset = api.add(12100, more=more.get(fault))
+    if fault == "digest":
+        asset["digest"] = "sha256:" + "0" * 64
+    if fault == "cut":
+        archive = api.folder / asset["name"]
+        archive.write_bytes(archive.read_bytes()[:900])
+        api.describe(asset)
+    assert run("setup", "--update", "--name", "default", code=1).causes[0] == "damaged_download"
+    assert (profile_bytes(home), sorted(home.glob("engines/**/*"))) == before and not list(Path().rglob("escaped"))
+
+
+def test_a_release_that_is_still_uploading_is_left_for_later(api):
+    asset = api.add(12100)
+    asset["state"] = "starter"
+    assert run("setup", "--yes", *api.request)["engine"]["version"] == "12000"
+    asset["state"] = "uploaded"
+    assert run("setup", "--yes")["engine"]["version"] == "12000"
+    assert run("setup", "--update", "--name", "default")["engine"]["version"] == "12100"
+
+
+def test_a_short_rate_limit_is_waited_out_and_a_long_one_is_named(api):
+    api.refusals += [{"Retry-After": "900"}]
+    assert "rate limit" in run("setup", "--yes", *api.request, code=3).said
+    api.refusals += [{"Retry-After": "1"}]
+    assert run("setup", "--yes", *api.request)["engine"]["source"] == "upstream"
+
+
+def test_a_silent_host_is_asked_once(api):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"--set=engine.releases_url=http://127.0.0.1:{silent.getsockname()[1]}/releases"
+        assert run("setup", "--yes", *api.request, url, code=None).code in (1, 3)
+        silent.setblocking(False)
+        silent.accept()[0].close()
+        with pytest.raises(BlockingIOError):
+            silent.accept()
+
+
+def test_a_slower_newest_is_held_back_and_taken_when_named(api, home):
+    run("setup", "--yes", *api.request)
+    api.add(12100, "slow")
+    before = profile_bytes(home)["engine.json"]
+    held = run("setup", "--update", "--name", "default")
+    assert profile_bytes(home)["engine.json"] == before
+    assert all(words in held.said for words in ("80.0", "5.0", "engine.version=12100"))
+    taken = run("setup", "--update", "--name", "default", "--set=engine.version=12100")
+    assert taken["engine"]["version"] == "12100" and "slower" in taken.said + " ".join(taken.causes)
+
+
+@pytest.mark.parametrize("damage", ["truncated", "deleted"])
+def test_a_damaged_build_is_named_and_installed_again(api, home, damage):
+    Path("lib").write_text("a library")
+    api.add(12100, more={"llama-b12100/libllama.so": "lib"})
+    exe = Path(run("setup", "--yes", *api.request)["config"]["exe"])
+    exe.write_bytes(exe.read_bytes()[:20]) if damage == "truncated" else exe.with_name("libllama.so").unlink()
+    assert "pinwright setup --yes" in run("start", "--detach", code=1).said
+    assert run("setup", "--yes")["verdict"] == "passed" and exe.with_name("libllama.so").exists()
+
+
+def test_prune_keeps_what_a_rollback_needs_and_counts_what_goes(api, home):
+    old = Path(run("setup", "--yes", *api.request)["config"]["exe"])
+    api.add(12100)
+    run("setup", "--update")
+    (home / "cache").mkdir(exist_ok=True)
+    (home / "cache/leftover").write_bytes(b"x" * 8192)
+    assert run("prune", "--dry-run")["freed_bytes"] == 8192 and (home / "cache/leftover").exists()
+    assert run("prune", "--yes")["freed_bytes"] == 8192 and not (home / "cache/leftover").exists() and old.exists()
+    run("rollback")
+    assert run("validate")["verdict"] == "passed"
