@@ -1,6 +1,6 @@
-"""Kills real setups, updates and rollbacks of real llama.cpp at random moments, and checks what is left.
+"""Kills real commands on real llama.cpp at random moments, and checks what is left.
 
-Usage: python benchmarks/crashes.py [ROUNDS]. Needs Linux, and the network for builds 7880 and 9222.
+Usage: python benchmarks/crashes.py [ROUNDS]. Needs Debian, and the network for its build and conda-forge's.
 """
 
 import json
@@ -17,20 +17,28 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
-from support import command, editing, processes_of, profile_bytes, run, wait_until
+from support import NO_RELEASES, command, editing, free_port, processes_of, profile_bytes, run, wait_until
 
 STEPS = {
-    "setup": ["setup", "--yes", "--context", "128", "--set", "engine.backend=cpu", "--set", "engine.version=7880"],
-    "update": ["setup", "--update", "--set", "engine.version=9222"],
-    "rollback": ["rollback"],
+    "setup": ["setup", "--yes", "--context=128", NO_RELEASES, "--set=engine.backend=cpu", "--set=engine.version=7880"],
+    "update": ["setup", "--update", "--set=engine.version=9222", "--set=validation.max_slowdown=1"],
+    "source": ["setup", "--update", "--set=engine.version=auto", "--set=engine.source=debian"],
+    "tune": ["tune", "--budget=3"],
+    "serve": ["serve", "default", "--detach", NO_RELEASES, f"--set=server.port={free_port()}"],
+    "prune": ["prune", "--yes"],
+    "rollback": ["rollback", "default"],
 }
 
 
 def settled(home):
-    """The profile, less what differs between two sound runs."""
-    files = {name: data for name, data in profile_bytes(home).items() if not name.startswith("kept-")}
-    record = json.loads(files.pop("record.json", '{"state": {}, "history": []}'))
-    return files, record["state"] | {"validation": None}, len(record["history"])
+    """Each profile, less what differs between two sound runs."""
+    found = {}
+    for folder in home.glob("profiles/*"):
+        files = {name: data for name, data in profile_bytes(home, folder.name).items() if not name.startswith("kept-")}
+        if files:
+            record = json.loads(files.pop("record.json"))
+            found[folder.name] = files, record["state"] | {"validation": None}, len(record["history"])
+    return found
 
 
 def restore(copy, home):
@@ -50,10 +58,12 @@ def main(scratch, rounds):
         shutil.copytree(home / "profiles", scratch / name)
         old = settled(home)
         run(*step)  # once to download, and once more for the time that it then takes
+        run("stop", "--all")
         restore(scratch / name, home)
         started = time.monotonic()
         run(*step)
         known[name] = old, settled(home), time.monotonic() - started
+        run("stop", "--all")
     chance, tally = random.Random(0), Counter()
     while tally.total() < rounds:
         name = chance.choice(list(STEPS))
@@ -63,7 +73,7 @@ def main(scratch, rounds):
             command(*STEPS[name]), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, start_new_session=True
         )
         # The commit is a few milliseconds of the whole, so half of the kills aim at it.
-        if chance.random() < 0.5:
+        if chance.random() < 0.5 or old == new:
             time.sleep(chance.uniform(0, seconds))
         else:
             while child.poll() is None and not (home / "journal").exists():
@@ -71,11 +81,15 @@ def main(scratch, rounds):
             time.sleep(chance.uniform(0, 0.015))
         if child.poll() is None:
             os.killpg(child.pid, signal.SIGKILL)
-        if child.wait() != -signal.SIGKILL:
+        killed, mid_commit = child.wait() == -signal.SIGKILL, (home / "journal").exists()
+        if name == "serve":  # a detached engine is meant to outlive the command
+            run("stop", "--all")
+        if not killed:
             continue
         wait_until(lambda: not processes_of(home), 10)
-        mid_commit = (home / "journal").exists()
         run("status")
+        if name == "tune" and settled(home) != old:  # a race need not end alike twice
+            new = settled(home) if run("validate")["verdict"] == "passed" else None
         assert settled(home) in (old, new), f"{name} left a profile that is neither old nor new"
         tally[name, "old" if settled(home) == old else "new", "during the commit" if mid_commit else "outside it"] += 1
     for case, count in sorted(tally.items()):
@@ -85,4 +99,4 @@ def main(scratch, rounds):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        main(Path(folder), int(sys.argv[1]) if sys.argv[1:] else 200)
+        main(Path(folder), int(sys.argv[1]) if sys.argv[1:] else 1000)

@@ -1,4 +1,4 @@
-"""Each speed and memory goal beside its peer or baseline. Needs Linux, the network, and llmfit (from PyPI) on PATH."""
+"""The installer's own speed and memory, each beside a baseline. Needs Linux and the network."""
 
 import json
 import os
@@ -16,7 +16,6 @@ from pinwright.models.starter import SOURCE
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 PINWRIGHT = str(Path(sys.executable).with_name("pinwright"))
-LLMFIT = f"llmfit --no-dashboard plan {SOURCE.repo} --context 8192 --quant Q8_0 --json".split()
 INSTALL = """import asyncio, os, rattler
 async def main():
     gateway = rattler.Gateway(cache_dir="hand/repodata")
@@ -66,7 +65,7 @@ def by_hand():
 def first_setup():
     shutil.rmtree("home", ignore_errors=True)
     os.sync()
-    return timed([PINWRIGHT, "setup", "--yes"])[0]
+    return timed([PINWRIGHT, "setup", "--yes", "--set=engine.source=conda-forge"])[0]
 
 
 def prepare():
@@ -88,7 +87,6 @@ def prepare():
 
 def main():
     quick = {
-        "llmfit": (LLMFIT,),
         "floor": ([sys.executable, "-c", "import click, psutil, pydantic\nclass M(pydantic.BaseModel): a: int"],),
         "catalogue": ([PINWRIGHT, "plan", "--json", "--model", "qwen3-4b"], "empty"),
         "local": ([PINWRIGHT, "plan", "--json", "--model", "big.gguf"], "empty"),
@@ -111,9 +109,8 @@ def main():
 
     print("| Measure | Pinwright | Peer | Ratio |\n| --- | --- | --- | --- |")
     for name, peer in (
-        ("catalogue", "llmfit"),
-        ("local", "llmfit"),
-        ("floor", "llmfit"),
+        ("catalogue", "floor"),
+        ("local", "floor"),
         ("help", "click"),
         ("version", "click"),
         ("status100", "status10"),

@@ -18,6 +18,7 @@ from pinwright_bridge.processes import stop_tree
 
 TESTS = Path(__file__).resolve().parent
 GIB = 2**30
+NO_RELEASES = "--set=engine.releases_url=http://127.0.0.1:9/releases"  # nothing listens there
 posix = pytest.mark.skipif(os.name == "nt", reason="needs POSIX scripts or signals")
 
 
