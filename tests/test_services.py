@@ -69,7 +69,7 @@ def enable_stop_and_disable(cli, home, port):
     assert cli("stop", ODD)["changed"] and not http(port, "/health") and Path(enabled["definition"]).exists()
     assert cli("service", "enable", ODD)["changed"] and http(port, "/health")
     assert "restarted" in cli("setup", "--yes", "--name", ODD, "--context", 256, "--restart").causes
-    assert "256" in psutil.Process(cli("status", ODD)["pid"]).children()[0].cmdline()
+    assert "256" in psutil.Process(cli("status", ODD)["pid"]).cmdline()
     assert cli("service", "disable", ODD)["changed"] and not cli("service", "disable", ODD)["changed"]
     wait_until(lambda: not processes_of(home) and not http(port, "/health"))
     assert not Path(enabled["definition"]).exists()
@@ -97,8 +97,8 @@ def test_systemd_starts_it_again_after_a_crash_and_remove_ends_it(home, port, sy
     unit = Path(run("service", "enable", ODD)["definition"])
     assert systemctl("is-enabled", unit.name) == "enabled"
     first = run("status", ODD)["pid"]
-    psutil.Process(first).children()[0].send_signal(signal.SIGKILL)
-    wait_until(lambda: run("status", ODD).out.count('"running": true') and run("status", ODD)["pid"] != first)
+    os.kill(first, signal.SIGKILL)
+    wait_until(lambda: run("status", ODD)["pid"] not in (None, first) and http(port, "/health"))
     run("stop", ODD)
     run("remove", ODD, "--yes")
     assert not unit.exists() and not processes_of(home)

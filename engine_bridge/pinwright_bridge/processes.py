@@ -114,9 +114,9 @@ def spawn(argv: list[str], env: dict[str, str], cwd: str | None, log: IO[bytes])
     )
 
 
-def stop_tree(root: int, grace: float) -> bool:
+def stop_tree(root: int, grace: float, *orphans: int) -> bool:
     """Asks, waits, then kills. Returns whether asking was enough."""
-    alive = set[int]()  # remembered, because a child whose parent has gone no longer hangs from the root
+    alive = set(orphans)  # remembered, because a child whose parent has gone no longer hangs from the root
     for sent, patience in ((signal.SIGTERM, grace), (KILL, 30)):
         deadline, told = time.monotonic() + patience, set[int]()
         while (alive := tree({root, *alive})) and time.monotonic() < deadline:

@@ -20,6 +20,7 @@ from pinwright.machine.facts import Machine
 from pinwright.machine.paths import THIS_OS
 from pinwright.profiles import transaction
 from pinwright.serving import launchers, running
+from pinwright_bridge.processes import stop_tree
 
 
 def _run(*argv: str) -> tuple[bool, str]:
@@ -56,8 +57,16 @@ class Service(abc.ABC):
     def start(self) -> None: ...
 
     @abc.abstractmethod
-    def stop(self) -> bool:
+    def _stop(self) -> bool:
         """Returns whether the manager was running it."""
+
+    def stop(self) -> bool:
+        """launchd and the Task Scheduler end only the first process, and do not wait for it."""
+        family = running.family(found) if (found := running.process(self.name)) else []
+        stopped = self._stop()
+        if stopped and (left := [member.pid for member in family if member.is_running()]):
+            stop_tree(left[0], running.GRACE, *left)
+        return stopped
 
     def advice(self, machine: Machine) -> list[Finding]:
         return []
@@ -121,7 +130,7 @@ class Systemd(Service):
     def start(self) -> None:
         _must("systemctl", "--user", "restart", self.path.name)
 
-    def stop(self) -> bool:
+    def _stop(self) -> bool:
         active, said = _run("systemctl", "--user", "is-active", self.path.name)
         if active or said == "activating":
             _must("systemctl", "--user", "stop", self.path.name)
@@ -167,7 +176,7 @@ class Launchd(Service):
         self.stop()
         _must("launchctl", "bootstrap", self._domain, str(self.path))
 
-    def stop(self) -> bool:
+    def _stop(self) -> bool:
         return self.enabled and _run("launchctl", "bootout", f"{self._domain}/{self.label}")[0]
 
 
@@ -210,7 +219,7 @@ class TaskScheduler(Service):
     def start(self) -> None:
         _must("schtasks", "/Run", "/TN", self.label)
 
-    def stop(self) -> bool:
+    def _stop(self) -> bool:
         return self.enabled and bool(running.process(self.name)) and _run("schtasks", "/End", "/TN", self.label)[0]
 
 
