@@ -57,7 +57,7 @@ def test_two_models_at_one_address_answer_both_libraries_and_stop(current, home)
         assert run("stop", "serve")["changed"]
     wait_until(lambda: not processes_of(home), 10)
     run("setup", "--yes", "--name", "two", "--context", 2048)
-    assert "two" in str(run("status", "serve")["changed_since_validation"])
+    assert "member_changed" in run("status", "serve").causes
 
 
 def test_a_template_that_refuses_a_late_system_message_is_mended(current, home):

@@ -53,7 +53,11 @@ def _main_model(plan: Plan, sizer: list[str], path: PurePath, arranged: Arrangem
     found = _ask(plan, sizer, path, deciding.overlaid(Flags.parse(ours, TEMPLATE)).words, len(cards))
     # The sizer keeps room for every token's logits, and the server does not.
     unused = sizing.compute_bytes(shape, replace(layout, few_logits=False)) - sizing.compute_bytes(shape, layout)
-    guessed = sizing.buffers(shape, layout)[1]
+    host, guessed = sizing.buffers(shape, layout)
+    # It cannot share one cache among slots, each of which adds a window or a state. And it rounds down to a MiB.
+    host_asked, asked = sizing.buffers(shape, replace(layout, slots=1) if layout.unified else layout)
+    for real, like, guess in zip(found or [], [host_asked, *asked], [host, *guessed], strict=False):
+        real.kv = guess.kv + (0 if 0 <= like.kv - real.kv < MIB else real.kv - like.kv)
     for card, guess in zip((found or [])[1:], guessed, strict=False):
         if unused:
             card.compute = max(guess.compute, card.compute - unused) if card.compute > unused else card.compute
