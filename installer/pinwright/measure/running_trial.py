@@ -20,6 +20,7 @@ from pinwright.serving.ports import free_port
 from pinwright.units import MIB
 
 SLOWEST_LOAD = 25 * MIB  # a second
+TO_READ_AN_IMAGE = 180  # seconds, on a small CPU
 LOG_READ = 4 * MIB
 
 
@@ -35,6 +36,7 @@ def timeout_of(plan: Plan) -> float:
     if plan.settings.asked("validation.timeout_seconds"):
         return seconds
     to_load = plan.footprint.ram + sum(card.needed for card in plan.footprint.cards)
+    seconds += TO_READ_AN_IMAGE if "projector" in plan.model.sidecars else 0
     return round(seconds + (1800 if plan.footprint.unsized else to_load / SLOWEST_LOAD))
 
 

@@ -74,12 +74,14 @@ def _judge_likeness(reply: Any) -> str | None:
     return None
 
 
-def _green_square(side: int = 224) -> str:
+def _green_strip(width: int = 448, height: int = 112) -> str:
+    """Some models scale an image up and cut it into tiles, and a strip makes a third as many as a square."""
+
     def chunk(kind: bytes, data: bytes) -> bytes:
         return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
 
-    rows = zlib.compress((b"\0" + b"\0\xb4\0" * side) * side)
-    header = struct.pack(">IIBBBBB", side, side, 8, 2, 0, 0, 0)
+    rows = zlib.compress((b"\0" + b"\0\xb4\0" * width) * height)
+    header = struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0)
     png = b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", rows) + chunk(b"IEND", b"")
     return f"data:image/png;base64,{base64.b64encode(png).decode()}"
 
@@ -89,10 +91,10 @@ def _look_at_image() -> Question:
 
     def fault(reply: Any) -> str | None:
         text = read_answer(reply).text
-        return None if "green" in text.lower() else f"shown a green square, it said {secrets.excerpt(text, 120)!r}"
+        return None if "green" in text.lower() else f"shown a green image, it said {secrets.excerpt(text, 120)!r}"
 
     content = [
-        {"type": "image_url", "image_url": {"url": _green_square()}},
+        {"type": "image_url", "image_url": {"url": _green_strip()}},
         {"type": "text", "text": "What color is this image? Answer in one word."},
     ]
     body = BRIEF | {"messages": [{"role": "user", "content": content}], "max_tokens": 200}
