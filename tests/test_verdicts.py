@@ -7,7 +7,7 @@ import pytest
 
 import generated
 from fakes import installs
-from support import faked, linux, posix, profile_bytes, run
+from support import GIB, faked, gpu, linux, posix, profile_bytes, run
 
 pytestmark = posix
 ON_GPU = faked(linux(64, 24), {})
@@ -48,3 +48,11 @@ def test_an_edit_made_after_a_crash_outlives_the_recovery(cli, home):
     config.write_text(mine := config.read_text().replace('"2048"', '"3072"'))
     cli("status")
     assert profile_bytes(home) == old | {"engine.json": mine.encode()}
+
+
+def test_a_card_that_is_partly_in_use_gets_the_request_that_fits_what_is_free():
+    shared = faked(linux(64) | {"gpus": [gpu(24) | {"vram_free_gib": 0.5}]}, {})
+    refused = run("setup", "--yes", *request("pinned"), env=shared, code=1)
+    assert refused.causes[:2] == ["busy", "nearest_request"] and "memory.vram_limit_gib" in refused["nearest"]
+    nearest = [f"--set={key}={value}" for key, value in refused["nearest"].items()]
+    assert run("setup", "--yes", *request("pinned"), *nearest, env=shared)["memory"]["vram_bytes"] <= GIB / 2
