@@ -232,3 +232,9 @@ def test_reasons_and_ceilings_shown_are_those_of_the_plan(cli):
 def test_a_remedy_names_its_profile(cli):
     said = cli("plan", "--name", "my work", machine=linux(64, 24, driver="470.1")).said
     assert f"pinwright setup --yes --name {quote('my work')} --set engine.backend=cuda" in said
+
+
+def test_the_ceiling_that_a_plan_obeys_is_among_those_shown_for_the_machine(cli):
+    assert "of 1.00 GiB" in cli("plan", "--model", "gpt-oss-120b", machine=WSL, text=True).out
+    assert "by cudaHostAlloc, 1.00 GiB (measured)" in cli("detect", machine=WSL, text=True).out
+    assert "cudaHostAlloc" not in cli("detect", machine=linux(64, 24), text=True).out

@@ -80,7 +80,10 @@ def show_machine(terminal: Terminal, facts: Machine) -> None:
             not gpu.visible and "hidden by CUDA_VISIBLE_DEVICES",
         )
     rows["GPU"] = "" if facts.gpus or "gpus" in facts.unknown else "none"
-    rows["Can pin"] = str(ceiling(facts, "register")) if facts.nvidia else ""
+    if facts.nvidia:
+        pool, allocated = ceiling(facts, "register"), ceiling(facts, "alloc")
+        rows["Can pin"] = str(pool)
+        rows["Of that"] = f"by cudaHostAlloc, {allocated}" if allocated.bytes < pool.bytes else ""
     terminal.heading("This machine" if not facts.file else f"The machine in {facts.file}")
     show_rows(terminal, rows)
     for fact, why in facts.unknown.items():
