@@ -34,7 +34,7 @@ def main(args):
     if args[:1] == ["--test"]:
         install(["test"])
         os.chdir(ROOT)
-        command = [str(PROGRAMS / "python"), "-m", "pytest", "-n", "2", *args[1:]]
+        command = [str(PROGRAMS / "python"), "-m", "pytest", "-n", "2", "--dist", "worksteal", *args[1:]]
     else:
         install([])
         command = [str(PROGRAMS / "pinwright"), *args]

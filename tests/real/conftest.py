@@ -14,10 +14,12 @@ CACHE = Path(os.environ.get("TEST_CACHE") or TESTS.parent / ".ci/cache") / "home
 
 
 @pytest.fixture
-def build(home):
+def build(home, monkeypatch):
     """Makes a build and the starter present in this test's home. Returns the build's llama-server."""
     if sys.platform != "linux":
         pytest.skip("these builds are linux-64")
+    # Threads that spin for each other crawl when another test has one of the cores.
+    monkeypatch.setenv("OMP_WAIT_POLICY", "passive")
     home.mkdir()
     for folder in ("engines", "models", "cache"):
         (CACHE / folder).mkdir(parents=True, exist_ok=True)
