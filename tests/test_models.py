@@ -49,7 +49,7 @@ def test_split_files_are_one_model(cli):
 def test_bad_models_are_named(cli, damage, words):
     path = generated.write_gguf("m.gguf")
     path.write_bytes(damage(path.read_bytes()))
-    said = cli("setup", "--yes", "--model", path, "--set", "engine.version=9222", code=2).said
+    said = cli("plan", "--model", path, "--set", "engine.version=9222", code=2).said
     assert words in said and "m.gguf" in said
 
 
