@@ -17,10 +17,12 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
+import generated
 from support import NO_RELEASES, command, editing, free_port, processes_of, profile_bytes, run, wait_until
 
+TINY = ["--model=tiny.gguf", "--context=128", "--set=validation.check_answer=false", "--set=engine.backend=cpu"]
 STEPS = {
-    "setup": ["setup", "--yes", "--context=128", NO_RELEASES, "--set=engine.backend=cpu", "--set=engine.version=7880"],
+    "setup": ["setup", "--yes", *TINY, NO_RELEASES, "--set=engine.version=7880"],
     "update": ["setup", "--update", "--set=engine.version=9222", "--set=validation.max_slowdown=1"],
     "source": ["setup", "--update", "--set=engine.version=auto", "--set=engine.source=debian"],
     "tune": ["tune", "--budget=3"],
@@ -50,6 +52,7 @@ def main(scratch, rounds):
     home = scratch / "home"
     os.environ["PINWRIGHT_HOME"] = str(home)
     (home / "profiles").mkdir(parents=True)
+    generated.write_gguf("tiny.gguf")  # so that the time goes to Pinwright's steps, not to decoding
     known = {}
     for name, step in STEPS.items():
         if name == "update":
@@ -92,6 +95,8 @@ def main(scratch, rounds):
             new = settled(home) if run("validate")["verdict"] == "passed" else None
         assert settled(home) in (old, new), f"{name} left a profile that is neither old nor new"
         tally[name, "old" if settled(home) == old else "new", "during the commit" if mid_commit else "outside it"] += 1
+        if tally.total() % 50 == 0:
+            print(tally.total(), "kills", file=sys.stderr)
     for case, count in sorted(tally.items()):
         print(count, *case)
     print(f"{rounds} kills: every profile wholly old or wholly new, and no process left")
@@ -99,4 +104,5 @@ def main(scratch, rounds):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
         main(Path(folder), int(sys.argv[1]) if sys.argv[1:] else 1000)
