@@ -3,8 +3,10 @@
 Usage: python benchmarks/crashes.py [ROUNDS]. Needs Debian, and the network for its build and conda-forge's.
 """
 
+import difflib
 import json
 import os
+import pprint
 import random
 import shutil
 import signal
@@ -41,6 +43,10 @@ def settled(home):
             record = json.loads(files.pop("record.json"))
             found[folder.name] = files, record["state"] | {"validation": None}, len(record["history"])
     return found
+
+
+def difference(*states):
+    return "\n".join(difflib.unified_diff(*(pprint.pformat(state).splitlines() for state in states)))
 
 
 def restore(copy, home):
@@ -93,7 +99,7 @@ def main(scratch, rounds):
         run("status")
         if name == "tune" and settled(home) != old:  # a race need not end alike twice
             new = settled(home) if run("validate")["verdict"] == "passed" else None
-        assert settled(home) in (old, new), f"{name} left a profile that is neither old nor new"
+        assert settled(home) in (old, new), f"{name} left neither old nor new:\n{difference(new, settled(home))}"
         tally[name, "old" if settled(home) == old else "new", "during the commit" if mid_commit else "outside it"] += 1
         if tally.total() % 50 == 0:
             print(tally.total(), "kills", file=sys.stderr)
