@@ -1,6 +1,7 @@
 """Kills real commands on real llama.cpp at random moments, and checks what is left.
 
-Usage: python benchmarks/crashes.py [ROUNDS]. Needs Debian, and the network for its build and conda-forge's.
+Usage: python benchmarks/crashes.py [KILLS [SEED]]. Needs Debian, and the network for its build and conda-forge's.
+Debian's build is served as upstream's release from 127.0.0.1, since its own index takes long to fetch each time.
 """
 
 import difflib
@@ -20,13 +21,14 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 import generated
+from fakes.releases import releases
 from support import NO_RELEASES, command, editing, free_port, processes_of, profile_bytes, run, wait_until
 
 TINY = ["--model=tiny.gguf", "--context=128", "--set=validation.check_answer=false", "--set=engine.backend=cpu"]
 STEPS = {
-    "setup": ["setup", "--yes", *TINY, NO_RELEASES, "--set=engine.version=7880"],
+    "setup": ["setup", "--yes", *TINY, "--set=engine.source=conda-forge", "--set=engine.version=7880"],
     "update": ["setup", "--update", "--set=engine.version=9222", "--set=validation.max_slowdown=1"],
-    "source": ["setup", "--update", "--set=engine.version=auto", "--set=engine.source=debian"],
+    "source": ["setup", "--update", "--set=engine.version=auto", "--set=engine.source=upstream"],
     "tune": ["tune", "--budget=3"],
     "serve": ["serve", "default", "--detach", NO_RELEASES, f"--set=server.port={free_port()}"],
     "prune": ["prune", "--yes"],
@@ -54,11 +56,14 @@ def restore(copy, home):
     shutil.copytree(copy, home / "profiles")
 
 
-def main(scratch, rounds):
+def main(scratch, api, rounds=1000, seed=0):
     home = scratch / "home"
     os.environ["PINWRIGHT_HOME"] = str(home)
     (home / "profiles").mkdir(parents=True)
     generated.write_gguf("tiny.gguf")  # so that the time goes to Pinwright's steps, not to decoding
+    fetched = run("setup", "--yes", *TINY, "--set=engine.source=debian", env={"PINWRIGHT_HOME": "debian"})
+    api.publish(fetched["engine"]["version"], Path(fetched["config"]["exe"]).parent)
+    STEPS["source"].append(api.option)
     known = {}
     for name, step in STEPS.items():
         if name == "update":
@@ -73,7 +78,8 @@ def main(scratch, rounds):
         run(*step)
         known[name] = old, settled(home), time.monotonic() - started
         run("stop", "--all")
-    chance, tally = random.Random(0), Counter()
+        print(f"{name} takes {known[name][2]:.1f} s", file=sys.stderr)
+    chance, tally = random.Random(seed), Counter()
     while tally.total() < rounds:
         name = chance.choice(list(STEPS))
         old, new, seconds = known[name]
@@ -109,6 +115,6 @@ def main(scratch, rounds):
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, releases(Path(folder, "host")) as api:
         os.chdir(folder)
-        main(Path(folder), int(sys.argv[1]) if sys.argv[1:] else 1000)
+        main(Path(folder), api, *map(int, sys.argv[1:]))
