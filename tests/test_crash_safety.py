@@ -146,3 +146,19 @@ def test_an_answer_from_a_stranger_is_not_ours(hub):
         "timeout_seconds": 9,
     }
     assert "stranger" in [event["event"] for event in bridge.run(job | asking, 60)]
+
+
+LATE = """import os, time
+from pinwright_bridge import processes
+tie, parent = processes.dying_with_us(), os.getpid()
+if not os.fork():
+    while os.getppid() == parent:
+        time.sleep(0.01)
+    print("orphaned", flush=True)
+    tie()
+    print("still running")"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the parent-death signal")
+def test_a_child_whose_parent_ended_during_the_fork_does_not_run():
+    assert subprocess.run([sys.executable, "-c", LATE], capture_output=True, text=True).stdout == "orphaned\n"

@@ -22,6 +22,7 @@ def emit(event: str, /, **fields: Any) -> None:
 def leave_with_caller(scratch: str | None) -> None:
     """The pipe closes however the caller ends, kill -9 included."""
     processes.wait_for_end_of_input()
+    processes.SPAWNING.acquire()  # for good, or an engine could start after we have looked for one
     processes.stop_tree(os.getpid(), grace=2)
     if scratch:
         shutil.rmtree(scratch, ignore_errors=True)

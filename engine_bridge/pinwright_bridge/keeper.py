@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Callable
 from typing import IO, Any, NoReturn
 
 from pinwright_bridge import MIB, Job, processes
@@ -52,11 +53,13 @@ class Log:
         other.join()
 
 
-def start(job: Job, **options: Any) -> "subprocess.Popen[bytes]":
+def start(job: Job, announce: Callable[[int], None] | None = None, **options: Any) -> "subprocess.Popen[bytes]":
     """This module in a process of its own. The job goes through a pipe, since it holds keys."""
     child = subprocess.Popen(OWN, stdin=subprocess.PIPE, **options)
     assert child.stdin
     with child.stdin:
+        if announce:
+            announce(child.pid)  # before it has its job, so that a kill leaves no engine that `stop` cannot find
         child.stdin.write(json.dumps(job).encode())
     return child
 

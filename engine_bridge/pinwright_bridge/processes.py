@@ -6,14 +6,15 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import IO
 
 PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
 SYNCHRONIZE, WAIT_TIMEOUT = 0x100000, 258
+SPAWNING = threading.Lock()
 
 if sys.platform == "win32":
     import msvcrt
@@ -98,20 +99,24 @@ else:
 
 def dying_with_us() -> Callable[[], object] | None:
     """A `preexec_fn` by which Linux kills the child when this process ends, however it ends."""
-    return partial(ctypes.CDLL(None).prctl, PR_SET_PDEATHSIG, int(KILL)) if sys.platform == "linux" else None
+    if sys.platform != "linux":
+        return None
+    prctl, us = ctypes.CDLL(None).prctl, os.getpid()
+
+    def tie() -> None:
+        prctl(PR_SET_PDEATHSIG, int(KILL))
+        if os.getppid() != us:  # we ended first, so no signal will come
+            os._exit(1)
+
+    return tie
 
 
 def spawn(argv: list[str], env: dict[str, str], cwd: str | None, log: IO[bytes]) -> subprocess.Popen[bytes]:
     own_descendants()
-    return subprocess.Popen(
-        argv,
-        env=env,
-        cwd=cwd,
-        stdin=subprocess.DEVNULL,
-        stdout=log,
-        stderr=log,
-        preexec_fn=dying_with_us(),
-    )
+    with SPAWNING:
+        return subprocess.Popen(
+            argv, env=env, cwd=cwd, stdin=subprocess.DEVNULL, stdout=log, stderr=log, preexec_fn=dying_with_us()
+        )
 
 
 def stop_tree(root: int, grace: float, *orphans: int) -> bool:

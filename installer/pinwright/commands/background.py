@@ -4,6 +4,7 @@ import os
 import subprocess
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from pinwright import home, secrets
@@ -34,8 +35,7 @@ def detach(name: str, progress: Progress) -> Outcome:
     quiet: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "start_new_session": True}
     flags = getattr(subprocess, "CREATE_NO_WINDOW", 0) | getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)
     with start.starting(name) as (launch, warnings):
-        child = keeper.start(start.job_of(name, launch), creationflags=flags, **quiet)
-        running.announce(name, child.pid)
+        child = keeper.start(start.job_of(name, launch), partial(running.announce, name), creationflags=flags, **quiet)
     try:
         await_answer(name, launch, progress, child.poll)
     except BaseException:
