@@ -41,6 +41,7 @@ def settled(home):
     found = {}
     for folder in home.glob("profiles/*"):
         files = {name: data for name, data in profile_bytes(home, folder.name).items() if not name.startswith("kept-")}
+        files.pop("models.ini", None)  # a router writes it at each start
         if files:
             record = json.loads(files.pop("record.json"))
             found[folder.name] = files, record["state"] | {"validation": None}, len(record["history"])
