@@ -56,3 +56,10 @@ def test_a_card_that_is_partly_in_use_gets_the_request_that_fits_what_is_free():
     assert refused.causes[:2] == ["busy", "nearest_request"] and "memory.vram_limit_gib" in refused["nearest"]
     nearest = [f"--set={key}={value}" for key, value in refused["nearest"].items()]
     assert run("setup", "--yes", *request("pinned"), *nearest, env=shared)["memory"]["vram_bytes"] <= GIB / 2
+
+
+def test_validate_takes_a_profiles_name_as_the_other_commands_do():
+    for name in ("one", "two"):
+        run("setup", "--yes", "--name", name, *request(""), "--set=engine.backend=cpu")
+    result = run("validate", "two")
+    assert (result["name"], result["verdict"]) == ("two", "passed")

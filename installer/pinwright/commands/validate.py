@@ -19,7 +19,7 @@ from pinwright.measure.checks import Check
 from pinwright.measure.loop import Loop
 from pinwright.models import store
 from pinwright.profiles import members, transaction
-from pinwright.profiles.profile import Profile, default_name
+from pinwright.profiles.profile import Profile, default_name, profile_names
 from pinwright.profiles.record import State
 from pinwright.progress import Progress
 from pinwright.propose import planned, propose
@@ -32,6 +32,8 @@ def validate(
     machine: Machine, request: Request, path: Path | None, required: tuple[str, ...], progress: Progress
 ) -> list[Outcome]:
     """A file may hold several configs."""
+    if path and not path.exists() and str(path) in profile_names():
+        return [_validate(machine, request.with_flags({"name": str(path)}), None, required, progress)]
     try:
         found = adopt.read(path, machine, request) if path else []
     except Failed as error:
