@@ -27,7 +27,8 @@ def test_9222_with_hand_edits_updates_to_a_release_and_rolls_back(build, current
     edited = profile_bytes(home)["engine.json"]
     with releases("host") as api:
         api.publish(number(current), current.parent)
-        updated = run("setup", "--update", "--name", "default", api.option, "--set=engine.version=auto")
+        untimed = "--set=validation.max_slowdown=1"  # which build is faster depends on the CPU and its load
+        updated = run("setup", "--update", "--name", "default", api.option, "--set=engine.version=auto", untimed)
     assert (updated["verdict"], updated["engine"]["source"]) == ("passed", "upstream")
     assert "--load-mode none" in updated.flags and "--top-k 7" in updated.flags
     assert updated["memory"]["sized_by"] == "engine"
