@@ -126,7 +126,7 @@ def test_update_from_6191_keeps_hand_edits_and_rolls_back(build, home):
     with editing(home) as config:
         config["args"] += ["-fa", "--draft-max", "8", "--top-k", "7"]
     edited = profile_bytes(home)["engine.json"]
-    updated = run("setup", "--update", "--set", "engine.version=<=9222")
+    updated = run("setup", "--update", "--set", "engine.version=<=9222", "--set=validation.max_slowdown=1")
     assert (updated["verdict"], updated["engine"]["version"]) == ("passed", "9222")
     assert "-fa on --spec-draft-n-max 8 --top-k 7" in updated.flags
     assert not run("setup", "--update")["changed"]
