@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from fakes import installs
-from fakes.strata import checkout
+from fakes.strata.upstream import checkout
 from support import GIB, WSL, faked, linux, posix, run
 
 STRATA = ["--engine", "strata", "--set", "engine.version=0.1.45"]

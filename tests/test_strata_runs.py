@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from fakes import installs, strata
+from fakes import installs
+from fakes.strata import upstream as strata
 from fakes.web import serving
 from support import WSL, editing, faked, free_port, http, posix, profile_bytes, run, set_flag, started
 
