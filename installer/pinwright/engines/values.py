@@ -145,4 +145,4 @@ class Trial(NamedTuple):
     questions: list[Question]
     reports: tuple[str, ...] = ()
     files: Mapping[str, str] = {}  # texts to write first, by their paths beside the log
-    timed: Sequence[dict[str, Any]] = ()  # the request that speed is measured by, where the first question will not do
+    timed: Sequence[list[dict[str, Any]]] = ()  # what speed is measured by, where the first question will not do

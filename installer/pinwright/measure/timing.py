@@ -15,7 +15,6 @@ from pinwright.engines.values import Trial
 from pinwright.measure import decode, running_trial
 from pinwright.measure.bridge import Event
 
-ASKS_A_TURN = 2  # the first also warms the engine up
 # By the number of turns, how many standard errors a difference must span. Chance does so about once in 300 races.
 CLEAR = {2: 12, 3: 5.5, 4: 4.3}
 CLEAR_BEYOND, LEAST_NOISE = 3.8, 0.005
@@ -64,7 +63,8 @@ class Runner:
 
 
 def _requests(trial: Trial) -> list[list[dict[str, Any]]]:
-    return [list(trial.timed or trial.questions[0].requests)] * ASKS_A_TURN
+    """Two asks, of which the first also warms the engine up."""
+    return list(trial.timed) or [list(trial.questions[0].requests)] * 2
 
 
 def _speed(event: Event) -> Speed | None:

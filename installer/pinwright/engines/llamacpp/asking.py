@@ -61,8 +61,9 @@ def _main_model(plan: Plan, sizer: list[str], path: PurePath, arranged: Arrangem
     for card, guess in zip((found or [])[1:], guessed, strict=False):
         if unused:
             card.compute = max(guess.compute, card.compute - unused) if card.compute > unused else card.compute
-        if card.total < guess.total - guess.beside / 2:  # a build whose table leaves the cache of experts out
-            card.beside = guess.beside
+        card.beside = guess.beside
+        if guess.beside and card.kv > guess.kv + guess.beside / 2:  # it counts the cache of experts as KV
+            card.kv, card.beside = guess.kv, card.kv - guess.kv
     return found
 
 

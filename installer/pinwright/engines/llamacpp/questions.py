@@ -101,10 +101,13 @@ def _look_at_image() -> Question:
     return Question([{"path": CHAT, "body": body}], fault, "it named an image's colour", "image")
 
 
-def timed(context: int, on_gpu: bool) -> list[dict[str, Any]]:
+def timed(context: int, on_gpu: bool) -> list[list[dict[str, Any]]]:
     """A prompt deep enough to show a slow build and fill a large micro-batch. The others suit a poor vocabulary."""
-    # The penalty keeps it from repeating itself, which would flatter a cache of experts.
+    # The penalty and the two subjects keep it from repeating itself, which would flatter a cache of experts.
     body = {"n_predict": 48, "ignore_eos": True, "temperature": 0, "repeat_penalty": 2, "cache_prompt": False}
     words = min(8192 if on_gpu else 384, context - 128)
     prompts = [" ".join([FILLER] * max(1, count // 20)) for count in (words, words // 6, 0)]
-    return [{"path": "/completion", "body": body | {"prompt": prompt}} for prompt in prompts]
+    return [
+        [{"path": "/completion", "body": body | {"prompt": f"{prompt} {subject}"}} for prompt in prompts]
+        for subject in ("How to bake bread:", "A sort in Python:")
+    ]
