@@ -63,3 +63,10 @@ def test_validate_takes_a_profiles_name_as_the_other_commands_do():
         run("setup", "--yes", "--name", name, *request(""), "--set=engine.backend=cpu")
     result = run("validate", "two")
     assert (result["name"], result["verdict"]) == ("two", "passed")
+
+
+def test_a_card_that_the_engine_does_not_see_is_no_fault_of_the_flags():
+    result = run("setup", "--yes", *request("no-device"), env=ON_GPU, code=1)
+    assert result.causes[0] == "no_usable_gpu" and "CUDA_VISIBLE_DEVICES" in result.said
+    typed = run("setup", "--yes", *request("no-device"), "--set=extra.args=--device CUDA7", env=ON_GPU, code=1)
+    assert typed.causes[0] == "bad_flag"

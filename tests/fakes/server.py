@@ -35,6 +35,8 @@ def play(kind, version, behaviour="", refuses=()):
     args, behaviour = sys.argv[1:], os.environ.get("FAKE_BEHAVIOUR", behaviour)
     for flag in set(refuses) & set(args):
         sys.exit(f"error: invalid argument: {flag}")
+    if behaviour == "no-device" and value(args, "--device", "none") != "none":
+        sys.exit(f'error while handling argument "--device": invalid device: {value(args, "--device")}')
     if "--version" in args or "--help" in args:
         return print(f"freetoken version {version}" if kind == "freetoken" else f"version: {version} (abc1234)")
     if behaviour == "crash" or (behaviour == "only-in-trials" and value(args, "--port") == os.environ["FAKE_PORT"]):
@@ -70,6 +72,8 @@ def play(kind, version, behaviour="", refuses=()):
             timings = {"predicted_per_second": {"slow": 5.0, "nan": float("nan")}.get(behaviour, 80.0)}
             if behaviour == "tunable" and {"--ubatch-size", "-ub"} & set(args):
                 timings["predicted_per_second"] *= 1.5
+            if behaviour.startswith("speeds "):
+                timings["prompt_per_second"], timings["predicted_per_second"] = map(float, behaviour.split()[1:])
             usage = {"prompt_tokens": 9, "completion_tokens": 8}
             self.do_GET(
                 {

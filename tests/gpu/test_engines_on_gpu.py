@@ -79,14 +79,16 @@ def test_llama_cpp_matches_its_plan(home, moe, options):
     assert result["memory"]["sized_by"] == "engine" and result["memory"]["vram_bytes"] == pytest.approx(vram, rel=0.1)
 
 
-@pytest.mark.parametrize(
-    ("variable", "value", "cause"),
-    [("GGML_CUDA_NO_PINNED", "1", "silent_pin_fallback"), ("CUDA_VISIBLE_DEVICES", "", "no_usable_gpu")],
-)
-def test_llama_cpp_silent_failures_are_degraded(moe, variable, value, cause):
-    result = run("setup", "--yes", *moe, "--context", 4096, "--set", "memory.cpu_layers=6", env={variable: value})
-    assert result["verdict"] == "degraded" and cause in result.causes
-    run("validate", "--ci", env={variable: value}, code=1)
+def test_llama_cpp_without_its_pins_is_degraded(moe):
+    refusing = {"GGML_CUDA_NO_PINNED": "1"}
+    result = run("setup", "--yes", *moe, "--context", 4096, "--set", "memory.cpu_layers=6", env=refusing)
+    assert result["verdict"] == "degraded" and "silent_pin_fallback" in result.causes
+    run("validate", "--ci", env=refusing, code=1)
+
+
+def test_llama_cpp_with_a_hidden_card_says_so(moe):
+    result = run("setup", "--yes", *moe, env={"CUDA_VISIBLE_DEVICES": ""}, code=1)
+    assert "no_usable_gpu" in result.causes and "CUDA_VISIBLE_DEVICES" in result.said
 
 
 def test_freetoken_matches_its_plan_and_serves_under_a_cap(tmp_path):

@@ -2,6 +2,8 @@
 
 import time
 
+from pinwright.diagnosis.causes import Case
+from pinwright.diagnosis.scan import Evidence
 from pinwright.engines.interface import Plan
 from pinwright.errors import Finding
 from pinwright.measure.checks import Check
@@ -15,11 +17,7 @@ def check(plan: Plan, ask_binary: bool) -> Check:
     if ask_binary and plan.build.ready:
         refusal = plan.engine.refusal(launch_of(plan.engine, plan.config))
         if refusal and not any(f.severity == "error" for f in findings):
-            findings.append(
-                Finding(
-                    "bad_flag", "error", f"The engine refuses {refusal[0]}: {refusal[1]}", "Correct it or take it out."
-                )
-            )
+            findings.append(_refused(plan, *refusal))
     errors = [finding for finding in findings + plan.findings if finding.severity == "error"]
     if errors:
         return Check(
@@ -42,3 +40,12 @@ def check(plan: Plan, ask_binary: bool) -> Check:
     )
     detail = f"the flags {judged}; {sized}"
     return Check("config", "predicted" if plan.machine.file else "passed", detail, time.monotonic() - started, findings)
+
+
+def _refused(plan: Plan, flag: str, reason: str) -> Finding:
+    """A card that we named ourselves is refused when the engine cannot see it, which no change of flags mends."""
+    message = f"The engine refuses {flag}: {reason}"
+    if "invalid device" not in reason or flag in plan.intent.fixed:
+        return Finding("bad_flag", "error", message, "Correct it or take it out.")
+    remedy = Case(plan.machine, Evidence({"no_device": reason}, plan.build.engine)).finding("no_usable_gpu", "").remedy
+    return Finding("no_usable_gpu", "error", f"The engine does not see the planned GPU. {message}", remedy)
