@@ -6,7 +6,10 @@ import pytest
 
 import generated
 from fakes import installs
-from pinwright.measure.timing import clearly_above
+from fakes.releases import releases
+from pinwright.measure.racing import Race
+from pinwright.measure.timing import Runner, Speed, clearly_above
+from pinwright.progress import Progress
 from support import posix, profile_bytes, run
 
 
@@ -52,3 +55,38 @@ def test_noise_is_seldom_taken_for_a_gain(turns):
 
     assert sum(clearly_above(speeds(50, 0.15), speeds(50, 0.15)) for _ in range(2000)) < 20
     assert sum(clearly_above(speeds(100, 0.02), speeds(50, 0.02)) for _ in range(100)) > 95
+
+
+@posix
+@pytest.mark.parametrize(
+    ("speeds", "held"),
+    [("200 50", False), ("170 42", False), ("200 35", True), ("120 55", True), ("900 30", True), ("100 150", False)],
+)
+def test_an_update_is_held_where_it_is_slower(home, speeds, held):
+    """From reading 200 and writing 50 tokens a second."""
+    with releases("host") as api:
+        api.publish(11669, installs.llama("old", "11669", "speeds 200 50").parent)
+        options = ["--set=engine.source=upstream", "--set=engine.backend=cpu", api.option]
+        run("setup", "--yes", "--model", generated.write_gguf("m.gguf"), *options)
+        before = profile_bytes(home)
+        api.publish(11670, installs.llama("new", "11670", f"speeds {speeds}").parent)
+        update = run("setup", "--update")
+        assert ("update_slower" in update.causes) == (profile_bytes(home) == before) == held
+        if held:
+            assert "50.0 tokens/s and reads 200" in update.said and "--set engine.version=11670" in update.said
+            named = run("setup", "--update", "--set=engine.version=11670")
+            assert named["changed"] and "slower" in named.causes
+
+
+@pytest.mark.parametrize(
+    ("prompt", "decode", "wins"), [(90, 130, True), (80, 145, False), (80, 240, True), (50, 300, False)]
+)
+def test_a_winner_gives_up_no_more_of_one_speed_than_it_gains_in_all(monkeypatch, prompt, decode, wins):
+    def take_turn(runner, limit):
+        runner.turns.append(runner.plan)
+        runner.status = "measured"
+        return True
+
+    monkeypatch.setattr(Runner, "take_turn", take_turn)
+    candidate = Runner(Speed(prompt, decode))
+    assert (Race(60, Progress()).winner(Runner(Speed(100, 100)), [candidate]) is candidate) == wins

@@ -11,7 +11,7 @@ from pinwright.progress import Progress
 
 MOST_TURNS, FINALISTS = 7, 2
 LEAST_GAIN = 1.04
-WORST_TRADE = 0.85  # what a winner must keep of each speed
+WORST_TRADE = 0.85  # what a winner must keep of each speed, unless it gains more than that in all
 LABEL = "Racing"
 
 
@@ -23,8 +23,9 @@ def _gain(runner: Runner, present: Runner) -> float:
     ours, theirs = runner.speed, present.speed
     if runner.status != "measured" or not ours or not theirs:
         return 0
-    kept = ours.decode >= WORST_TRADE * theirs.decode and (ours.prompt or 0) >= WORST_TRADE * (theirs.prompt or 0)
-    return ours.score / theirs.score if kept else 0
+    gain = ours.score / theirs.score
+    least = min(WORST_TRADE, 1 / gain)
+    return gain if ours.decode >= least * theirs.decode and (ours.prompt or 0) >= least * (theirs.prompt or 0) else 0
 
 
 @dataclass
@@ -75,14 +76,15 @@ class Race:
 
 
 def slowdown(old: Plan, new: Plan, allowed: float, progress: Progress) -> tuple[Speed, Speed] | None:
-    """Both speeds, where the new build clearly loses more than the allowed share of either."""
+    """Both speeds, where the new build clearly loses more than is allowed. Faster decoding makes up for reading."""
     before, after, label = Runner(old), Runner(new), "Timing the old and the new build in turns"
     progress.update(label)
     try:
         for turns in range(1, MOST_TURNS + 1):
             if not (before.take_turn() and after.take_turn() and before.speed and after.speed):
                 return None
-            pairs = [([t[kind] or 0 for t in before.turns], [t[kind] or 0 for t in after.turns]) for kind in range(2)]
+            kinds = ["decode"] if after.speed.score >= before.speed.score else ["decode", "prompt"]
+            pairs = [[[getattr(turn, kind) or 0 for turn in each.turns] for each in (before, after)] for kind in kinds]
             losing = [(was, now) for was, now in pairs if all(now) and median(now) < (1 - allowed) * median(was)]
             if not losing:
                 return None
