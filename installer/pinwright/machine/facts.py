@@ -60,6 +60,7 @@ class Gpu(Strict):
     visible: bool = True
     integrated: bool | None = None
     bandwidth_gbps: float | None = Field(None, gt=0)
+    bus_gbps: float | None = Field(None, gt=0)  # its PCIe link, as rated
 
     @model_validator(mode="after")
     def _vendor_from_name(self) -> Self:

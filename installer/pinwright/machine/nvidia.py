@@ -77,6 +77,9 @@ class Asker:
         )
         width = self.ask(f"{fact}.bandwidth_gbps", "DeviceGetMemoryBusWidth", handle)
         clock = self.ask(f"{fact}.bandwidth_gbps", "DeviceGetMaxClockInfo", handle, MEMORY_CLOCK)
+        # The most that card and board allow, since an idle link slows down.
+        generation = self.ask(f"{fact}.bus_gbps", "DeviceGetMaxPcieLinkGeneration", handle)
+        lanes = self.ask(f"{fact}.bus_gbps", "DeviceGetMaxPcieLinkWidth", handle)
         return self.memory(fact, handle) | {
             "name": self.ask(f"{fact}.name", "DeviceGetName", handle) or "NVIDIA GPU",
             "vendor": "nvidia",
@@ -85,6 +88,7 @@ class Asker:
             "compute_capability": capability and "{}.{}".format(*capability),
             "driver_model": DRIVER_MODELS.get(model),
             "bandwidth_gbps": round(width * clock / 4000) if width and clock else None,
+            "bus_gbps": lanes * 2 ** (generation - 3) if generation and lanes else None,
         }
 
     def with_slice(self, gpus: list[Found], uuid: str) -> list[Found]:

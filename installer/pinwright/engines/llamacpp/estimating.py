@@ -147,4 +147,4 @@ def speeds(plan: Plan, rate: float) -> dict[str, float]:
     if not shape or plan.model.embeds or "--spec-type" in plan.flags:
         return {}
     _, shape, layout, _ = arrangement(plan, plan.config)
-    return measured_rates(plan.machine, shape, layout, cards, rate)
+    return {} if layout.expert_cache else measured_rates(plan.machine, shape, layout, cards, rate)

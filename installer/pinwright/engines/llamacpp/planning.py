@@ -7,7 +7,7 @@ from pinwright.config.flags import Config, Flags
 from pinwright.engines import choosing
 from pinwright.engines.choosing import no_gpu, require_context, select_cards
 from pinwright.engines.interface import Facts
-from pinwright.engines.llamacpp import drafting, placement, sizing
+from pinwright.engines.llamacpp import drafting, pacing, placement, sizing
 from pinwright.engines.llamacpp.cards import capacity, cards_of, device_flags
 from pinwright.engines.llamacpp.catalogue import CATALOGUE, TEMPLATE
 from pinwright.engines.llamacpp.estimating import LARGEST_PROMPT_CACHE, flags_in_force, rooms
@@ -19,7 +19,6 @@ from pinwright.machine.facts import Gpu
 from pinwright.request.settings import HAND_EDIT, Choices, Setting, Settings, Values
 from pinwright.units import GIB, MIB, short_tokens, size
 
-FEW_CORES = 4  # these read RAM more slowly than the bus carries it to the card
 CHECKPOINTS = 8
 
 
@@ -43,9 +42,7 @@ def propose(facts: Facts) -> tuple[Config, Choices]:
         )
     choices.findings.extend(_doubts(facts, cards, layout))
     args += ["--ctx-size", str(layout.context), "--parallel", "1"]
-    if threads := machine.cpu.fast_cores:
-        why = "one for each performance core that may be used; more than that can collapse decoding"
-        args += ["--threads", str(choices.choose("--threads", threads, why))]
+    args += pacing.thread_flags(facts, choices, bool(cards and layout.cpu_experts))
     if "--ubatch-size" in choices.settings.table:
         args += ["--ubatch-size", str(layout.ubatch)]
     if layout.k_type != "f16":
@@ -140,7 +137,9 @@ def _layout(facts: Facts, choices: Choices, shape: Shape | None, cards: list[Gpu
     taken, *room = rooms(facts, cards, given, likely)
     smaller = machine.model_copy(update={"ram_gib": max(0.001, machine.usable_ram_gib - taken / GIB)})
     layout = placement.choose(smaller, settings, shape, base, room, kv_type, "cpu-experts" in features)
-    layout = _for_speed(facts, choices, settings, shape, layout, room) if cards else layout
+    if cards:
+        layout = pacing.with_micro_batch(facts, choices, settings, shape, layout, room)
+        layout = pacing.with_expert_cache(facts, choices, settings, shape, layout, cards, room)
     if layout.context == shape.trained_context:
         limit = "the model's trained length"
     elif settings["model.use"] == "coding":
@@ -161,30 +160,8 @@ def _layout(facts: Facts, choices: Choices, shape: Shape | None, cards: list[Gpu
         fits = f"what fits in {size(max(0, sum(room)))} of VRAM, after a reserve"
         choices.choose("memory.gpu_layers", min(layout.gpu_layers, len(shape.layers) + 1), fits)
         if shape.has_experts:
-            choices.choose("memory.cpu_layers", layout.cpu_experts, f"the experts beyond {fits}")
-    return layout
-
-
-def _for_speed(
-    facts: Facts, choices: Choices, settings: Settings, shape: Shape, layout: Layout, room: list[int]
-) -> Layout:
-    fixed, cores = facts.intent.fixed, facts.machine.cpu.fast_cores
-    if not ("--ubatch-size" in fixed or "--batch-size" in fixed or facts.model.embeds):
-        larger = placement.with_micro_batch(shape, layout, room, settings)
-        if larger.ubatch != layout.ubatch:
-            why = "weights in RAM are copied to the card once for each micro-batch"
-            if given_up := larger.cpu_experts - layout.cpu_experts:
-                why += f", which is worth {given_up} more layers of experts in RAM"
-            choices.choose("--ubatch-size", larger.ubatch, why)
-            layout = larger
-    free_to_move = settings["memory.cpu_layers"] is None and "--moe-cache-mib" not in fixed
-    slow_cpu = facts.build.backend == "cuda" and facts.gates().has("expert-cache") and cores and cores <= FEW_CORES
-    if free_to_move and slow_cpu and (cached := placement.with_expert_cache(shape, layout, room)):
-        pinned = sizing.buffers(shape, cached)[0].total
-        if pinned <= 0.9 * ceiling(facts.machine, "alloc", settings["memory.pin_limit_gib"]).bytes:
-            why = f"the bus brings an expert to the card sooner than {cores} cores compute it"
-            choices.choose("--moe-cache-mib", cached.expert_cache // MIB, why)
-            return cached
+            why = "the card caches the most used experts" if layout.expert_cache else f"the experts beyond {fits}"
+            choices.choose("memory.cpu_layers", layout.cpu_experts, why)
     return layout
 
 

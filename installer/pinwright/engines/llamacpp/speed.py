@@ -9,6 +9,7 @@ from pinwright.units import GB
 
 UNKNOWN_CARD, SHARED_MEMORY, RAM, CORE = 400, 100, 45, 4  # GB/s
 REACHED_SHARE = 0.7  # of a card's rated bandwidth
+BUS_SHARE, UNKNOWN_BUS = 0.72, 16  # what pinned copies reach of a link's rating; GB/s
 LAYER_MILLISECONDS = 0.05  # launching a layer's kernels, which is what a small model on a GPU waits for
 
 
@@ -16,14 +17,26 @@ def _read(shape: Shape, layout: Layout, on_gpu: bool) -> tuple[float, float, int
     """For one token: GB from the cards, GB from RAM, and layers on the cards."""
     first = max(0, len(shape.layers) + 1 - layout.gpu_layers) if on_gpu else len(shape.layers) + 1
     parts = [(shape.head_bytes, first <= len(shape.layers))]
+    cached = min(1, layout.expert_cache / (sum(layer.experts for layer in shape.layers[: layout.cpu_experts]) or 1))
     for n, layer in enumerate(shape.layers):
+        active = layer.experts * shape.active_share
         parts += [
             (layer.dense, n >= first),
             (int(layer.on_host * (shape.active_share or 1)), False),
-            (int(layer.experts * shape.active_share), n >= max(first, layout.cpu_experts)),
+            (int(active * cached), n >= first),
+            (int(active * (1 - cached)), n >= max(first, layout.cpu_experts)),
         ]
     gpu, total = sum(count for count, there in parts if there), sum(count for count, _ in parts)
     return gpu / GB, (total - gpu) / GB, max(0, len(shape.layers) - first)
+
+
+def _cpu_rate(machine: Machine) -> float:
+    return min(RAM, CORE * (machine.cpu.cores or 6))
+
+
+def bus_outruns_cpu(machine: Machine, cards: list[Gpu]) -> bool:
+    """By rated figures, so that a plan does not change with each decode that is measured."""
+    return min(BUS_SHARE * gpu.bus_gbps if gpu.bus_gbps else UNKNOWN_BUS for gpu in cards) >= _cpu_rate(machine)
 
 
 def _rates(machine: Machine, cards: list[Gpu]) -> dict[str, float]:
@@ -32,7 +45,7 @@ def _rates(machine: Machine, cards: list[Gpu]) -> dict[str, float]:
         for gpu in cards
     ]
     return {
-        "cpu_gbps": min(RAM, CORE * (machine.cpu.cores or 6)),
+        "cpu_gbps": _cpu_rate(machine),
         "gpu_gbps": REACHED_SHARE * min(rated, default=UNKNOWN_CARD),
         "gpu_layer_ms": LAYER_MILLISECONDS,
     } | machine.speeds

@@ -1,0 +1,68 @@
+"""The rules for speed: threads, the micro-batch, and a cache of experts on the card."""
+
+from pinwright.engines.interface import Facts
+from pinwright.engines.llamacpp import placement, sizing, speed
+from pinwright.engines.llamacpp.shape import Shape
+from pinwright.engines.llamacpp.sizing import Layout
+from pinwright.machine.ceilings import ceiling
+from pinwright.machine.facts import Gpu
+from pinwright.request.settings import Choices, Settings
+from pinwright.units import MIB
+
+ENOUGH_CORES = 8  # up to here, each core more reads experts faster
+
+
+def thread_flags(facts: Facts, choices: Choices, beside_a_card: bool) -> list[str]:
+    if not (threads := facts.machine.cpu.fast_cores):
+        return []
+    why = "one for each performance core that may be used; more than that can collapse decoding"
+    if beside_a_card and threads > ENOUGH_CORES:
+        why = f"of {threads} cores: experts are bound by the RAM, and with no core spare each layer waits for the last"
+        threads = max(ENOUGH_CORES, threads * 3 // 4)
+    return ["--threads", str(choices.choose("--threads", threads, why))]
+
+
+def with_micro_batch(
+    facts: Facts, choices: Choices, settings: Settings, shape: Shape, layout: Layout, room: list[int]
+) -> Layout:
+    if "--ubatch-size" in facts.intent.fixed or "--batch-size" in facts.intent.fixed or facts.model.embeds:
+        return layout
+    larger = placement.with_micro_batch(shape, layout, room, settings)
+    if larger.ubatch != layout.ubatch:
+        why = "weights in RAM are copied to the card once for each micro-batch"
+        if given_up := larger.cpu_experts - layout.cpu_experts:
+            why += f", which is worth {given_up} more layer{'s' * (given_up > 1)} of experts in RAM"
+        choices.choose("--ubatch-size", larger.ubatch, why)
+    return larger
+
+
+def with_expert_cache(
+    facts: Facts, choices: Choices, settings: Settings, shape: Shape, layout: Layout, cards: list[Gpu], room: list[int]
+) -> Layout:
+    """It slows prompts a little and pins every expert, so the CPU must be what decoding waits for."""
+    machine = facts.machine
+    if facts.build.backend != "cuda" or not facts.gates().has("expert-cache") or _is_placed(facts, settings):
+        return layout
+    pays = layout.cpu_experts >= len(shape.layers) / 4 and speed.bus_outruns_cpu(machine, cards)
+    if not pays or not (cached := placement.with_expert_cache(shape, layout, room)):
+        return layout
+    may_pin = min(0.9 * ceiling(machine, "alloc", settings["memory.pin_limit_gib"]).bytes, machine.usable_ram / 2)
+    if sizing.buffers(shape, cached)[0].total > may_pin:
+        return layout
+    why = "the bus brings an expert to the card sooner than this CPU computes it"
+    choices.choose("--moe-cache-mib", cached.expert_cache // MIB, why)
+    return cached
+
+
+def _is_placed(facts: Facts, settings: Settings) -> bool:
+    """By the user, or by a tune whose flags leave no room for a cache."""
+    fixed, tuning = facts.intent.fixed, facts.intent.previous.tuning
+    tuned = set(tuning.args if tuning else ())
+    return (
+        settings["memory.cpu_layers"] is not None
+        or settings["memory.pin_experts"] == "off"
+        or "--moe-cache-mib" in fixed
+        or any(name in fixed for name in ("--mmap", "--no-host"))
+        or "mmap" in fixed.get("--load-mode")
+        or (bool(tuned & {"--n-cpu-moe", "--ubatch-size"}) and "--moe-cache-mib" not in tuned)
+    )

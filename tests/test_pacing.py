@@ -1,0 +1,101 @@
+"""llama.cpp's rules for speed, and what `tune` races against them, for a 30B MoE on a 12 GiB card."""
+
+import json
+
+import pytest
+
+from pinwright import observe
+from pinwright.config.flags import Flags
+from pinwright.machine.facts import Machine
+from pinwright.profiles.profile import Profile
+from pinwright.propose import planned
+from pinwright.request.request import Request
+from support import GIB, gpu, linux
+
+REQUEST = {"model.id": "qwen3-30b-a3b", "engine.version": "12359"}
+MOE = [f"--set={key}={value}" for key, value in REQUEST.items()]
+
+
+def pc(bus=None, cores=16, vram=12, ram=64):
+    return linux(ram, cpu={"cores": cores, "features": ["avx2"]}) | {"gpus": [gpu(vram) | {"bus_gbps": bus}]}
+
+
+def number(words, flag):
+    return int(words[words.index(flag) + 1]) if flag in words else None
+
+
+def plan_for(machine, **more):
+    machine = Machine.model_validate(machine | {"file": "m.json"})
+    return planned(observe.intent(machine, Request(REQUEST | more), Profile("default")))
+
+
+def test_the_micro_batch_grows_only_where_weights_are_copied(cli):
+    split, whole = (cli("plan", *MOE, machine=pc(vram=vram)) for vram in (12, 32))
+    assert number(split["args"], "--ubatch-size") == 2048 and "--ubatch-size" not in whole["args"]
+    assert split["memory"]["vram_bytes"] <= 11 * GIB
+
+
+@pytest.mark.parametrize(
+    ("cores", "vram", "threads"), [(16, 12, 12), (10, 12, 8), (8, 12, 8), (6, 12, 6), (16, 32, 16)]
+)
+def test_cores_are_left_spare_where_a_card_waits_for_them(cli, cores, vram, threads):
+    assert number(cli("plan", *MOE, machine=pc(cores=cores, vram=vram))["args"], "--threads") == threads
+
+
+@pytest.mark.parametrize(
+    ("machine", "option", "cached"),
+    [
+        (pc(64), "", True),
+        (pc(None, cores=4), "", True),
+        (pc(32), "", False),
+        (pc(None), "", False),
+        (pc(8, cores=4), "", False),
+        (pc(64, ram=24), "", False),
+        (pc(64, vram=20), "", False),
+        (pc(64, vram=6), "", False),
+        (pc(64), "engine.version=9222", False),
+        (pc(64), "memory.cpu_layers=30", False),
+        (pc(64), "memory.pin_experts=off", False),
+        (pc(64), "memory.pin_limit_gib=12", False),
+        (pc(64), "extra.args=--load-mode mmap", False),
+    ],
+)
+def test_experts_are_cached_on_the_card_where_that_pays(cli, machine, option, cached):
+    plan = cli("plan", *MOE, *([f"--set={option}"] if option else []), machine=machine)
+    assert ("--moe-cache-mib" in plan["args"]) == cached
+    assert plan["memory"]["vram_bytes"] <= (machine["gpus"][0]["vram_gib"] - 1) * GIB
+    assert not cached or (number(plan["args"], "--n-cpu-moe") == 48 and plan.pin("experts"))
+
+
+def test_a_cache_counts_towards_the_estimated_speed():
+    emptied = plan_for(pc(64), **{"memory.cpu_layers": 48})
+    assert plan_for(pc(64)).footprint.decode_tps > 1.3 * emptied.footprint.decode_tps
+
+
+def test_no_cache_is_added_beneath_a_tune_that_placed_layers(cli, home):
+    cli("setup", "--yes", *MOE, machine=pc(32))
+    path = next(p for p in (home / "profiles/default").glob("*.json") if p.name != "engine.json")
+    record = json.loads(path.read_bytes())
+    record["state"]["tuning"] = {"when": "2026-01-01", "args": ["--n-cpu-moe", "30"], "basis": {}}
+    path.write_text(json.dumps(record))
+    args = cli("plan", machine=pc(64))["args"]
+    assert number(args, "--n-cpu-moe") == 30 and "--moe-cache-mib" not in args
+
+
+@pytest.mark.parametrize("bus", [32, 64])
+def test_the_other_placement_is_raced_first_and_every_candidate_fits(bus):
+    plan = plan_for(pc(bus))
+    found = plan.engine.candidates(plan)
+    assert bool(number(found[0], "--moe-cache-mib")) == (bus == 32) and "--n-cpu-moe" in found[0]
+    assert {number(words, "--ubatch-size") for words in found} == {None, 1024, 4096}
+    assert any("--threads" in words for words in found) == (bus == 32)
+    for words in found:
+        args = plan.flags.overlaid(Flags.parse(words, plan.engine.template)).words
+        (card,) = plan.engine.estimate(plan, plan.config | {"args": args}).cards
+        assert 10.5 * GIB < card.needed <= 11 * GIB
+
+
+def test_experts_that_the_user_placed_stay_where_they_are():
+    plan = plan_for(pc(64), **{"memory.cpu_layers": 40})
+    raced = {word for words in plan.engine.candidates(plan) for word in words}
+    assert "--ubatch-size" in raced and not raced & {"--n-cpu-moe", "--moe-cache-mib"}
