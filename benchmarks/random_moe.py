@@ -7,6 +7,7 @@ import gguf
 import numpy as np
 
 LAYERS, WIDTH, EXPERTS, INNER, VOCABULARY = 48, 2048, 128, 768, 151936
+EXPERT_BYTES_A_LAYER = 3 * EXPERTS * INNER * WIDTH // 256 * 144
 KEYS = {
     "block_count": LAYERS, "context_length": 262144, "embedding_length": WIDTH, "feed_forward_length": 6144,
     "attention.head_count": 32, "attention.head_count_kv": 4, "attention.key_length": 128,
@@ -44,7 +45,11 @@ def write(path):
         if name not in plain:
             count = math.prod(shape) // 256
             start = random.integers(len(blocks) - count)
-            writer.write_tensor_data(blocks[start : start + count])
+            data = blocks[start : start + count]
+            if name == "output":  # so that it never writes half a character
+                data = data.copy()
+                data[: len(special) * WIDTH // 256] = 0
+            writer.write_tensor_data(data)
         else:
             weights = np.ones(shape) if len(shape) == 1 else random.normal(0, 0.02, shape)
             writer.write_tensor_data(weights.astype(np.float32))

@@ -1,4 +1,4 @@
-"""Whether timing cries wolf: repeated tunes, and updates to an equal and to a slower build.
+"""Whether timing cries wolf: repeated tunes, and updates to a faster, an equal and a slower build.
 
 Usage: steadiness.py [ROUNDS]. Needs Debian on x86-64. Both builds are served as upstream's releases from 127.0.0.1.
 """
@@ -28,14 +28,26 @@ def main(rounds):
 
         def is_held(number, tree):
             api.publish(number, tree)
-            return "update_slower" in run("setup", "--update", "--name", "default").causes
+            result = run("setup", "--update", "--name", "default")
+            print(*(each["message"] for each in result["findings"] if each["cause"] == "update_slower"), end="")
+            assert result["changed"] != ("update_slower" in result.causes)
+            return not result["changed"]
 
-        api.publish(11669, quick)
+        api.publish(11668, slow)
         run("setup", "--yes", *QUICK, api.option, "--set=engine.source=upstream")
+        print("the faster build held:", is_held(11669, quick), flush=True)
         print("equal builds held:", sum(is_held(11670 + n, quick) for n in range(rounds)), "of", rounds, flush=True)
         print("the slower build held:", is_held(11670 + rounds, slow), flush=True)
-    run("tune")
-    print("later tunes that changed something:", sum(run("tune")["changed"] for _ in range(rounds)), "of", rounds)
+    tunes = []
+    for _ in range(1 + rounds):
+        tunes.append(tuned := run("tune"))
+        rows = tuned["tuning"]["candidates"]
+        print(
+            tuned["changed"],
+            *([row[key] for key in ("differs", "turns", "prompt_tps", "decode_tps")] for row in rows),
+            flush=True,
+        )
+    print("later tunes that changed something:", sum(tuned["changed"] for tuned in tunes[1:]), "of", rounds)
 
 
 if __name__ == "__main__":
