@@ -29,8 +29,9 @@ def main(rounds):
         def is_held(number, tree):
             api.publish(number, tree)
             result = run("setup", "--update", "--name", "default")
-            print(*(each["message"] for each in result["findings"] if each["cause"] == "update_slower"), end="")
             assert result["changed"] != ("update_slower" in result.causes)
+            if not result["changed"]:
+                print(result.said)
             return not result["changed"]
 
         api.publish(11668, slow)

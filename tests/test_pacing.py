@@ -36,13 +36,6 @@ def test_the_micro_batch_grows_only_where_weights_are_copied(cli):
 
 
 @pytest.mark.parametrize(
-    ("cores", "vram", "threads"), [(16, 12, 12), (10, 12, 8), (8, 12, 8), (6, 12, 6), (16, 32, 16)]
-)
-def test_cores_are_left_spare_where_a_card_waits_for_them(cli, cores, vram, threads):
-    assert number(cli("plan", *MOE, machine=pc(cores=cores, vram=vram))["args"], "--threads") == threads
-
-
-@pytest.mark.parametrize(
     ("machine", "option", "cached"),
     [
         (pc(64), "", True),

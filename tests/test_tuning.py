@@ -60,7 +60,7 @@ def test_noise_is_seldom_taken_for_a_gain(turns):
 @posix
 @pytest.mark.parametrize(
     ("speeds", "held"),
-    [("200 50", False), ("170 42", False), ("200 35", True), ("120 55", True), ("900 30", True), ("100 150", False)],
+    [("200 50", False), ("170 42", False), ("200 35", True), ("120 55", True), ("900 30", True), ("80 110", False)],
 )
 def test_an_update_is_held_where_it_is_slower(home, speeds, held):
     """From reading 200 and writing 50 tokens a second."""

@@ -73,7 +73,7 @@ def test_llama_cpp_matches_its_plan(home, moe, options):
         sep="\n",
     )
     assert [check["status"] for check in result["checks"]] == ["passed"] * 4
-    assert "vram_limit" not in options[0] or 0 < result["settings"]["memory.cpu_layers"]["value"] < 12
+    assert ("--n-cpu-moe" in result["args"]) == ("vram_limit" in options[0])
     for key in ("gpu_model", "pinned_model", "kv"):
         assert planned[key] == pytest.approx(measured[key], rel=0.02, abs=MIB if key != "pinned_model" else 3 * MIB)
     assert result["memory"]["sized_by"] == "engine" and result["memory"]["vram_bytes"] == pytest.approx(vram, rel=0.1)

@@ -83,7 +83,8 @@ def slowdown(old: Plan, new: Plan, allowed: float, progress: Progress) -> tuple[
         for turns in range(1, MOST_TURNS + 1):
             if not (before.take_turn() and after.take_turn() and before.speed and after.speed):
                 return None
-            kinds = ["decode"] if after.speed.score >= before.speed.score else ["decode", "prompt"]
+            made_up = (after.speed.score / before.speed.score) ** 2 >= 1 - allowed
+            kinds = ["decode"] if made_up else ["decode", "prompt"]
             pairs = [[[getattr(turn, kind) or 0 for turn in each.turns] for each in (before, after)] for kind in kinds]
             losing = [(was, now) for was, now in pairs if all(now) and median(now) < (1 - allowed) * median(was)]
             if not losing:

@@ -1,4 +1,4 @@
-"""The rules for speed: threads, the micro-batch, and a cache of experts on the card."""
+"""The rules for speed: the micro-batch, and a cache of experts on the card."""
 
 from pinwright.engines.interface import Facts
 from pinwright.engines.llamacpp import placement, sizing, speed
@@ -8,18 +8,6 @@ from pinwright.machine.ceilings import ceiling
 from pinwright.machine.facts import Gpu
 from pinwright.request.settings import Choices, Settings
 from pinwright.units import MIB
-
-ENOUGH_CORES = 8  # up to here, each core more reads experts faster
-
-
-def thread_flags(facts: Facts, choices: Choices, beside_a_card: bool) -> list[str]:
-    if not (threads := facts.machine.cpu.fast_cores):
-        return []
-    why = "one for each performance core that may be used; more than that can collapse decoding"
-    if beside_a_card and threads > ENOUGH_CORES:
-        why = f"of {threads} cores: experts are bound by the RAM, and with no core spare each layer waits for the last"
-        threads = max(ENOUGH_CORES, threads * 3 // 4)
-    return ["--threads", str(choices.choose("--threads", threads, why))]
 
 
 def with_micro_batch(

@@ -42,7 +42,9 @@ def propose(facts: Facts) -> tuple[Config, Choices]:
         )
     choices.findings.extend(_doubts(facts, cards, layout))
     args += ["--ctx-size", str(layout.context), "--parallel", "1"]
-    args += pacing.thread_flags(facts, choices, bool(cards and layout.cpu_experts))
+    if threads := machine.cpu.fast_cores:
+        why = "one for each performance core that may be used; more than that can collapse decoding"
+        args += ["--threads", str(choices.choose("--threads", threads, why))]
     if "--ubatch-size" in choices.settings.table:
         args += ["--ubatch-size", str(layout.ubatch)]
     if layout.k_type != "f16":
