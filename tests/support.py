@@ -138,7 +138,7 @@ def http(port, path, body=None, key=None):
 def processes_of(home):
     """Every other process that was started with this home."""
     found = []
-    for process in psutil.process_iter(["environ", "status"]):
+    for process in psutil.process_iter(["environ", "status", "cmdline"]):
         ours = (process.info["environ"] or {}).get("PINWRIGHT_HOME") == str(home)
         if ours and process.pid != os.getpid() and process.info["status"] != psutil.STATUS_ZOMBIE:
             found.append(process)

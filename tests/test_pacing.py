@@ -92,3 +92,14 @@ def test_experts_that_the_user_placed_stay_where_they_are():
     plan = plan_for(pc(64), **{"memory.cpu_layers": 40})
     raced = {word for words in plan.engine.candidates(plan) for word in words}
     assert "--ubatch-size" in raced and not raced & {"--n-cpu-moe", "--moe-cache-mib"}
+
+
+def test_a_coding_profile_gets_the_context_that_agents_need(cli):
+    plan = cli("plan", "--model=gpt-oss-20b", "--set=model.use=coding", machine=pc())
+    assert number(plan["args"], "--ctx-size") == 65536
+
+
+@pytest.mark.parametrize(("vram", "version", "drafts"), [(24, "12359", True), (8, "12359", False), (24, "9222", False)])
+def test_a_draft_head_is_used_where_build_and_memory_allow(cli, vram, version, drafts):
+    plan = cli("plan", "--model=gemma-4-12b", f"--set=engine.version={version}", machine=pc(vram=vram))
+    assert ("--spec-type draft-mtp" in plan.flags) == ("--model-draft" in plan["args"]) == drafts

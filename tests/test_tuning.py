@@ -1,6 +1,8 @@
 """Races, on a stand-in whose speed depends on one flag. benchmarks/steadiness.py races real builds."""
 
 import random
+import signal
+import subprocess
 
 import pytest
 
@@ -10,7 +12,7 @@ from fakes.releases import releases
 from pinwright.measure.racing import Race
 from pinwright.measure.timing import Runner, Speed, clearly_above
 from pinwright.progress import Progress
-from support import posix, profile_bytes, run
+from support import command, posix, processes_of, profile_bytes, run, wait_until
 
 
 @pytest.fixture
@@ -90,3 +92,23 @@ def test_a_winner_gives_up_no_more_of_one_speed_than_it_gains_in_all(monkeypatch
     monkeypatch.setattr(Runner, "take_turn", take_turn)
     candidate = Runner(Speed(prompt, decode))
     assert (Race(60, Progress()).winner(Runner(Speed(100, 100)), [candidate]) is candidate) == wins
+
+
+@posix
+@pytest.mark.parametrize(("behaviour", "status"), [("full-if-tuned", "out_of_memory"), ("hang-if-tuned", "hung")])
+def test_a_candidate_that_fails_is_a_result(setup, home, behaviour, status):
+    run(*setup, f"--set=engine.path={installs.llama('faulty', '11669', behaviour)}")
+    tuned = run("tune")
+    assert not tuned["changed"] and tuned["tuning"]["candidates"][1]["status"] == status
+    assert not processes_of(home)
+
+
+@posix
+def test_ctrl_c_leaves_the_profile_as_it_was(setup, home):
+    run(*setup, f"--set=engine.path={installs.llama('faulty', '11669', 'hang-if-tuned')}")
+    before = profile_bytes(home)
+    with subprocess.Popen(command("tune"), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as tune:
+        wait_until(lambda: any("--ubatch-size" in (each.info["cmdline"] or ()) for each in processes_of(home)))
+        tune.send_signal(signal.SIGINT)
+    assert tune.returncode == 130 and profile_bytes(home) == before
+    wait_until(lambda: not processes_of(home))

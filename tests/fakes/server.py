@@ -46,6 +46,10 @@ def play(kind, version, behaviour="", refuses=()):
             *(f"\n{name}={text}" for name, text in os.environ.items() if "KEY" in name),
         )
         sys.exit("ggml_abort: the fake engine fell over")
+    if behaviour.endswith("-if-tuned") and "--ubatch-size" in args:
+        behaviour = behaviour.removesuffix("-if-tuned")
+    if behaviour == "full":
+        sys.exit("allocating 1379.00 MiB on device 0: cudaMalloc failed: out of memory")
     if behaviour == "stubborn":
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
     subprocess.Popen([sys.executable, "-S", "-c", "import time; time.sleep(300)"], start_new_session=True)  # a worker

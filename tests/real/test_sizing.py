@@ -1,4 +1,4 @@
-"""The formulas against the engine's own allocator, on sparse files of well-known shapes. Nothing loads them."""
+"""The engine's own allocator: against the formulas on sparse files, which nothing loads, and as `setup` asks it."""
 
 import itertools
 import subprocess
@@ -6,11 +6,12 @@ import sys
 
 import pytest
 
+import generated
 from pinwright.machine.facts import Machine
 from pinwright.profiles.profile import Profile
 from pinwright.propose import propose, sized
 from pinwright.request.request import Request
-from support import linux
+from support import linux, run
 
 pytestmark = pytest.mark.real
 SHAPES = """llama-3.1-8b qwen3-30b-a3b gemma-3-12b gpt-oss-20b deepseek-v2-lite qwen3-next-80b gemma-4-e4b
@@ -33,3 +34,27 @@ def test_the_formula_is_within_3_percent_of_the_engine(current, corpus, tmp_path
         model.unlink()
     print(shape, *(f"{error:+.1%}" for error in errors))
     assert max(map(abs, errors)) < 0.03
+
+
+def test_a_model_is_sized_from_its_header_alone(current, hub):
+    data = generated.write_gguf("m.gguf", layers=24).read_bytes()
+    hub.repos["acme/m"], hub.fault = {"m-F16.gguf": data}, 403
+    request = ["setup", "--yes", f"--set=engine.path={current}", "--set=validation.check_answer=false"]
+    remote = run(*request, "--model", "acme/m:F16", code=1)["memory"]
+    assert remote["sized_by"] == "engine" and hub.sent < len(data) / 2
+    assert remote == run(*request, "--model", "m.gguf")["memory"]
+
+
+def test_a_draft_takes_memory_and_its_buffers_are_not_the_models(current):
+    model, draft = generated.write_gguf("m.gguf", layers=12), generated.write_gguf("d.gguf", layers=3)
+    request = [
+        "setup",
+        "--yes",
+        "--model",
+        model,
+        f"--set=engine.path={current}",
+        "--set=validation.check_answer=false",
+    ]
+    alone, drafted = run(*request), run(*request, f"--set=model.draft={draft}")
+    assert drafted["memory"]["ram_bytes"] > alone["memory"]["ram_bytes"] + draft.stat().st_size
+    assert drafted.check("engine-decode")["measured"]["kv"] == alone.check("engine-decode")["measured"]["kv"]

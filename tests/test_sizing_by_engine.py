@@ -1,0 +1,54 @@
+"""What `setup` does with the sizer's answer. A stand-in gives a card's row; tests/real and tests/gpu ask real ones."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+import generated
+from fakes import installs
+from support import faked, linux, posix, run
+
+pytestmark = posix
+MIB = 2**20
+ON_GPU = faked(linux(64, 24), {})
+# A layer's experts take 3 MiB. As the real one does, it lists a cache of experts under "context".
+SIZER = f"""#!{sys.executable}
+import json, sys
+args = sys.argv[1:]
+def number(flag): return int(args[args.index(flag) + 1]) if flag in args else 0
+with open(__file__ + ".asked", "a") as log: print(json.dumps(args), file=log)
+in_ram = 3 * number("--n-cpu-moe")
+print("CUDA0", 42 - in_ram, 6 + number("--moe-cache-mib"), COMPUTE)
+print("Host", in_ram, 0, 1)
+"""
+
+
+def setup(compute, *options, model=None, code=0):
+    engine = installs.llama("bin", "11669")
+    installs.script(engine.with_name("llama-fit-params"), SIZER.replace("COMPUTE", str(compute)))
+    model = model or generated.write_gguf("m.gguf", "qwen3moe", 12)
+    settings = [f"--set={each}" for each in (f"engine.path={engine}", "memory.kv_type=fp16", *options)]
+    return run("setup", "--yes", "--model", model, "--context", "1K", *settings, env=ON_GPU, code=code)
+
+
+def test_an_answer_that_does_not_fit_is_planned_for_before_the_download(hub):
+    hub.repos["acme/m"] = {"m-F16.gguf": generated.write_gguf("m.gguf", "qwen3moe", 12).read_bytes()}
+    hub.fault = 403
+    roomy, tight = (setup(n, "memory.vram_limit_gib=0.75", model="acme/m:F16", code=1) for n in (10, 95))
+    assert roomy["memory"]["sized_by"] == tight["memory"]["sized_by"] == "engine"
+    assert "--n-cpu-moe" not in roomy["args"] and "--n-cpu-moe" in tight["args"]
+    assert tight["memory"]["vram_bytes"] <= 768 * MIB
+
+
+def test_the_users_overrides_are_part_of_the_question():
+    setup(10, "extra.args=-ot exps=CPU --top-k 7")
+    asked = json.loads(Path("bin/llama-fit-params.asked").read_text().splitlines()[-1])
+    assert "exps=CPU" in asked and "--top-k" not in asked
+
+
+def test_a_cache_of_experts_takes_vram_once_and_is_no_kv():
+    plain, cached = (setup(10, f"extra.args=--n-cpu-moe 12 --moe-cache-mib {mib}")["memory"] for mib in (0, 200))
+    assert cached["kv_bytes"] == plain["kv_bytes"]
+    assert cached["vram_bytes"] - plain["vram_bytes"] == pytest.approx(200 * MIB, abs=MIB)
