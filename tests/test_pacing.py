@@ -10,7 +10,7 @@ from pinwright.machine.facts import Machine
 from pinwright.profiles.profile import Profile
 from pinwright.propose import planned
 from pinwright.request.request import Request
-from support import GIB, gpu, linux
+from support import GIB, editing, gpu, linux, set_flag
 
 REQUEST = {"model.id": "qwen3-30b-a3b", "engine.version": "12359"}
 MOE = [f"--set={key}={value}" for key, value in REQUEST.items()]
@@ -103,3 +103,18 @@ def test_a_coding_profile_gets_the_context_that_agents_need(cli):
 def test_a_draft_head_is_used_where_build_and_memory_allow(cli, vram, version, drafts):
     plan = cli("plan", "--model=gemma-4-12b", f"--set=engine.version={version}", machine=pc(vram=vram))
     assert ("--spec-type draft-mtp" in plan.flags) == ("--model-draft" in plan["args"]) == drafts
+
+
+def test_no_cache_is_added_where_pinning_was_taken_out_by_hand(cli, home):
+    cli("setup", "--yes", *MOE, machine=pc(32))
+    with editing(home) as config:
+        set_flag(config, "--load-mode", None)
+    assert not {"--load-mode", "--moe-cache-mib"} & set(cli("plan", machine=pc(64))["args"])
+
+
+def test_layers_that_are_placed_by_hand_take_the_place_of_the_cache(cli, home):
+    cli("setup", "--yes", *MOE, machine=pc(64))
+    with editing(home) as config:
+        set_flag(config, "--n-cpu-moe", "36")
+    args = cli("plan", machine=pc(64))["args"]
+    assert number(args, "--n-cpu-moe") == 36 and "--moe-cache-mib" not in args

@@ -1,7 +1,9 @@
 """The rules for speed: the micro-batch, and a cache of experts on the card."""
 
+from pinwright.config.merge import hand_edits
 from pinwright.engines.interface import Facts
 from pinwright.engines.llamacpp import placement, sizing, speed
+from pinwright.engines.llamacpp.catalogue import TEMPLATE
 from pinwright.engines.llamacpp.shape import Shape
 from pinwright.engines.llamacpp.sizing import Layout
 from pinwright.machine.ceilings import ceiling
@@ -44,13 +46,14 @@ def with_expert_cache(
 
 def _is_placed(facts: Facts, settings: Settings) -> bool:
     """By the user, or by a tune whose flags leave no room for a cache."""
-    fixed, tuning = facts.intent.fixed, facts.intent.previous.tuning
-    tuned = set(tuning.args if tuning else ())
+    intent, fixed = facts.intent, facts.intent.fixed
+    tuned = set(intent.previous.tuning.args if intent.previous.tuning else ())
+    deleted = {edit.item for edit in hand_edits(intent.previous.generated, intent.config, TEMPLATE) if not edit.after}
     return (
         settings["memory.cpu_layers"] is not None
         or settings["memory.pin_experts"] == "off"
-        or "--moe-cache-mib" in fixed
-        or any(name in fixed for name in ("--mmap", "--no-host"))
+        or any(name in fixed for name in ("--moe-cache-mib", "--mmap", "--no-host"))
+        or bool(deleted & {"--no-mmap", "--load-mode"})
         or "mmap" in fixed.get("--load-mode")
         or (bool(tuned & {"--n-cpu-moe", "--ubatch-size"}) and "--moe-cache-mib" not in tuned)
     )
