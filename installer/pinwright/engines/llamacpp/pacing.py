@@ -46,14 +46,14 @@ def with_expert_cache(
 
 def _is_placed(facts: Facts, settings: Settings) -> bool:
     """By the user, or by a tune whose flags leave no room for a cache."""
-    intent, fixed = facts.intent, facts.intent.fixed
+    intent, fixed, written = facts.intent, facts.intent.fixed, facts.intent.previous.generated
     tuned = set(intent.previous.tuning.args if intent.previous.tuning else ())
-    deleted = {edit.item for edit in hand_edits(intent.previous.generated, intent.config, TEMPLATE) if not edit.after}
+    deleted = {edit.item for edit in hand_edits(written, intent.config, TEMPLATE) if not edit.after}
     return (
         settings["memory.cpu_layers"] is not None
         or settings["memory.pin_experts"] == "off"
         or any(name in fixed for name in ("--moe-cache-mib", "--mmap", "--no-host"))
         or bool(deleted & {"--no-mmap", "--load-mode"})
         or "mmap" in fixed.get("--load-mode")
-        or (bool(tuned & {"--n-cpu-moe", "--ubatch-size"}) and "--moe-cache-mib" not in tuned)
+        or (bool(tuned & {"--n-cpu-moe", "--ubatch-size"}) and "--moe-cache-mib" not in written.get("args", ()))
     )
