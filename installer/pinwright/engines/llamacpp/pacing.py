@@ -36,8 +36,8 @@ def with_expert_cache(
     pays = layout.cpu_experts >= len(shape.layers) / 4 and speed.bus_outruns_cpu(machine, cards)
     if not pays or not (cached := placement.with_expert_cache(shape, layout, room)):
         return layout
-    may_pin = min(0.9 * ceiling(machine, "alloc", settings["memory.pin_limit_gib"]).bytes, machine.usable_ram / 2)
-    if sizing.buffers(shape, cached)[0].total > may_pin:
+    most = ceiling(machine, "alloc", settings["memory.pin_limit_gib"]).bytes
+    if sizing.buffers(shape, cached)[0].total > min(placement.PINNED_SHARE * most, machine.usable_ram / 2):
         return layout
     why = "the bus brings an expert to the card sooner than this CPU computes it"
     choices.choose("--moe-cache-mib", cached.expert_cache // MIB, why)

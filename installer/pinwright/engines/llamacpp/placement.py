@@ -20,6 +20,7 @@ from pinwright.units import MIB
 GPU_CONTEXTS, CPU_CONTEXTS = (32768, 16384, 8192), (8192, 4096, 2048)
 AGENT_CONTEXTS = (65536, 32768)  # a coding agent's first request alone holds up to 40K
 MICRO_BATCHES = (2048, 1024)
+PINNED_SHARE = 0.9  # of the pin ceiling, for weights in RAM
 
 
 def _spread(shape: Shape, layout: Layout, room: list[int]) -> Layout | None:

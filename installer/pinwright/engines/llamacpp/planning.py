@@ -192,7 +192,7 @@ def _gpu_flags(facts: Facts, choices: Choices, shape: Shape | None, layout: Layo
     split = layout.gpu_layers and (layout.cpu_experts or moved)
     if shape and split and facts.build.backend == "cuda":
         host, most = sizing.buffers(shape, layout)[0], ceiling(facts.machine, "alloc", settings["memory.pin_limit_gib"])
-        fits = host.model + host.compute <= 0.9 * most.bytes
+        fits = host.model + host.compute <= placement.PINNED_SHARE * most.bytes
         why = (
             f"the {size(host.model)} of weights in RAM are {'within' if fits else 'too near or above'} the pin "
             f"ceiling of {most}"
