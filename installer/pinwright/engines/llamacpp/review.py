@@ -10,6 +10,7 @@ from pinwright.errors import Finding
 from pinwright.units import MIB, size
 
 BUFFER = re.compile(r"(\S+) +(model|KV|RS|output|compute) buffer size = +([\d.]+) MiB")
+COMPANION = re.compile("creating MTP draft context|clip_model_loader")  # these follow with no load of a model
 HOST = ("CPU", "AMX", "BLAS")
 CHAT_PAGE = "/"
 TOLERANCE = 0.15
@@ -21,7 +22,7 @@ def logged_buffers(log: str, has_draft: bool = False) -> Counter[tuple[str, str]
     if has_draft and len(loads) > 2:
         loads.pop()
     found: Counter[tuple[str, str]] = Counter()
-    for device, kind, mib in BUFFER.findall(loads[-1]):
+    for device, kind, mib in BUFFER.findall(COMPANION.split(loads[-1])[0]):
         kind = "KV" if kind == "RS" else kind
         found[device, kind] = int(float(mib) * MIB) + (0 if kind == "compute" else found[device, kind])
     return found
