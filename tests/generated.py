@@ -55,7 +55,10 @@ KEYS = {
 }  # fmt: skip
 
 
-def write_gguf(path, architecture="qwen3", layers=2, width=256, experts=8, vocabulary=VOCABULARY, split_tensors=0):
+def write_gguf(
+    path, architecture="qwen3", layers=2, width=256, experts=8, vocabulary=VOCABULARY, split_tensors=0, head=None
+):
+    """`head` is a qwen35's draft head: "inside" the model, or "alone" in the file."""
     writer = gguf.GGUFWriter(path, architecture, split_max_tensors=split_tensors)
     keys = {
         "block_count": layers, "context_length": 32768, "embedding_length": width, "feed_forward_length": width,
@@ -64,6 +67,8 @@ def write_gguf(path, architecture="qwen3", layers=2, width=256, experts=8, vocab
     }  # fmt: skip
     if architecture == "qwen3moe":
         keys |= {"expert_count": experts, "expert_used_count": 2, "expert_feed_forward_length": width}
+    if head:
+        keys |= {"block_count": layers + 1, "nextn_predict_layers": 1}
     for key, value in keys.items():
         writer.add_uint32(f"{architecture}.{key}", value)
     if architecture == "qwen35":
@@ -75,10 +80,13 @@ def write_gguf(path, architecture="qwen3", layers=2, width=256, experts=8, vocab
     writer.add_token_scores([0.0] * vocabulary)
     writer.add_token_types([2, 3, 3] + [6] * 256 + [1] * (vocabulary - len(special)))
     shapes = {"token_embd": (vocabulary, width), "output": (vocabulary, width), "output_norm": (width,)}
-    for number in range(layers):
+    for number in range(0 if head == "alone" else layers):
         shapes |= {
             f"blk.{number}.{name}": shape for name, shape in _layer(architecture, number, width, experts).items()
         }
+    if head:
+        own = {"nextn.eh_proj": (width, 2 * width), "nextn.enorm": (width,), "nextn.hnorm": (width,)}
+        shapes |= {f"blk.{layers}.{name}": shape for name, shape in (_layer("qwen35", 3, width, 0) | own).items()}
     noise = np.random.default_rng(0).normal(0, 0.02, 100_003).astype(np.float16)
     for name, shape in shapes.items():
         weights = np.resize(noise, shape) if len(shape) > 1 else np.full(shape, -1 if name.endswith("ssm_a") else 1)
@@ -87,6 +95,34 @@ def write_gguf(path, architecture="qwen3", layers=2, width=256, experts=8, vocab
         wide = len(shape) == 1 or name.endswith(("gate_inp", "conv1d"))
         suffix = "" if name.endswith((".bias", "ssm_a")) else ".weight"
         writer.add_tensor(name + suffix, weights.astype(np.float32 if wide else np.float16))
+    return _written(writer, path)
+
+
+def write_projector(path, width=256):
+    """Gemma 3's, with one thin layer. Its 4,096 patches still need a graph of true size."""
+    writer, inner = gguf.GGUFWriter(path, "clip"), 256
+    writer.add_clip_projector_type("gemma3")
+    writer.add_clip_has_vision_encoder(True)
+    keys = {
+        "image_size": 896, "patch_size": 14, "embedding_length": inner, "feed_forward_length": inner,
+        "projection_dim": width, "block_count": 1, "attention.head_count": 4,
+    }  # fmt: skip
+    for key, value in keys.items():
+        writer.add_uint32(f"clip.vision.{key}", value)
+    writer.add_vision_attention_layernorm_eps(1e-6)
+    writer.add_vision_image_mean([0.5] * 3)
+    writer.add_vision_image_std([0.5] * 3)
+    square = ("attn_q", "attn_k", "attn_v", "attn_out", "ffn_up", "ffn_down")
+    shapes = {f"v.blk.0.{name}": (inner, inner) for name in square} | {
+        "v.blk.0.ln1": (inner,), "v.blk.0.ln2": (inner,), "v.patch_embd": (inner, 3, 14, 14),
+        "v.position_embd": (4096, inner), "mm.input_projection": (inner, width), "mm.soft_emb_norm": (inner,),
+    }  # fmt: skip
+    for name, shape in shapes.items():
+        writer.add_tensor(f"{name}.weight", np.full(shape, 0.01, np.float32))
+    return _written(writer, path)
+
+
+def _written(writer, path):
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

@@ -1,16 +1,20 @@
 """The engine's own allocator: against the formulas on sparse files, which nothing loads, and as `setup` asks it."""
 
 import itertools
+import os
+import re
 import subprocess
 import sys
 
 import pytest
 
 import generated
+from pinwright.builds import programs
 from pinwright.machine.facts import Machine
 from pinwright.profiles.profile import Profile
 from pinwright.propose import propose, sized
 from pinwright.request.request import Request
+from pinwright.units import MIB
 from support import linux, run
 
 pytestmark = pytest.mark.real
@@ -58,3 +62,46 @@ def test_a_draft_takes_memory_and_its_buffers_are_not_the_models(current):
     alone, drafted = run(*request), run(*request, f"--set=model.draft={draft}")
     assert drafted["memory"]["ram_bytes"] > alone["memory"]["ram_bytes"] + draft.stat().st_size
     assert drafted.check("engine-decode")["measured"]["kv"] == alone.check("engine-decode")["measured"]["kv"]
+
+
+def logged(log, pattern):
+    """The sum of the figures, in bytes, that the engine printed as it really loaded."""
+    return sum(map(float, re.findall(rf"{pattern} += +([\d.]+) MiB", log))) * MIB
+
+
+def sizing_request(current, *flags):
+    settings = [f"engine.path={current}", "validation.check_answer=false", f"extra.args={' '.join(flags)}"]
+    return ["setup", "--yes", "--context", 2048, *(f"--set={each}" for each in settings)]
+
+
+def log_of_a_real_load(result):
+    words = [result["config"]["exe"], *result["args"], "--port", "0", "-lv", "4", "--no-repack", "--load-mode", "none"]
+    return programs.run(words, os.environ, until=re.compile(b"listening on"))[1]
+
+
+@pytest.mark.parametrize("flash", ["on", "off"])
+def test_a_projector_is_sized_by_the_engine_before_its_download(current, hub, flash):
+    model, projector = generated.write_gguf("m.gguf", "gemma3"), generated.write_projector("mmproj-F32.gguf")
+    hub.repos["acme/m"], hub.fault = {"m-F16.gguf": model.read_bytes(), projector.name: projector.read_bytes()}, 403
+    request = sizing_request(current, "-fa", flash)
+    remote = run(*request, "--model", "acme/m:F16", "--set=model.use=vision", code=1)["memory"]
+    assert hub.sent < projector.stat().st_size
+    blind, seeing = (run(*request, "--model", model, f"--set=model.use={use}") for use in ("chat", "vision"))
+    assert remote == seeing["memory"]
+    graph = logged(log_of_a_real_load(seeing), "reserve_compute_meta: +CPU compute buffer size")
+    added = seeing["memory"]["ram_bytes"] - blind["memory"]["ram_bytes"]
+    assert added == pytest.approx(projector.stat().st_size + graph, rel=0.01)
+
+
+@pytest.mark.parametrize("head", ["inside", "alone"])
+def test_a_draft_head_is_sized_with_its_model(current, head):
+    shape = {"architecture": "qwen35", "layers": 8, "width": 1024}
+    model, flags = generated.write_gguf("m.gguf", **shape, head=head if head == "inside" else None), []
+    if head == "alone":
+        flags = ["-md", str(generated.write_gguf("mtp-m.gguf", **shape, head=head))]
+    result = run(*sizing_request(current, "--spec-type draft-mtp --spec-draft-n-max 2", *flags), "--model", model)
+    log = log_of_a_real_load(result)
+    graphs = [part.partition("common_specu:")[0] for part in re.split("loading draft model|creating MTP draft", log)]
+    taken = logged(log, "(?:model|KV|RS) buffer size") + sum(logged(part, "compute buffer size") for part in graphs)
+    assert result["memory"]["ram_bytes"] == pytest.approx(taken, abs=6 * MIB)  # six figures, each cut to a MiB
+    assert result.check("engine-decode")["measured"]["kv"] == pytest.approx(result["memory"]["kv_bytes"], abs=MIB)

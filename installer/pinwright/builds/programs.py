@@ -1,6 +1,7 @@
 """Running other programs: quick questions, and installers whose output is shown."""
 
 import os
+import re
 import subprocess
 import threading
 import time
@@ -35,8 +36,13 @@ def _ask(
 
 
 def run(
-    argv: Sequence[str], env: Mapping[str, str], cwd: str | None = None, patience: float = PATIENCE
+    argv: Sequence[str],
+    env: Mapping[str, str],
+    cwd: str | None = None,
+    patience: float = PATIENCE,
+    until: re.Pattern[bytes] | None = None,
 ) -> tuple[int | None, str]:
+    """A program that prints a line matching `until`, or too much, is stopped there and has no exit code."""
     try:
         child = subprocess.Popen(
             argv,
@@ -56,8 +62,12 @@ def run(
     with child:
         try:
             late.start()
-            output = child.stdout.read(LONGEST_ANSWER)
-            code = child.wait() if len(output) < LONGEST_ANSWER else None
+            output = bytearray()
+            while line := child.stdout.readline(LONGEST_ANSWER - len(output)):
+                output += line
+                if until and until.search(line):
+                    break
+            code = None if line or len(output) == LONGEST_ANSWER else child.wait()
         finally:
             hung = time.monotonic() - started >= patience
             late.cancel()

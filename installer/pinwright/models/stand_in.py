@@ -20,7 +20,8 @@ TRIAL_HOLE = 16 * MIB
 
 
 def remote_header(download: Download) -> gguf.Header:
-    return gguf.join([_header_of(download.repo, download.revision, file.name, file.size) for file in _shards(download)])
+    shards = _shards(download, download.files[0].name)
+    return gguf.join([_header_of(download.repo, download.revision, file.name, file.size) for file in shards])
 
 
 @cache  # a run plans several times
@@ -57,12 +58,12 @@ def _header_bytes(repo: str, revision: str, name: str, length: int) -> bytes:
 
 
 @contextlib.contextmanager
-def of(download: Download) -> Iterator[Path | None]:
-    """The first shard, or None where the disk cannot hold a hole."""
+def of(download: Download, name: str) -> Iterator[Path | None]:
+    """The first shard of the download's file of that name, or None where the disk cannot hold a hole."""
     (cache_folder := home.root() / "cache").mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="sizing-", dir=cache_folder) as folder:
         paths = []
-        for shard in _shards(download):
+        for shard in _shards(download, name):
             paths.append(Path(folder, PurePosixPath(shard.name).name))
             with paths[-1].open("wb") as file:
                 if not _allow_holes(file):
@@ -75,5 +76,5 @@ def of(download: Download) -> Iterator[Path | None]:
         yield paths[0]
 
 
-def _shards(download: Download) -> list[HubFile]:
-    return [file for file in download.files if file.name in gguf.shard_names(download.files[0].name)]
+def _shards(download: Download, name: str) -> list[HubFile]:
+    return [file for file in download.files if file.name in gguf.shard_names(name)]

@@ -19,6 +19,13 @@ from pinwright.units import MIB
 
 LARGEST_PROMPT_CACHE = 8192  # MiB, the engine's own default
 PROJECTOR_WORK, DRAFT_WORK = 300 * MIB, 512 * MIB  # their compute buffers, and a draft head's KV cache
+PROJECTOR_FLAGS = (
+    "--no-mmproj-offload",
+    "--mmproj-device",
+    "--image-min-tokens",
+    "--image-max-tokens",
+    "--mtmd-batch-max-tokens",
+)
 
 
 class Arrangement(NamedTuple):
@@ -37,26 +44,33 @@ def arrangement(facts: Facts, config: Config) -> Arrangement:
 
 def question(facts: Facts, flags: Flags) -> str:
     """What the engine's answer depends on."""
-    deciding = [str(flag) for flag in flags if flag.name in TEMPLATE.memory_flags or "draft" in flag.name]
+    names = {*TEMPLATE.memory_flags, *PROJECTOR_FLAGS, "--mmproj", "--spec-type"}
+    deciding = [str(flag) for flag in flags if flag.name in names or "draft" in flag.name]
     return digest([facts.build.exe, facts.build.version, facts.model.path, deciding])
 
 
-def companions(facts: Facts, flags: Flags, layout: Layout, with_draft: bool = True) -> tuple[int, int]:
-    """What a projector and a draft add: to the host, and to the first card."""
-    host, card, on_gpu = 0, 0, bool(layout.gpu_layers)
-    projector, draft = facts.model.sidecars.get("projector"), facts.model.sidecars.get("draft")
-    parts = []
-    if projector and "--mmproj" in flags:
-        parts.append((projector.bytes + PROJECTOR_WORK, on_gpu and "--no-mmproj-offload" not in flags))
-    if with_draft and (draft if "--model-draft" in flags else "draft-mtp" in flags.get("--spec-type")):
-        separate = draft if "--model-draft" in flags else None
-        count = DRAFT_WORK + (separate.bytes if separate else 0)
-        if separate and separate.shape and flags.get("--spec-type", "draft-simple") == "draft-simple":
-            count = sizing.buffers(separate.shape, Layout(layout.context, ubatch=layout.ubatch))[0].total
-        parts.append((count, on_gpu and draft_on_gpu(flags)))
-    for count, there in parts:
-        host, card = (host, card + count) if there else (host + count, card)
-    return host, card
+def projector_allowance(facts: Facts, flags: Flags, layout: Layout) -> tuple[int, int]:
+    """On the host, and on the first card."""
+    projector = facts.model.sidecars.get("projector")
+    count = projector.bytes + PROJECTOR_WORK if projector and "--mmproj" in flags else 0
+    return (0, count) if layout.gpu_layers and "--no-mmproj-offload" not in flags else (count, 0)
+
+
+def draft_allowance(facts: Facts, flags: Flags, layout: Layout) -> tuple[int, int]:
+    """On the host, and on the first card."""
+    draft = facts.model.sidecars.get("draft")
+    if "--model-draft" not in flags:
+        count = DRAFT_WORK if "draft-mtp" in flags.get("--spec-type") else 0
+    elif draft and draft.shape and not drafts_with_head(flags):
+        count = sizing.buffers(draft.shape, Layout(layout.context, ubatch=layout.ubatch))[0].total
+    else:
+        count = DRAFT_WORK + draft.bytes if draft else 0
+    return (0, count) if layout.gpu_layers and draft_on_gpu(flags) else (count, 0)
+
+
+def companions(facts: Facts, flags: Flags, layout: Layout) -> tuple[int, int]:
+    projector, draft = projector_allowance(facts, flags, layout), draft_allowance(facts, flags, layout)
+    return projector[0] + draft[0], projector[1] + draft[1]
 
 
 def rooms(facts: Facts, cards: list[Gpu], flags: Flags, layout: Layout) -> list[int]:
@@ -72,6 +86,11 @@ def rooms(facts: Facts, cards: list[Gpu], flags: Flags, layout: Layout) -> list[
 
 def draft_on_gpu(flags: Flags) -> bool:
     return flags.get("--gpu-layers-draft") != "0" and flags.get("--device-draft") != "none"
+
+
+def drafts_with_head(flags: Flags) -> bool:
+    """A head works on the model's hidden states, where a simple draft is a model of its own."""
+    return any(kind.startswith("draft-") and kind != "draft-simple" for kind in flags.get("--spec-type").split(","))
 
 
 def by_formula(facts: Facts, arranged: Arrangement) -> list[Buffers]:
