@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -115,3 +117,9 @@ def test_a_stale_process_id_gets_nothing_killed(asked, home):
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as other:
         (home / "run/default.json").write_text(noted.replace(str(pid), str(other.pid)))
         assert not run("stop")["changed"] and other.poll() is None
+
+
+def test_a_program_is_stopped_at_the_line_that_was_waited_for():
+    talker = "import time; print('sizing'); print('sized', flush=True); time.sleep(600)"
+    code, said = programs.run([sys.executable, "-c", talker], os.environ, until=re.compile(b"sized"))
+    assert code is None and said.split() == ["sizing", "sized"]

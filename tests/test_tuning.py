@@ -9,10 +9,11 @@ import pytest
 import generated
 from fakes import installs
 from fakes.releases import releases
+from fakes.strata import upstream as strata
 from pinwright.measure.racing import Race
 from pinwright.measure.timing import Runner, Speed, clearly_above
 from pinwright.progress import Progress
-from support import command, posix, processes_of, profile_bytes, run, wait_until
+from support import WSL, command, faked, posix, processes_of, profile_bytes, run, wait_until
 
 
 @pytest.fixture
@@ -112,3 +113,12 @@ def test_ctrl_c_leaves_the_profile_as_it_was(setup, home):
         tune.send_signal(signal.SIGINT)
     assert tune.returncode == 130 and profile_bytes(home) == before
     wait_until(lambda: not processes_of(home))
+
+
+@posix
+def test_an_engine_without_candidates_says_so(home):
+    root = strata.checkout("s/Strata", "0.1.41")
+    run("adopt", root / "strata-iq3_s.json", env=faked(WSL, {}))
+    before = profile_bytes(home)
+    tuned = run("tune", env=faked(WSL, {}))
+    assert "nothing_to_tune" in tuned.causes and tuned["tuning"]["chosen"] == 0 and profile_bytes(home) == before
