@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -15,9 +16,10 @@ from pinwright.profiles.profile import Profile
 from pinwright.propose import propose, sized
 from pinwright.request.request import Request
 from pinwright.units import MIB
-from support import linux, run
+from support import faked, linux, run
 
 pytestmark = pytest.mark.real
+LAVAPIPE = sorted(Path("/usr/share/vulkan/icd.d").glob("lvp_icd*.json"))
 SHAPES = """llama-3.1-8b qwen3-30b-a3b gemma-3-12b gpt-oss-20b deepseek-v2-lite qwen3-next-80b gemma-4-e4b
 granite-4-h-small"""
 
@@ -74,9 +76,15 @@ def sizing_request(current, *flags):
     return ["setup", "--yes", "--context", 2048, *(f"--set={each}" for each in settings)]
 
 
-def log_of_a_real_load(result):
+def taken(log, device):
+    """By a model and its head. The head's graph is printed once more, after speculation is set up."""
+    once = log.partition("common_specu:")[0]
+    return logged(once, rf"{device} +(?:model|KV|RS|compute) buffer size")
+
+
+def log_of_a_real_load(result, *more):
     words = [result["config"]["exe"], *result["args"], "--port", "0", "-lv", "4", "--no-repack", "--load-mode", "none"]
-    return programs.run(words, os.environ, until=re.compile(b"listening on"))[1]
+    return programs.run([*words, *more], os.environ, patience=600, until=re.compile(b"listening on"))[1]
 
 
 @pytest.mark.parametrize("flash", ["on", "off"])
@@ -100,8 +108,29 @@ def test_a_draft_head_is_sized_with_its_model(current, head):
     if head == "alone":
         flags = ["-md", str(generated.write_gguf("mtp-m.gguf", **shape, head=head))]
     result = run(*sizing_request(current, "--spec-type draft-mtp --spec-draft-n-max 2", *flags), "--model", model)
-    log = log_of_a_real_load(result)
-    graphs = [part.partition("common_specu:")[0] for part in re.split("loading draft model|creating MTP draft", log)]
-    taken = logged(log, "(?:model|KV|RS) buffer size") + sum(logged(part, "compute buffer size") for part in graphs)
-    assert result["memory"]["ram_bytes"] == pytest.approx(taken, abs=6 * MIB)  # six figures, each cut to a MiB
+    in_ram = taken(log_of_a_real_load(result), "CPU")
+    assert result["memory"]["ram_bytes"] == pytest.approx(in_ram, abs=6 * MIB)  # six figures, each cut to a MiB
     assert result.check("engine-decode")["measured"]["kv"] == pytest.approx(result["memory"]["kv_bytes"], abs=MIB)
+
+
+def test_a_build_that_cannot_size_a_projector_keeps_the_allowance(build):
+    model, projector = generated.write_gguf("m.gguf", "gemma3", 6), generated.write_projector("mmproj-F32.gguf")
+    request = [*sizing_request(build("7880")), "--model", model]
+    blind, seeing = (run(*request, f"--set=model.use={use}")["memory"] for use in ("chat", "vision"))
+    assert seeing["ram_bytes"] - blind["ram_bytes"] == projector.stat().st_size + 300 * MIB
+
+
+@pytest.mark.skipif(not LAVAPIPE, reason="needs Mesa's Vulkan driver for the CPU")
+def test_a_cards_share_is_what_a_load_takes_there(current, monkeypatch):
+    """Debian's Vulkan build, with Mesa's software device for a card."""
+    monkeypatch.setenv("VK_ICD_FILENAMES", str(LAVAPIPE[0]))
+    monkeypatch.setenv("GGML_VK_VISIBLE_DEVICES", "0")
+    machine = linux(24, distribution="debian", gpus=[{"name": "AMD Radeon RX 7900 XTX"}])
+    settings = ["engine.source=debian", "engine.backend=vulkan", "memory.gpu_layers=999"]
+    settings += ["validation.check_answer=false", "extra.args=--spec-type draft-mtp"]
+    model = generated.write_gguf("m.gguf", "qwen35", 4, head="inside")
+    options = ["--model", model, "--context", 512, *(f"--set={each}" for each in settings)]
+    result = run("setup", "--yes", *options, env=faked(machine))
+    on_card = taken(log_of_a_real_load(result, "--no-warmup"), "Vulkan0")
+    assert on_card > model.stat().st_size and result["memory"]["sized_by"] == "engine"
+    assert result["memory"]["vram_bytes"] - 640 * MIB == pytest.approx(on_card, abs=5 * MIB)
