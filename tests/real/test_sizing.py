@@ -128,6 +128,7 @@ def test_a_cards_share_is_what_a_load_takes_there(current, monkeypatch):
     machine = linux(24, distribution="debian", gpus=[{"name": "AMD Radeon RX 7900 XTX"}])
     settings = ["engine.source=debian", "engine.backend=vulkan", "memory.gpu_layers=999"]
     settings += ["validation.check_answer=false", "extra.args=--spec-type draft-mtp"]
+    settings += ["validation.timeout_seconds=600"]  # compiling the shaders takes about a minute
     model = generated.write_gguf("m.gguf", "qwen35", 4, head="inside")
     options = ["--model", model, "--context", 512, *(f"--set={each}" for each in settings)]
     result = run("setup", "--yes", *options, env=faked(machine))
