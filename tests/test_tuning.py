@@ -1,8 +1,10 @@
 """Races, on a stand-in whose speed depends on one flag. benchmarks/steadiness.py races real builds."""
 
+import json
 import random
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -13,7 +15,7 @@ from fakes.strata import upstream as strata
 from pinwright.measure.racing import Race
 from pinwright.measure.timing import Runner, Speed, clearly_above
 from pinwright.progress import Progress
-from support import WSL, command, faked, posix, processes_of, profile_bytes, run, wait_until
+from support import WSL, command, faked, linux, posix, processes_of, profile_bytes, run, wait_until
 
 
 @pytest.fixture
@@ -122,3 +124,14 @@ def test_an_engine_without_candidates_says_so(home):
     before = profile_bytes(home)
     tuned = run("tune", env=faked(WSL, {}))
     assert "nothing_to_tune" in tuned.causes and tuned["tuning"]["chosen"] == 0 and profile_bytes(home) == before
+
+
+@posix
+def test_freetoken_has_nothing_to_tune():
+    Path("m").mkdir()
+    Path("m/config.json").write_text(json.dumps(generated.TINY_MOE))
+    request = ["--engine", "freetoken", "--model", "m", f"--set=engine.path={installs.freetoken('env')}"]
+    environment = faked(linux(64, 24), {}, CUDA_HOME=str(Path("env").resolve()))
+    run("setup", "--yes", *request, env=environment)
+    tuned = run("tune", env=environment)
+    assert "nothing_to_tune" in tuned.causes and not tuned["changed"]
