@@ -36,7 +36,7 @@ def _sizer(plan: Plan) -> list[str] | None:
 
 
 def _ask(plan: Plan, sizer: list[str], model: PurePath, words: list[str], cards: int) -> list[Buffers] | None:
-    env = asking_server.environment(plan)
+    env = binary.environment(plan.config.get("env", {}))
     # It leaves repacked weights out of its table.
     code, text = programs.run([*sizer, "--model", str(model), *words, "--no-repack", "-fitp", "on"], env)
     rows = {name: Buffers(*(int(mib) * MIB for mib in sizes)) for name, *sizes in ROW.findall(text)}

@@ -20,18 +20,15 @@ TABLE_ROW = re.compile(r"\| +- (\S+) (\(.*\))? *\|.*= +(\d+) \+ +(\d+) \+ +(\d+)
 ATTEMPTS = 3  # now and then it exits before its log is written
 
 
-def environment(plan: Plan) -> dict[str, str]:
-    return programs.environment(TEMPLATE.scrub_env, {"GGML_NO_BACKTRACE": "1", **plan.config.get("env", {})})
-
-
-def _start(plan: Plan, words: list[str], until: re.Pattern[bytes]) -> str:
+def _start(plan: Plan, words: list[str]) -> str:
     # Where the user's settings divert its log, nothing would tell us when to stop it.
     ambient = Flags.parse(plan.build.details.get("ambient", []), TEMPLATE)
     if any(flag.name.startswith("--log") for flag in ambient):
         return ""
-    env = {name: value for name, value in environment(plan).items() if "_LOG_" not in name}
+    usual = binary.environment(plan.config.get("env", {}))
+    env = {name: value for name, value in usual.items() if "_LOG_" not in name}
     ours = ["--fit", "on", "--offline", "--no-repack", "--host", "127.0.0.1", "--port", "0"]
-    return programs.run([*binary.command(plan.build.exe), *words, *ours], env, until=until)[1]
+    return programs.run([*binary.command(plan.build.exe), *words, *ours], env, until=SIZED)[1]
 
 
 def projector(plan: Plan, path: PurePath, flags: Flags) -> tuple[int, int] | None:
@@ -40,7 +37,7 @@ def projector(plan: Plan, path: PurePath, flags: Flags) -> tuple[int, int] | Non
     with tempfile.TemporaryDirectory(prefix="pinwright-") as empty:
         words += ["--model", str(Path(empty, "absent.gguf")), "--mmproj", str(path), "--verbosity", "5"]
         for _ in range(ATTEMPTS):
-            text = _start(plan, words, SIZED)
+            text = _start(plan, words)
             if rows := [(device, int(float(mib) * MIB)) for mib, device in PROJECTOR_ROW.findall(text)]:
                 host = sum(count for device, count in rows if device.startswith(HOST))
                 return host, sum(count for _, count in rows) - host
@@ -55,7 +52,7 @@ def with_head(plan: Plan, model: PurePath, head: PurePath | None, flags: Flags) 
     kept = [flag for flag in flags if flag.name in names or "draft" in flag.name]
     words = flags.with_items(kept).without(["--model-draft", "--hf-repo-draft"]).words
     words += ["--model", str(model), *(["--model-draft", str(head)] if head else []), "--verbosity", "4"]
-    text, sized, _ = _start(plan, words, SIZED).partition("fit_impl: projected")
+    text, sized, _ = _start(plan, words).partition("fit_impl: projected")
     return [_table(part) for part in text.split("memory breakdown [MiB]")[1:]] if sized else []
 
 

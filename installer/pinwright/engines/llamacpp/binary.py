@@ -42,10 +42,12 @@ def command(exe: PurePath | str) -> list[str]:
     return [str(exe), *TEMPLATE.subcommand(str(exe))]
 
 
+def environment(env: Mapping[str, str]) -> dict[str, str]:
+    return programs.environment(TEMPLATE.scrub_env, {"GGML_NO_BACKTRACE": "1", **env})
+
+
 def said(exe: PurePath | str, *words: str, env: Mapping[str, str] | None = None) -> tuple[int | None, str]:
-    return ask(
-        [*command(exe), *words], programs.environment(TEMPLATE.scrub_env, {"GGML_NO_BACKTRACE": "1", **(env or {})})
-    )
+    return ask([*command(exe), *words], environment(env or {}))
 
 
 def help_entries(text: str) -> list[tuple[list[str], int]]:
