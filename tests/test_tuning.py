@@ -37,6 +37,14 @@ def test_a_clear_winner_is_kept_once_and_can_be_undone(setup, home):
 
 
 @posix
+def test_a_flag_at_its_default_is_no_new_candidate(setup):
+    run(*setup, f"--set=engine.path={installs.llama('other', '11669', 'slow-flash')}")
+    tuning = run("tune")["tuning"]
+    raced = [each["differs"] for each in tuning["candidates"]]
+    assert raced[tuning["chosen"]] == ["--flash-attn", "off"] and ["--flash-attn", "on"] not in raced
+
+
+@posix
 def test_what_the_user_set_is_not_raced(setup):
     run(*setup, "--set=extra.args=-ub 128")
     assert all("128" in each["args"] for each in run("tune")["tuning"]["candidates"])

@@ -92,6 +92,7 @@ class Template(Data):
     marks: list[str] = []  # an `exe` or a flag by which a JSON config shows that it is this engine's
     file_flags: list[str] = []  # their values are files that must be there
     memory_flags: list[str] = []  # these decide what goes where
+    implied_flags: list[str] = []  # to state one of these changes nothing
     tools_beside_program: bool = False  # its folder goes on PATH
     starter: str | None = None  # what a request that names no model gets; else the recommended one
     contexts: list[int] = [4096, 8192, 16384, 32768, 65536, 131072, 262144]

@@ -76,6 +76,8 @@ def play(kind, version, behaviour="", refuses=()):
             timings = {"predicted_per_second": {"slow": 5.0, "nan": float("nan")}.get(behaviour, 80.0)}
             if behaviour == "tunable" and {"--ubatch-size", "-ub"} & set(args):
                 timings["predicted_per_second"] *= 1.5
+            if behaviour == "slow-flash" and value(args, "--flash-attn") == "off":
+                timings["predicted_per_second"] *= 1.5
             if behaviour.startswith("speeds "):
                 timings["prompt_per_second"], timings["predicted_per_second"] = map(float, behaviour.split()[1:])
             usage = {"prompt_tokens": 9, "completion_tokens": 8}

@@ -6,7 +6,7 @@ from typing import Any
 from pinwright import observe
 from pinwright.commands.outcome import Outcome
 from pinwright.commands.recording import commit, now, validation_of
-from pinwright.config.flags import Flags
+from pinwright.config.flags import Config, Flags, flags_of
 from pinwright.config.merge import hand_edits, with_items
 from pinwright.engines.interface import Intent, Plan
 from pinwright.errors import Failed, Finding
@@ -22,6 +22,7 @@ from pinwright.progress import Progress
 from pinwright.propose import planned, sized
 from pinwright.request.request import Request
 from pinwright.serving import running
+from pinwright.templates import Template
 from pinwright.texts import sentence
 
 MOST_CANDIDATES = 6
@@ -94,7 +95,7 @@ class Tune:
         for more in plan.engine.candidates(replace(plan, intent=replace(plan.intent, fixed=intent.fixed))):
             flags = Flags.parse(more, template)
             config = plan.config | {"args": Flags.parse(plan.config["args"], template).overlaid(flags).words}
-            known = any(not hand_edits(other.plan.config, config, template) for _, other in self.entries + found)
+            known = any(_same(other.plan.config, config, template) for _, other in self.entries + found)
             if known or len(found) == MOST_CANDIDATES or any(flag.name in theirs for flag in flags):
                 continue
             candidate = planned(observe.as_it_stands(self.machine, intent.request, plan.intent.previous, config))
@@ -142,6 +143,12 @@ class Tune:
                 "Give it a larger --budget.",
             )
         return Finding("already_best", "info", "Yours is already the best: no setting was clearly faster.")
+
+
+def _same(one: Config, other: Config, template: Template) -> bool:
+    implied = Flags.parse(template.implied_flags, template)
+    first, second = ({"args": implied.overlaid(flags_of(each, template)).words} for each in (one, other))
+    return not hand_edits(first, second, template)
 
 
 def _row(words: list[str], runner: Runner) -> dict[str, Any]:
