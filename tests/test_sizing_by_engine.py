@@ -8,7 +8,7 @@ import pytest
 
 import generated
 from fakes import installs
-from support import faked, linux, posix, run
+from support import editing, faked, linux, posix, run
 
 pytestmark = posix
 MIB = 2**20
@@ -52,3 +52,20 @@ def test_a_cache_of_experts_takes_vram_once_and_is_no_kv():
     plain, cached = (setup(10, f"extra.args=--n-cpu-moe 12 --moe-cache-mib {mib}")["memory"] for mib in (0, 200))
     assert cached["kv_bytes"] == plain["kv_bytes"]
     assert cached["vram_bytes"] - plain["vram_bytes"] == pytest.approx(200 * MIB, abs=MIB)
+
+
+@pytest.mark.parametrize(
+    ("flag", "sized_by"),
+    [("-kvu", "formula"), ("-no-kvu", "formula"), ("--embeddings", "formula"), ("--metrics", "engine")],
+)
+def test_a_stored_answer_lapses_with_a_hand_edit_that_it_depends_on(home, flag, sized_by):
+    setup(10, "extra.args=--parallel 2")
+    with editing(home) as config:
+        config["args"].append(flag)
+    assert run("setup", "--yes", env=ON_GPU)["memory"]["sized_by"] == sized_by
+
+
+def test_the_sizer_is_given_no_flag_that_only_the_server_takes():
+    setup(10, "extra.args=--parallel 2 --kv-unified")
+    asked = json.loads(Path("bin/llama-fit-params.asked").read_text().splitlines()[-1])
+    assert "--kv-unified" not in asked and asked[asked.index("--parallel") + 1] == "1"

@@ -24,6 +24,7 @@ from pinwright.profiles.record import Sizing
 from pinwright.units import MIB
 
 ROW = re.compile(r"^(\S+) (\d+) (\d+) (\d+) *$", re.MULTILINE)
+SERVER_ONLY = ("--kv-unified", "--no-kv-unified", "--embedding")
 DRAFT_FLAGS = {"--cache-type-k-draft": "--cache-type-k", "--cache-type-v-draft": "--cache-type-v"}
 
 
@@ -54,7 +55,7 @@ def _in_order(plan: Plan, rows: dict[str, Buffers], cards: int) -> list[Buffers]
 
 def _main_model(plan: Plan, sizer: list[str], path: PurePath, arranged: Arrangement) -> list[Buffers] | None:
     flags, shape, layout, cards = arranged
-    deciding = flags.with_items([flag for flag in flags if flag.name in TEMPLATE.memory_flags])
+    deciding = flags.with_items([flag for flag in flags if flag.name in TEMPLATE.memory_flags]).without(SERVER_ONLY)
     ours = ["--ctx-size", str(layout.context), "--parallel", "1" if layout.unified else str(layout.slots)]
     found = _ask(plan, sizer, path, deciding.overlaid(Flags.parse(ours, TEMPLATE)).words, len(cards))
     # The sizer keeps room for every token's logits, and the server does not.

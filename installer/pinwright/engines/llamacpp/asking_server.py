@@ -9,7 +9,7 @@ from pinwright.config.flags import Flags
 from pinwright.engines.interface import Plan
 from pinwright.engines.llamacpp import binary
 from pinwright.engines.llamacpp.catalogue import TEMPLATE
-from pinwright.engines.llamacpp.estimating import PROJECTOR_FLAGS
+from pinwright.engines.llamacpp.estimating import PROJECTOR_FLAGS, sizes_model_or_draft
 from pinwright.engines.llamacpp.review import HOST
 from pinwright.engines.llamacpp.sizing import Buffers
 from pinwright.units import MIB
@@ -48,8 +48,7 @@ def projector(plan: Plan, path: PurePath, flags: Flags) -> tuple[int, int] | Non
 
 def with_head(plan: Plan, model: PurePath, head: PurePath | None, flags: Flags) -> list[dict[str, Buffers]]:
     """The model's buffers by device, then the head's. The server is stopped as soon as it has printed them."""
-    names = {*TEMPLATE.memory_flags, "--spec-type", "--kv-unified", "--no-kv-unified"}
-    kept = [flag for flag in flags if flag.name in names or "draft" in flag.name]
+    kept = [flag for flag in flags if sizes_model_or_draft(flag)]
     words = flags.with_items(kept).without(["--model-draft", "--hf-repo-draft"]).words
     words += ["--model", str(model), *(["--model-draft", str(head)] if head else []), "--verbosity", "4"]
     text, sized, _ = _start(plan, words).partition("fit_impl: projected")

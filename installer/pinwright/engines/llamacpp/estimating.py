@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from pinwright.builds.build import Build
-from pinwright.config.flags import Config, Flags, flags_of
+from pinwright.config.flags import Config, Flag, Flags, flags_of
 from pinwright.engines.interface import Facts, Plan
 from pinwright.engines.llamacpp import sizing
 from pinwright.engines.llamacpp.cards import borrowed, budgets, capacity, cards_of
@@ -42,10 +42,15 @@ def arrangement(facts: Facts, config: Config) -> Arrangement:
     return Arrangement(flags, shape, sizing.layout_of(flags, shape, list(vram), facts.gates().features), cards)
 
 
+def sizes_model_or_draft(flag: Flag) -> bool:
+    return flag.name in (*TEMPLATE.memory_flags, "--spec-type") or "draft" in flag.name
+
+
 def question(facts: Facts, flags: Flags) -> str:
     """What the engine's answer depends on."""
-    names = {*TEMPLATE.memory_flags, *PROJECTOR_FLAGS, "--mmproj", "--spec-type"}
-    deciding = [str(flag) for flag in flags if flag.name in names or "draft" in flag.name]
+    deciding = [
+        str(flag) for flag in flags if sizes_model_or_draft(flag) or flag.name in (*PROJECTOR_FLAGS, "--mmproj")
+    ]
     return digest([facts.build.exe, facts.build.version, facts.model.path, deciding])
 
 
