@@ -25,8 +25,8 @@ print("Host", in_ram, 0, 1)
 """
 
 
-def setup(compute, *options, model=None, code=0):
-    engine = installs.llama("bin", "11669")
+def setup(compute, *options, model=None, code=0, build="11669"):
+    engine = installs.llama("bin", build)
     installs.script(engine.with_name("llama-fit-params"), SIZER.replace("COMPUTE", str(compute)))
     model = model or generated.write_gguf("m.gguf", "qwen3moe", 12)
     settings = [f"--set={each}" for each in (f"engine.path={engine}", "memory.kv_type=fp16", *options)]
@@ -69,3 +69,8 @@ def test_the_sizer_is_given_no_flag_that_only_the_server_takes():
     setup(10, "extra.args=--parallel 2 --kv-unified")
     asked = json.loads(Path("bin/llama-fit-params.asked").read_text().splitlines()[-1])
     assert "--kv-unified" not in asked and asked[asked.index("--parallel") + 1] == "1"
+
+
+def test_the_kernels_scratch_is_added_to_the_engines_answer():
+    small, large = (setup(500, f"extra.args=-ub {rows}", build="9222")["memory"] for rows in (256, 1024))
+    assert small["sized_by"] == "engine" and large["vram_bytes"] > small["vram_bytes"] + MIB

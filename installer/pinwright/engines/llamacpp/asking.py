@@ -68,14 +68,14 @@ def _main_model(plan: Plan, sizer: list[str], path: PurePath, arranged: Arrangem
     for card, guess in zip((found or [])[1:], guessed, strict=False):
         if unused:
             card.compute = max(guess.compute, card.compute - unused) if card.compute > unused else card.compute
-        _set_cache_apart(card, guess)
+        _set_cache_apart(card, guess, layout.expert_cache // len(cards))
     return found
 
 
-def _set_cache_apart(card: Buffers, guess: Buffers) -> None:
+def _set_cache_apart(card: Buffers, guess: Buffers, cache: int) -> None:
     card.beside = guess.beside
-    if guess.beside and card.kv > guess.kv + guess.beside / 2:  # the engine counts the cache of experts as KV
-        card.kv, card.beside = guess.kv, card.kv - guess.kv
+    if cache and card.kv > guess.kv + cache / 2:  # the engine counts the cache of experts as KV
+        card.kv, card.beside = guess.kv, guess.beside - cache + card.kv - guess.kv
 
 
 def _with_head(plan: Plan, model: PurePath, head: PurePath | None, arranged: Arrangement) -> list[Buffers] | None:
@@ -90,7 +90,7 @@ def _with_head(plan: Plan, model: PurePath, head: PurePath | None, arranged: Arr
     if len(tables) != 2 or not (found := _in_order(plan, dict(tables[0]), len(cards))):
         return None
     for card, guess in zip(found[1:], sizing.buffers(shape, layout)[1], strict=True):
-        _set_cache_apart(card, guess)
+        _set_cache_apart(card, guess, layout.expert_cache // len(cards))
     for device, own in tables[1].items():
         if device in tables[0]:
             tables[0][device].beside += own.total if head else own.total - own.model  # the same weights

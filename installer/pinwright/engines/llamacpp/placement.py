@@ -10,6 +10,7 @@ from pinwright.engines.llamacpp.sizing import (
     buffers,
     compute_bytes,
     kv_bytes,
+    scratch_bytes,
     visiting_bytes,
 )
 from pinwright.machine.ceilings import ram_reserve
@@ -26,7 +27,8 @@ PINNED_SHARE = 0.9  # of the pin ceiling, for weights in RAM
 def _spread(shape: Shape, layout: Layout, room: list[int]) -> Layout | None:
     """Fills the cards in order, the best first. None if they cannot hold this layout."""
     split = [0] * len(room)
-    card, used = 0, compute_bytes(shape, layout) + visiting_bytes(shape, layout)
+    working = compute_bytes(shape, layout) + scratch_bytes(shape, layout)
+    card, used = 0, working + visiting_bytes(shape, layout)
     sizes = [
         layer.dense + (layer.experts if n >= layout.cpu_experts else 0) + kv_bytes(shape, layer, layout)
         for n, layer in enumerate(shape.layers)
@@ -34,7 +36,7 @@ def _spread(shape: Shape, layout: Layout, room: list[int]) -> Layout | None:
     sizes.append(shape.head_bytes)
     for size in sizes[max(0, len(sizes) - layout.gpu_layers) :]:
         while card < len(room) - 1 and used + size > room[card]:
-            card, used = card + 1, compute_bytes(shape, layout)
+            card, used = card + 1, working
         split[card] += 1
         used += size
     placed = replace(layout, split=tuple(split) if any(split) else (1,) * len(room))

@@ -48,7 +48,7 @@ class Buffers:
     model: int = 0
     kv: int = 0
     compute: int = 0
-    beside: int = 0  # a cache of experts, a projector, a draft
+    beside: int = 0  # a cache of experts, the kernels' scratch, a projector, a draft
 
     @property
     def total(self) -> int:
@@ -109,6 +109,11 @@ def compute_bytes(shape: Shape, layout: Layout) -> int:
     return rows * (4 * (peak + 5 * shape.width) + cells * (2 if layout.flash else 4))
 
 
+def scratch_bytes(shape: Shape, layout: Layout) -> int:
+    """A card's kernels keep an 8-bit copy of a layer's activations, in a pool that the engine does not log."""
+    return min(layout.ubatch, layout.context) * shape.activations
+
+
 def visiting_bytes(shape: Shape, layout: Layout) -> int:
     """A long prompt runs on the first card even for experts in RAM, which are copied there a tensor at a time."""
     in_ram = max(0, layout.cpu_experts, len(shape.layers) + 1 - layout.gpu_layers)
@@ -148,6 +153,6 @@ def buffers(shape: Shape, layout: Layout) -> tuple[Buffers, list[Buffers]]:
     host.compute += 4 * layout.ubatch * (round_up(layout.context, 256) + 4 * shape.width)
     for card in cards:
         card.compute = compute_bytes(shape, layout)
-        card.beside = layout.expert_cache // len(cards)
+        card.beside = layout.expert_cache // len(cards) + scratch_bytes(shape, layout)
     cards[0].compute += visiting_bytes(shape, layout)
     return host, cards
