@@ -94,7 +94,7 @@ def plans(exe, model, seconds):
 
 
 def grid(argv):
-    """For each micro-batch: the rest of the room as whole layers, at three thread counts, and as a cache."""
+    """For each micro-batch: the rest of the room as whole layers, at two thread counts, as a cache, and as both."""
     cores, found = len(os.sched_getaffinity(0)), []
     for at in reversed([at for at, word in enumerate(argv) if word in ("--n-cpu-moe", "--moe-cache-mib")]):
         argv = argv[:at] + argv[at + 2 :]  # a second --n-cpu-moe would add to the first
@@ -107,10 +107,12 @@ def grid(argv):
         race(bare, 0)
     for rows, least in zip(MICRO_BATCHES, bare, strict=True):
         room, batch = FREE - SLACK - least.vram, f"-b {rows} -ub {rows}"
-        layers = f"{batch} -ncmoe {LAYERS - room // EXPERT_BYTES_A_LAYER}"
-        cache = f"{batch} -ncmoe {LAYERS} --moe-cache-mib {room // MIB}"
-        heat = [f"{layers} -t {cores * quarters // 4}" for quarters in (2, 3, 4)]
-        with running([point(words) for words in (*heat, cache, f"{cache} --moe-cache-cpu-share 0.5")]) as field:
+        most = room // EXPERT_BYTES_A_LAYER
+        heat = [f"{batch} -ncmoe {LAYERS - most} -t {threads}" for threads in (cores // 2, cores)]
+        for whole in (0, most // 3, 2 * most // 3):
+            cache = room - whole * EXPERT_BYTES_A_LAYER
+            heat.append(f"{batch} -ncmoe {LAYERS - whole} --moe-cache-mib {cache // MIB}")
+        with running([point(words) for words in heat]) as field:
             race(field, 2)
         found += [each for each in field if each.speeds and each.vram <= FREE]
     return sorted(found, key=lambda each: -each.score)

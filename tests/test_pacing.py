@@ -57,7 +57,26 @@ def test_experts_are_cached_on_the_card_where_that_pays(cli, machine, option, ca
     plan = cli("plan", *MOE, *([f"--set={option}"] if option else []), machine=machine)
     assert ("--moe-cache-mib" in plan["args"]) == cached
     assert plan["memory"]["vram_bytes"] <= (machine["gpus"][0]["vram_gib"] - 1) * GIB
-    assert not cached or (number(plan["args"], "--n-cpu-moe") == 48 and plan.pin("experts"))
+    assert not cached or plan.pin("experts")
+
+
+@pytest.mark.parametrize("vram", [9.5, 10, 11, 12, 16])
+def test_whole_layers_take_a_third_of_the_room_unless_the_cache_gets_too_small(vram):
+    plan = plan_for(pc(64, vram=vram))
+    experts, in_ram = [layer.experts for layer in plan.model.shape.layers], plan.flags.count("--n-cpu-moe", 0)
+    cache, whole = plan.flags.count("--moe-cache-mib", 0) * 2**20, sum(experts[in_ram:])
+    assert cache > 1.9 * whole and bool(whole) == (vram > 10)
+    assert cache > 0.98 * sum(experts[:in_ram]) / (3 if whole else 4)
+
+
+@pytest.mark.parametrize(
+    ("vram", "more", "rows", "batch"),
+    [(12, {}, 4096, 4096), (9.2, {}, 2048, None), (12, {"extra.args": ["--batch-size", "1024"]}, None, 1024)],
+)
+def test_a_cache_gives_up_a_tenth_at_most_for_a_larger_micro_batch(vram, more, rows, batch):
+    words = plan_for(pc(64, vram=vram), **more).flags.words
+    assert "--moe-cache-mib" in words
+    assert (number(words, "--ubatch-size"), number(words, "--batch-size")) == (rows, batch)
 
 
 def test_a_cache_counts_towards_the_estimated_speed():
@@ -80,7 +99,8 @@ def test_the_other_placement_is_raced_first_and_every_candidate_fits(bus):
     plan = plan_for(pc(bus))
     found = plan.engine.candidates(plan)
     assert bool(number(found[0], "--moe-cache-mib")) == (bus == 32) and "--n-cpu-moe" in found[0]
-    assert {number(words, "--ubatch-size") for words in found} == {None, 1024, 4096}
+    assert {number(words, "--ubatch-size") for words in found} == ({None, 1024, 4096} if bus == 32 else {None, 2048})
+    assert number(found[-1], "--n-cpu-moe") == 48 and number(found[-1], "--moe-cache-mib")
     assert any("--threads" in words for words in found) == (bus == 32)
     for words in found:
         args = plan.flags.overlaid(Flags.parse(words, plan.engine.template)).words

@@ -1,6 +1,7 @@
 """Flags that may make a config faster without changing what it answers."""
 
 from dataclasses import replace
+from typing import Literal, get_args
 
 from pinwright.config.flags import Flags
 from pinwright.engines.interface import Plan
@@ -11,6 +12,7 @@ from pinwright.request.settings import HAND_EDIT, Setting, Settings
 from pinwright.units import MIB
 
 MICRO_BATCHES = (4096, 2048, 1024, 512)
+Way = Literal["both", "layers", "cache"]  # how a card holds experts
 
 
 def candidates(plan: Plan) -> list[list[str]]:
@@ -31,7 +33,7 @@ def candidates(plan: Plan) -> list[list[str]]:
 
 
 def _on_cards(plan: Plan, arranged: Arrangement) -> list[list[str]]:
-    """Experts as whole layers against a cache of them, then each micro-batch with the room that it leaves."""
+    """The other ways to hold experts, and each micro-batch with the room that it leaves."""
     flags, shape, layout, cards = arranged
     room = estimating.rooms(plan, cards, flags, layout)[1:]
     theirs = any(name in plan.intent.fixed for name in ("--n-cpu-moe", "--moe-cache-mib")) or "--cpu-moe" in flags
@@ -41,17 +43,18 @@ def _on_cards(plan: Plan, arranged: Arrangement) -> list[list[str]]:
     settings = Settings({"memory.gpu_layers": Setting(layout.gpu_layers, HAND_EDIT, "")})
     may_cache = plan.gates().has("expert-cache") and any(pin.name == "experts" for pin in plan.footprint.pins)
 
-    def placed(rows: int, cached: bool) -> Layout | None:
-        wanted = replace(layout, ubatch=rows, expert_cache=0)
-        layers = placement.fit(shape, wanted, room, settings, True)
-        if cached:
-            return placement.with_expert_cache(shape, layers, room) if may_cache else None
+    def placed(rows: int, way: Way) -> Layout | None:
+        layers = placement.fit(shape, replace(layout, ubatch=rows, expert_cache=0), room, settings, True)
+        if way != "layers":
+            cached = placement.with_expert_cache(shape, layers, room) if may_cache else None
+            return placement.with_whole_layers(shape, cached, room) if cached and way == "both" else cached
         # Fewer layers of experts in RAM would need another split among several cards.
         return layers if len(cards) == 1 else replace(layers, cpu_experts=max(layers.cpu_experts, layout.cpu_experts))
 
-    cached = bool(layout.expert_cache)
-    others = [placed(layout.ubatch, not cached), *(placed(rows, cached) for rows in _other_batches(layout))]
-    others.append(placed(layout.ubatch, cached))
+    way: Way = "layers" if not layout.expert_cache else "both" if layout.cpu_experts < len(shape.layers) else "cache"
+    first, second = (other for other in get_args(Way) if other != way)
+    others = [placed(layout.ubatch, first), *(placed(rows, way) for rows in _other_batches(layout))]
+    others += [placed(layout.ubatch, second), placed(layout.ubatch, way)]
     return [words for other in others if other and (words := _words(flags, layout, other))]
 
 
@@ -62,7 +65,7 @@ def _other_batches(layout: Layout) -> list[int]:
 
 def _words(flags: Flags, layout: Layout, other: Layout) -> list[str]:
     words = ["--ubatch-size", str(other.ubatch)] if other.ubatch != layout.ubatch else []
-    if other.ubatch > flags.count("--batch-size", 2048):
+    if other.ubatch > flags.count("--batch-size", sizing.DEFAULT_BATCH):
         words += ["--batch-size", str(other.ubatch)]
     if other.cpu_experts != layout.cpu_experts:
         words += ["--n-cpu-moe", str(other.cpu_experts)]

@@ -116,11 +116,22 @@ def with_micro_batch(shape: Shape, layout: Layout, room: list[int], settings: Se
 
 def with_expert_cache(shape: Shape, layout: Layout, room: list[int]) -> Layout | None:
     """All experts in RAM, and their place on the cards as a cache. One that holds under a quarter does not help."""
-    emptied = replace(layout, cpu_experts=len(shape.layers), expert_cache=0)
-    spare = min(free - held.total for free, held in zip(room, buffers(shape, emptied)[1], strict=True)) * len(room)
-    if not layout.cpu_experts or spare < sum(layer.experts for layer in shape.layers) / 4:
+    return _caching(shape, replace(layout, cpu_experts=len(shape.layers)), room, 1 / 4) if layout.cpu_experts else None
+
+
+def with_whole_layers(shape: Shape, cached: Layout, room: list[int]) -> Layout:
+    """A whole layer is never copied, so up to a third of a cache goes to them while it holds a third of the rest."""
+    most = cached.expert_cache // 3 // max(layer.experts for layer in shape.layers) if len(room) == 1 else 0
+    trials = (replace(cached, cpu_experts=cached.cpu_experts - whole) for whole in range(most, 0, -1))
+    return next(filter(None, (_caching(shape, trial, room, 1 / 3) for trial in trials)), cached)
+
+
+def _caching(shape: Shape, layout: Layout, room: list[int], least_share: float) -> Layout | None:
+    held = buffers(shape, replace(layout, expert_cache=0))[1]
+    spare = min(free - card.total for free, card in zip(room, held, strict=True)) * len(room)
+    if spare < least_share * sum(layer.experts for layer in shape.layers[: layout.cpu_experts]):
         return None
-    return replace(emptied, expert_cache=spare // (64 * MIB) * 64 * MIB)
+    return replace(layout, expert_cache=spare // (64 * MIB) * 64 * MIB)
 
 
 def fits(shape: Shape, layout: Layout, room: list[int]) -> bool:

@@ -20,6 +20,7 @@ BYTES_PER_ELEMENT = {
     "f8_e4m3": 1,
 }
 ALL_LAYERS = 999
+DEFAULT_BATCH = 2048  # it caps the micro-batch
 LAZY_ABOVE = 4 * GIB
 DEVICE_OVERHEAD = 640 * MIB  # the context and the libraries' workspaces, which the engine does not log
 
@@ -80,7 +81,7 @@ def layout_of(flags: Flags, shape: Shape, vram: list[float], features: set[str])
         split=tuple((shares + [0] * len(vram))[: len(vram)] if any(shares[: len(vram)]) else vram),
         slots=4 if shared else max(1, slots),
         unified=shared or "--kv-unified" in flags,
-        ubatch=max(1, min(flags.count("--ubatch-size", 512), flags.count("--batch-size", 2048))),
+        ubatch=max(1, min(flags.count("--ubatch-size", 512), flags.count("--batch-size", DEFAULT_BATCH))),
         flash=flash,
         full_windows="--swa-full" in flags,
         kv_on_gpu="--no-kv-offload" not in flags,
