@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import generated
+from pinwright.engines.llamacpp.questions import _look_at_image
 from support import GIB, TESTS, free_port, http, run, started
 
 pytestmark = pytest.mark.gpu
@@ -79,23 +80,31 @@ def test_llama_cpp_matches_its_plan(home, moe, options):
     assert result["memory"]["sized_by"] == "engine" and result["memory"]["vram_bytes"] == pytest.approx(vram, rel=0.1)
 
 
-@pytest.mark.parametrize("companion", ["projector", "head"])
-def test_a_projector_or_a_draft_head_matches_its_plan(home, companion):
+@pytest.mark.parametrize("companion", ["projector", "head", "draft"])
+def test_a_projector_or_a_draft_matches_its_plan(home, companion):
     port = free_port()
     settings = [f"engine.path={program('TEST_LLAMA_SERVER')}", "validation.check_answer=false", f"server.port={port}"]
     if companion == "projector":
         model, flag = generated.write_gguf("m.gguf", "gemma3", 6), "--mmproj"
         generated.write_projector("mmproj-F32.gguf")
         settings += ["model.use=vision"]
+    elif companion == "draft":
+        model, flag = generated.write_gguf("m.gguf", layers=12), "--model-draft"
+        settings += [f"model.draft={generated.write_gguf('d.gguf', layers=3)}"]
     else:
         model, flag = generated.write_gguf("m.gguf", "qwen35", 4, head="inside"), "--spec-type"
         settings += ["extra.args=--spec-type draft-mtp"]
     result = run("setup", "--yes", "--model", model, "--context", 2048, *(f"--set={each}" for each in settings))
     with started(home, port) as engine:
         assert http(port, "/completion", {"prompt": "a b c " * 100, "n_predict": 8})
-        assert flag in result["args"] and result["memory"]["sized_by"] == "engine"
-        # Wider than the spread of drivers' contexts, and narrower than either allowance.
-        assert result["memory"]["vram_bytes"] == pytest.approx(vram_of(engine.pid), abs=150 * MIB)
+        if companion == "projector":  # its workspace is taken at the first image
+            (request,) = _look_at_image().requests
+            assert http(port, request["path"], request["body"] | {"max_tokens": 1})
+        planned, vram = result["memory"]["vram_bytes"], vram_of(engine.pid)
+    print(f"{companion}: VRAM planned {planned / MIB:.0f} MiB, used {vram / MIB:.0f}")
+    assert flag in result["args"] and result["memory"]["sized_by"] == "engine"
+    # Wider than the spread of drivers' contexts, and narrower than a companion's own workspace.
+    assert planned == pytest.approx(vram, abs=100 * MIB)
 
 
 def test_llama_cpp_without_its_pins_is_degraded(moe):

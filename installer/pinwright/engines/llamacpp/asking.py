@@ -24,6 +24,7 @@ from pinwright.profiles.record import Sizing
 from pinwright.units import MIB
 
 ROW = re.compile(r"^(\S+) (\d+) (\d+) (\d+) *$", re.MULTILINE)
+COMPANION_OVERHEAD = 110 * MIB  # a projector or a draft opens its own cuBLAS workspace and pool, which are not logged
 SERVER_ONLY = ("--kv-unified", "--no-kv-unified", "--embedding")
 DRAFT_FLAGS = {"--cache-type-k-draft": "--cache-type-k", "--cache-type-v-draft": "--cache-type-v"}
 
@@ -137,7 +138,11 @@ def _everything(plan: Plan, sizer: list[str], arranged: Arrangement) -> list[Buf
             _add(found, _draft(plan, sizer, draft, arranged))
         projector = _sidecar(plan, "projector", scratch) if "--mmproj" in flags else None
         told = asking_server.projector(plan, projector, flags) if projector else None
-    _add(found, told or estimating.projector_allowance(plan, flags, arranged.layout))
+    seeing = estimating.projector_allowance(plan, flags, arranged.layout)
+    _add(found, told or seeing)
+    if plan.build.backend == "cuda":
+        for _, on_card in (seeing, estimating.draft_allowance(plan, flags, arranged.layout)):
+            _add(found, (0, COMPANION_OVERHEAD if on_card else 0))
     return found
 
 
