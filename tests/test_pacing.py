@@ -79,6 +79,12 @@ def test_a_cache_gives_up_a_tenth_at_most_for_a_larger_micro_batch(vram, more, r
     assert (number(words, "--ubatch-size"), number(words, "--batch-size")) == (rows, batch)
 
 
+def test_each_value_for_speed_has_its_reason(cli):
+    plan = cli("plan", *MOE, machine=pc(64))
+    for flag in ("--threads", "--ubatch-size", "--batch-size", "--moe-cache-mib"):
+        assert plan["settings"][flag]["value"] == number(plan["args"], flag) and plan["settings"][flag]["why"]
+
+
 def test_a_cache_counts_towards_the_estimated_speed():
     emptied = plan_for(pc(64), **{"memory.cpu_layers": 48})
     assert plan_for(pc(64)).footprint.decode_tps > 1.3 * emptied.footprint.decode_tps

@@ -47,7 +47,8 @@ def propose(facts: Facts) -> tuple[Config, Choices]:
         args += ["--threads", str(choices.choose("--threads", threads, why))]
     if "--ubatch-size" in choices.settings.table:
         args += ["--ubatch-size", str(layout.ubatch)]
-        args += ["--batch-size", str(layout.ubatch)] if layout.ubatch > sizing.DEFAULT_BATCH else []
+        if layout.ubatch > sizing.DEFAULT_BATCH:
+            args += ["--batch-size", str(choices.choose("--batch-size", layout.ubatch, "it caps the micro-batch"))]
     if layout.k_type != "f16":
         args += ["--cache-type-k", layout.k_type, "--cache-type-v", layout.v_type]
     if "f" not in layout.v_type or (cards and not facts.gates().has("flash-by-default") and facts.build.version):
