@@ -11,52 +11,64 @@ import pytest
 from pinwright.cli import main
 from support import TESTS, WSL, linux, profile_bytes
 
-FORMAT_1 = TESTS / "stored/format-1"
-INTERFACE = json.loads((FORMAT_1 / "interface.json").read_bytes())
-PROFILES = list(json.loads((FORMAT_1 / "status.json").read_bytes()))
+STORED = TESTS / "stored"
+FORMATS = ("format-1", "format-2")
+PROFILES = [f"{each}/{name}" for each in FORMATS for name in json.loads((STORED / each / "status.json").read_bytes())]
+VALIDATED = ("format-1/validated", "format-2/tuned", "format-2/sized")  # --machine never replaces these
 
 
 def text_of(path, home):
     return path.read_text(encoding="utf-8").replace("@HOME@", "/opt/pinwright" if os.name == "nt" else str(home))
 
 
-def restore(home, name):
-    """Returns the machine that it was made for, and what `status` said of it then."""
-    (home / "profiles" / name).mkdir(parents=True)
-    for path in (FORMAT_1 / name).iterdir():
-        (home / "profiles" / name / path.name).write_bytes(text_of(path, home).encode())
-    return WSL if name == "parked" else linux(64, 12), json.loads(text_of(FORMAT_1 / "status.json", home))[name]
+def restore(home, stored):
+    """Returns the profile's name, the machine that it was made for, and what `status` said of it then."""
+    folder = STORED / stored
+    then = json.loads(text_of(folder.with_name("status.json"), home))[folder.name]
+    for name in [folder.name, *(["fresh", "small"] if folder.name == "router" else [])]:
+        (home / "profiles" / name).mkdir(parents=True)
+        for path in folder.with_name(name).iterdir():
+            (home / "profiles" / name / path.name).write_bytes(text_of(path, home).encode())
+    return folder.name, WSL if "--pack" in then["args"] else linux(64, 12), then
 
 
-@pytest.mark.parametrize("name", PROFILES)
-def test_a_released_profile_opens_whole(cli, home, name):
-    machine, then = restore(home, name)
+def interface(release):
+    return json.loads((STORED / release / "interface.json").read_bytes())
+
+
+@pytest.mark.parametrize("stored", PROFILES)
+def test_a_released_profile_opens_whole(cli, home, stored):
+    name, machine, then = restore(home, stored)
     before, now = profile_bytes(home, name), json.loads(cli("status", name, machine=machine).out)
     now |= {"version": now["engine"]["version"], "history": [past["version"] for past in now["history"]]}
     assert {key: now[key] for key in then} == then and profile_bytes(home, name) == before
 
 
-@pytest.mark.parametrize("name", [name for name in PROFILES if name != "validated"])
-def test_a_released_profile_does_not_move_by_itself(cli, home, name):
-    machine, then = restore(home, name)
+@pytest.mark.parametrize("stored", [each for each in PROFILES if each not in VALIDATED and "strata" not in each])
+def test_a_released_profile_does_not_move_by_itself(cli, home, stored):
+    name, machine, then = restore(home, stored)
     before, result = profile_bytes(home, name), cli("setup", "--yes", "--name", name, machine=machine)
     assert (result["args"], result["engine"]["version"]) == (then["args"], then["version"])
     assert all(profile_bytes(home, name)[file] == before[file] for file in ("engine.json", "pinwright.toml"))
 
 
 @pytest.mark.parametrize(
-    ("name", "version", "words"),
+    ("stored", "version", "words"),
     [
-        ("fresh", "1.0.0", "--n-cpu-moe"),
-        ("edited", "1.0.0", "--ctx-size 2048"),
-        ("edited", "7880", "--top-k 7"),
-        ("adopted", "9222", "-c 4096 -fa on --no-mmap --port 9001"),
-        ("parked", "0.1.45", "--kv-resident 49152"),
-        ("history", "1.0.0", "--port 9002"),
+        ("format-1/fresh", "1.0.0", "--n-cpu-moe"),
+        ("format-1/edited", "1.0.0", "--ctx-size 2048"),
+        ("format-1/edited", "7880", "--top-k 7"),
+        ("format-1/adopted", "9222", "-c 4096 -fa on --no-mmap --port 9001"),
+        ("format-1/parked", "0.1.45", "--kv-resident 49152"),
+        ("format-1/history", "1.0.0", "--port 9002"),
+        ("format-2/fresh", "1.0.0", "--n-cpu-moe"),
+        ("format-2/router", "1.0.0", "--port 8090"),
+        ("format-2/strata", "0.1.52", "--max-context 131072"),
+        ("format-2/strata-parked", "0.1.46", "--max-context 131072"),
     ],
 )
-def test_a_released_profile_updates_and_rolls_back(cli, home, name, version, words):
-    machine, _ = restore(home, name)
+def test_a_released_profile_updates_and_rolls_back(cli, home, stored, version, words):
+    name, machine, _ = restore(home, stored)
     before = profile_bytes(home, name)
     update = ["setup", "--update", "--name", name, "--set", f"engine.version={version}"]
     assert words in cli(*update, machine=machine).flags
@@ -65,34 +77,35 @@ def test_a_released_profile_updates_and_rolls_back(cli, home, name, version, wor
 
 
 def test_a_released_history_can_be_walked(cli, home):
-    restore(home, "history")
+    restore(home, "format-1/history")
     assert cli("rollback", "history")["engine"]["version"] == "7880"
 
 
-def test_a_released_machine_file_opens_whole(cli):
-    then, now = (
-        json.loads((FORMAT_1 / "machine.json").read_bytes()),
-        cli("detect", "--machine", FORMAT_1 / "machine.json"),
-    )
+@pytest.mark.parametrize("release", FORMATS)
+def test_a_released_machine_file_opens_whole(cli, release):
+    path = STORED / release / "machine.json"
+    then, now = json.loads(path.read_bytes()), cli("detect", "--machine", path)
     assert all(now[key] == value for key, value in then.items() if key not in ("cpu", "gpus"))
     assert then["cpu"].items() <= now["cpu"].items() and then["gpus"][0].items() <= now["gpus"][0].items()
 
 
-@pytest.mark.parametrize(("name", "options"), INTERFACE["commands"].items())
-def test_released_options_remain(name, options):
+@pytest.mark.parametrize("release", FORMATS)
+def test_released_options_remain(release):
     """In the record, = marks an option that takes a value, and * one that may be repeated."""
-    now = {
-        spelling + "=" * (is_option and not parameter.is_flag) + "*" * (parameter.multiple or parameter.nargs < 0)
-        for parameter in main.commands[name].params
-        for is_option in [isinstance(parameter, click.Option)]
-        for spelling in (parameter.opts if is_option else ["ARGUMENT"])
-    }
-    assert set(options.split()) <= now
+    for name, options in interface(release)["commands"].items():
+        now = {
+            spelling + "=" * (is_option and not parameter.is_flag) + "*" * (parameter.multiple or parameter.nargs < 0)
+            for parameter in main.get_command(click.Context(main), name).params
+            for is_option in [isinstance(parameter, click.Option)]
+            for spelling in (parameter.opts if is_option else ["ARGUMENT"])
+        }
+        assert set(options.split()) <= now, name
 
 
-def test_released_keys_remain(cli):
+@pytest.mark.parametrize("release", FORMATS)
+def test_released_keys_remain(cli, release):
     definitions = cli("schema")["$defs"]
-    for section, key in (dotted.split(".") for dotted in INTERFACE["keys"].split()):
+    for section, key in (dotted.split(".") for dotted in interface(release)["keys"].split()):
         assert key in definitions[f"{section.title()}Keys"]["properties"]
 
 
@@ -102,11 +115,14 @@ def key_paths(value, at=""):
     return {at}.union(*(key_paths(item, at) for item in value)) if isinstance(value, list) else {at}
 
 
-def test_released_exit_codes_and_json_keys_remain(cli):
-    shutil.copy(FORMAT_1 / "machine.json", ".")
+@pytest.mark.parametrize("release", FORMATS)
+def test_released_exit_codes_and_json_keys_remain(cli, release):
+    shutil.copy(STORED / release / "machine.json", ".")
     Path("run.sh").write_text("/opt/llama/llama-server -m /models/m.gguf -c 4096 -fa --no-mmap --port 9001")
-    for then in INTERFACE["runs"]:
-        machine = None if then["run"].startswith(("start", "remove")) else WSL
-        now = json.loads(cli(*then["run"].split(), machine=machine, code=then["exit"]).out)
+    commands = interface(FORMATS[-1])["commands"]
+    for then in interface(release)["runs"]:
+        words = then["run"].split()
+        machine = WSL if "--machine=" in commands[words[0]] else None
+        now = json.loads(cli(*words, machine=machine, code=then["exit"]).out)
         remarks = {key for key in then["keys"].split() if "findings." in key and not now["findings"]}
         assert set(then["keys"].split()) - remarks <= key_paths(now), then["run"]
