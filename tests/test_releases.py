@@ -63,8 +63,8 @@ def test_a_released_profile_does_not_move_by_itself(cli, home, stored):
         ("format-1/history", "1.0.0", "--port 9002"),
         ("format-2/fresh", "1.0.0", "--n-cpu-moe"),
         ("format-2/router", "1.0.0", "--port 8090"),
-        ("format-2/strata", "0.1.52", "--max-context 131072"),
-        ("format-2/strata-parked", "0.1.46", "--max-context 131072"),
+        ("format-2/strata", "0.1.52", "--kv-resident 49152 --spec 6"),
+        ("format-2/strata-parked", "0.1.46", "--kv-resident 49152"),
     ],
 )
 def test_a_released_profile_updates_and_rolls_back(cli, home, stored, version, words):
@@ -74,6 +74,12 @@ def test_a_released_profile_updates_and_rolls_back(cli, home, stored, version, w
     assert words in cli(*update, machine=machine).flags
     cli("rollback", name)
     assert profile_bytes(home, name)["engine.json"] == before["engine.json"]
+
+
+def test_a_released_strata_profile_keeps_the_value_from_its_user_args(cli, home):
+    name, machine, _ = restore(home, "format-2/strata")
+    for words in (["--yes"], ["--update"], ["--update"]):
+        assert "--kv-resident 49152 --spec 6" in cli("setup", *words, "--name", name, machine=machine).flags
 
 
 def test_a_released_history_can_be_walked(cli, home):

@@ -110,11 +110,57 @@ def test_an_adopted_flag_that_is_deleted_stays_deleted(strata, home):
     assert strata("0.1.45")["args"] == TUNED["args"]
 
 
-def test_user_args_are_parked_too(strata):
+def test_flags_from_user_args_are_parked_too(strata):
     overlay = ["--kv-resident", "49152", "--pool-workers", "4", "--prefill-pipe", "1"]
     adopt(strata, TUNED | {"user_args": overlay}, "0.1.46")
-    assert strata("0.1.44")["config"]["user_args"] == ["--pool-workers", "4"]
-    assert strata("0.1.46")["config"]["user_args"] == overlay
+    assert strata("0.1.44")["args"] == ["--pool-workers", "4", *TUNED["args"]]
+    assert strata("0.1.46")["args"] == [*overlay, *TUNED["args"]]
+
+
+@pytest.mark.parametrize(
+    ("args", "written", "machine", "resident"),
+    [
+        (None, "no list", WSL, "49152"),
+        ("32768", "no list", WSL, "49152"),
+        ("32768", "32768", WSL, "49152"),
+        ("40000", "49152", WSL, "40000"),  # changed in args after upstream's setup wrote it
+        ("40000", None, WSL, "40000"),
+        (None, "49152", WSL, "49152"),  # upstream's update stripped it
+        (None, "49152", linux(128, 32), None),  # there only the user can have deleted it
+    ],
+)
+def test_the_three_lists_are_resolved_as_upstream_does_and_then_stay(strata, args, written, machine, resident):
+    def with_flag(value):
+        return [*TUNED["args"], "--kv-resident", value] if value else TUNED["args"]
+
+    config = TUNED | {"args": with_flag(args), "user_args": ["--kv-resident", "49152"]}
+    if written != "no list":
+        config["args_written"] = with_flag(written)
+    results = [adopt(strata, config, "0.1.46", machine=machine), *(strata("0.1.46", machine=machine) for _ in range(3))]
+    for result in results:
+        assert re.findall(r"--kv-resident (\d+)", result.flags) == ([resident] if resident else [])
+        assert not {"user_args", "args_written"} & set(result["config"])
+    assert not results[-1]["changed"] and not results[-2]["changed"]
+
+
+def test_a_config_file_is_sized_with_the_flags_that_the_engine_would_get(strata):
+    lists = {"user_args": ["--kv-resident", "49152"], "args_written": [*TUNED["args"], "--kv-resident", "49152"]}
+    Path("s.json").write_text(json.dumps(TUNED | lists))
+    assert not strata("0.1.46", "validate", "s.json").pin("kv")
+
+
+def test_flags_wait_for_an_update_whatever_the_recommendations_do(cli, home, monkeypatch):
+    machine = linux(64, 24)
+    before = cli("setup", "--yes", "--model", "qwen3-4b", machine=machine)
+    monkeypatch.setattr("pinwright.engines.llamacpp.placement.GPU_CONTEXTS", (12288, 8192))
+    held = cli("setup", "--yes", machine=machine)
+    assert not held["changed"] and held["args"] == before["args"]
+    assert held["settings"]["model.context"]["value"] == 32768
+    for change, words in ((linux(64, 16), []), (machine, ["--update"]), (machine, ["--set", "server.port=9000"])):
+        assert "--ctx-size 12288" in cli("plan", *words, machine=change).flags
+    with editing(home) as config:
+        config["args"] += ["--swa-full"]
+    assert "--ctx-size 12288" in cli("plan", machine=machine).flags
 
 
 def test_a_new_model_brings_what_it_needs_to_an_adopted_config(strata):
@@ -149,7 +195,8 @@ def test_an_unknown_version_neither_gives_nor_takes(cli):
 
 def test_a_request_also_beats_user_args(strata):
     adopt(strata, TUNED | {"user_args": ["--max-context", "8192", "--pool-workers", "4"]}, "0.1.46")
-    assert strata("0.1.46", "setup", "--yes", "--context", "64K")["config"]["user_args"] == ["--pool-workers", "4"]
+    assert strata("0.1.46", "setup", "--yes", "--context", "64K").flags.count("--max-context 65536") == 1
+    assert "--pool-workers 4" in strata("0.1.46").flags and "8192" not in strata("0.1.46")["args"]
 
 
 @pytest.mark.parametrize(
@@ -159,6 +206,8 @@ def test_published_configs_lose_nothing(strata, corpus, saved):
     for number, path in enumerate(sorted((corpus / "strata-configs").glob("*.json"))):
         original, name = json.loads(path.read_bytes()), ["--name", f"p{number}"]
         Path("s.json").write_bytes(saved(path.read_bytes()))
+        if "user_args" in original:  # every flag in it is outranked by a later edit of args, or is in args already
+            del original["user_args"], original["args_written"]
         machine = WINDOWS if "windows" in path.name else WSL if "wsl" in path.name else linux(128, 24, 24)
         assert list(strata("0.1.45", "adopt", "s.json", *name, machine=machine)["config"]) == list(original)
         strata("0.1.46", "setup", "--update", *name, machine=machine)
@@ -248,7 +297,7 @@ def test_history_is_bounded_and_another_engine_can_be_undone(cli):
         ("engine.json", '{\n"exe": "x",\n"args": [,]}', "line 3"),
         ("engine.json", '{"exe": "x",\n"args": "-c 1"}', "line 2"),
         ("record.json", "{\n\n!", "line 3"),
-        ("record.json", '{"schema": 3}', "schema 3"),
+        ("record.json", '{"schema": 4}', "schema 4"),
         ("engine.json", '{"schema": 2}', "schema 2"),
         ("pinwright.toml", "schema = 2", "schema 2"),
     ],
@@ -304,3 +353,10 @@ def test_an_adopted_build_that_cannot_be_fetched_gives_way_to_the_newest(cli):
     cli("adopt", "run.sh", "--set", "engine.version=7001", machine=linux())
     moved = cli("setup", "--yes", "--set", "engine.path=auto", "--set", "engine.version=auto", machine=linux())
     assert int(moved["engine"]["version"]) > 9000 and moved["engine"]["source"] != "local"
+
+
+def test_an_adopted_binary_stays_through_a_change_of_version_and_the_update_after_it(cli):
+    Path("run.sh").write_text("/opt/llama-server -m /m.gguf")
+    adopted = cli("adopt", "run.sh", "--set", "engine.version=9222", machine=linux())["config"]["exe"]
+    cli("setup", "--update", "--set", "engine.version=11669", machine=linux())
+    assert cli("setup", "--update", machine=linux())["config"]["exe"] == adopted

@@ -19,6 +19,7 @@ from pinwright.planning.intent import (
     settings_as_found,
     settings_for,
     with_loans_returned,
+    with_one_flag_list,
     with_parked,
 )
 from pinwright.profiles import relocation
@@ -53,9 +54,9 @@ def intent(
     previous, on_disk = adopting or (record.state, on_disk)
     config = Config()
     if on_disk:
-        previous, config = with_loans_returned(
-            previous, with_parked(on_disk, previous.parked, template), request, template
-        )
+        config = with_parked(on_disk, previous.parked, template)
+        previous, config = with_loans_returned(previous, config, request, template)
+        previous, config = with_one_flag_list(previous, config, template, machine.under_wsl)
     edited = _edited_settings(machine, engine, previous.generated, config)
     # ~/m.gguf in a request and its full path in a config are one value.
     edited |= {

@@ -80,6 +80,7 @@ class Template(Data):
     joined_since: str | None = None  # --flag=value
     underscores: bool = False  # --ctx_size
     overlay_key: str | None = None  # a second list of flags, which the engine lays over `args`
+    written_key: str | None = None  # a third, in which the engine's own setup notes the `args` that it wrote
     scrub_env: tuple[str, ...] = ()
     flag_variables: str | None = None  # how the variables that stand for flags start
     variables: dict[str, str] = {}  # those that are not named after their flag

@@ -11,14 +11,15 @@ from pinwright.adopting.command import Found
 from pinwright.commands.outcome import Outcome
 from pinwright.commands.recording import commit
 from pinwright.config import document
-from pinwright.config.flags import Config
+from pinwright.config.flags import Config, Flags
 from pinwright.engines import registry
 from pinwright.engines.interface import Plan
 from pinwright.errors import BadInput, Finding
 from pinwright.machine.facts import Machine
+from pinwright.planning.intent import as_edits
 from pinwright.profiles import transaction
 from pinwright.profiles.profile import Profile
-from pinwright.profiles.record import State
+from pinwright.profiles.record import NEVER_PLANNED, State
 from pinwright.progress import Progress
 from pinwright.propose import planned
 from pinwright.request.request import Request
@@ -104,10 +105,9 @@ def _plan(machine: Machine, request: Request, profile: Profile, found: Found) ->
         raise BadInput("profile_exists", f"There is already a profile named {profile.name}.", remedy)
     # The shared files' settings were there before this config was adopted, so they are no request to change it.
     shared = {key: digest(value) for key, value in profile.filed(request).values.items() if key not in request.given}
-    state = State(engine=template.name, adopted=True, requested=shared)
-    # With no value, so that it differs from the adopted one. Deleting it later is then an edit like any other.
-    if stripped := [flag for flag in template.stripped_under_wsl if flag in config["args"]]:
-        state.generated = {"args": stripped}
+    state = State(engine=template.name, adopted=True, requested=shared, planned_for=NEVER_PLANNED)
+    args = Flags.parse(config["args"], template)
+    state = as_edits(state, [name for name in template.stripped_under_wsl if name in args], template)
     if (
         template.programs
         and PureWindowsPath(config["exe"]).name == config["exe"]

@@ -72,14 +72,20 @@ def _texts(profile: Profile, plan: Plan) -> dict[str, str | None]:
     )
 
 
+def _bookkeeping(state: State) -> dict[str, Any]:
+    """What the record notes about a plan, and the user would not call a change."""
+    return {"planned_for": state.planned_for, "source": state.source}
+
+
+def needs_writing(profile: Profile, plan: Plan) -> bool:
+    return would_change(profile, plan) or not profile.record or profile.record.state != plan.state
+
+
 def would_change(profile: Profile, plan: Plan) -> bool:
     stored = profile.record.state if profile.record else None
     if not stored or runs_differently(plan) or must_validate(plan):
         return True
-    # That a record from an earlier release lacks these is no reason to write it.
-    if plan.state != stored.model_copy(
-        update={"source": stored.source or plan.state.source, "rules": plan.state.rules}
-    ):
+    if plan.state != stored.model_copy(update=_bookkeeping(plan.state)):
         return True
     return not all(profile.holds(name, text) for name, text in _texts(profile, plan).items())
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pinwright import home, observe, versions
 from pinwright.commands import background
 from pinwright.commands.outcome import Outcome
-from pinwright.commands.recording import commit, must_validate, validation_of, would_change
+from pinwright.commands.recording import commit, must_validate, needs_writing, validation_of, would_change
 from pinwright.config.flags import Flags
 from pinwright.config.merge import with_items
 from pinwright.engines.interface import Plan
@@ -41,16 +41,18 @@ class Setup:
         outcome = Outcome(self.name, self.name)
         try:
             profile, plan = self._propose(outcome)
-            if would_change(profile, plan):
+            tried = False
+            if needs_writing(profile, plan):
                 with transaction.exclusive("setup", self.progress) as waited:
                     if waited or Profile(self.name).raw != profile.raw:
                         profile, plan = self._propose(outcome)
-                    if must_validate(plan):
+                    if tried := must_validate(plan):
                         self._try(profile, plan, outcome)
-                    elif would_change(profile, plan):
+                    elif needs_writing(profile, plan):
                         self._write(profile, plan, outcome)
             if not outcome.checks:
                 outcome.checks = [config_check.check(plan, ask_binary=False)]
+            if not tried:
                 outcome.notes += _unvalidated_edits(plan)
         except Exception as error:
             outcome.fail(error)
@@ -74,8 +76,8 @@ class Setup:
         if self.machine.file:
             outcome.checks += pins.predict(plan)
         if outcome.verdict != "failed":
+            outcome.changed = would_change(profile, plan)
             outcome.notes += commit(profile, plan, plan.state.validation)
-            outcome.changed = True
 
     def _try(self, profile: Profile, plan: Plan, outcome: Outcome) -> None:
         _require_named_model(plan)

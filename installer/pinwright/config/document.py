@@ -24,8 +24,11 @@ def parse(text: str, source: object) -> Config:
     env = config.get("env") or {}
     if not isinstance(env, dict) or not _all_words(list(env.values())):
         raise refuse("env", "an object of variables and their values")
-    if not _all_words(config.get("user_args") or []):
-        raise refuse("user_args", f"a list of flags and their values, within the limit of {files.MOST_ARGS}")
+    for key in ("user_args", "args_written"):
+        if not _all_words(config.get(key) or []):
+            raise refuse(key, f"a list of flags and their values, within the limit of {files.MOST_ARGS}")
+        if config.get(key):
+            config[key] = [str(word) for word in config[key]]
     for key in ("cwd", "host", "log", "api_key"):
         if not isinstance(config.get(key) or "", str):
             raise refuse(key, "text")

@@ -111,8 +111,21 @@ def _is_value(word: str, group: list[str], template: Template) -> bool:
     return due and not word.startswith("--") and word not in template.forms
 
 
+def overlay_of(config: Config, template: Template) -> Flags:
+    """Strata's `user_args`: a second list of flags, which its server lays over `args`."""
+    return Flags.parse(config.get(template.overlay_key or "") or [], template)
+
+
+def outranking_overlay(config: Config, template: Template) -> set[str]:
+    """The flags that were added, changed or deleted in `args` since upstream's setup noted them in `args_written`."""
+    written = config.get(template.written_key or "")
+    if not isinstance(written, list):
+        return set()
+    then, now = Flags.parse(written, template), Flags.parse(config.get("args", []), template)
+    return {flag.name for flag in (*then, *now) if then.named(flag.name) != now.named(flag.name)}
+
+
 def flags_of(config: Config, template: Template) -> Flags:
     """The flags that the engine will really get."""
-    flags = Flags.parse(config.get("args", []), template)
-    overlay = config.get(template.overlay_key or "")
-    return flags.overlaid(Flags.parse([str(word) for word in overlay], template)) if overlay else flags
+    flags, overlay = Flags.parse(config.get("args", []), template), overlay_of(config, template)
+    return flags.overlaid(overlay.without(outranking_overlay(config, template))) if overlay.items else flags

@@ -99,10 +99,6 @@ def merge(base: Config, disk: Config, new: Config, claims: Claims, template: Tem
     merged.base = {
         key: value for key, value in _assemble(next_base, base, new, template).items() if value not in ([], {})
     }
-    if template.overlay_key and (overlay := disk.get(template.overlay_key)):
-        # The engine lays this list over `args`, so an old value there would beat the request.
-        beaten = {*claims.value, *(item for item in claims.presence if item not in wanted)}
-        merged.config[template.overlay_key] = Flags.parse([str(w) for w in overlay], template).without(beaten).words
     return merged
 
 

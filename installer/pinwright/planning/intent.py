@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from pinwright import versions
-from pinwright.config.flags import Config, Flags
+from pinwright.config.flags import Config, Flags, outranking_overlay, overlay_of
 from pinwright.config.merge import hand_edits, with_items
 from pinwright.engines.interface import Intent
 from pinwright.errors import Finding
@@ -26,6 +26,29 @@ def with_parked(config: Config, parked: list[Parked], template: Template) -> Con
                 items.insert(0 if entry.after is None else max(places, default=len(items)), flag)
         config = config | {entry.key: flags.with_items(items).words}
     return config
+
+
+def with_one_flag_list(state: State, config: Config, template: Template, under_wsl: bool) -> tuple[State, Config]:
+    """Resolves Strata's three lists of flags into `args`, where the user's values then count as hand edits."""
+    if template.overlay_key not in config and template.written_key not in config:
+        return state, config
+    args, generated = (Flags.parse(each.get("args", []), template) for each in (config, state.generated))
+    # Upstream lets a change in `args` win, because it takes it for the user's. These two kinds are not.
+    ours = {flag.name for flag in generated if generated.named(flag.name) == args.named(flag.name)}
+    stripped = {name for name in template.stripped_under_wsl if under_wsl and name not in args}
+    overlay = overlay_of(config, template).without(outranking_overlay(config, template) - ours - stripped)
+    names = {flag.name for flag in overlay}
+    config = with_items(config, names, {"args": overlay.words}, template)
+    config = {key: value for key, value in config.items() if key not in (template.overlay_key, template.written_key)}
+    tracked = [name for name in sorted(names) if name in generated or name in template.stripped_under_wsl]
+    return as_edits(state, tracked, template), config
+
+
+def as_edits(state: State, names: list[str], template: Template) -> State:
+    """Records these flags as generated with no value, so that any value, and their deletion too, is a hand edit."""
+    if not names:
+        return state
+    return state.model_copy(update={"generated": with_items(state.generated, names, {"args": names}, template)})
 
 
 def with_loans_returned(state: State, config: Config, request: Request, template: Template) -> tuple[State, Config]:

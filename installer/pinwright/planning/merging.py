@@ -5,15 +5,15 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from pinwright.config.address import address_of
-from pinwright.config.flags import Config, Flag, Flags
-from pinwright.config.merge import Change, Claims, followed, hand_edits, merge, with_items
+from pinwright.config.flags import Config, Flag, Flags, overlay_of
+from pinwright.config.merge import Change, Claims, followed, hand_edits, items_of, merge, with_items
 from pinwright.config.migrate import migrate
 from pinwright.engines.gates import Gates
 from pinwright.engines.interface import Facts, Intent
 from pinwright.errors import Finding, Unmet
 from pinwright.profiles.record import Loan, Parked, State
-from pinwright.request.settings import ENV_KEY
-from pinwright.templates import Owner
+from pinwright.request.settings import ENV_KEY, HAND_EDIT
+from pinwright.templates import Owner, Template
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,10 @@ class Reconciled:
 
 
 def reconcile(facts: Facts, generated: Config | None, held: bool = False) -> Reconciled:
-    """With nothing generated the config is only respelled and parked. A `held` one only follows its files."""
+    """Without new flags to merge, only migrate the existing ones and park those that this build lacks.
+
+    A `held` config keeps the flags that were generated last time, and takes only the new paths of its files.
+    """
     intent, template = facts.intent, facts.intent.engine.template
     disk, migrations = _spelled(facts, followed(_on_its_port(facts), facts.build.moved))
     base = _spelled(facts, followed(intent.previous.generated, facts.build.moved))[0] if disk else {}
@@ -34,9 +37,7 @@ def reconcile(facts: Facts, generated: Config | None, held: bool = False) -> Rec
         new = _with_extras(facts, generated)
         claims, managed = _claims(facts, base, disk, new)
     if held:
-        new = with_items(
-            base, {"exe", *(item for item, key in template.reads.items() if key == "model.id")}, new, template
-        )
+        new = with_items(base, _file_items(base, new, template), new, template)
     merged = merge(base, disk, new, claims, template)
     config, parked = _park(facts, merged.config)
     findings = [
@@ -53,6 +54,12 @@ def reconcile(facts: Facts, generated: Config | None, held: bool = False) -> Rec
     )
     changes = _changes(facts, config, migrations, parked, merged.overridden) if disk else []
     return Reconciled(config, state, changes, findings)
+
+
+def _file_items(base: Config, new: Config, template: Template) -> set[str]:
+    """The items that name the program, the model, and any other file that both configs use."""
+    shared = items_of(base, template).keys() & items_of(new, template).keys() & set(template.file_flags)
+    return {"exe", *shared, *(item for item, key in template.reads.items() if key == "model.id")}
 
 
 def _on_its_port(facts: Facts) -> Config:
@@ -103,9 +110,17 @@ def _set_by(facts: Facts, keys: Collection[str], base: Config, new: Config) -> s
     return items
 
 
+def _following_edits(facts: Facts, disk: Config, new: Config) -> set[str]:
+    """The items that the plan only copied from a hand edit. Recorded as generated, they would no longer be edits."""
+    template, table = facts.intent.engine.template, facts.settings.table
+    edited = {item for item, key in template.reads.items() if key in table and table[key].layer == HAND_EDIT}
+    return edited - {edit.item for edit in hand_edits(disk, new, template)}
+
+
 def _claims(facts: Facts, base: Config, disk: Config, new: Config) -> tuple[Claims, list[str]]:
     template, previous, changed = facts.intent.engine.template, facts.intent.previous, facts.intent.changed
     adopted, value = previous.adopted and bool(disk), _set_by(facts, changed, base, new) | set(facts.build.brings)
+    value -= _following_edits(facts, disk, new)
     presence = {item for item, owner in template.owners.items() if changed.intersection(owner.presence)}
     called = {item for item, owner in template.owners.items() if changed.intersection(owner.need)}
     managed = {*previous.managed, *value, *presence, *called} if adopted else set()
@@ -142,17 +157,15 @@ def _loans(facts: Facts, base: Config, disk: Config, new: Config, overridden: li
 
 
 def _park(facts: Facts, config: Config) -> tuple[Config, list[Parked]]:
-    template, gates, parked = facts.intent.engine.template, facts.gates(config), []
-    for key in [key for key in ("args", template.overlay_key) if key and config.get(key)]:
-        flags, kept, after = Flags.parse([str(word) for word in config[key]], template), [], None
-        for flag in flags:
-            if entry := _parking(facts.intent, gates, flag):
-                parked.append(entry.model_copy(update={"key": key, "after": after}))
-            else:
-                kept.append(flag)
-            after = flag.name
-        config = config | {key: flags.with_items(kept).words}
-    return config, parked
+    flags, gates = _flags(facts, config), facts.gates(config)
+    kept, parked, after = [], [], None
+    for flag in flags:
+        if entry := _parking(facts.intent, gates, flag):
+            parked.append(entry.model_copy(update={"key": "args", "after": after}))
+        else:
+            kept.append(flag)
+        after = flag.name
+    return config | {"args": flags.with_items(kept).words}, parked
 
 
 def _parking(intent: Intent, gates: Gates, flag: Flag) -> Parked | None:
@@ -178,13 +191,18 @@ def _changes(
     ]
     doubled = Counter(flags) - Counter(flags.folded())
     changes += [Change(f.name, str(f), None, "it was given twice, and the engine obeys the last") for f in doubled]
+    overlay = overlay_of(intent.on_disk, template)
     now_parked = {flag.name: entry.why for entry in parked for flag in Flags.parse(entry.words, template)}
     was_parked = {flag.name for entry in was for flag in _flags(facts, _spelled(facts, {"args": entry.words})[0])}
     for change in hand_edits(_spelled(facts, intent.on_disk)[0], after, template):
         owner = template.owners.get(change.item) or Owner()
         keys = [key for key in (*owner.presence, *owner.value, change.item) if key in facts.settings.table]
         asked = [key for key in keys if key in intent.changed]
-        if change.item in now_parked:
+        if change.item in (template.overlay_key, template.written_key):
+            why = "the flags that the engine gets are now all in args"
+        elif change.item in overlay and change.after == str(overlay.named(change.item)[-1]):
+            why = f"your value, from {template.overlay_key}"
+        elif change.item in now_parked:
             why = f"parked: {now_parked[change.item]}"
         elif change.item in was_parked and not asked:
             why = f"put back, since {build} can run it"

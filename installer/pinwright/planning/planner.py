@@ -3,15 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from pinwright.engines.interface import Facts, Intent, Plan
+from pinwright.engines.interface import Facts, Plan
 from pinwright.errors import Finding, Unmet
-from pinwright.planning import capacity, exposure, tuning
+from pinwright.planning import capacity, exposure, holding, tuning
 from pinwright.planning.intent import learned_pin_limit, outranked
 from pinwright.planning.merging import Reconciled, reconcile
 from pinwright.profiles.record import State
 from pinwright.texts import digest
 
-RULES = 2  # the edition of the recommendations. Raise it when they change, and old profiles then wait for --update.
 NO_REQUEST_TO_CHANGE = {"engine.name", "engine.version", "server.allow_unauthenticated"}
 
 
@@ -32,8 +31,14 @@ def plan(facts: Facts) -> Plan:
         tuned = tuning.standing(facts, _settled(facts, intent.previous, pin_limit))
         if generated and tuned:
             facts, generated = tuning.laid_over(facts, generated, tuned)
-        merged = reconcile(facts, generated, _is_held(intent))
-        merged = replace(merged, state=merged.state.model_copy(update={"tuning": tuned}))
+        merged = reconcile(facts, generated, held := holding.is_held(intent))
+        if held and generated:
+            kept = holding.settings_as_held(facts.settings, generated, merged.config, intent.engine.template)
+            facts = replace(facts, settings=kept)
+        recorded: dict[str, object] = {"tuning": tuned}
+        if intent.mode == "change":
+            recorded["planned_for"] = holding.inputs_of(intent, merged.state, merged.config)
+        merged = replace(merged, state=merged.state.model_copy(update=recorded))
         findings += [*outranked(intent), *merged.findings]
     state = _settled(facts, merged.state, pin_limit)
     footprint = intent.engine.estimate(facts, merged.config)
@@ -47,14 +52,6 @@ def plan(facts: Facts) -> Plan:
             state=state,
         )
     )
-
-
-def _is_held(intent: Intent) -> bool:
-    """Newer recommendations wait for an update, a changed request or a repair."""
-    previous = intent.previous
-    asked_anew = intent.request.update or intent.changed or set(previous.requested) - set(intent.request.values)
-    repaired = intent.measured.pin_limit_gib is not None or intent.measured.refused_flags
-    return bool(intent.on_disk) and previous.rules < RULES and not asked_anew and not repaired
 
 
 def _settled(facts: Facts, state: State, pin_limit: float | None) -> State:
@@ -72,7 +69,6 @@ def _settled(facts: Facts, state: State, pin_limit: float | None) -> State:
         "pin_limit_gib": pin_limit,
         "sizing": intent.sizing,
         "members": {name: member.state.fingerprint(member.config) for name, member in intent.members.items()},
-        "rules": state.rules if _is_held(intent) and intent.mode == "change" else RULES,
     })  # fmt: skip
 
 

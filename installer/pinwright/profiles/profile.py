@@ -11,7 +11,7 @@ from pinwright import files, home, secrets
 from pinwright.config import document
 from pinwright.config.flags import Config
 from pinwright.errors import BadInput, Finding
-from pinwright.profiles import transaction
+from pinwright.profiles import formats, transaction
 from pinwright.profiles.record import RECORD_SCHEMA, Record
 from pinwright.request import reading, saving
 from pinwright.request.keys import check_name
@@ -135,7 +135,7 @@ class Profile:
         try:
             data = files.parse_json(text, path)
             files.check_schema(data, path, RECORD_SCHEMA)
-            record = files.validate(Record, data | {"schema": RECORD_SCHEMA}, path)
+            record = files.validate(Record, formats.upgraded_record(data), path)
         except BadInput as error:
             raise error if error.cause == "newer_schema" else BadInput("broken_file", str(error), remedy) from None
         secrets.remember_named([record.state.generated, *(entry.words for entry in record.state.parked)])

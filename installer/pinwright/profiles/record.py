@@ -9,7 +9,8 @@ from pinwright.models.download import Download
 from pinwright.schemas import Strict
 from pinwright.texts import digest
 
-RECORD_SCHEMA = 2  # it only adds keys to schema 1, each with a default that is true of a record without it
+RECORD_SCHEMA = 3
+NEVER_PLANNED = "never"  # the `planned_for` of a config that has only been adopted
 
 
 class Parked(Strict):
@@ -96,7 +97,7 @@ class State(Strict):
     sizing: Sizing | None = None
     tuning: Tuning | None = None
     members: dict[str, str] = {}  # of a router: a digest of each profile's config
-    rules: int = 1  # the edition of the recommendations that `generated` follows
+    planned_for: str | None = None  # a digest of the hardware and the hand edits that `generated` was made for
 
     def fingerprint(self, config: Config) -> str:
         """By which a router tells that a profile has changed."""
