@@ -88,7 +88,7 @@ def test_several_models_give_several_profiles(cli):
     Path("models.ini").write_text("[*]\nc = 64\n[a/b:Q4]\nm = /a.gguf\n[c]\nm = /c.gguf\nc = bad")
     assert [each["verdict"] for each in cli("validate", "models.ini", code=1)["results"]] == ["skipped", "failed"]
     assert [each["name"] for each in cli("adopt", "models.ini", machine=linux())["profiles"]] == ["a-b-Q4", "c"]
-    cli("remove", "c")
+    cli("remove", "c", "--yes")
     assert cli("adopt", "models.ini", "--name", "c", machine=linux())["args"][:2] == ["-m", "/c.gguf"]
 
 

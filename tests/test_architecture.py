@@ -19,7 +19,7 @@ summary = "a toy"
 programs = ["toy-server"]
 min_engine = "1"
 releases = ["1"]
-key_variable = "TOY_KEY"
+key_variable = "LLAMA_API_KEY"
 settings = []
 flags = [{ names = "--host" }, { names = "--port" }, { names = "--window" }]
 defaults = { "server.host" = "127.0.0.1", "server.port" = 7000, "validation.timeout_seconds" = 20 }
@@ -34,6 +34,7 @@ from pinwright import shipped
 from pinwright.builds.build import LOCAL, Build
 from pinwright.engines.fetching import program_at_path
 from pinwright.engines.interface import Engine
+from pinwright.engines.launch import plain_launch
 from pinwright.engines.trials import counting, on_loopback
 from pinwright.engines.values import Footprint, Model, Needs, Offer, Review, Trial
 from pinwright.request.settings import Choices
@@ -65,6 +66,7 @@ ENGINE = Engine(
     recommend=lambda machine, settings: ("teddy", "the only one"),
     propose=propose,
     estimate=lambda facts, config: Footprint(64, ram=1),
+    launch=lambda template, config, path: plain_launch(template, config),
     trial=trial,
     read_run=lambda plan, log, reports: Review([], [], {}),
 )

@@ -48,7 +48,7 @@ def test_wholly_old_or_wholly_new_at_every_write(cli, home, steps, fault):
         result = run(*steps[-1], env=faked(FAULT=f"{fault} {number}"), code=None)
         cli("status")
         seen.append(settled(home))
-        assert seen[-1] in (old, new) and not (home / "journal").exists(), number
+        assert seen[-1] in (old, new) and not (home / ".pinwright-journal").exists(), number
         if result.code == 0:
             break
         assert fault == "kill" or result.causes[0] == "disk_full"

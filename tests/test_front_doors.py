@@ -35,7 +35,7 @@ def test_one_request_against_a_fleet(cli, home):
         "failed",
     ]
     report = ElementTree.parse("out/r.xml").getroot()
-    assert (report.get("tests"), report.get("failures"), report[2].get("name")) == ("12", "1", f"r.toml on {ODD}.json")
+    assert (report.get("tests"), report.get("failures"), report[2].get("name")) == ("15", "1", f"r.toml on {ODD}.json")
     assert "\x1b" not in cli(*request, *machines[:1], text=True).out and not home.exists()
 
 

@@ -90,8 +90,12 @@ def test_with_the_files_in_place_no_network_is_needed_and_only_ours_are_removed(
     assert run("start", code=1).causes == ["not_installed"]
     assert run(*request_)["changed"] and model.read_bytes() == hub.repos["acme/m"]["m-Q8_0.gguf"]
     (mine := model.with_name("mine.gguf")).touch()
-    assert run("remove", "default")["freed"] == [] and model.exists()
-    assert run("remove", "second")["freed"] == [str(model)] and mine.exists() and Path("bin/llama-server").exists()
+    assert run("remove", "default", "--yes")["freed"] == [] and model.exists()
+    assert (
+        run("remove", "second", "--yes")["freed"] == [str(model)]
+        and mine.exists()
+        and Path("bin/llama-server").exists()
+    )
 
 
 def test_too_large_a_model_is_refused_from_its_header(hub):

@@ -160,7 +160,6 @@ def test_freetoken_from_a_folder_and_a_gguf(cli):
         and "--kv-reserve-tokens 2048" in result.flags
     )
     assert [(pin["count"], pin["bytes"]) for pin in result["pins"]] == [(4, 1 << 20), (4, 1 << 19)]
-    assert "port 1920 on every network interface" in result.said
     packed = cli(
         "plan", "--engine", "freetoken", "--model", generated.write_gguf("m.gguf", "qwen3moe"), machine=linux(64, 24)
     )

@@ -69,7 +69,7 @@ def test_a_link_is_written_through(cli, home, folder, name):
     assert link.is_symlink() and "1234" in file.read_text() and target.stat().st_mode & 0o777 == 0o755
     cli("rollback")
     assert link.is_symlink() and "1234" not in file.read_text()
-    cli("remove", "default")
+    cli("remove", "default", "--yes")
     assert target.exists() and not list(Path().glob(".*.pinwright"))
 
 

@@ -31,7 +31,7 @@ def test_files_that_can_be_rebuilt_block_nothing(asked, home, text):
     model = Path(run(*asked)["args"][1])
     before = profile_bytes(home)["engine.json"]
     receipts = list(model.parent.glob("*.json"))
-    for path in (home / "run/default.json", home / "journal/index.json", home / "ceilings.json", *receipts):
+    for path in (home / "run/default.json", home / ".pinwright-journal/index.json", home / "ceilings.json", *receipts):
         path.parent.mkdir(exist_ok=True)
         path.write_text(text)
     assert receipts and run("status", "default")["running"] is False
@@ -115,7 +115,7 @@ def test_a_stale_process_id_gets_nothing_killed(asked, home):
     assert run("status", "default")["pid"] == pid and run("stop")["changed"]
     wait_until(lambda: not processes_of(home))
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as other:
-        (home / "run/default.json").write_text(noted.replace(str(pid), str(other.pid)))
+        (home / "run/default.json").write_text(json.dumps(json.loads(noted) | {"pid": other.pid}))
         assert not run("stop")["changed"] and other.poll() is None
 
 
@@ -123,3 +123,36 @@ def test_a_program_is_stopped_at_the_line_that_was_waited_for():
     talker = "import time; print('sizing'); print('sized', flush=True); time.sleep(600)"
     code, said = programs.run([sys.executable, "-c", talker], os.environ, until=re.compile(b"sized"))
     assert code is None and said.split() == ["sizing", "sized"]
+
+
+@pytest.mark.parametrize(
+    ("ending", "crashed"), [(signal.SIGSEGV, True), (signal.SIGKILL, True), (signal.SIGTERM, False)]
+)
+def test_status_shows_a_crash_and_the_next_start_keeps_its_log(asked, home, ending, crashed):
+    run(*asked, "--set=extra.env.FAKE_BEHAVIOUR=no-gpu")
+    os.kill(run("start", "--detach")["pid"], ending)
+    wait_until(lambda: not processes_of(home))
+    status = run("status")
+    assert status["crashed"] == ("crashed" in status.causes) == ("crashed" in run("status", text=True).out) == crashed
+    assert (f"signal {ending}" in status.said) == crashed
+    run("start", "--detach")
+    run("stop")
+    later = run("status")
+    assert not later["crashed"] and bool(later["last_crash"]) == crashed
+    if crashed:
+        assert later["last_crash"]["exit_code"] == -ending and later["last_crash"]["cause"] != "unknown"
+        assert "no usable GPU" in Path(later["last_crash"]["log"]).read_text()
+
+
+@pytest.mark.parametrize("adopted", [False, True])
+def test_a_router_whose_members_model_is_missing_does_not_start(asked, home, adopted):
+    model = Path(run(*asked, "--name", "member")["args"][1])
+    if adopted:
+        Path("presets.ini").write_text(f"[one]\nmodel = {model}")
+        Path("router.sh").write_text("bin/llama-server --models-preset presets.ini")
+        run("adopt", "router.sh", "--name", "router")
+    else:
+        run("setup", "--yes", "--name", "router", "--set=server.profiles=member")
+    model.unlink()
+    refused = run("start", "router", "--detach", code=1)
+    assert str(model) in refused.said and (adopted or "setup --yes --name member" in refused.said)

@@ -128,6 +128,8 @@ def test_released_exit_codes_and_json_keys_remain(cli, release):
     commands = interface(FORMATS[-1])["commands"]
     for then in interface(release)["runs"]:
         words = then["run"].split()
+        if words[0] == "remove":  # the changelog gives this step
+            words.append("--yes")
         machine = WSL if "--machine=" in commands[words[0]] else None
         now = json.loads(cli(*words, machine=machine, code=then["exit"]).out)
         remarks = {key for key in then["keys"].split() if "findings." in key and not now["findings"]}

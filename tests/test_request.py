@@ -123,7 +123,7 @@ def test_all_mistakes_come_at_once(cli):
 @pytest.mark.parametrize("name", ["..", "a/b", "a\\b", "/etc", "", "-x", "NUL", "C:x", "a\nb", "x" * 300])
 def test_a_name_cannot_leave_its_folder(cli, name, home):
     cli("setup", "--yes", f"--name={name}", machine=linux(), code=2)
-    cli("remove", f"--name={name}", code=2)
+    assert cli("remove", f"--name={name}", "--yes", code=2).causes == ["bad_name"]
     assert not home.exists()
 
 

@@ -95,9 +95,34 @@ def test_prune_keeps_what_a_rollback_needs_and_counts_what_goes(api, home):
     old = Path(run("setup", "--yes", *api.request)["config"]["exe"])
     api.add(12100)
     run("setup", "--update")
-    (home / "cache").mkdir(exist_ok=True)
-    (home / "cache/leftover").write_bytes(b"x" * 8192)
-    assert run("prune", "--dry-run")["freed_bytes"] == 8192 and (home / "cache/leftover").exists()
-    assert run("prune", "--yes")["freed_bytes"] == 8192 and not (home / "cache/leftover").exists() and old.exists()
+    api.add(12200, "crash")
+    run("setup", "--update", code=1)
+    (unused,) = home.glob("engines/*/12200-*")
+    held = sum(path.stat().st_size for path in unused.iterdir())
+    assert run("prune", "--dry-run")["freed_bytes"] == held and unused.exists()
+    assert run("prune", "--yes")["freed_bytes"] == held and not unused.exists() and old.exists()
     run("rollback")
     assert run("validate")["verdict"] == "passed"
+
+
+@pytest.mark.parametrize("listed", [True, False], ids=["listed", "as formats 1 and 2 left it"])
+def test_a_file_of_the_users_in_a_builds_folder_outlives_repair_and_removal(api, home, listed):
+    exe = Path(run("setup", "--yes", *api.request)["config"]["exe"])
+    if not listed:
+        exe.with_name(".pinwright-owned").write_text("")
+    exe.with_name("notes.txt").write_text("mine")
+    exe.write_text("damaged")
+    assert run("setup", "--yes")["verdict"] == "passed"
+    run("remove", "default", "--yes")
+    assert [path.read_text() for path in home.glob("engines/**/*") if path.is_file()] == ["mine"]
+
+
+def test_a_damaged_build_stays_until_its_replacement_has_arrived(api, home):
+    Path("lib").write_text("a library")
+    asset = api.add(12100, more={"llama-b12100/libextra.so": "lib"})
+    exe = Path(run("setup", "--yes", *api.request)["config"]["exe"])
+    exe.with_name("libextra.so").unlink()
+    before = sorted(home.glob("engines/**/*"))
+    (api.folder / asset["name"]).unlink()
+    run("setup", "--yes", code=1)
+    assert sorted(home.glob("engines/**/*")) == before and exe.exists()

@@ -248,7 +248,8 @@ def test_llama_migrations_go_both_ways(cli, old, new):
     cli("adopt", "run.txt", "--set", "engine.version=6191", machine=linux())
     for version, wanted in (("1.0.0", new), ("6191", old)):
         result = cli("setup", "--update", "--set", f"engine.version={version}", machine=linux())
-        assert result["args"] == f"-m /m.gguf {wanted} --top_k 5 --port 1".split()
+        guard = "--cors-origins localhost" if version == "1.0.0" else ""
+        assert result["args"] == f"-m /m.gguf {wanted} --top_k 5 --port 1 {guard}".split()
 
 
 def test_freetoken_is_adopted_and_migrated(cli):

@@ -44,7 +44,7 @@ def test_an_edit_made_after_a_crash_outlives_the_recovery(cli, home):
         if config.read_bytes() != old["engine.json"]:
             break
         cli("status")
-    assert (home / "journal/index.json").exists()
+    assert (home / ".pinwright-journal/index.json").exists()
     config.write_text(mine := config.read_text().replace('"2048"', '"3072"'))
     cli("status")
     assert profile_bytes(home) == old | {"engine.json": mine.encode()}

@@ -1,6 +1,7 @@
-"""Runs an engine so that its output also lands in a log of bounded size. It ends when the engine does."""
+"""Runs an engine as its child, keeps its output in a log of bounded size, and notes how it ended."""
 
 import contextlib
+import io
 import json
 import os
 import signal
@@ -9,12 +10,13 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from typing import IO, Any, NoReturn
+from typing import IO, Any
 
 from pinwright_bridge import MIB, Job, processes
 
 LARGEST_LOG = 8 * MIB  # and as much again in the file before it
 LONGEST_LINE = 1 << 16
+WORKERS_GRACE = 5  # seconds
 OWN = [sys.executable, "-P", "-m", "pinwright_bridge.keeper"]
 
 
@@ -47,9 +49,9 @@ class Log:
             with contextlib.suppress(OSError):
                 os.write(echo, line)
 
-    def keep(self, output: IO[bytes], errors: IO[bytes]) -> None:
+    def keep(self, output: IO[bytes], errors: IO[bytes], echo: int) -> None:
         (other := threading.Thread(target=self.pump, args=(errors, 2), daemon=True)).start()
-        self.pump(output, 1)
+        self.pump(output, echo)
         other.join()
 
 
@@ -64,43 +66,45 @@ def start(job: Job, announce: Callable[[int], None] | None = None, **options: An
     return child
 
 
-def become(job: Job) -> NoReturn:
-    """On POSIX this process turns into the engine, so signals reach it directly."""
-    argv, env, cwd = job["argv"], job["env"], job["cwd"]
-    if sys.platform == "win32":
+class Keeper:
+    def __init__(self, job: Job) -> None:
+        self._job, self._asked_to_stop = job, False
         processes.own_descendants()
-        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        engine = subprocess.Popen(argv, env=env, cwd=cwd, creationflags=subprocess.CREATE_NO_WINDOW, **pipes)  # type: ignore[call-overload,unused-ignore]
-        keeping = threading.Thread(
-            target=Log(job["log"], job["secrets"]).keep, args=(engine.stdout, engine.stderr), daemon=True
-        )
-        keeping.start()
-        while engine.poll() is None:
-            time.sleep(0.1)
-        keeping.join(2)
-        sys.exit(engine.returncode)
-    else:
-        (output, to_output), (errors, to_errors) = os.pipe(), os.pipe()
-        start(
-            {"log": job["log"], "secrets": job["secrets"], "read": [output, errors]},
-            pass_fds=(output, errors),
-            process_group=0,
-        )
-        os.dup2(to_output, 1)
-        os.dup2(to_errors, 2)
-        if cwd:
-            os.chdir(cwd)
-        os.execvpe(argv[0], argv, env)
+        log = Log(job["log"], job["secrets"])
+        # In a group of its own the engine gets a Ctrl-C once, from us. A second one would cut its shutdown short.
+        apart: dict[str, Any] = {"process_group": 0, "preexec_fn": processes.dying_with_us()}
+        if sys.platform == "win32":
+            apart = {"creationflags": subprocess.CREATE_NO_WINDOW}
+        pipes: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        try:
+            self.engine = subprocess.Popen(job["argv"], env=job["env"], cwd=job["cwd"], **pipes, **apart)
+        except OSError as error:
+            log.pump(io.BytesIO(f"The engine could not be started: {error}\n".encode()), 2)
+            raise
+        for name in ("SIGINT", "SIGTERM", "SIGHUP"):
+            if hasattr(signal, name):
+                signal.signal(getattr(signal, name), self._pass_on)
+        streams = self.engine.stdout, self.engine.stderr, job.get("echo", 1)
+        self._logging = threading.Thread(target=log.keep, args=streams, daemon=True)
+        self._logging.start()
 
+    def _pass_on(self, number: int, frame: object) -> None:
+        self._asked_to_stop = True
+        self.engine.send_signal(signal.SIGTERM if sys.platform == "win32" else number)
 
-def main() -> None:
-    job = json.loads(sys.stdin.buffer.read())
-    if "argv" in job:
-        become(job)
-    for name in ("SIGTERM", "SIGHUP", "SIGTTOU"):  # it stays for the engine's last words
-        signal.signal(getattr(signal, name), signal.SIG_IGN)
-    Log(job["log"], job["secrets"]).keep(*(os.fdopen(descriptor, "rb") for descriptor in job["read"]))
+    def wait(self) -> int:
+        """Returns an exit code for this process once the engine, and all that it started, has ended."""
+        while (code := self.engine.poll()) is None:
+            time.sleep(0.1)  # on Windows a blocking wait would not let Ctrl-C through
+        stopped = self._asked_to_stop or code in (-signal.SIGTERM, -signal.SIGINT)
+        with contextlib.suppress(OSError), open(self._job["exit_file"], "w", encoding="utf-8") as file:
+            json.dump({"schema": 1, "code": code, "stopped": stopped}, file)
+        processes.stop_tree(os.getpid(), WORKERS_GRACE)
+        self._logging.join(2)
+        if stopped:
+            return 0
+        return code if code >= 0 else 128 - code  # as a shell reports a signal
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(Keeper(json.loads(sys.stdin.buffer.read())).wait())

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import ipaddress
 import os
 import signal
 import subprocess
@@ -135,19 +136,40 @@ def stop_tree(root: int, grace: float, *orphans: int) -> bool:
     return False
 
 
-def listens_alone(port: int) -> bool | None:
-    """Whether every listener on the port is ours; old llama.cpp builds share one silently. None off Linux."""
-    if sys.platform != "linux":
-        return None
-    listeners = set()
+def _listeners() -> dict[str, tuple[str, int]]:
+    """The address of each listening TCP socket, by the name that a descriptor has for it. Only Linux tells."""
+    found = {}
     for table in (Path("/proc/net/tcp"), Path("/proc/net/tcp6")):
         rows = [line.split() for line in table.read_text().splitlines()[1:]] if table.exists() else []
-        listeners |= {f"socket:[{row[9]}]" for row in rows if row[3] == "0A" and row[1].endswith(f":{port:04X}")}
-    if not listeners:
-        return None  # WSL 1 keeps these tables empty
+        for row in (row for row in rows if row[3] == "0A"):
+            host, port = row[1].split(":")
+            words = (int(host[at : at + 8], 16).to_bytes(4, sys.byteorder) for at in range(0, len(host), 8))
+            address = ipaddress.ip_address(b"".join(words))
+            found[f"socket:[{row[9]}]"] = str(getattr(address, "ipv4_mapped", None) or address), int(port, 16)
+    return found
+
+
+def _own_sockets() -> set[str]:
+    found = set()
     for pid in tree({os.getpid()}):
         with contextlib.suppress(OSError):
             for descriptor in Path(f"/proc/{pid}/fd").iterdir():
                 with contextlib.suppress(OSError):
-                    listeners.discard(os.readlink(descriptor))
-    return not listeners
+                    found.add(os.readlink(descriptor))
+    return found
+
+
+def own_listeners() -> list[str]:
+    """HOST:PORT of every socket on which a process of our tree listens. Empty off Linux."""
+    if sys.platform != "linux":
+        return []
+    ours = _own_sockets()
+    return sorted(f"{host}:{port}" for name, (host, port) in _listeners().items() if name in ours)
+
+
+def listens_alone(port: int) -> bool | None:
+    """Whether every listener on the port is ours; old llama.cpp builds share one silently. None off Linux."""
+    if sys.platform != "linux":
+        return None
+    on_port = {name for name, (_, number) in _listeners().items() if number == port}
+    return on_port <= _own_sockets() if on_port else None  # WSL 1 keeps these tables empty

@@ -15,6 +15,7 @@ from typing import Any
 from pinwright_bridge import Emit, Job, processes
 
 LARGEST_REPLY = 8 << 20
+LONGEST_REFUSAL = 10  # seconds
 NO_REPLY = (OSError, http.client.HTTPException)
 
 
@@ -32,6 +33,7 @@ def run(job: Job, emit: Emit) -> None:
         emit("started", pid=engine.pid)
         if _await_ready(engine, job, emit):
             emit("ready", seconds=time.monotonic() - started)
+            _probe(job, emit)
             all(_ask(engine, job, requests, emit) for requests in job["questions"])
     finally:
         asked = processes.stop_tree(os.getpid(), job.get("grace_seconds", 5))
@@ -105,6 +107,17 @@ def _await_ready(engine: subprocess.Popen[bytes], job: Job, emit: Emit) -> bool:
         time.sleep(0.02)
     emit("timeout", waiting_for="become ready", seconds=job["timeout_seconds"])
     return False
+
+
+def _probe(job: Job, emit: Emit) -> None:
+    """Sends requests that should be refused, without the job's own headers. The status is 0 where none comes."""
+    started, statuses = time.monotonic(), []
+    for request in job.get("probes", []):
+        try:
+            statuses.append(call(job | {"headers": {}}, request, min(LONGEST_REFUSAL, job["timeout_seconds"]))[0])
+        except NO_REPLY:
+            statuses.append(0)
+    emit("probed", statuses=statuses, listeners=processes.own_listeners(), seconds=time.monotonic() - started)
 
 
 def _ask(engine: subprocess.Popen[bytes], job: Job, requests: list[dict[str, Any]], emit: Emit) -> bool:

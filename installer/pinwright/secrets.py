@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 MASK = "********"
-NAME = r"(?:api[-_ ]?key|[-_](?:key|token|pat)|secret|password|authorization|-hft)"
+NAME = r"(?:api[-_ ]?keys?|[-_](?:key|token|pat)|secret|password|authorization|-hft)"
 SECRET_NAME = re.compile(rf"(?:{NAME}|^token)$|[-_]secret[-_]", re.IGNORECASE)
 # Logs also say "eos_token = 2" and "general.key", so in running text only these names count.
 IN_TEXT = re.compile(
@@ -21,8 +21,12 @@ _known: set[str] = set()
 
 
 def remember(value: object) -> None:
-    if isinstance(value, str) and value.strip():
-        _known.update({value, json.dumps(value, ensure_ascii=False)[1:-1], *filter(None, value.split(","))})
+    if isinstance(value, list):
+        for item in value:
+            remember(item.get("key") if isinstance(item, dict) else item)
+    elif isinstance(value, str) and value.strip().lower() not in ("", "none"):  # "none" stands for no key
+        parts = filter(None, map(str.strip, value.split(",")))
+        _known.update({value, json.dumps(value, ensure_ascii=False)[1:-1], *parts})
 
 
 def remember_named(values: object) -> None:

@@ -85,6 +85,9 @@ class Template(Data):
     flag_variables: str | None = None  # how the variables that stand for flags start
     variables: dict[str, str] = {}  # those that are not named after their flag
     key_variable: str
+    several_keys: bool = True  # commas separate keys
+    no_key: str | None = None  # the word that, given as the key, means that there is none
+    origins_flag: str | None = None  # names the web origins that may call the server
     key_file_flag: str | None = None
     alias_flag: str | None = None  # gives the model another name
     prefix_flag: str | None = None
@@ -94,7 +97,6 @@ class Template(Data):
     file_flags: list[str] = []  # their values are files that must be there
     memory_flags: list[str] = []  # these decide what goes where
     implied_flags: list[str] = []  # to state one of these changes nothing
-    tools_beside_program: bool = False  # its folder goes on PATH
     starter: str | None = None  # what a request that names no model gets; else the recommended one
     contexts: list[int] = [4096, 8192, 16384, 32768, 65536, 131072, 262144]
     how_to_update: str = "Ask for a newer engine: pinwright setup --update --set 'engine.version=>={version}'"

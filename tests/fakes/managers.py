@@ -42,6 +42,8 @@ def schtasks(state, verb, _, name, *rest):
         assert (said["RunLevel"], said["ExecutionTimeLimit"]) == ("LeastPrivilege", "PT0S")
         assert said["Command"].endswith("pythonw.exe") and "%" not in said["Arguments"]
         task.write_text(json.dumps([said["Command"].removesuffix("w.exe"), *said["Arguments"].split()]))
+    elif verb == "/Query":
+        print(task.read_text())
     elif verb == "/Run":
         begin(mark, json.loads(task.read_text()), {})
     elif verb == "/End":

@@ -6,6 +6,7 @@
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -19,7 +20,8 @@ def value(args, flag, default=None):
 def freetoken(args, behaviour):
     if float(os.environ.get("FREETOKEN_PIN_BUDGET_GB", "inf")) > float(os.environ.get("FAKE_PIN_CAP", "inf")):
         return {"status": "error", "message": "RuntimeError: cudaHostRegister failed for 0.0 GiB"}, None
-    return {"status": "ok"}, os.environ.get("FREETOKEN_API_KEY")
+    key = value(args, "--api-key", os.environ.get("FREETOKEN_API_KEY"))
+    return {"status": "ok"}, [key] if key else []
 
 
 def llama(args, behaviour):
@@ -28,7 +30,19 @@ def llama(args, behaviour):
     if behaviour in ("pinned", "unpinned"):  # a refused pin shows only in the buffer's name
         print(f"load_tensors: {'CUDA_Host' if behaviour == 'pinned' else 'CPU'} model buffer size = 3.50 MiB")
         print("load_tensors: CUDA0 model buffer size = 4.30 MiB", flush=True)
-    return {"status": "ok"}, os.environ.get("LLAMA_API_KEY")
+    return {"status": "ok"}, list(
+        filter(None, f"{os.environ.get('LLAMA_API_KEY', '')},{value(args, '--api-key', '')}".split(","))
+    )
+
+
+def is_foreign(headers, origins):
+    """As llama-server 1.0.0 judges a request when --cors-origins is not *."""
+    host, origin = headers["Host"], headers["Origin"]
+    return not host.startswith(("127.0.0.1", "localhost")) or origin not in (
+        None,
+        f"http://{host}",
+        *origins.split(","),
+    )
 
 
 def play(kind, version, behaviour="", refuses=()):
@@ -53,7 +67,12 @@ def play(kind, version, behaviour="", refuses=()):
     if behaviour == "stubborn":
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
     subprocess.Popen([sys.executable, "-S", "-c", "import time; time.sleep(300)"], start_new_session=True)  # a worker
-    health, key = globals()[kind](args, behaviour)
+    health, keys = globals()[kind](args, behaviour)
+    origins = value(args, "--cors-origins", "*") if kind == "llama" and int(version) >= 12359 else "*"
+    if behaviour == "unguarded" or (kind == "freetoken" and version < "0.2"):
+        keys, origins = [], "*"
+    if behaviour == "second-port":
+        globals()["listener"] = socket.create_server(("0.0.0.0", 0))
     time.sleep(300 * (behaviour == "hang"))
     text = "fish fish fish" if behaviour == "nonsense" else " 8, 9, 10, 11"
 
@@ -62,14 +81,16 @@ def play(kind, version, behaviour="", refuses=()):
             pass
 
         def do_GET(self, reply=health):
-            self.send_response(
-                401 if key and self.command == "POST" and self.headers["Authorization"] != f"Bearer {key}" else 200
-            )
+            if origins != "*" and is_foreign(self.headers, origins):
+                return self.send_error(403)
+            if keys and self.command == "POST" and self.headers.get("Authorization", "")[7:] not in keys:
+                return self.send_error(401)
+            self.send_response(200)
             self.end_headers()
             while behaviour == "trickle" and self.command == "POST":
                 self.wfile.write(b" ")
                 time.sleep(0.5)
-            self.wfile.write(json.dumps(reply).encode())
+            return self.wfile.write(json.dumps(reply).encode())
 
         def do_POST(self):
             self.rfile.read(int(self.headers["Content-Length"]))

@@ -10,13 +10,14 @@ from pinwright import home
 from pinwright.errors import Failed, Unmet
 from pinwright.machine.facts import Machine
 from pinwright.progress import Progress
+from pinwright.store import created
 
 CHANNEL = "conda-forge"
 T = TypeVar("T")
 
 
-def package_cache() -> Path:
-    return home.root() / "cache" / "packages"
+def cache_folder() -> Path:
+    return home.root() / "cache" / "conda"
 
 
 def platform_of(machine: Machine) -> str:
@@ -34,7 +35,7 @@ def _client() -> Any:
 def _gateway() -> Any:
     from rattler import Gateway
 
-    return Gateway(cache_dir=home.root() / "cache" / "repodata", client=_client())
+    return Gateway(cache_dir=cache_folder() / "repodata", client=_client())
 
 
 def _finish(step: Coroutine[Any, Any, T]) -> T:
@@ -43,7 +44,8 @@ def _finish(step: Coroutine[Any, Any, T]) -> T:
     from rattler import exceptions
 
     try:
-        return asyncio.run(step)
+        with created.recording(cache_folder()):
+            return asyncio.run(step)
     except exceptions.SolverError as error:
         raise Unmet("no_such_version", f"This package cannot be installed here: {error}") from None
     except (exceptions.GatewayError, exceptions.FetchRepoDataError) as error:
@@ -91,7 +93,7 @@ def install(specs: list[str], platform: str, root: Path, label: str, progress: P
         await rattler.install(
             records,
             root,
-            package_cache(),
+            cache_folder() / "packages",
             platform=platforms[0],
             show_progress=False,
             client=_client(),

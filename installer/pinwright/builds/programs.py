@@ -21,11 +21,16 @@ from pinwright_bridge.processes import dying_with_us, stop_tree
 
 PATIENCE = 60  # a first start may wait for a virus scanner, or compile its shaders
 LONGEST_ANSWER = MIB
+HUB_TOKENS = ("HF_TOKEN", "HF_API_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HUGGINGFACE_HUB_TOKEN", "HUGGINGFACE_TOKEN",
+              "MODELSCOPE_API_TOKEN")  # fmt: skip
+GITHUB_TOKENS = ("GITHUB_TOKEN", "GH_TOKEN", "GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN", "GITHUB_PAT")
 
 
 def ask(argv: Sequence[str], env: Mapping[str, str] | None = None, cwd: str | None = None) -> tuple[int | None, str]:
     """Runs a quick query. Returns its exit code, or None if it hung or could not start, and its output."""
-    return _ask(tuple(argv), tuple((os.environ if env is None else env).items()), cwd, str(stamp(Path(argv[0]))))
+    return _ask(
+        tuple(argv), tuple((environment((), {}) if env is None else env).items()), cwd, str(stamp(Path(argv[0])))
+    )
 
 
 @cache  # a run plans several times, and a GPU build takes a while to say anything
@@ -107,12 +112,13 @@ def run_shown(
         raise Failed("install_failed", "\n".join([f"{home.quote(*argv)} exited with {child.returncode}:", *last]))
 
 
-def environment(scrub: Sequence[str], env: Mapping[str, str], path: Sequence[str] = ()) -> dict[str, str]:
-    """Inherited variables that stand for flags are left out, so that what starts is what was validated."""
-    merged = {name: value for name, value in os.environ.items() if not name.startswith(tuple(scrub))} | dict(env)
-    if path:
-        merged["PATH"] = os.pathsep.join(filter(None, [*path, merged.get("PATH")]))
-    return merged
+def environment(scrub: Sequence[str], env: Mapping[str, str], downloads: bool = False) -> dict[str, str]:
+    """What an engine inherits. Variables that stand for flags are left out, so that what starts is what was validated.
+
+    So are the user's tokens: an engine that a web page can make download something would send them along.
+    """
+    left_out = (*scrub, *GITHUB_TOKENS, *(() if downloads else HUB_TOKENS))
+    return {name: value for name, value in os.environ.items() if not name.startswith(left_out)} | dict(env)
 
 
 def find_program(machine: Machine, given: str, names: Sequence[str], folders: Sequence[str]) -> tuple[PurePath, bool]:

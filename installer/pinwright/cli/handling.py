@@ -47,8 +47,8 @@ def run(handler: str, options: Options) -> int:
 
 
 def named(options: Options) -> str | None:
-    name: str | None = options["profile"] or options["name"] or os.environ.get("PINWRIGHT_NAME")
-    return name
+    given = (options["profile"], options["name"], os.environ.get("PINWRIGHT_NAME") or None)
+    return next((name for name in given if name is not None), None)
 
 
 def the_profile(options: Options) -> str:

@@ -115,9 +115,10 @@ command(
 command(
     "profiles:status",
     "Show profiles, with their history and hand edits.",
-    ["status", "status default --json"],
+    ["status", "status default --json", "status default --key"],
     profile,
     name,
+    click.option("--key", is_flag=True, help="Print only the profile's API key, if it has one."),
     machine,
     as_json,
 )

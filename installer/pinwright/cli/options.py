@@ -17,7 +17,7 @@ from pinwright import __version__, secrets
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 FILE = click.Path(dir_okay=False, path_type=Path)
-CHECKS = click.Choice(["config", "pins", "memory-decode", "engine-decode"], case_sensitive=False)
+CHECKS = click.Choice(["config", "pins", "memory-decode", "engine-decode", "exposure"], case_sensitive=False)
 
 
 GROUPS = {

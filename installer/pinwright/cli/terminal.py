@@ -18,7 +18,7 @@ from pinwright.errors import Finding
 
 CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-9;]*m")
-COMMANDS = "setup|adopt|validate|rollback|remove|start|stop|logs|tune|serve|service|connect|prune"
+COMMANDS = "setup|adopt|validate|rollback|remove|start|stop|logs|tune|serve|service|connect|prune|status"
 COMMAND_AT_END = re.compile(rf"(?:^|(?<=: )|(?<=^  ))pinwright (?=(?:{COMMANDS})\b[^.]*(?:\.\S[^.]*)*$)")
 COLOURS = {
     "error": "red",
@@ -103,6 +103,20 @@ class Terminal:
 
     def json(self, data: dict[str, Any]) -> None:
         click.echo(json.dumps(secrets.mask_all(data), indent=1))
+
+    def secret(self, name: str, value: str | None, findings: list[Finding]) -> None:
+        """The one output that is not masked, for a user who asks for exactly this."""
+        if self.as_json:
+            click.echo(json.dumps({name: value, "findings": [finding._asdict() for finding in findings]}, indent=1))
+            return
+        self.findings(findings, err=True)
+        if value:
+            click.echo(value)
+
+    def key_expression(self, profile: str) -> str:
+        """Shell text, for use inside double quotes, that stands for a profile's API key without showing it."""
+        call = "& " if sys.platform == "win32" else ""
+        return f"$({call}{self.invocation} status {home.quote(profile)} --key)"
 
     def result(self, data: dict[str, Any], findings: list[Finding], are_the_answer: bool = False) -> None:
         if self.as_json:

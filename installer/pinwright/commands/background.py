@@ -1,5 +1,6 @@
 """`start --detach` and `stop`, and starting again after --restart."""
 
+import contextlib
 import os
 import subprocess
 import time
@@ -9,18 +10,18 @@ from typing import Any
 
 from pinwright import home, secrets
 from pinwright.commands import rollback, start
-from pinwright.commands.explain import explain
+from pinwright.commands.explain import causes_of_end
 from pinwright.commands.outcome import Outcome, for_profile
 from pinwright.config.address import hosts_of
 from pinwright.engines import registry
+from pinwright.engines.values import Launch
 from pinwright.errors import Failed, Finding
 from pinwright.machine import detect
 from pinwright.measure import bridge
 from pinwright.profiles.profile import Profile
-from pinwright.profiles.record import Launch
 from pinwright.progress import Progress
-from pinwright.serving import logs, running, services
-from pinwright.serving.launch import ask, url_for
+from pinwright.serving import crashes, logs, running, services
+from pinwright.serving.launch import ask
 from pinwright.texts import sentence
 from pinwright_bridge import keeper, smoke
 from pinwright_bridge.processes import stop_tree
@@ -35,14 +36,14 @@ def detach(name: str, progress: Progress) -> Outcome:
     quiet: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "start_new_session": True}
     flags = getattr(subprocess, "CREATE_NO_WINDOW", 0) | getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)
     with start.starting(name) as (launch, warnings):
-        child = keeper.start(start.job_of(name, launch), partial(running.announce, name), creationflags=flags, **quiet)
+        announce = partial(running.announce, name, launch=launch)
+        child = keeper.start(start.job_of(name, launch), announce, creationflags=flags, **quiet)
     try:
         await_answer(name, launch, progress, child.poll)
     except BaseException:
         stop_tree(child.pid, grace=2)
-        running.forget(name)
         raise
-    return Outcome(name, name, changed=True, notes=warnings, extra={"pid": child.pid, "url": url_for(launch)})
+    return Outcome(name, name, changed=True, notes=warnings, extra={"pid": running.engine_pid(name), "url": launch.url})
 
 
 def await_answer(
@@ -55,7 +56,8 @@ def await_answer(
     while (waited := time.monotonic() - started) < LONGEST_LOAD:
         code, alive = exit_code(), running.process(name) is not None
         if code is not None or (not alive and (seen or waited > START_PATIENCE)):
-            code = exit_code()
+            ending = running.unexpected_end(name)
+            code = ending.code if ending else exit_code()
             words = f"the engine {'ended' if code is None else bridge.exit_words(code)} before it answered"
             break
         seen |= alive
@@ -74,11 +76,7 @@ def await_answer(
 def _explained(profile: Profile, words: str) -> Failed:
     record, config = profile.contents()
     log = logs.text(profile.name, config)
-    found = [
-        f
-        for f in explain(detect.detect(), [log, words], record.state.engine)
-        if f.severity == "error" and f.cause != "unknown"
-    ]
+    found = causes_of_end(detect.detect(), record.state.engine, log, words)
     last = "".join(f"\n  {secrets.excerpt(line, 300)}" for line in log.strip().splitlines()[-LOG_LINES:])
     own = Finding(
         "start_failed", "error", sentence(words) + last, f"The whole log: pinwright logs {home.quote(profile.name)}"
@@ -100,6 +98,8 @@ def as_service(name: str, progress: Progress) -> None:
 def halt(name: str) -> Callable[[str, Progress], object] | None:
     """Returns what starts it again in the same way, or None if it was not running."""
     service = services.of(name)
+    with contextlib.suppress(Failed, OSError):  # neither a damaged profile nor a full disk may prevent a stop
+        crashes.keep(name, Profile(name).config or {})
     by_manager = (running.process(name) or service.enabled) and service.stop()
     ended = running.end(name)
     if by_manager:

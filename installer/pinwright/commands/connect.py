@@ -6,7 +6,7 @@ import shutil
 import signal
 import subprocess
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -28,7 +28,8 @@ from pinwright.propose import planned
 from pinwright.request.request import Request
 from pinwright.serving import clients, running
 from pinwright.serving.clients import Pairing
-from pinwright.serving.launch import api_key, ask, url_for
+from pinwright.serving.launch import ask
+from pinwright.store import created
 from pinwright.texts import digest
 
 
@@ -41,13 +42,14 @@ class Connection:
     progress: Progress
     pairing: Pairing | None = None
     mending: tuple[str, Path] | None = None  # the profile whose chat template needs it, and the mended file
+    notes: list[Finding] = field(default_factory=list)  # from starting it
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
         """A profile that was stopped runs only for as long as it is needed."""
         clients.get(self.client)
         if was_stopped := not running.process(Profile.existing(self.name).name):
-            background.detach(self.name, self.progress)
+            self.notes = background.detach(self.name, self.progress).notes
         try:
             yield
         finally:
@@ -56,9 +58,10 @@ class Connection:
 
     def check(self) -> Outcome:
         profile, client = Profile.existing(self.name), clients.get(self.client)
-        (record, config), (launch, warnings) = profile.contents(), start.launch_for(profile)
+        record, (launch, key, warnings) = profile.contents()[0], start.prepare(profile)
+        warnings = [*self.notes, *(finding.as_warning() for finding in warnings)]
         engine = registry.get(record.state.engine)
-        call = partial(ask, launch, key := api_key(config, engine.template))
+        call = partial(ask, launch, key)
         background.await_answer(self.name, launch, Progress())
         model = self._model(record.state, call("/v1/models")[1])
         own = model if model in record.state.members and model in profile_names() else self.name
@@ -68,15 +71,14 @@ class Connection:
         outcome = Outcome(
             self.name, own, checks=Prover(client, model, call).checks(context, self.progress), notes=warnings
         )
-        self.pairing, self.mending = clients.pairing(self.client, self.name, url_for(launch), model, key, context), None
+        self.pairing, self.mending = clients.pairing(self.client, self.name, launch.url, model, key, context), None
         for path, text in self.pairing.files.items():
-            Path(path).parent.mkdir(parents=True, exist_ok=True)
-            Path(path).write_text(text, encoding="utf-8")
+            created.write(Path(path), text)
         refused = any(finding.cause == "late_system_refused" for finding in outcome.findings)
         if refused and engine.mend_template and (template := properties.get("chat_template")):
             outcome.notes.append(self._offer(own, engine.mend_template(template)))
         verdict = min((check.status for check in outcome.checks), key=["failed", "degraded", "passed", "skipped"].index)
-        outcome.extra = {"client": self.pairing._asdict(), "url": url_for(launch), "model": model, "verdict": verdict}
+        outcome.extra = {"client": self.pairing._asdict(), "url": launch.url, "model": model, "verdict": verdict}
         return outcome
 
     def _model(self, state: State, listed: Any) -> str:
@@ -92,8 +94,7 @@ class Connection:
 
     def _offer(self, name: str, mended: str) -> Finding:
         path = home.root() / "templates" / f"{digest(mended)[:12]}.jinja"
-        path.parent.mkdir(exist_ok=True)
-        path.write_bytes(mended.encode())
+        created.write(path, mended)
         self.mending = name, path
         message = f"A copy of the chat template that takes such a message as an ordinary turn is at {path}."
         remedy = f"To make it the profile's: pinwright connect {home.quote(self.client, '--name', self.name)} --yes"

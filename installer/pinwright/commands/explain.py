@@ -49,6 +49,11 @@ def explain(machine: Machine, blocks: Iterable[str], engine: str | None) -> list
     ]
 
 
+def causes_of_end(machine: Machine, engine: str, log: str, how_it_ended: str) -> list[Finding]:
+    found = explain(machine, [log, how_it_ended], engine)
+    return [finding for finding in found if finding.severity == "error" and finding.cause != "unknown"]
+
+
 def _is_all_harmless(text: str) -> bool:
     lines = [line for line in text.splitlines() if line.strip()]
     return len(lines) <= MOST_HARMLESS_LINES and all(

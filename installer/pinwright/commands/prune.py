@@ -1,31 +1,34 @@
-"""`prune`: frees what no profile or rollback needs."""
+"""`prune`: frees what Pinwright recorded creating, and what no profile or rollback needs."""
 
 import contextlib
 import os
-import re
-import shutil
 import stat
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import psutil
 
 from pinwright import home
-from pinwright.builds.folders import COMPLETE, OURS
+from pinwright.builds import conda, folders
 from pinwright.commands.outcome import Outcome
+from pinwright.engines import registry
 from pinwright.errors import BadInput, Failed
 from pinwright.models import store
-from pinwright.profiles import transaction
+from pinwright.profiles import transaction, usage
 from pinwright.profiles.profile import Profile, profile_names
 from pinwright.progress import Progress
 from pinwright.serving import running
+from pinwright.store import created
 
 
 class Unused(NamedTuple):
-    paths: list[Path]
-    models: dict[Path, set[str]]  # of each folder, the files that stay
-    bytes: int
+    """A build, a model's file or a cache that can go."""
+
+    path: Path
+    files: list[Path]
+    delete: Callable[[], None]
 
 
 def _files(path: Path) -> Iterator[os.stat_result]:
@@ -44,73 +47,76 @@ def size_on_disk(paths: Iterable[Path], only_last_links: bool = False) -> int:
     return sum(min(each.st_size, getattr(each, "st_blocks", each.st_size) * 512) for each in counted)
 
 
-def _in_use() -> tuple[str, set[Path]]:
-    """Whatever a profile mentions, now or in its history, by the record or by a hand edit, and whatever runs."""
-    texts, downloads = [], set[Path]()
+def summary(found: list[Unused]) -> dict[str, Any]:
+    freed_bytes = size_on_disk((path for each in found for path in each.files), only_last_links=True)
+    return {"freed": [str(each.path) for each in found], "freed_bytes": freed_bytes}
+
+
+def _needed() -> set[Path]:
+    needed = set[Path]()
     for name in profile_names():
-        profile = Profile(name)
         try:
-            states = [profile.record.state, *(past.state for past in profile.record.history)] if profile.record else []
-            texts += [profile.text(part) or "" for part in profile.raw]
+            needed |= usage.needed_by(profile := Profile(name))
         except BadInput:
             message = f"Nothing was freed, because the profile {name} cannot be read."
-            raise Failed("downloads_kept", message, f"Mend it, or: pinwright remove {home.quote(name)}") from None
-        downloads |= {
-            store.folder_of(s.download) / file.name for s in states if s.download for file in s.download.files
-        }
-        with contextlib.suppress(psutil.Error):
-            texts += found.cmdline() if (found := running.process(name)) else []
-    return re.sub(r"\\+", "/", " ".join(texts)), downloads
+            raise Failed("downloads_kept", message, f"Repair it, or: pinwright remove {home.quote(name)}") from None
+        for state in usage.states_of(profile)[:1]:
+            needed |= usage.paths_in(map(str, registry.get(state.engine).ambient_files(state.version)), None)
+        # An engine that is running may have been started from an earlier config.
+        for member in running.family(found) if (found := running.process(name)) else ():
+            with contextlib.suppress(psutil.Error):
+                needed |= usage.paths_in(member.cmdline(), member.cwd())
+    return needed
 
 
-def unused(everything: bool) -> Unused:
-    """Builds and models, and with `everything` also caches, part-downloads and leftovers."""
-    (mentions, downloads), root = _in_use(), home.root()
-    builds = [mark.parent for mark in root.glob(f"engines/*/*/{OURS}")]
-    paths = [
-        path for path in builds if not re.search(rf"{re.escape(f'{path.parent.name}/{path.name}')}(?![\w.-])", mentions)
-    ]
+def _whole(folder: Path, paths: list[Path]) -> Unused:
+    return Unused(folder, paths, partial(created.remove, folder, paths))
+
+
+def unused_downloads(needed: set[Path]) -> list[Unused]:
+    found = []
+    for root in folders.every():
+        if not usage.is_needed(root, needed):
+            found.append(_whole(root, folders.files_of(root)))
+    for folder in store.folders():
+        for name in sorted(store.receipt(folder)["files"]):
+            present = [path for path in (folder / name, store.part_of(folder / name)) if path.exists()]
+            if present and not usage.is_needed(folder / name, needed):
+                found.append(Unused(present[0], present, partial(store.delete, folder, [name])))
+    return found
+
+
+def unused_of(installed: list[Path]) -> list[Unused]:
+    """Of the builds and models that were installed for one profile, those that no other needs."""
+    real = {os.path.realpath(path) for path in installed}
+    found = [each for each in unused_downloads(_needed()) if os.path.realpath(each.path).removesuffix(".part") in real]
     # conda-forge's builds are links into the package cache, which would keep their bytes.
-    if everything or len(paths) == len(builds) or any((path / "conda-meta").exists() for path in paths):
-        paths += list(root.glob("cache/*"))
-    models = {}
-    for folder in (receipt.parent for receipt in root.glob(f"models/*/*/{store.RECEIPT}")):
-        names = set(store.receipt(folder)["files"])
-        used = {name for name in names if folder / name in downloads}
-        # A hand edit or a local model id names only the folder or a first shard, so then all of it stays.
-        if not (folder.name in mentions and (not used or any(Path(name).name in mentions for name in names - used))):
-            models[folder] = used
-            doomed = (folder / f"{name}{ending}" for name in sorted(names - used) for ending in ("", ".part"))
-            paths += [path for path in doomed if path.exists()]
-    if everything:
-        paths += [path for path in root.glob("models/**/*.part") if path.with_suffix("") not in downloads]
-        paths += [path for path in root.glob("templates/*") if path.name not in mentions]
-        paths += [path for path in root.glob("clients/*") if path.name not in profile_names()]
-    paths = list(dict.fromkeys(paths))
-    return Unused(paths, models, size_on_disk(paths, only_last_links=True))
+    if any((each.path / "conda-meta").exists() for each in found) and (
+        cached := created.files_in(conda.cache_folder())
+    ):
+        found.append(_whole(conda.cache_folder(), cached))
+    return found
 
 
-def free(found: Unused) -> None:
-    for path in found.paths:
-        if path.is_dir() and not path.is_symlink():
-            (path / COMPLETE).unlink(missing_ok=True)  # first, so that half a build never counts as one
-            for inner in sorted(path.iterdir(), key=lambda inner: inner.name == OURS):
-                shutil.rmtree(inner) if inner.is_dir() and not inner.is_symlink() else inner.unlink()
-            path.rmdir()
-        else:
-            path.unlink(missing_ok=True)
-    for folder, kept in found.models.items():
-        store.delete(folder, kept)
+def unused() -> list[Unused]:
+    needed, root, names = _needed(), home.root(), profile_names()
+    found = unused_downloads(needed)
+    for folder in sorted([*root.glob("cache/*/"), *(f for f in root.glob("clients/*/") if f.name not in names)]):
+        if paths := created.files_in(folder):
+            found.append(_whole(folder, paths))
+    for path in created.files_in(root / "templates")[:-1]:
+        if not usage.is_needed(path, needed):
+            found.append(Unused(path, [path], partial(created.delete, [path])))
+    return found
 
 
-def prune(dry_run: bool, agreed: Callable[[Unused], bool], progress: Progress) -> Outcome:
+def prune(dry_run: bool, agreed: Callable[[list[Unused]], bool], progress: Progress) -> Outcome:
     if not home.root().exists():
-        return Outcome("prune", extra={"freed": [], "freed_bytes": 0})
+        return Outcome("prune", extra=summary([]))
     with transaction.exclusive("prune", progress):
-        found = unused(everything=True)
-        outcome = Outcome("prune", extra={"freed": [str(path) for path in found.paths], "freed_bytes": found.bytes})
-        if found.paths and not dry_run:
-            outcome.changed = agreed(found)
-        if outcome.changed:
-            free(found)
+        found = unused()
+        outcome = Outcome("prune", extra=summary(found))
+        outcome.changed = bool(found) and not dry_run and agreed(found)
+        for each in found if outcome.changed else ():
+            each.delete()
     return outcome

@@ -4,19 +4,23 @@ import time
 from pathlib import Path
 from typing import Any
 
+from pinwright import home
 from pinwright.config import document
+from pinwright.config.address import has_key
 from pinwright.config.flags import Config
 from pinwright.engines import registry
+from pinwright.engines.gates import Gates
 from pinwright.engines.interface import Engine, Plan
 from pinwright.errors import Finding
 from pinwright.files import stamp
 from pinwright.machine import ceilings
 from pinwright.machine.facts import Machine
 from pinwright.measure.checks import Check
+from pinwright.planning import exposure
 from pinwright.profiles.profile import CONFIG, LONGEST_HISTORY, REQUEST, SNAPSHOT, Profile
 from pinwright.profiles.record import Past, Record, State, Validation
 from pinwright.serving import launchers
-from pinwright.serving.launch import launch_of
+from pinwright.serving.launch import new_key
 from pinwright.texts import digest
 
 
@@ -43,7 +47,9 @@ def validation_of(plan: Plan, ran: list[Check], verdict: str) -> Validation:
         when=now(),
         verdict=verdict,
         checks=[check.as_json() for check in ran],
-        tokens_per_second=ran[-1].measured.get("tokens_per_second"),
+        tokens_per_second=next(check for check in ran if check.name == "engine-decode").measured.get(
+            "tokens_per_second"
+        ),
         facts=grounds(plan.machine, plan.config, plan.state),
     )
 
@@ -83,7 +89,7 @@ def needs_writing(profile: Profile, plan: Plan) -> bool:
 
 def would_change(profile: Profile, plan: Plan) -> bool:
     stored = profile.record.state if profile.record else None
-    if not stored or runs_differently(plan) or must_validate(plan):
+    if not stored or not (profile.record and profile.record.api_key) or runs_differently(plan) or must_validate(plan):
         return True
     if plan.state != stored.model_copy(update=_bookkeeping(plan.state)):
         return True
@@ -95,7 +101,6 @@ def commit(profile: Profile, plan: Plan, validation: Validation | None) -> list[
     state = plan.state.model_copy(update={
         "texts": {name: texts[name] for name in (REQUEST, SNAPSHOT)},
         "validation": validation,
-        "launch": None if plan.machine.file else launch_of(plan.engine, plan.config, profile.config_path, profile.name),
     })  # fmt: skip
     same_engine = old and old.state.engine == state.engine
     history, rewritten = old.history if old else [], not same_engine or plan.config != profile.config
@@ -108,4 +113,27 @@ def commit(profile: Profile, plan: Plan, validation: Validation | None) -> list[
     # An ordinary change is made in place in pinwright.toml, and merged into engine.json. These lose what was there.
     replaced = [SNAPSHOT] if same_engine else [SNAPSHOT, REQUEST]
     edited = [name for name in replaced if old and not profile.holds(name, old.state.texts.get(name))]
-    return profile.commit(texts, Record(state=state, history=history[-LONGEST_HISTORY:], skipped=skipped), keep=edited)
+    key = (old and old.api_key) or new_key()
+    record = Record(
+        state=state, history=history[-LONGEST_HISTORY:], skipped=skipped, api_key=key, kept=old.kept if old else []
+    )
+    notes = profile.commit(texts, record, keep=edited)
+    if (old or state.adopted) and not (old and old.api_key):
+        notes += guard_notice(profile.name, plan.gates(), plan.intent.on_disk, plan.config, state.keyless)
+    return notes
+
+
+def guard_notice(name: str, gates: Gates, before: Config, config: Config, keyless: bool) -> list[Finding]:
+    """For a set-up that ran unguarded until now, whose clients may need to change."""
+    template, as_run = gates.template, exposure.guarded(gates, config, keyless, "a key")
+    if has_key(before, template) or has_key(config, template) or not exposure.takes_keys(gates):
+        return []
+    if has_key(as_run, template):
+        message = f"From its next start {name} needs an API key, because any web page could use it until now."
+        remedy = f"Your clients must send the key that this prints: pinwright status {home.quote(name)} --key"
+    elif exposure.checks_origins(gates, as_run) and not exposure.checks_origins(gates, before):
+        message = f"From its next start {name} refuses foreign web pages, any of which could use it until now."
+        remedy = "To let a page or a reverse proxy in, name its origin in server.allowed_origins."
+    else:
+        return []
+    return [Finding("guard_added", "warning", message, remedy)]

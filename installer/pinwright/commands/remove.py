@@ -1,13 +1,15 @@
 """`remove`: a profile, and the downloads that nothing else uses."""
 
+import contextlib
+
 from pinwright import home
 from pinwright.commands import prune
 from pinwright.commands.outcome import Outcome
-from pinwright.errors import Failed
-from pinwright.profiles import members, transaction
+from pinwright.errors import BadInput, Failed, Finding
+from pinwright.profiles import members, transaction, usage
 from pinwright.profiles.profile import Profile
 from pinwright.progress import Progress
-from pinwright.serving import launchers, logs, running, services
+from pinwright.serving import clients, crashes, logs, running, services
 
 
 def remove(name: str, progress: Progress) -> Outcome:
@@ -19,25 +21,22 @@ def remove(name: str, progress: Progress) -> Outcome:
             raise Failed("busy", f"The profile {name} is running.", f"Stop it first: pinwright stop {home.quote(name)}")
         profile.refuse_newer()
         services.of(name).disable()
-        unit = launchers.unit_name(name)
-        ours = [
-            *profile.raw,
-            launchers.LAUNCHER,
-            unit,
-            "models.ini",
-            *(path.name for path in profile.folder.glob("kept-*")),
-        ]
-        profile.commit(dict.fromkeys(ours), None)
-        if not profile.folder.is_symlink() and not any(profile.folder.iterdir()):
-            profile.folder.rmdir()
-        running.forget(name)
-        logs.forget(name)
-        outcome.extra = {"freed": [], "freed_bytes": 0}
+        installed = []
+        with contextlib.suppress(BadInput):  # `prune` frees the downloads of a profile whose record is damaged
+            installed = [path for state in usage.states_of(profile) for path in usage.installed_for(state)]
+        profile.remove()
+        for forget in (running.forget, logs.forget, crashes.forget, clients.forget):
+            forget(name)
+        outcome.extra = prune.summary([])
         try:
-            prune.free(found := prune.unused(everything=False))
-            outcome.extra = {"freed": [str(path) for path in found.paths], "freed_bytes": found.bytes}
+            outcome.extra = prune.summary(found := prune.unused_of(installed))
+            for each in found:
+                each.delete()
         except Failed as error:
             outcome.notes += [finding.as_warning() for finding in error.findings]
+        if profile.folder.exists():
+            message = f"{profile.folder} stays, because it holds files that Pinwright has no record of creating."
+            outcome.notes.append(Finding("folder_kept", "info", message))
     for router in (router for router, served in members.routers().items() if name in served):
         outcome.notes += members.drift(router, Profile(router).contents()[0].state)
     return outcome

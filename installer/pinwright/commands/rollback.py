@@ -10,7 +10,7 @@ from pinwright.errors import Failed, Finding
 from pinwright.machine.facts import Machine
 from pinwright.profiles import relocation, transaction
 from pinwright.profiles.profile import CONFIG, REQUEST, SNAPSHOT, Profile
-from pinwright.profiles.record import Record, State
+from pinwright.profiles.record import State
 from pinwright.progress import Progress
 from pinwright.serving import launchers, running
 
@@ -23,7 +23,7 @@ def step_back(profile: Profile) -> list[Finding]:
     *older, past = record.history
     profile.refuse_newer()
     if moved := relocation.moved(past.state, config := document.parse(past.config_text, "the history")):
-        state = State.model_validate(followed(past.state.model_dump(), moved) | {"launch": None})
+        state = State.model_validate(followed(past.state.model_dump(), moved))
         past = past.model_copy(update={"state": state, "config_text": document.dumps(followed(config, moved))})
     notes, texts = list[Finding](), {**past.state.texts, CONFIG: past.config_text}
     if not past.state.install and not record.state.install:
@@ -45,7 +45,7 @@ def step_back(profile: Profile) -> list[Finding]:
     left = [record.state.version] if record.state.version and record.state.version != past.state.version else []
     skipped = [version for version in dict.fromkeys(record.skipped + left) if version != past.state.version]
     unit = (profile.folder / launchers.unit_name(profile.name)).exists()
-    restored = Record(state=past.state, history=older, skipped=skipped)
+    restored = record.model_copy(update={"state": past.state, "history": older, "skipped": skipped})
     return (
         profile.commit(texts | launchers.texts(profile.name, unit), restored, keep=(CONFIG, REQUEST, SNAPSHOT)) + notes
     )

@@ -2,7 +2,7 @@
 
 from pinwright.commands import background, start
 from pinwright.commands.outcome import Outcome
-from pinwright.errors import Failed, Finding
+from pinwright.errors import Failed, Finding, Unmet
 from pinwright.machine.facts import Machine
 from pinwright.profiles.profile import Profile
 from pinwright.progress import Progress
@@ -10,10 +10,12 @@ from pinwright.serving import running, services
 
 
 def enable(machine: Machine, name: str, progress: Progress) -> Outcome:
-    start.launch_for(Profile.existing(name))
+    findings = start.prepare(Profile.existing(name)).findings
+    if errors := [finding for finding in findings if finding.severity == "error"]:
+        raise Unmet.of(errors)
     service = services.of(name)
     outcome = Outcome(name, name, changed=service.enable(), extra={"enabled": True, "definition": str(service.path)})
-    outcome.notes = service.advice(machine)
+    outcome.notes = findings + service.advice(machine)
     if not running.process(name):
         try:
             background.as_service(name, progress)

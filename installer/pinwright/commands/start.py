@@ -4,76 +4,68 @@ import contextlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pinwright import files, home, observe, secrets
-from pinwright.builds import folders, programs
+from pinwright.builds import folders
 from pinwright.builds.build import Build
 from pinwright.commands.outcome import for_profile
-from pinwright.commands.recording import ambient
+from pinwright.commands.recording import ambient, guard_notice
 from pinwright.engines import registry
 from pinwright.engines.gates import Gates
+from pinwright.engines.launch import environment_of
+from pinwright.engines.values import Launch
 from pinwright.errors import Failed, Finding, Unmet
 from pinwright.machine import detect
 from pinwright.models import store
-from pinwright.planning.exposure import exposures
+from pinwright.planning import exposure
 from pinwright.profiles import members, relocation
 from pinwright.profiles.profile import Profile
-from pinwright.profiles.record import Launch
 from pinwright.request.request import Request
-from pinwright.serving import logs, ports, running
-from pinwright.serving.launch import launch_of, origin_of
-from pinwright.texts import digest
+from pinwright.serving import crashes, logs, ports, running
+from pinwright.serving.launch import api_key, launch_of, new_key
 
 
-def launch_for(profile: Profile) -> tuple[Launch, list[Finding]]:
-    """The stored launch, and warnings. Once the config or the program has changed, the flags are checked anew."""
+class Prepared(NamedTuple):
+    launch: Launch
+    key: str | None  # one that the server will accept
+    findings: list[Finding]  # an error among them means that it must not be started
+
+
+def prepare(profile: Profile) -> Prepared:
+    """The guarded command for a profile as it stands. A profile from an earlier release gets its key here."""
     record, config = profile.contents()
-    state, engine = record.state, registry.get(record.state.engine).for_version(record.state.version)
+    state, machine = record.state, detect.detect()
     for old, new in relocation.moved(state, config).items():
         raise Failed(
             "home_moved", f"Pinwright's home has moved: {old} is now {new}.", f"To follow it: {profile.setup_command}"
         )
-    if (
-        state.launch
-        and state.launch.made_from == origin_of(config)
-        and all(map(os.path.exists, [config["exe"], *state.launch.needs]))
-    ):
-        launch = state.launch
-        build = Build(
-            engine=state.engine,
-            version=state.version,
-            backend="",
-            source="",
-            why="",
-            root=Path(),
-            exe=config["exe"],
-            ready=True,
-        )
-        gates = Gates(engine.template, build)
-    else:
-        machine = detect.detect()
-        build = engine.find_build(observe.as_it_stands(machine, Request(), state, config))
-        require_unmoved(build, profile)
-        engine = engine.for_build(build)
-        launch = launch_of(engine, config, profile.config_path, profile.name)
-        gates = Gates(engine.template, build, engine.conditions(machine, config))
-        if closed := [finding for finding in gates.problems(config) if finding.cause == "unsupported_flag"]:
-            remedy = (
-                f"The engine or the config has changed. Run: pinwright setup --update --name {home.quote(profile.name)}"
-            )
-            raise Unmet.of([finding._replace(remedy=remedy) for finding in closed])
-    allowed = state.requested.get("server.allow_unauthenticated") == digest(True)
-    warnings = exposures(gates, config, allowed) + members.drift(profile.name, state)
+    engine = registry.get(state.engine)
+    build = engine.find_build(
+        observe.as_it_stands(machine, Request(), state.model_copy(update={"members": {}}), config)
+    )
+    require_unmoved(build, profile)
+    engine = engine.for_build(build)
+    gates = Gates(engine.template, build, engine.conditions(machine, config))
+    remedy = f"The engine or the config has changed. Run: pinwright setup --update --name {home.quote(profile.name)}"
+    findings = [each._replace(remedy=remedy) for each in gates.problems(config) if each.cause == "unsupported_flag"]
+    if not (key := record.api_key):
+        profile.commit({}, record.model_copy(update={"api_key": (key := new_key())}))
+        findings += guard_notice(profile.name, gates, config, config, state.keyless)
+    if not (exposure.takes_keys(gates) or state.keyless):
+        findings.append(exposure.unguardable(gates))
+    findings += members.drift(profile.name, state)
     if state.validation and state.validation.facts.get("ambient") != ambient(engine, state.version):
         message = (
             "A file that the engine reads by itself has changed since the last validation: "
             f"{' or '.join(map(str, engine.ambient_files(state.version)))}."
         )
-        warnings.append(
+        findings.append(
             Finding("changed_since_validation", "warning", message, for_profile("pinwright validate", profile.name))
         )
-    return launch, warnings
+    config = exposure.guarded(gates, config, state.keyless, key)
+    launch = launch_of(engine, config, profile.config_path, profile.name)
+    return Prepared(launch, api_key(config, engine.template) if exposure.takes_keys(gates) else None, findings)
 
 
 def require_unmoved(build: Build, profile: Profile) -> None:
@@ -96,7 +88,16 @@ def _require_files(profile: Profile, launch: Launch) -> None:
         missing += [str(store.folder_of(state.download) / file.name) for file in store.missing(state.download)]
     if missing:
         message = f"Missing, or changed or damaged since it was installed: {', and '.join(dict.fromkeys(missing))}."
-        raise Failed("not_installed", message, profile.setup_command)
+        raise Failed("not_installed", message, _owner_of(missing[0], profile).setup_command)
+
+
+def _owner_of(path: str, profile: Profile) -> Profile:
+    """The member of a router that uses a file, since that member's setup is what brings it back."""
+    for name in profile.contents()[0].state.members:
+        with contextlib.suppress(Failed):
+            if path in Profile(name).contents()[1]["args"]:
+                return Profile(name)
+    return profile
 
 
 @contextlib.contextmanager
@@ -106,23 +107,30 @@ def starting(name: str) -> Iterator[tuple[Launch, list[Finding]]]:
     with running.reserved(name):
         running.require_stopped(name, "To stop it")
         profile = Profile.existing(name)
-        launch, warnings = launch_for(profile)
-        _require_files(profile, launch)
-        if taken := ports.taken(launch):
-            raise Failed.of([finding._replace(remedy=for_profile(finding.remedy, name)) for finding in taken])
-        logs.forget(name)
-        logs.path_of(name).parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        launch, _, findings = prepare(profile)
+        try:
+            if errors := [finding for finding in findings if finding.severity == "error"]:
+                raise Unmet.of(errors)
+            _require_files(profile, launch)
+            if taken := ports.taken(launch):
+                raise Failed.of([finding._replace(remedy=for_profile(finding.remedy, name)) for finding in taken])
+        except Failed as error:
+            error.findings += [finding for finding in findings if finding.cause == "guard_added"]  # it is said once
+            raise
+        crashes.keep(name, profile.contents()[1])
+        running.forget(name)
+        logs.begin(name)
         for path, text in launch.files.items():
             files.write_synced(Path(path), text.encode())
-        yield launch, warnings
+        yield launch, findings
 
 
 def job_of(name: str, launch: Launch) -> dict[str, Any]:
-    env = programs.environment(launch.scrub, launch.env, launch.path)
     return {
         "argv": launch.argv,
-        "env": env,
+        "env": environment_of(launch),
         "cwd": launch.cwd,
         "log": str(logs.path_of(name)),
+        "exit_file": str(running.exit_file(name)),
         "secrets": secrets.known(),
     }

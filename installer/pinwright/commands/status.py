@@ -3,8 +3,10 @@
 import os
 from functools import cache
 from pathlib import Path
+from typing import Any
 
-from pinwright import home
+from pinwright import home, secrets
+from pinwright.commands.explain import causes_of_end
 from pinwright.commands.outcome import Outcome, engine_json
 from pinwright.commands.prune import size_on_disk
 from pinwright.commands.recording import grounds
@@ -13,14 +15,14 @@ from pinwright.config.merge import hand_edits
 from pinwright.engines import registry
 from pinwright.errors import Finding
 from pinwright.machine.facts import Machine
-from pinwright.models import gguf, store
+from pinwright.measure.bridge import exit_words
+from pinwright.models import gguf
 from pinwright.planning import tuning
 from pinwright.planning.intent import with_parked
-from pinwright.profiles import members
+from pinwright.profiles import members, usage
 from pinwright.profiles.profile import Profile, profile_names
 from pinwright.profiles.record import State
-from pinwright.serving import running, services
-from pinwright.serving.launch import origin_of, url_for
+from pinwright.serving import crashes, running, services
 
 FACT_NAMES = {"ram_gib": "RAM", "ambient": "the engine's own settings file"}
 
@@ -42,9 +44,8 @@ def _describe(machine: Machine, profile: Profile, outcome: Outcome) -> None:
     found = grounds(machine, current, state)
     drift = [FACT_NAMES.get(key, key) for key, value in (last.facts if last else {}).items() if found.get(key) != value]
     host, port = address_of(current, engine.template)
-    current_launch = state.launch and state.launch.made_from == origin_of(current)
-    if state.launch and current_launch:
-        host, port = state.launch.host, state.launch.port
+    address = {"host": host, "port": port, "url": process and url_of(host, port)} | running.address(profile.name)
+    crash = crashes.last(profile.name, current)
     if outdated := tuning.stale(machine, state):
         message = f"The tuning is stale: the {' and the '.join(outdated)} changed since it was measured."
         outcome.notes.append(Finding("tuning_stale", "warning", message, f"pinwright tune {home.quote(profile.name)}"))
@@ -55,11 +56,11 @@ def _describe(machine: Machine, profile: Profile, outcome: Outcome) -> None:
         "model": ", ".join(state.members) or state.model_id,
         "args": current["args"],
         "env": current.get("env", {}),
-        "host": host,
-        "port": port,
+        **address,
         "running": bool(process),
-        "pid": process and process.pid,
-        "url": process and (url_for(state.launch) if current_launch and state.launch else url_of(host, port)),
+        "pid": running.engine_pid(profile.name),
+        "crashed": bool(crash and crash.is_latest),
+        "last_crash": crash and _describe_crash(machine, state.engine, crash, outcome),
         "memory_bytes": process and running.memory(process),
         "disk_bytes": sum(map(_size_of, _its_files(state))),
         "service": services.of(profile.name).enabled,
@@ -97,6 +98,19 @@ def _describe(machine: Machine, profile: Profile, outcome: Outcome) -> None:
         )
 
 
+def _describe_crash(machine: Machine, engine: str, crash: crashes.Crash, outcome: Outcome) -> dict[str, Any]:
+    how = "was killed" if crash.exit_code is None else exit_words(crash.exit_code)
+    causes = causes_of_end(machine, engine, crash.log, f"the engine {how}")
+    when = f"after {crash.when}" if crash.exit_code is None else f"at {crash.when}"
+    if crash.is_latest:
+        last = "".join(f"\n  {secrets.excerpt(line, 300)}" for line in crash.log.strip().splitlines()[-3:])
+        message = f"The engine crashed {when}: it {how}.{last}"
+        outcome.notes.append(Finding("crashed", "warning", message, f"Its log is {crash.log_path}"))
+        outcome.notes += [cause.as_warning() for cause in causes[:1]]
+    cause = causes[0].cause if causes else "unknown"
+    return {"when": crash.when, "exit_code": crash.exit_code, "cause": cause, "log": str(crash.log_path)}
+
+
 @cache  # profiles share builds, of up to thousands of files
 def _size_of(path: Path) -> int:
     return size_on_disk([path])
@@ -104,7 +118,7 @@ def _size_of(path: Path) -> int:
 
 def _its_files(state: State) -> list[Path]:
     """Its build and its model, which other profiles may share."""
-    paths = [store.folder_of(state.download) / file.name for file in state.download.files] if state.download else []
-    if not paths and state.model_path and os.path.isabs(state.model_path):
-        paths = [Path(state.model_path).with_name(name) for name in gguf.shard_names(Path(state.model_path).name)]
-    return [*(path.resolve() for path in paths), *([Path(state.install)] if state.install else [])]
+    paths = usage.installed_for(state)
+    if not state.download and state.model_path and os.path.isabs(state.model_path):
+        paths += [Path(state.model_path).with_name(name) for name in gguf.shard_names(Path(state.model_path).name)]
+    return [path.resolve() for path in paths]

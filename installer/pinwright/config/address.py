@@ -36,10 +36,19 @@ def url_of(host: str, port: int) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-def stated_key(config: Config, template: Template) -> str | None:
-    listed = flags_of(config, template).get("--api-key").split(",")[0]
-    return config.get("api_key") or listed or config.get("env", {}).get(template.key_variable) or None
+def stated_keys(config: Config, template: Template) -> list[str]:
+    """The keys that a config spells out and that the engine will accept, the one to give to clients first."""
+    from_flags = [value for flag in flags_of(config, template).named("--api-key") for value in flag.values]
+    variable, in_config = config.get("env", {}).get(template.key_variable), config.get("api_key") or []
+    # The variable outranks the config's own key, which may be a list.
+    texts = [*from_flags, *([variable or in_config] if variable or isinstance(in_config, str) else in_config)]
+    if template.several_keys:
+        texts = [part.strip() for text in texts for part in text.split(",")]
+    # Strata also takes keys with limits of their own.
+    limited = config.get("api_keys") if isinstance(config.get("api_keys"), list) else None
+    texts += [entry.get("key") if isinstance(entry, dict) else entry for entry in limited or ()]
+    return [text for text in texts if text and isinstance(text, str) and text.strip().lower() != template.no_key]
 
 
 def has_key(config: Config, template: Template) -> bool:
-    return bool(stated_key(config, template) or flags_of(config, template).get(template.key_file_flag or ""))
+    return bool(stated_keys(config, template) or flags_of(config, template).get(template.key_file_flag or ""))

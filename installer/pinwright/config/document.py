@@ -29,9 +29,12 @@ def parse(text: str, source: object) -> Config:
             raise refuse(key, f"a list of flags and their values, within the limit of {files.MOST_ARGS}")
         if config.get(key):
             config[key] = [str(word) for word in config[key]]
-    for key in ("cwd", "host", "log", "api_key"):
+    for key in ("cwd", "host", "log"):
         if not isinstance(config.get(key) or "", str):
             raise refuse(key, "text")
+    keys = config.get("api_key") or ""
+    if not all(isinstance(key, str) for key in (keys if isinstance(keys, list) else [keys])):
+        raise refuse("api_key", "text, or a list of texts")
     config["args"] = [str(word) for word in config["args"]]
     if "env" in config:
         config["env"] = {name: str(value) for name, value in env.items()}

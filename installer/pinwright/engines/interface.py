@@ -9,11 +9,11 @@ from pinwright.builds.build import Build
 from pinwright.config.flags import Config, Flags, flags_of
 from pinwright.config.merge import Change
 from pinwright.engines.gates import Gates
-from pinwright.engines.values import Footprint, Measured, Model, Needs, Offer, Review, Trial
+from pinwright.engines.values import Footprint, Launch, Measured, Model, Needs, Offer, Review, Trial
 from pinwright.errors import Finding
 from pinwright.machine.facts import Machine
 from pinwright.models.download import Download
-from pinwright.profiles.record import Launch, Sizing, State
+from pinwright.profiles.record import Sizing, State
 from pinwright.request.request import Request
 from pinwright.request.settings import Choices, Settings, Values
 from pinwright.templates import Template
@@ -124,11 +124,7 @@ class Engine:
 
     # Running.
     size: Callable[[Plan], Sizing | None] = lambda plan: None  # by the engine itself, which needs no weights for it
-    command: Callable[[Config, Path], tuple[list[str], str]] | None = None  # words and folder, if not `exe` and `args`
-    launch_files: Callable[[Config, Path], tuple[list[str], dict[str, str]]] = lambda config, folder: (
-        [],
-        {},
-    )  # and words
+    launch: Callable[[Template, Config, Path], Launch]  # given the config and the path of its file
     preflight: Callable[[Plan, Launch], None] = lambda plan, launch: None  # raises Unmet for a tool that is missing
     refusal: Callable[[Launch], tuple[str, str] | None] = lambda launch: None  # a flag that the binary refuses
     trial: Callable[[Plan, int, Path], Trial]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
+from pinwright.config.address import url_of
 from pinwright.config.flags import Config
 from pinwright.errors import Finding
 from pinwright.machine.facts import Gpu, Method
@@ -146,3 +147,24 @@ class Trial(NamedTuple):
     reports: tuple[str, ...] = ()
     files: Mapping[str, str] = {}  # texts to write first, by their paths beside the log
     timed: Sequence[list[dict[str, Any]]] = ()  # what speed is measured by, where the first question will not do
+
+
+@dataclass(frozen=True, kw_only=True)
+class Launch:
+    argv: list[str]
+    cwd: str | None
+    env: dict[str, str]  # laid over what is inherited
+    scrub: tuple[str, ...]  # inherited variables that start like this stand for flags, and are left out
+    downloads: bool  # whether the engine downloads a model itself, and so may see the user's hub token
+    needs: list[str]  # files that must exist
+    files: dict[str, str] = field(default_factory=dict)  # texts to write first, by their paths
+    host: str
+    port: int
+    ports: int  # how many it listens on, counting up from `port`
+    prefix: str  # of every route
+    tls: bool
+
+    @property
+    def url(self) -> str:
+        url = url_of(self.host, self.port) + self.prefix
+        return url.replace("http", "https", 1) if self.tls else url

@@ -1,4 +1,4 @@
-"""The four checks, and the verdict that they add up to."""
+"""The checks, and the verdict that they add up to."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -7,7 +7,7 @@ from pinwright.errors import Finding
 from pinwright.machine.facts import Method
 
 Status = Literal["passed", "degraded", "failed", "skipped", "predicted"]
-NAMES = ("config", "pins", "memory-decode", "engine-decode")
+NAMES = ("config", "pins", "memory-decode", "engine-decode", "exposure")
 
 
 @dataclass
@@ -34,7 +34,7 @@ class Check:
 
 
 def completed(checks: list[Check], why: str, status: Status = "skipped") -> list[Check]:
-    """All four, with those that did not run marked so."""
+    """All of them, with those that did not run marked so."""
     ran = {check.name: check for check in checks}
     return [ran.get(name) or Check(name, status, why) for name in NAMES]
 

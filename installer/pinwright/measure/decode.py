@@ -10,7 +10,7 @@ from pinwright.engines.interface import Plan
 from pinwright.engines.trials import read_answer
 from pinwright.engines.values import Question, Trial
 from pinwright.errors import Finding
-from pinwright.measure import bridge, running_trial
+from pinwright.measure import bridge, exposure, running_trial
 from pinwright.measure.bridge import Event
 from pinwright.measure.checks import Check, Status
 from pinwright.measure.running_trial import Run
@@ -22,7 +22,8 @@ LOG_LINES = 12
 PIN_SIGNALS = {"pin_refused", "pin_budget", "no_headroom"}
 
 
-def check(plan: Plan, progress: Progress) -> Check:
+def check(plan: Plan, progress: Progress) -> list[Check]:
+    """This check and, from the same run of the engine, `exposure`."""
     started, questions = time.monotonic(), list[Question]()
 
     def ask(trial: Trial) -> list[list[dict[str, Any]]]:
@@ -30,11 +31,11 @@ def check(plan: Plan, progress: Progress) -> Check:
         return [question.requests for question in questions]
 
     progress.update(LABEL)
-    run = running_trial.run(plan, ask, lambda answers: not _unsettled(plan, questions, answers))
+    run = running_trial.run(plan, ask, lambda answers: not _unsettled(plan, questions, answers), probe=True)
     progress.finish(LABEL)
     result = _judge(plan, questions, run)
     result.seconds = time.monotonic() - started
-    return result
+    return [result] if result.status == "failed" else [result, exposure.check(plan, run.events["probed"])]
 
 
 def _fault(plan: Plan, question: Question, event: Event) -> str | None:

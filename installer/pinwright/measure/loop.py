@@ -139,7 +139,8 @@ class Loop:
             self.checks["engine-decode"] = Check("engine-decode", "skipped", f"not installed: {', and '.join(missing)}")
             return False
         plan.engine.preflight(plan, launch_of(plan.engine, plan.config))
-        self.checks["engine-decode"] = result = decode.check(plan, self.progress)
+        self.checks |= {check.name: check for check in decode.check(plan, self.progress)}
+        result = self.checks["engine-decode"]
         if self.replan and result.speeds:
             machine = plan.machine.model_copy(update={"speeds": plan.machine.speeds | result.speeds})
             store_ceilings(machine)

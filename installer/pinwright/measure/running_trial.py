@@ -4,18 +4,19 @@ import contextlib
 import math
 import tempfile
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pinwright import secrets
-from pinwright.builds import programs
 from pinwright.config import document
 from pinwright.engines.interface import Plan
+from pinwright.engines.launch import environment_of
 from pinwright.engines.values import Trial
-from pinwright.measure import bridge
+from pinwright.measure import bridge, exposure
 from pinwright.measure.bridge import Event
+from pinwright.planning.exposure import guarded
 from pinwright.serving import logs
-from pinwright.serving.launch import api_key, launch_of
+from pinwright.serving.launch import api_key, launch_of, new_key
 from pinwright.serving.ports import free_port
 from pinwright.units import MIB
 
@@ -45,8 +46,13 @@ def run(
     ask: Callable[[Trial], list[list[dict[str, Any]]]],
     enough: Callable[[list[Event]], bool] = lambda answers: False,
     limit: float = math.inf,
+    probe: bool = False,
 ) -> Run:
-    """`ask` gives the requests, each with those to fall back on. `limit` bounds the whole, in seconds."""
+    """`ask` gives the requests, each with those to fall back on. `limit` bounds the whole, in seconds.
+
+    With `probe`, the engine is first asked as foreign web pages would ask it.
+    """
+    plan = replace(plan, config=guarded(plan.gates(), plan.config, plan.state.keyless, new_key()))
     engine, port = plan.engine, free_port(plan.engine.template.ports)
     events, answers = dict[str, Event](), list[Event]()
     # The staged config may hold a key. The bridge outlives even a kill of this process, and deletes the folder.
@@ -54,12 +60,11 @@ def run(
         output, own_log, staged = (Path(scratch, name) for name in ("output.log", "engine.log", "engine.json"))
         trial = engine.trial(plan, port, own_log)
         key, timeout, questions = api_key(plan.config, engine.template), timeout_of(plan), ask(trial)
-        secrets.remember(key)
         launch = launch_of(engine, trial.config, staged)
         job = {
             "kind": "serve",
             "argv": launch.argv,
-            "env": programs.environment(launch.scrub, launch.env, launch.path),
+            "env": environment_of(launch),
             "cwd": launch.cwd,
             "scratch": scratch,
             "files": {str(staged): document.dumps(trial.config), **launch.files, **trial.files},
@@ -67,6 +72,7 @@ def run(
             "port": port,
             "headers": {"Authorization": f"Bearer {key}"} if key else {},
             "health": trial.health,
+            "probes": exposure.probes(plan, questions[0][-1], port) if probe else [],
             "questions": questions,
             "reports": trial.reports,
             "timeout_seconds": timeout,

@@ -168,8 +168,7 @@ def fetch(download: Download, progress: Progress) -> None:
     files.require_disk(store.folder_of(download), sum(file.size for file in wanted) - had, download.repo)
     for file in wanted:
         part = _part(download, file)
-        part.parent.mkdir(parents=True, exist_ok=True)
-        store.note(download, file.name, file.sha256, sound=False)
+        store.claim(download, file)
         found = _transfer(download, file, part, progress)
         if file.sha256 not in (None, found):
             part.unlink()
@@ -189,7 +188,7 @@ def _is_page(start: bytes) -> bool:
 
 
 def _part(download: Download, file: HubFile) -> Path:
-    return store.folder_of(download) / f"{file.name}.part"
+    return store.part_of(store.folder_of(download) / file.name)
 
 
 def _transfer(download: Download, file: HubFile, part: Path, progress: Progress) -> str:

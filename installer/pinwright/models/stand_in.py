@@ -13,6 +13,7 @@ from typing import IO
 from pinwright import home
 from pinwright.models import gguf, hub
 from pinwright.models.download import Download, HubFile
+from pinwright.store import created
 from pinwright.units import MIB
 
 FSCTL_SET_SPARSE = 0x900C4
@@ -65,6 +66,7 @@ def of(download: Download, name: str) -> Iterator[Path | None]:
         paths = []
         for shard in _shards(download, name):
             paths.append(Path(folder, PurePosixPath(shard.name).name))
+            created.claim(paths[-1])  # so that `prune` finds it after a kill
             with paths[-1].open("wb") as file:
                 if not _allow_holes(file):
                     yield None

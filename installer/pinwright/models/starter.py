@@ -44,16 +44,19 @@ def fetch(progress: Progress) -> None:
     files.require_disk(
         store.folder_of(STARTER), CONVERTED.size + sum(file.size for file in store.missing(SOURCE)), "the starter model"
     )
+    # Another profile may use the publisher's own files, so only those that the conversion alone needs go afterwards.
+    folder = store.folder_of(SOURCE)
+    temporary = [file.name for file in store.missing(SOURCE)]
     hub.fetch(SOURCE, progress)
-    part = store.folder_of(STARTER) / f"{CONVERTED.name}.part"
-    store.note(STARTER, CONVERTED.name, None, sound=False)
-    convert(store.folder_of(SOURCE), part, progress)
+    store.claim(STARTER, CONVERTED)
+    part = store.part_of(folder / CONVERTED.name)
+    convert(folder, part, progress)
     with part.open("rb+") as file:
         os.fsync(file.fileno())
     sha256 = store.hash_file(part, Progress()).hexdigest()
-    os.replace(part, store.folder_of(STARTER) / CONVERTED.name)
+    os.replace(part, folder / CONVERTED.name)
     store.note(STARTER, CONVERTED.name, sha256)
-    store.delete(store.folder_of(STARTER), keep={CONVERTED.name})
+    store.delete(folder, temporary)
 
 
 def convert(folder: Path, target: Path, progress: Progress) -> None:

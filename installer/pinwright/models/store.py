@@ -1,6 +1,8 @@
 """Downloaded models: one folder for each repository and commit, with a receipt of the files that we put there."""
 
+import contextlib
 import hashlib
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +10,7 @@ from pinwright import files, home
 from pinwright.files import stamp
 from pinwright.models.download import Download, HubFile
 from pinwright.progress import Progress
+from pinwright.store import created
 from pinwright.units import MIB
 
 RECEIPT = "pinwright-receipt.json"
@@ -78,18 +81,31 @@ def is_sound(download: Download, file: HubFile, progress: Progress) -> bool:
     return sound
 
 
-def delete(folder: Path, keep: set[str]) -> list[Path]:
-    """Deletes the files that we fetched, but for `keep`. Whatever else lies there is the user's, and stays."""
+def part_of(path: Path) -> Path:
+    """Where a file lies until it has arrived whole."""
+    return path.with_name(f"{path.name}.part")
+
+
+def claim(download: Download, file: HubFile) -> None:
+    """Records a file that is about to be downloaded. Whatever else lies under its name is the user's."""
+    path = folder_of(download) / file.name
+    if file.name not in receipt(folder_of(download))["files"]:
+        created.set_aside(path)
+        created.set_aside(part_of(path))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    note(download, file.name, file.sha256, sound=False)
+
+
+def folders() -> list[Path]:
+    return sorted(path.parent for path in home.root().glob(f"models/*/*/{RECEIPT}"))
+
+
+def delete(folder: Path, names: Collection[str]) -> None:
+    """Deletes these of the files that we downloaded. Whatever else lies in the folder is the user's, and stays."""
     data = receipt(folder)
-    gone = [folder / name for name in data["files"] if name not in keep]
-    for path in gone:
-        path.unlink(missing_ok=True)
-        path.with_name(path.name + ".part").unlink(missing_ok=True)
-    if kept := {name: entry for name, entry in data["files"].items() if name in keep}:
-        files.write_json(folder / RECEIPT, data | {"files": kept})
-        return gone
-    (folder / RECEIPT).unlink()
-    for empty in (*sorted(folder.glob("**/"), reverse=True), folder.parent):
-        if empty.is_dir() and not any(empty.iterdir()):
-            empty.rmdir()
-    return gone
+    paths = [folder / name for name in data["files"] if name in names]
+    kept = {name: entry for name, entry in data["files"].items() if name not in names}
+    created.remove(folder.parent, [*paths, *map(part_of, paths), *([] if kept else [folder / RECEIPT])])
+    if kept:
+        with contextlib.suppress(OSError):  # a full disk must not prevent this
+            files.write_json(folder / RECEIPT, data | {"files": kept})

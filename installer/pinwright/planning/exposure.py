@@ -1,46 +1,97 @@
-"""Who else can reach a server."""
+"""Who else can reach a server: other machines, and web pages that are open in the user's browser.
+
+A build that can refuse foreign origins and host names is told to. Every other one gets a generated API key.
+"""
 
 import ipaddress
 
 from pinwright.config.address import address_of, has_key
-from pinwright.config.flags import Config
+from pinwright.config.flags import Config, flags_of
 from pinwright.engines.gates import Gates
 from pinwright.engines.interface import Plan
 from pinwright.errors import BadInput, Finding
+from pinwright.request.settings import Settings
+
+SAME_ORIGIN = "localhost"  # llama-server's word for "only its own chat page"
+ANY_ORIGIN = "*"
 
 
-def exposures(gates: Gates, config: Config, allowed: bool) -> list[Finding]:
-    template, found = gates.template, []
-    host, port = address_of(config, template)
-    # A version from before keys ignores one.
-    heeded = "api-key" not in template.features or not gates.build.version or gates.has("api-key")
-    if not (all(map(_is_private, host.split(","))) or allowed or (heeded and has_key(config, template))):
-        message = f"The server listens on {host} with no API key, so anyone who can reach this machine can use it."
-        remedy = "Set server.api_key, or say that you mean it with --set server.allow_unauthenticated=true."
-        found.append(Finding("open_server", "warning", message, remedy))
-    for extra in range(port + 1, port + template.ports):
-        message = f"{template.name} also listens on port {extra} on every network interface, with no key."
-        found.append(Finding("extra_open_port", "warning", message, f"Block port {extra} in your firewall."))
-    return found
+def is_keyless(settings: Settings) -> bool:
+    return bool(settings["server.allow_unauthenticated"]) or ANY_ORIGIN in (settings["server.allowed_origins"] or ())
 
 
-def _is_private(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host.strip()).is_loopback
-    except ValueError:
-        return host.strip().lower() == "localhost" or host.endswith(".sock")
+def checks_origins(gates: Gates, config: Config) -> bool:
+    origins = flags_of(config, gates.template).get(gates.template.origins_flag or "-", ANY_ORIGIN)
+    return _can_check_origins(gates) and origins != ANY_ORIGIN
+
+
+def _can_check_origins(gates: Gates) -> bool:
+    return "origin-check" in gates.template.features and gates.has("origin-check")
+
+
+def takes_keys(gates: Gates) -> bool:
+    """A version from before API keys ignores one."""
+    return "api-key" not in gates.template.features or not gates.build.version or gates.has("api-key")
+
+
+def origin_flags(gates: Gates, config: Config, allowed: list[str] | None = None) -> list[str]:
+    """The flags that a config needs so that only the `allowed` web origins may call it."""
+    flag = gates.template.origins_flag
+    if flag and allowed:
+        return [flag, ANY_ORIGIN if ANY_ORIGIN in allowed else ",".join(allowed)]
+    is_guarded = has_key(config, gates.template) or (flag or "") in flags_of(config, gates.template)
+    return [flag, SAME_ORIGIN] if flag and _can_check_origins(gates) and not is_guarded else []
+
+
+def guarded(gates: Gates, config: Config, keyless: bool, key: str) -> Config:
+    """A config as it is run. The guard is added here, so that no edit, adoption or rollback can leave it out."""
+    config = config | {"args": [*config["args"], *origin_flags(gates, config)]}
+    # Off loopback the engine does not check host names, and other machines are not web pages.
+    is_enough = checks_origins(gates, config) and is_loopback(address_of(config, gates.template)[0])
+    if is_enough or keyless or has_key(config, gates.template):
+        return config
+    return config | {"env": config.get("env", {}) | {gates.template.key_variable: key}}
+
+
+def unguardable(gates: Gates) -> Finding:
+    message = f"Any web page could use this server, because {gates.why('api-key')}."
+    remedy = f"To accept that, add --set server.allow_unauthenticated=true. {gates.remedy('api-key')}"
+    return Finding("open_server", "error", message, remedy)
+
+
+def is_loopback(hosts: str) -> bool:
+    def is_private(host: str) -> bool:
+        try:
+            return ipaddress.ip_address(host).is_loopback
+        except ValueError:
+            return host.lower() == "localhost" or host.endswith(".sock")
+
+    return all(is_private(host.strip()) for host in hosts.split(","))
 
 
 def judged(plan: Plan) -> list[Finding]:
-    """A server that this very request would open is refused. One that was open already is warned about."""
-    intent, settings, template = plan.intent, plan.settings, plan.engine.template
-    found = exposures(plan.gates(), plan.config, bool(settings["server.allow_unauthenticated"]))
+    """A request that opens the server to other machines must bring a key, or say that it wants none."""
+    intent, settings, template, gates = plan.intent, plan.settings, plan.engine.template, plan.gates()
+    host, keyed = address_of(plan.config, template)[0], takes_keys(gates) and has_key(plan.config, template)
     had_key = has_key(intent.on_disk, template) and intent.mode != "judge"
     asked = settings.asked("server.host") or "--host" in (settings["extra.args"] or ())
     newly = not intent.on_disk or intent.changed & {"server.host", "server.allow_unauthenticated", "extra.args"}
-    if found and found[0].cause == "open_server" and (had_key or (asked and newly)):
-        raise BadInput.of(found[:1])
+    is_open = not (is_loopback(host) or keyed or settings["server.allow_unauthenticated"])
+    if is_open and (had_key or (asked and newly) or (plan.state.keyless and intent.mode == "change")):
+        message = f"The server listens on {host} with no API key, so anyone who can reach this machine can use it."
+        remedy = "Set server.api_key, or say that you mean it with --set server.allow_unauthenticated=true."
+        raise BadInput("open_server", message, remedy)
+    found = [] if takes_keys(gates) or plan.state.keyless else [unguardable(gates).as_warning()]
+    if is_open and not found:
+        message = f"The config listens on {host} and has no API key. Pinwright starts it with a generated one."
+        found.append(Finding("open_server", "warning", message))
     if had_key and not has_key(plan.config, template):
         message = "The API key is gone from the config. One that came from a PINWRIGHT_ variable is never saved."
         found.append(Finding("api_key_removed", "warning", message))
+    if not template.several_keys and "," in (settings["server.api_key"] or ""):
+        message = f"{template.name} takes one API key, so clients must send all of server.api_key, commas included."
+        found.append(Finding("one_api_key", "warning", message))
+    if settings["server.allowed_origins"] and not (keyed or plan.state.keyless or _can_check_origins(gates)):
+        message = f"{plan.build} cannot refuse other origins, so the pages that you allow must send the API key too."
+        found.append(Finding("origins_need_key", "info", message))
     return found

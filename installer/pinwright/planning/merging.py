@@ -11,6 +11,7 @@ from pinwright.config.migrate import migrate
 from pinwright.engines.gates import Gates
 from pinwright.engines.interface import Facts, Intent
 from pinwright.errors import Finding, Unmet
+from pinwright.planning import exposure
 from pinwright.profiles.record import Loan, Parked, State
 from pinwright.request.settings import ENV_KEY, HAND_EDIT
 from pinwright.templates import Owner, Template
@@ -37,7 +38,8 @@ def reconcile(facts: Facts, generated: Config | None, held: bool = False) -> Rec
         new = _with_extras(facts, generated)
         claims, managed = _claims(facts, base, disk, new)
     if held:
-        new = with_items(base, _file_items(base, new, template), new, template)
+        # The guard against web pages is the one flag that does not wait for an update.
+        new = with_items(base, {*_file_items(base, new, template), template.origins_flag or ""}, new, template)
     merged = merge(base, disk, new, claims, template)
     config, parked = _park(facts, merged.config)
     findings = [
@@ -96,8 +98,21 @@ def _with_extras(facts: Facts, generated: Config) -> Config:
     # A build that does not say which it is will most likely be a recent one.
     spelled = migrate(_flags(facts, generated), facts.build.version or template.releases[-1])[0]
     flags = spelled.folded().without({name for group in groups for name in group})
+    if origins := _origin_flags(facts, generated):
+        flags = flags.overlaid(Flags.parse(origins, template))
     runnable = flags.with_items([flag for flag in flags if not gates.obstacle(flag)])
     return generated | {"args": runnable.overlaid(extra).words, "env": generated["env"] | facts.settings.env()}
+
+
+def _origin_flags(facts: Facts, generated: Config) -> list[str]:
+    """An API key is guard enough, whether it is generated, asked for or a hand edit."""
+    template, env = facts.intent.engine.template, facts.intent.config.get("env", {})
+    if "server.api_key" in facts.intent.changed:
+        env = {}
+    key_flags = [flag for flag in facts.intent.fixed if flag.name in ("--api-key", template.key_file_flag)]
+    args = [*generated["args"], *(word for flag in key_flags for word in flag.words)]
+    whole = generated | {"args": args, "env": env | generated["env"] | facts.settings.env()}
+    return exposure.origin_flags(facts.gates(generated), whole, facts.settings["server.allowed_origins"])
 
 
 def _set_by(facts: Facts, keys: Collection[str], base: Config, new: Config) -> set[str]:
@@ -132,7 +147,7 @@ def _claims(facts: Facts, base: Config, disk: Config, new: Config) -> tuple[Clai
         raise Unmet("unknown_version", message, "Set engine.version, or edit the flag in engine.json.")
 
     def untouched(item: str) -> bool:
-        return item in unsure or (adopted and item not in (*managed, *stripped))
+        return item in unsure or (adopted and item not in (*managed, *stripped, template.origins_flag))
 
     return Claims(value, presence, untouched), sorted(managed)
 

@@ -67,6 +67,7 @@ def _settled(facts: Facts, state: State, pin_limit: float | None) -> State:
         "requested": {key: digest(value) for key, value in intent.request.values.items()},
         "adopted": state.adopted and bool(intent.on_disk),
         "pin_limit_gib": pin_limit,
+        "keyless": exposure.is_keyless(facts.settings) or (intent.mode == "judge" and state.keyless),
         "sizing": intent.sizing,
         "members": {name: member.state.fingerprint(member.config) for name, member in intent.members.items()},
     })  # fmt: skip

@@ -3,6 +3,7 @@
 from typing import Any
 
 from pinwright.profiles.record import RECORD_SCHEMA
+from pinwright.texts import digest
 
 
 def upgraded_record(data: dict[str, Any]) -> dict[str, Any]:
@@ -18,3 +19,6 @@ def upgraded_record(data: dict[str, Any]) -> dict[str, Any]:
 
 def _upgrade_state(state: dict[str, Any]) -> None:
     state.pop("rules", None)  # the edition of the recommendations
+    state.pop("launch", None)  # a cache of the command
+    requested = state.get("requested")
+    state["keyless"] = isinstance(requested, dict) and requested.get("server.allow_unauthenticated") == digest(True)

@@ -1,6 +1,7 @@
 """A profile as it is stored: the user's two files, and our record of what was last generated."""
 
 import codecs
+import contextlib
 import itertools
 import time
 from collections.abc import Iterable, Mapping
@@ -21,15 +22,43 @@ from pinwright.texts import suggestion
 from pinwright.units import MIB
 
 REQUEST, SNAPSHOT, CONFIG, RECORD = "pinwright.toml", "from.toml", "engine.json", "record.json"
+LAUNCHERS, ROUTER_PRESET = ("start.sh", "start.bat"), "models.ini"
+REMOVED = ".pinwright-removed"  # the record of a profile whose removal has begun
 LONGEST_HISTORY = 5
+LARGEST_RECORD = 32 * MIB
 
 
 def folder_of_all() -> Path:
     return home.root() / "profiles"
 
 
-def profile_names() -> list[str]:
+def _recover() -> None:
     transaction.recover()
+    for mark in folder_of_all().glob(f"*/{REMOVED}"):
+        _finish_removal(mark)
+
+
+def _finish_removal(mark: Path) -> None:
+    folder, names = mark.parent, [REQUEST, SNAPSHOT, CONFIG, *LAUNCHERS]
+    with contextlib.suppress(BadInput):
+        record = parse_record(files.read_text(mark, LARGEST_RECORD), mark)
+        names += [*record.kept, *([ROUTER_PRESET] if record.state.members else [])]
+    names += [path.name for path in folder.glob("pinwright-*.service")]
+    for name in names:
+        (folder / Path(name).name).unlink(missing_ok=True)
+    mark.unlink(missing_ok=True)
+    with contextlib.suppress(OSError):
+        folder.rmdir()
+
+
+def parse_record(text: str, path: Path) -> Record:
+    data = files.parse_json(text, path)
+    files.check_schema(data, path, RECORD_SCHEMA)
+    return files.validate(Record, formats.upgraded_record(data), path)
+
+
+def profile_names() -> list[str]:
+    _recover()
     found = [path.parent.name for name in (RECORD, CONFIG) for path in folder_of_all().glob(f"*/{name}")]
     return sorted(set(found))
 
@@ -51,8 +80,8 @@ class Profile:
         self.folder = folder_of_all() / name
         self.raw: dict[str, bytes | None] = dict.fromkeys((REQUEST, SNAPSHOT, CONFIG, RECORD))
         if not blank:
-            transaction.recover()
-            limits = dict.fromkeys(self.raw, files.LARGEST_FILE) | {RECORD: 32 * MIB}
+            _recover()
+            limits = dict.fromkeys(self.raw, files.LARGEST_FILE) | {RECORD: LARGEST_RECORD}
             self.raw |= {
                 n: files.read_bytes(self.folder / n, limit) for n, limit in limits.items() if (self.folder / n).exists()
             }
@@ -133,12 +162,11 @@ class Profile:
                 raise BadInput("broken_file", f"{path} is missing.", remedy)
             return None
         try:
-            data = files.parse_json(text, path)
-            files.check_schema(data, path, RECORD_SCHEMA)
-            record = files.validate(Record, formats.upgraded_record(data), path)
+            record = parse_record(text, path)
         except BadInput as error:
             raise error if error.cause == "newer_schema" else BadInput("broken_file", str(error), remedy) from None
         secrets.remember_named([record.state.generated, *(entry.words for entry in record.state.parked)])
+        secrets.remember(record.api_key)
         return record
 
     @cached_property
@@ -146,10 +174,9 @@ class Profile:
         text = self.text(CONFIG)
         return None if text is None else document.parse(text, self.config_path)
 
-    def commit(self, texts: Mapping[str, str | None], record: Record | None, keep: Iterable[str] = ()) -> list[Finding]:
+    def commit(self, texts: Mapping[str, str | None], record: Record, keep: Iterable[str] = ()) -> list[Finding]:
         """None deletes a file. Of each file in `keep` that this replaces, a copy is kept and named in a finding."""
         writes = {name: text if text is None else text.encode() for name, text in texts.items()}
-        writes[RECORD] = files.dump_json(record.model_dump(by_alias=True)).encode() if record else None
         # One whose text has not changed is left alone, byte order mark and all.
         writes = {name: data for name, data in writes.items() if data is None or not self.holds(name, data)}
         notes = []
@@ -157,9 +184,17 @@ class Profile:
             if self.raw[name] is not None and name in writes:
                 copy = self._unused_copy(name)
                 writes[copy.name] = self.raw[name]
+                record = record.model_copy(update={"kept": [*record.kept, copy.name]})
                 notes.append(Finding("edits_kept", "info", f"{name} as it was, with your edits, is kept as {copy}."))
+        writes[RECORD] = files.dump_json(record.model_dump(by_alias=True)).encode()
         transaction.commit(self.folder, writes, self.raw)
         return notes
+
+    def remove(self) -> None:
+        """Needs no free space. One rename commits it, and the next command finishes it after a crash."""
+        mark = self.folder / REMOVED
+        (self.folder / (RECORD if self.raw[RECORD] is not None else CONFIG)).replace(mark)
+        _finish_removal(mark)
 
     def holds(self, name: str, content: bytes | str | None) -> bool:
         data = self.raw[name] if name in self.raw else transaction.content_of(self.folder / name)

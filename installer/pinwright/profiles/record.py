@@ -29,24 +29,6 @@ class Validation(Strict):
     facts: dict[str, Any]  # of the driver, RAM, engine, model and config
 
 
-class Launch(Strict):
-    """All that is needed to run a profile."""
-
-    argv: list[str]
-    env: dict[str, str]  # laid over what is inherited
-    scrub: list[str]  # inherited variables that start so stand for flags, and are left out
-    path: list[str]  # folders that go in front of PATH
-    cwd: str | None
-    host: str
-    port: int
-    ports: int
-    needs: list[str]  # files
-    files: dict[str, str] = {}  # to write first, by their paths
-    prefix: str = ""  # of every route
-    tls: bool = False
-    made_from: str  # a digest of the config and of the program's size and time
-
-
 class Loan(Strict):
     """What a PINWRIGHT_ variable took the place of. It returns when the variable goes."""
 
@@ -93,7 +75,7 @@ class State(Strict):
     texts: dict[str, str | None] = {}  # the request's files as they were applied
     validation: Validation | None = None
     loans: dict[str, Loan] = {}
-    launch: Launch | None = None
+    keyless: bool = False  # the request says that the server may answer without an API key
     sizing: Sizing | None = None
     tuning: Tuning | None = None
     members: dict[str, str] = {}  # of a router: a digest of each profile's config
@@ -116,3 +98,5 @@ class Record(Strict):
     state: State
     history: list[Past] = []
     skipped: list[str] = []
+    api_key: str | None = None  # generated once, and used whenever the server has no other guard
+    kept: list[str] = []  # the copies of edited files that were made in the profile's folder

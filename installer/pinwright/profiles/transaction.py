@@ -4,6 +4,7 @@ Old and new files are first copied to a journal folder. The journal's index mark
 commit point. While the index exists, `recover` puts the old files back by renaming, which needs no free space.
 """
 
+import contextlib
 import hashlib
 import os
 import shutil
@@ -24,7 +25,15 @@ REPLACE_PATIENCE = 2  # seconds; on Windows a virus scanner or an editor holds a
 
 
 def _journal() -> Path:
-    return home.root() / "journal"
+    return home.root() / ".pinwright-journal"
+
+
+def _adopt_earlier_journal() -> None:
+    """Formats 1 and 2 kept it in journal/, a name that a folder of the user's may have too."""
+    earlier = home.root() / "journal"
+    with contextlib.suppress(Failed):
+        if {"profile", "entries"} <= set(files.read_rebuildable(earlier / "index.json")) and not _journal().exists():
+            earlier.rename(_journal())
 
 
 def _journal_lock() -> AbstractContextManager[object]:
@@ -45,7 +54,8 @@ def exclusive(command: str, progress: Progress) -> Iterator[bool]:
         lock.acquire()
         waited = True
     try:
-        holder.write_text(f"pinwright {command} (process {os.getpid()})", encoding="utf-8")
+        with contextlib.suppress(OSError):  # `remove` and `prune` must work on a full disk
+            holder.write_text(f"pinwright {command} (process {os.getpid()})", encoding="utf-8")
         recover()
         yield waited
     finally:
@@ -125,6 +135,7 @@ def commit(folder: Path, writes: Contents, expected: Contents) -> None:
 
 
 def recover() -> None:
+    _adopt_earlier_journal()
     if _journal().exists():
         with _journal_lock():
             _undo()

@@ -76,7 +76,19 @@ def _words(value: object) -> object:
 
 
 def _names(value: object) -> object:
-    return [name.strip() for name in value.split(",")] if isinstance(value, str) else value
+    return [name.strip() for name in value.split(",") if name.strip()] if isinstance(value, str) else value
+
+
+def _joined(value: object) -> object:
+    return ",".join(value) if isinstance(value, list) and all(isinstance(item, str) for item in value) else value
+
+
+def _origin(text: str) -> str:
+    """As a browser sends it, since servers compare the two as text."""
+    origin = text.lower().removesuffix("/")
+    if origin != "*" and not re.fullmatch(r"[a-z][a-z\d+.-]*://(\[[\da-f:]+\]|[\w.-]+)(:\d{1,5})?", origin):
+        raise ValueError(f"{text!r} is not an origin. Write its scheme, host and port, like http://localhost:3000")
+    return re.sub(r"^(http://.*):80$|^(https://.*):443$", r"\1\2", origin)
 
 
 def _indices(value: object) -> object:
@@ -180,8 +192,13 @@ class ServerKeys(Strict):
     port: Annotated[
         Annotated[int, Field(ge=1, le=65535)] | None, BeforeValidator(_number, json_schema_input_type=int)
     ] = key("The port to listen on")
-    api_key: Text = key("Clients must send this key")
-    allow_unauthenticated: bool = key("Allow a non-loopback host with no API key")
+    api_key: Annotated[Text, BeforeValidator(_joined, json_schema_input_type=str | list[str])] = key(
+        "Clients must send this key, or one of these"
+    )
+    allow_unauthenticated: bool = key("Serve with no API key, even on a host that is not loopback")
+    allowed_origins: Annotated[
+        list[Annotated[str, AfterValidator(_origin)]], Field(max_length=64), BeforeValidator(_names)
+    ] = key("The web origins that may call the server, such as http://localhost:3000, or * for any")
     profiles: Annotated[
         list[Annotated[str, AfterValidator(check_name)]], Field(max_length=64), BeforeValidator(_names)
     ] = key("llama.cpp: serve these profiles at one address, each under its own name")

@@ -2,10 +2,12 @@
 
 import json
 import re
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from pinwright import files, home, shipped
 from pinwright.errors import BadInput
+from pinwright.store import created
 from pinwright.templates import Data
 from pinwright.texts import suggestion
 
@@ -42,7 +44,7 @@ def get(name: str) -> Client:
 
 
 def pairing(name: str, profile: str, url: str, model: str, key: str | None, context: int) -> Pairing:
-    client, folder = get(name), home.root() / "clients" / profile
+    client, folder = get(name), folder_of(profile)
     values = {"url": url, "model": model, "model_quoted": json.dumps(model, ensure_ascii=False), "key": key or NO_KEY}
     numbers = {"context": context, "output": min(8192, context // 4)}
     values |= {"folder": str(folder), **{word: str(number) for word, number in numbers.items()}}
@@ -59,3 +61,12 @@ def pairing(name: str, profile: str, url: str, model: str, key: str | None, cont
     return Pairing(
         name, {variable: text(value) for variable, value in client.env.items()}, made, [*map(text, client.command)]
     )
+
+
+def folder_of(profile: str) -> Path:
+    return home.root() / "clients" / profile
+
+
+def forget(profile: str) -> None:
+    if paths := created.files_in(folder_of(profile)):
+        created.remove(folder_of(profile), paths)

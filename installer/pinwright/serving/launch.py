@@ -1,68 +1,41 @@
-"""From a config to the command that runs it."""
+"""From a profile's config to the guarded command that runs it, and requests to the server that it starts."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
+from secrets import token_hex
 from typing import Any
 
 from pinwright import files, secrets
-from pinwright.config.address import address_of, reachable, stated_key, url_of
+from pinwright.config.address import reachable, stated_keys
 from pinwright.config.flags import Config, flags_of
 from pinwright.engines.interface import Engine
-from pinwright.files import stamp
+from pinwright.engines.values import Launch
 from pinwright.machine.paths import beside
-from pinwright.profiles.record import Launch
 from pinwright.templates import Template
-from pinwright.texts import digest
 
 
 def launch_of(engine: Engine, config: Config, config_path: Path = Path(), name: str | None = None) -> Launch:
-    template, flags = engine.template, flags_of(config, engine.template)
-    if engine.command:
-        argv, folder = engine.command(config, config_path)
-    else:
-        words = (config["exe"], *template.subcommand(config["exe"]), *config["args"])
-        argv, folder = [os.path.expanduser(word) for word in words], config.get("cwd", "")
-    if name and template.alias_flag and template.alias_flag not in flags and "," not in name:
-        argv = [*argv, template.alias_flag, name]
-    more, made = engine.launch_files(config, config_path.parent)
-    host, port = address_of(config, template)
-    named = [flags.get(flag) for flag in template.file_flags if not flags.get(flag, "0").isdecimal()]
-    return Launch(
-        argv=[*argv, *more],
-        files=made,
-        prefix=flags.get(template.prefix_flag or "-"),
-        tls=(template.tls_flag or "-") in flags,
-        env=config.get("env", {}),
-        scrub=list(template.scrub_env),
-        path=[os.path.dirname(config["exe"])] if template.tools_beside_program else [],
-        cwd=folder or None,
-        host=host,
-        port=port,
-        ports=template.ports,
-        needs=[beside(config, path) for path in (argv[0], *named)],
-        made_from=origin_of(config),
-    )
+    """With a `name`, clients see the model under it."""
+    launch, alias_flag = engine.launch(engine.template, config, config_path), engine.template.alias_flag
+    if name and alias_flag and alias_flag not in flags_of(config, engine.template) and "," not in name:
+        return replace(launch, argv=[*launch.argv, alias_flag, name])
+    return launch
 
 
-def origin_of(config: Config) -> str:
-    return digest([config, stamp(Path(beside(config, config["exe"])))])
+def new_key() -> str:
+    secrets.remember(key := f"pw-{token_hex(20)}")
+    return key
 
 
 def api_key(config: Config, template: Template) -> str | None:
     """A key that the engine will accept."""
-    listed = flags_of(config, template).get(template.key_file_flag or "")
-    if not listed or not os.path.isfile(beside(config, listed)):
-        return stated_key(config, template)
-    lines = [line.strip() for line in files.read_text(Path(beside(config, listed))).splitlines()]
-    keys = [line for line in lines if line and not line.startswith("#")]
-    for key in keys:
-        secrets.remember(key)
+    keys, listed = stated_keys(config, template), flags_of(config, template).get(template.key_file_flag or "")
+    if listed and os.path.isfile(beside(config, listed)):
+        lines = [line.strip() for line in files.read_text(Path(beside(config, listed))).splitlines()]
+        keys += [line for line in lines if line and not line.startswith("#")]
+    secrets.remember(keys)
     return next(iter(keys), None)
-
-
-def url_for(launch: Launch) -> str:
-    url = url_of(launch.host, launch.port) + launch.prefix
-    return url.replace("http", "https", 1) if launch.tls else url
 
 
 def ask(launch: Launch, key: str | None, path: str, body: Any = None, timeout: float = 600) -> tuple[int, Any]:

@@ -1,8 +1,10 @@
 """A profile's launcher and systemd unit. Names and paths stay text in each of them."""
 
 import hashlib
+import os
 import re
 import shlex
+from pathlib import Path
 
 from pinwright import home, shipped
 from pinwright.machine.paths import THIS_OS
@@ -10,12 +12,16 @@ from pinwright.machine.paths import THIS_OS
 LAUNCHER = "start.bat" if THIS_OS == "windows" else "start.sh"
 
 
-def unit_name(profile: str) -> str:
-    """systemd allows few characters in a unit's name, and no more than 255 of them."""
+def label_of(profile: str, root: Path | None) -> str:
+    """A service's name. Managers allow few characters in it, and the user has one list of services for all homes."""
     plain = re.sub(r"[^A-Za-z0-9_.-]", "_", profile)
-    return (
-        f"pinwright-{plain}{'' if plain == profile else '-' + hashlib.sha256(profile.encode()).hexdigest()[:8]}.service"
-    )
+    told_apart = os.path.join(os.path.realpath(root), profile) if root else profile
+    suffix = hashlib.sha256(os.fsencode(told_apart)).hexdigest()[:8]
+    return f"pinwright-{plain}" if told_apart == plain else f"pinwright-{plain}-{suffix}"
+
+
+def unit_name(profile: str) -> str:
+    return f"{label_of(profile, None)}.service"
 
 
 def _template(name: str) -> str:
@@ -31,14 +37,15 @@ def batch_file(command: list[str], root: str) -> str:
     return _template("start.bat").format(home=root.replace("%", "%%"), command=words).replace("\n", "\r\n")
 
 
-def unit_file(command: list[str], root: str) -> str:
-    def quoted(word: str) -> str:
-        return '"' + word.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%").replace("\n", "\\n") + '"'
+def unit_quoted(word: str) -> str:
+    return '"' + word.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%").replace("\n", "\\n") + '"'
 
+
+def unit_file(command: list[str], root: str) -> str:
     # systemd refuses quotes and backslashes in a program's own path, however they are escaped.
     words = ["/usr/bin/env", *command] if re.search(r"""["'\\$]""", command[0]) else command
-    start = " ".join(quoted(word).replace("$", "$$") for word in words)
-    return _template("unit.service").format(home=quoted(f"PINWRIGHT_HOME={root}"), command=start)
+    start = " ".join(unit_quoted(word).replace("$", "$$") for word in words)
+    return _template("unit.service").format(home=unit_quoted(f"PINWRIGHT_HOME={root}"), command=start)
 
 
 def texts(profile: str, systemd: bool) -> dict[str, str | None]:

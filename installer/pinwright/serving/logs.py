@@ -10,6 +10,7 @@ from pinwright import home
 from pinwright.config.flags import Config
 from pinwright.files import stamp
 from pinwright.machine.paths import beside
+from pinwright.store import created
 from pinwright.units import MIB
 
 TAIL = MIB
@@ -24,9 +25,14 @@ def parts(name: str) -> list[Path]:
 
 
 def forget(name: str) -> None:
+    with contextlib.suppress(OSError):  # on Windows, while somebody reads it
+        created.delete(parts(name))
+
+
+def begin(name: str) -> None:
+    forget(name)
     for path in parts(name):
-        with contextlib.suppress(OSError):
-            path.unlink()
+        created.claim(path)
 
 
 def tail(path: Path, length: int = TAIL) -> str:

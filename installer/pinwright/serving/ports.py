@@ -10,10 +10,10 @@ import psutil
 
 from pinwright.config.address import address_of, hosts_of, reachable
 from pinwright.engines import registry
+from pinwright.engines.values import Launch
 from pinwright.errors import Failed, Finding
 from pinwright.machine import holders
 from pinwright.profiles.profile import Profile, profile_names
-from pinwright.profiles.record import Launch
 from pinwright.serving import running
 
 
@@ -46,7 +46,7 @@ def _holder(port: int) -> str | None:
         pids = [p.pid for p in psutil.process_iter(["net_connections"]) if listens(p.info["net_connections"] or ())]
     for name in profile_names() if pids else ():
         if (found := running.process(name)) and pids[0] in [member.pid for member in running.family(found)]:
-            return f"the profile {name} (process {found.pid})"
+            return f"the profile {name} (process {running.engine_pid(name)})"
     return holders.named(pids[0]) if pids else None
 
 

@@ -1,14 +1,17 @@
 """Whether a profile's engine is running. A process id alone proves nothing, since ids are used again."""
 
 import contextlib
+import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import psutil
 from filelock import FileLock, Timeout
 
 from pinwright import files, home
+from pinwright.engines.values import Launch
 from pinwright.errors import Failed
 from pinwright_bridge.processes import stop_tree
 
@@ -19,9 +22,9 @@ def _mark(name: str) -> Path:
     return home.root() / "run" / f"{name}.json"
 
 
-def _born(process: psutil.Process) -> float:
-    """Linux's start times move with the clock, which jumps under WSL. Counted from the boot they do not."""
-    return process.create_time() - (psutil.boot_time() if sys.platform == "linux" else 0)
+def exit_file(name: str) -> Path:
+    """Where the keeper notes how the engine ended."""
+    return home.root() / "run" / f"{name}.exit"
 
 
 def _identity(process: psutil.Process) -> str:
@@ -32,22 +35,66 @@ def _identity(process: psutil.Process) -> str:
     return f"{boot.read_text().strip() if boot.exists() else ''} {ticks}"
 
 
-def announce(name: str, pid: int) -> None:
-    files.write_json(_mark(name), {"pid": pid, "identity": _identity(psutil.Process(pid))})
+def announce(name: str, pid: int, launch: Launch) -> None:
+    """Notes the keeper's process, and the address that its engine was given."""
+    address = {"host": launch.host, "port": launch.port, "url": launch.url}
+    identity = _identity(psutil.Process(pid))
+    files.write_json(_mark(name), {"pid": pid, "identity": identity, "home": str(home.root()), "address": address})
 
 
 def forget(name: str) -> None:
     _mark(name).unlink(missing_ok=True)
+    exit_file(name).unlink(missing_ok=True)
+
+
+def _read_mark(name: str) -> dict[str, Any]:
+    """A copy of a home also copies these notes, and they are not about the copy's engines."""
+    mark = files.read_rebuildable(_mark(name))
+    with contextlib.suppress(OSError, LookupError, TypeError):
+        return mark if os.path.samefile(mark["home"], home.root()) else {}
+    return mark
 
 
 def process(name: str) -> psutil.Process | None:
-    mark = files.read_rebuildable(_mark(name))
+    """The root of the profile's process tree."""
+    mark = _read_mark(name)
     with contextlib.suppress(psutil.Error, OSError, LookupError, TypeError, ValueError):
         found = psutil.Process(mark["pid"])
-        same = _identity(found) == mark["identity"] if "identity" in mark else abs(_born(found) - mark["born"]) < 1.5
-        if same and found.status() != psutil.STATUS_ZOMBIE:
+        if _identity(found) == mark["identity"] and found.status() != psutil.STATUS_ZOMBIE:
             return found
     return None
+
+
+def address(name: str) -> dict[str, Any]:
+    """The host, port and URL of a profile that is running, which its config may no longer state."""
+    found: dict[str, Any] = _read_mark(name).get("address", {}) if process(name) else {}
+    return found
+
+
+def engine_pid(name: str) -> int | None:
+    """The engine is the keeper's child. One that an earlier release started is the root itself."""
+    if not (root := process(name)):
+        return None
+    with contextlib.suppress(psutil.Error, ValueError):
+        if address(name):
+            return min(root.children(), key=lambda child: (child.create_time(), child.pid)).pid
+    return root.pid
+
+
+class Ending(NamedTuple):
+    when: float
+    code: int | None  # None where the keeper was killed too
+
+
+def unexpected_end(name: str) -> Ending | None:
+    """How the last engine ended, unless it was asked to, ended cleanly, or went down with the machine."""
+    if "address" not in _read_mark(name) or process(name):
+        return None
+    if noted := files.read_rebuildable(exit_file(name)):
+        is_crash = noted.get("code") and not noted.get("stopped")
+        return Ending(exit_file(name).stat().st_mtime, noted["code"]) if is_crash else None
+    started = _mark(name).stat().st_mtime
+    return Ending(started, None) if started > psutil.boot_time() else None
 
 
 def family(found: psutil.Process) -> list[psutil.Process]:
@@ -67,6 +114,7 @@ def memory(found: psutil.Process) -> int:
 def end(name: str) -> bool:
     """Ends the whole tree. Returns whether there was one."""
     if found := process(name):
+        stop_tree(engine_pid(name) or found.pid, GRACE)  # alone, or the keeper would pass on a second signal
         stop_tree(found.pid, GRACE)
     forget(name)
     return bool(found)
@@ -90,6 +138,6 @@ def reserved(name: str, patience: float = 2) -> Iterator[None]:
 
 
 def require_stopped(name: str, remedy: str = "Stop it first") -> None:
-    if found := process(name):
-        message = f"The profile {name} is running, as process {found.pid}, and a second copy is never loaded beside it."
+    if pid := engine_pid(name):
+        message = f"The profile {name} is running, as process {pid}, and a second copy is never loaded beside it."
         raise Failed("busy", message, f"{remedy}: pinwright stop {home.quote(name)}")

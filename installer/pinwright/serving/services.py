@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, tostring
+from xml.sax.saxutils import escape
 
 import platformdirs
 
@@ -36,7 +37,8 @@ def _must(*argv: str, remedy: str = "") -> None:
 
 @dataclass(frozen=True)
 class Service(abc.ABC):
-    name: str
+    name: str  # the profile's
+    label: str
 
     @property
     @abc.abstractmethod
@@ -46,6 +48,9 @@ class Service(abc.ABC):
     @property
     @abc.abstractmethod
     def definition(self) -> bytes: ...
+
+    @abc.abstractmethod
+    def is_for_this_home(self, definition: bytes) -> bool: ...
 
     @abc.abstractmethod
     def register(self) -> None: ...
@@ -70,10 +75,6 @@ class Service(abc.ABC):
 
     def advice(self, machine: Machine) -> list[Finding]:
         return []
-
-    @property
-    def label(self) -> str:
-        return launchers.unit_name(self.name).removesuffix(".service")
 
     @property
     def command(self) -> list[str]:
@@ -117,6 +118,9 @@ class Systemd(Service):
     @property
     def definition(self) -> bytes:
         return launchers.unit_file(self.command, str(home.root())).encode()
+
+    def is_for_this_home(self, definition: bytes) -> bool:
+        return launchers.unit_quoted(f"PINWRIGHT_HOME={home.root()}").encode() in definition
 
     def register(self) -> None:
         _must("systemctl", "--user", "daemon-reload", remedy=self.NO_MANAGER)
@@ -166,6 +170,9 @@ class Launchd(Service):
     def _domain(self) -> str:
         return f"gui/{Path.home().stat().st_uid}"
 
+    def is_for_this_home(self, definition: bytes) -> bool:
+        return f"<string>{escape(str(home.root()))}</string>".encode() in definition
+
     def register(self) -> None:
         _must("launchctl", "enable", f"{self._domain}/{self.label}", remedy="It needs a login on the desktop.")
 
@@ -188,8 +195,6 @@ class TaskScheduler(Service):
     @property
     def definition(self) -> bytes:
         user = "\\".join(filter(None, (os.environ.get("USERDOMAIN"), getpass.getuser())))
-        # A task can set no variable, and expands any % in its arguments.
-        encoded = json.dumps([str(home.root()), self.name]).encode().hex()
         sections = {
             "Triggers/LogonTrigger": {"UserId": user},
             "Principals/Principal": {"UserId": user, "LogonType": "InteractiveToken", "RunLevel": "LeastPrivilege"},
@@ -199,7 +204,7 @@ class TaskScheduler(Service):
             },
             "Actions/Exec": {
                 "Command": str(Path(sys.executable).with_name("pythonw.exe")),
-                "Arguments": f"-m pinwright.cli.at_login {encoded}",
+                "Arguments": f"-m pinwright.cli.at_login {self._encoded}",
             },
         }  # fmt: skip
         task = Element("Task", version="1.2", xmlns="http://schemas.microsoft.com/windows/2004/02/mit/task")
@@ -209,6 +214,15 @@ class TaskScheduler(Service):
                 SubElement(parent, tag).text = text
         data: bytes = tostring(task, "utf-16")
         return data
+
+    def is_for_this_home(self, definition: bytes) -> bool:
+        """Our copy lies in the home, but another home may have registered its own under the same name since."""
+        return self._encoded in _run("schtasks", "/Query", "/TN", self.label, "/XML")[1].replace("\0", "")
+
+    @property
+    def _encoded(self) -> str:
+        """A task can set no variable, and expands any % in its arguments."""
+        return json.dumps([str(home.root()), self.name]).encode().hex()
 
     def register(self) -> None:
         _must("schtasks", "/Create", "/TN", self.label, "/XML", str(self.path), "/F")
@@ -224,6 +238,9 @@ class TaskScheduler(Service):
 
 
 def of(name: str) -> Service:
-    if THIS_OS == "windows":
-        return TaskScheduler(name)
-    return Launchd(name) if THIS_OS == "macos" else Systemd(name)
+    managers: dict[str, type[Service]] = {"windows": TaskScheduler, "macos": Launchd, "linux": Systemd}
+    # Formats 1 and 2 left the home out of the name, so such a service is this home's only if its definition says so.
+    earlier = managers[THIS_OS](name, launchers.label_of(name, None))
+    if (definition := transaction.content_of(earlier.path)) and earlier.is_for_this_home(definition):
+        return earlier
+    return managers[THIS_OS](name, launchers.label_of(name, home.root()))

@@ -22,7 +22,7 @@ def engine_of(config):
 
 
 def start_engine(config, behaviour):
-    args, version = config["args"], subprocess.check_output([engine_of(config), "--version"], text=True).split()[1]
+    args, version = flags_of(config), subprocess.check_output([engine_of(config), "--version"], text=True).split()[1]
     for flag in ("--pack", "--native", "--ple-gguf", "--expert-profile", *([] if IS_NEW else ["--mtp"])):
         if flag in args and not Path(config["cwd"], args[args.index(flag) + 1]).exists():
             sys.exit(f"the engine stopped unexpectedly: cannot open {flag}")
@@ -48,7 +48,31 @@ def start_engine(config, behaviour):
     return version
 
 
+def keys_of(config):
+    given = os.environ.get("STRATA_API_KEY", config.get("api_key") or "none")
+    if isinstance(given, str):
+        given = [] if given.strip().lower() == "none" else [key.strip() for key in given.split(",")]
+    return given + [entry["key"] for entry in config.get("api_keys", ())]
+
+
+def flags_of(config):
+    """Flag by flag: a change in args since setup wrote them wins, and otherwise user_args do."""
+
+    def by_flag(words):
+        starts = [at for at, word in enumerate(words) if word.startswith("--")]
+        return {words[at]: words[at:end] for at, end in zip(starts, [*starts[1:], None], strict=True)} if starts else {}
+
+    args, written = by_flag(config["args"]), by_flag(config.get("args_written", config["args"]))
+    mine = {
+        flag: words
+        for flag, words in by_flag(config.get("user_args", [])).items()
+        if args.get(flag) == written.get(flag)
+    }
+    return [word for words in (args | mine).values() for word in words]
+
+
 def serve(config, port):
+    keys = keys_of(config)
     version, name = (
         start_engine(config, config.get("env", {}).get("FAKE_BEHAVIOUR")),
         config.get("model_name", "strata"),
@@ -66,7 +90,7 @@ def serve(config, port):
 
         def do_POST(self):
             asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            if config.get("api_key") and self.headers["Authorization"] != f"Bearer {config['api_key']}":
+            if keys and self.headers.get("Authorization", "")[7:] not in keys:
                 return self.do_GET(401, {"error": "unauthorized"})
             if config.get("strict_model") and asked["model"] != name:
                 return self.do_GET(404, {"error": {"code": "model_not_found"}})

@@ -16,7 +16,7 @@ from pinwright.engines import registry
 from pinwright.errors import BadInput, Finding
 from pinwright.profiles.profile import Profile, profile_names
 from pinwright.serving import logs, running
-from pinwright.serving.launch import api_key, url_for
+from pinwright.serving.launch import api_key
 from pinwright_bridge import keeper
 
 
@@ -30,13 +30,13 @@ def _start(terminal: Terminal, options: Options, name: str, before: Outcome) -> 
         outcome = replace(before, name=name, changed=True, notes=before.notes + outcome.notes, extra=outcome.extra)
         return finish(terminal, [outcome], options, show_started)
     with start.starting(name) as (launch, warnings):
-        running.announce(name, os.getpid())
-    url = f"{url_for(launch)}/v1"
-    terminal.result({"name": name, "url": url, "pid": os.getpid()}, warnings)
+        running.announce(name, os.getpid(), launch)
+        # With --json, standard output holds one object and none of the engine's lines.
+        kept = keeper.Keeper(start.job_of(name, launch) | {"echo": 2 if terminal.as_json else 1})
+    url = f"{launch.url}/v1"
+    terminal.result({"name": name, "url": url, "pid": kept.engine.pid}, [*before.notes, *warnings])
     terminal.progress.say(f"Starting {name} at {url}. Ctrl-C stops it.")
-    if terminal.as_json:
-        os.dup2(2, 1)
-    return keeper.become(start.job_of(name, launch))
+    return kept.wait()
 
 
 def show_started(terminal: Terminal, outcome: Outcome) -> None:
@@ -62,8 +62,8 @@ def run_serve(terminal: Terminal, options: Options) -> int:
     if outcome.changed and not terminal.as_json:
         show_validate(terminal, outcome)
         outcome.notes = []
-    if options["detach"] and (found := running.process(name)):
-        outcome.extra = {"pid": found.pid, "url": url_for(start.launch_for(Profile(name))[0])}
+    if options["detach"] and (pid := running.engine_pid(name)):
+        outcome.extra = {"pid": pid, "url": start.prepare(Profile(name)).launch.url}
         return finish(terminal, [outcome], options, show_started)
     return _start(terminal, options, name, outcome)
 

@@ -14,6 +14,7 @@ from pinwright.commands.setup import Setup
 from pinwright.config.address import address_of, has_key, url_of
 from pinwright.errors import BadInput
 from pinwright.machine.facts import Machine
+from pinwright.planning import exposure
 from pinwright.profiles.profile import REQUEST, SNAPSHOT
 from pinwright.request.request import Request
 from pinwright.serving import clients, launchers
@@ -69,7 +70,9 @@ def show_setup(terminal: Terminal, outcome: Outcome) -> None:
         return
     url = url_of(*address_of(planned.config, planned.engine.template)) + "/v1"
     body = json.dumps({"model": "default", "messages": [{"role": "user", "content": "Hello"}]}, separators=(",", ":"))
-    key = ' -H "Authorization: Bearer $API_KEY"' if has_key(planned.config, planned.engine.template) else ""
+    as_run = exposure.guarded(planned.gates(), planned.config, planned.state.keyless, "a key")
+    keyed = has_key(as_run, planned.engine.template)
+    key = f' -H "Authorization: Bearer {terminal.key_expression(outcome.name)}"' if keyed else ""
     chat = home.quote("curl", f"{url}/chat/completions", "-H", "Content-Type: application/json")
     steps = {
         "Start it, or with --detach in the background": f"{terminal.invocation} start {home.quote(outcome.name)}",
@@ -82,6 +85,8 @@ def show_setup(terminal: Terminal, outcome: Outcome) -> None:
     }
     if any(check.measured.get("chat_page") for check in outcome.checks):
         steps["Chat in a browser"] = url.removesuffix("v1")
+        if keyed:
+            steps["The page asks for this key"] = f"{terminal.invocation} status {home.quote(outcome.name)} --key"
     if planned.model.embeds:
         steps.pop(f"Then ask it, at {url}")
     steps[f"Connect a client: {', '.join(clients.names())}"] = (

@@ -53,6 +53,7 @@ ENGINE = Engine(
     recommend=planning.recommend,
     propose=planning.propose,
     estimate=planning.estimate,
+    launch=environment.launch,
     preflight=environment.check_tools,
     trial=trial,
     read_run=read_run,

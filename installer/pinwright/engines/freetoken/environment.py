@@ -11,13 +11,17 @@ from pathlib import Path
 from pinwright import files, versions
 from pinwright.builds import folders, programs
 from pinwright.builds.build import LOCAL, Build
+from pinwright.config.flags import Config, flags_of
 from pinwright.engines.choosing import pick_version
 from pinwright.engines.fetching import program_at_path
 from pinwright.engines.freetoken.catalogue import TEMPLATE
 from pinwright.engines.interface import Intent, Plan
+from pinwright.engines.launch import environment_of, plain_launch
+from pinwright.engines.values import Launch
 from pinwright.errors import Finding, Unmet
-from pinwright.profiles.record import Launch
+from pinwright.machine.paths import beside
 from pinwright.progress import Progress
+from pinwright.templates import Template
 from pinwright.units import GIB
 
 PYTHONS = (13, 12, 11, 10)  # those with wheels; on any other, pip would fall back to an old source release
@@ -49,6 +53,22 @@ def find_build(intent: Intent) -> Build:
     return build(version=version, why=why, source=LOCAL, root=exe.parent, exe=str(exe), ready=present)
 
 
+def launch(template: Template, config: Config, config_path: Path) -> Launch:
+    plain = plain_launch(template, config)
+    inherited = environment_of(plain)
+
+    def in_front(folder: str, variable: str) -> str:
+        return os.pathsep.join(filter(None, [folder, inherited.get(variable)]))
+
+    env = {
+        "PATH": in_front(os.path.dirname(config["exe"]), "PATH"),  # ninja lies there, and nobody activates it
+        "PYTHONPATH": in_front(str(Path(__file__).with_name("site")), "PYTHONPATH"),
+        "PINWRIGHT_STORE_PORT": str(plain.port + 1),  # see site/sitecustomize.py
+    }
+    is_local = os.path.exists(beside(config, flags_of(config, template).get("--model-path")))
+    return replace(plain, env=plain.env | env, downloads=not is_local)
+
+
 def python() -> str | None:
     if sys.version_info.minor in PYTHONS:
         return sys.executable
@@ -57,7 +77,7 @@ def python() -> str | None:
 
 def check_tools(plan: Plan, launch: Launch) -> None:
     """The engine looks for these only after it has loaded the banks."""
-    build, env = plan.build, programs.environment(launch.scrub, launch.env, launch.path)
+    build, env = plan.build, environment_of(launch)
     problems, path = [], env.get("PATH", "")
     if build.managed and not build.ready and not python():
         problems.append(

@@ -11,9 +11,10 @@ from pinwright import secrets
 from pinwright.builds import programs
 from pinwright.builds.programs import ask
 from pinwright.config.flags import Flags
+from pinwright.engines.launch import environment_of
 from pinwright.engines.llamacpp.catalogue import TEMPLATE
+from pinwright.engines.values import Launch
 from pinwright.machine.facts import Gpu
-from pinwright.profiles.record import Launch
 from pinwright.units import round_up
 
 LOWEST_REAL_BUILD = 1000  # packagers print the commit count of their own repository, or 0 or 1
@@ -157,7 +158,7 @@ def refusal(launch: Launch) -> tuple[str, str] | None:
     quiet = (
         Flags.parse(launch.argv, TEMPLATE).without({"--log-file", "--models-preset"}).words
     )  # parsing that one empties the file
-    code, output = ask([*quiet, "--version"], programs.environment(launch.scrub, launch.env), launch.cwd)
+    code, output = ask([*quiet, "--version"], environment_of(launch), launch.cwd)
     match = REFUSAL.search(output) if code else None
     if code and not match and (files := re.findall(r"using config file: (.*)", output)):
         return files[-1], f"that settings file holds a value that it cannot read ({output.strip().splitlines()[-1]})"

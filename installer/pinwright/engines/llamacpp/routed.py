@@ -9,12 +9,16 @@ from pinwright.builds.build import Build
 from pinwright.config import presets
 from pinwright.config.flags import Config, Flags, flags_of
 from pinwright.engines.interface import Intent, Plan
+from pinwright.engines.launch import named_files, plain_launch
 from pinwright.engines.llamacpp import questions, routing, shape
 from pinwright.engines.llamacpp.catalogue import TEMPLATE
-from pinwright.engines.values import Question
+from pinwright.engines.values import Launch, Question
 from pinwright.errors import BadInput, Failed
 from pinwright.machine.paths import beside
 from pinwright.models import gguf, picking
+from pinwright.templates import Template
+
+DOWNLOAD_FLAGS = ("--hf-repo", "--hf-repo-draft", "--model-url", "--mmproj-url")
 
 
 def is_router(plan: Plan) -> bool:
@@ -22,11 +26,19 @@ def is_router(plan: Plan) -> bool:
     return listed and "--model" not in plan.flags
 
 
-def launch_files(config: Config, folder: Path) -> tuple[list[str], dict[str, str]]:
+def launch(template: Template, config: Config, config_path: Path) -> Launch:
+    """A router is healthy before it has looked for any model, so its members' files are needed here."""
+    plain, members = plain_launch(template, config), []
+    with contextlib.suppress(BadInput):  # a preset that is missing is among the files that are needed
+        members = list(models_of(config).values())
+    needs = [*plain.needs, *(path for flags in members for path in named_files(config, flags))]
+    downloads = any(flag.name in DOWNLOAD_FLAGS for flags in (flags_of(config, template), *members) for flag in flags)
+    plain = replace(plain, needs=list(dict.fromkeys(needs)), downloads=downloads)
     if not isinstance(config.get(routing.MODELS), dict):
-        return [], {}
-    path = str(folder / "models.ini")
-    return ["--models-preset", path], {path: routing.preset(config[routing.MODELS])}
+        return plain
+    path = str(config_path.with_name("models.ini") if config_path.name else "models.ini")
+    argv = [*plain.argv, "--models-preset", path]
+    return replace(plain, argv=argv, files={path: routing.preset(config[routing.MODELS])})
 
 
 def models_of(config: Config) -> dict[str, Flags]:

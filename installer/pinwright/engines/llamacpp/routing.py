@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 
-from pinwright.config.address import stated_key
+from pinwright.config.address import stated_keys
 from pinwright.config.flags import Config, Flags, flags_of
 from pinwright.config.migrate import migrate
 from pinwright.engines.interface import Facts, Plan
@@ -20,7 +20,7 @@ MODELS = "models"  # the config's key: each member's flags, by its name
 IDLE_SECONDS = 600
 ROUTERS_OWN = (
     "--host", "--port", "--api-key", "--api-key-file", "--alias", "--api-prefix", "--ssl-key-file", "--ssl-cert-file",
-    "--log-file",
+    "--log-file", "--cors-origins",
 )  # fmt: skip
 CARDS = "CUDA_VISIBLE_DEVICES"
 
@@ -39,13 +39,13 @@ def propose(facts: Facts) -> tuple[Config, Choices]:
     if cards:
         env[CARDS] = ",".join(cards)
     # A model that was behind a key stays behind one.
-    keys = [key for member in members.values() if (key := stated_key(member.config, TEMPLATE))]
+    keys = [key for member in members.values() for key in stated_keys(member.config, TEMPLATE)]
     key_files = [
         beside(m.config, m.flags.get("--api-key-file")) for m in members.values() if "--api-key-file" in m.flags
     ]
     if key := settings["server.api_key"] or ",".join(dict.fromkeys(keys)):
         env[TEMPLATE.key_variable] = key
-    elif key_files:
+    if key_files and not settings["server.api_key"]:
         args += ["--api-key-file", key_files[0]]
     if not any("--hf-repo" in member.flags for member in members.values()):  # or it offers all of the hub's cache
         env["LLAMA_CACHE"] = str(home_on(facts.machine) / "run" / "no-models")

@@ -1,15 +1,17 @@
 """Strata as an engine. It is started through its server, never through the wrappers that strip --kv-resident."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pinwright.config.address import address_of
 from pinwright.config.flags import Config
 from pinwright.engines.interface import Engine, Plan
+from pinwright.engines.launch import plain_launch
 from pinwright.engines.strata import layouts, locate, planning, recommending, sizing, sources, upstream
 from pinwright.engines.strata.catalogue import TEMPLATE
 from pinwright.engines.trials import counting
-from pinwright.engines.values import Review, Trial
+from pinwright.engines.values import Launch, Review, Trial
+from pinwright.templates import Template
 
 STREAMING_ON = "cells per QSA layer in VRAM"
 
@@ -27,11 +29,11 @@ def trial(plan: Plan, port: int, log: Path) -> Trial:
     )
 
 
-def command(config: Config, config_path: Path) -> tuple[list[str], str]:
-    install = locate.install_of(config)
+def launch(template: Template, config: Config, config_path: Path) -> Launch:
+    install, plain = locate.install_of(config), plain_launch(template, config)
     # The server's default engine is a mock that answers everything, and its default port ignores the config.
-    argv = [*map(str, install.server), "--engine", "strata", "--config", str(config_path)]
-    return [*argv, "--port", str(address_of(config, TEMPLATE)[1])], str(install.base)
+    argv = [*map(str, install.server), "--engine", "strata", "--config", str(config_path), "--port", str(plain.port)]
+    return replace(plain, argv=argv, cwd=str(install.base), needs=[argv[0], *plain.needs[1:]])
 
 
 def read_run(plan: Plan, log: str, reports: dict[str, Any]) -> Review:
@@ -52,7 +54,7 @@ ENGINE = Engine(
     conditions=planning.conditions_of,
     propose=planning.propose,
     estimate=sizing.estimate,
-    command=command,
+    launch=launch,
     trial=trial,
     read_run=read_run,
 )

@@ -186,7 +186,7 @@ def install(build: Build, progress: Progress) -> None:
             path.replace(root / path.name)
         shutil.rmtree(scratch)
         code, said = programs.run(
-            [str(entry_point(root)), "--version"], os.environ | {"LD_LIBRARY_PATH": f"{root}:{root}/lib"}
+            [str(entry_point(root)), "--version"], programs.environment((), {"LD_LIBRARY_PATH": f"{root}:{root}/lib"})
         )
         if code not in (0, 2):  # 2: an engine from before that flag
             raise Failed(

@@ -30,7 +30,7 @@ def install_of(config: Config) -> Install:
 
 
 def _is_from_feed(exe: str) -> bool:
-    return os.path.exists(Path(exe).parent / folders.OURS)
+    return folders.is_ours(Path(exe).parent)
 
 
 def _install(intent: Intent) -> tuple[Install, str | None]:

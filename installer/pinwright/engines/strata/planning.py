@@ -119,6 +119,7 @@ class Proposal:
             "cuda": 12 if build.details["cuda"] == "12" and build.backend == "cuda" else None,
             "backend": "hip" if build.backend == "hip" else None,
             "api_key": settings["server.api_key"],
+            "cors_origins": settings["server.allowed_origins"],
             "vision": self._vision(images),
             "aliases": [name] if (name := self.facts.intent.name) != "default" else None,
             "drafting": settings["model.draft"] if sizing.server_reaches(self.facts, "0.2.16") else None,

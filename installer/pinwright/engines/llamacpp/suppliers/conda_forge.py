@@ -1,7 +1,6 @@
 """conda-forge's llama.cpp packages."""
 
 import re
-import shutil
 from pathlib import Path
 
 from pinwright.builds import conda
@@ -12,6 +11,7 @@ from pinwright.engines.llamacpp.catalogue import TEMPLATE
 from pinwright.engines.llamacpp.suppliers.supplier import Found, Supplier, runs_toolkit
 from pinwright.machine.facts import Machine
 from pinwright.progress import Progress
+from pinwright.store import created
 
 
 def _runs(machine: Machine, backend: str, variant: str) -> bool:
@@ -46,7 +46,7 @@ def _install(plan: Plan, progress: Progress) -> list[Path]:
     if not variant:
         raise Unusable(f"it has no {build.backend} build {build.version} for this machine")
     if build.details.get("damaged"):  # its files are hard links into the cache, which shares the damage
-        shutil.rmtree(conda.package_cache(), ignore_errors=True)
+        created.remove(conda.cache_folder(), created.files_in(conda.cache_folder()))
     conda.install(
         [f"llama.cpp =={build.version} {variant}_*"], platform, Path(build.root), f"Installing {build}", progress
     )

@@ -1,0 +1,42 @@
+"""The command that runs a config, and the address at which it then answers."""
+
+import os
+from pathlib import Path
+
+from pinwright.builds import programs
+from pinwright.config.address import address_of
+from pinwright.config.flags import Config, Flags, flags_of
+from pinwright.engines.values import Launch
+from pinwright.machine.paths import beside
+from pinwright.models import gguf
+from pinwright.templates import Template
+
+
+def environment_of(launch: Launch) -> dict[str, str]:
+    return programs.environment(launch.scrub, launch.env, launch.downloads)
+
+
+def plain_launch(template: Template, config: Config) -> Launch:
+    """For an engine that runs as its `exe` followed by its `args`."""
+    flags, (host, port) = flags_of(config, template), address_of(config, template)
+    argv = [os.path.expanduser(word) for word in (config["exe"], *template.subcommand(config["exe"]), *config["args"])]
+    return Launch(
+        argv=argv,
+        cwd=config.get("cwd") or None,
+        env=config.get("env", {}),
+        scrub=template.scrub_env,
+        downloads=False,
+        needs=[beside(config, argv[0]), *named_files(config, flags)],
+        host=host,
+        port=port,
+        ports=template.ports,
+        prefix=flags.get(template.prefix_flag or "-"),
+        tls=(template.tls_flag or "-") in flags,
+    )
+
+
+def named_files(config: Config, flags: Flags) -> list[str]:
+    """The files that these flags name, with every part of a split model."""
+    paths = [beside(config, flags.get(flag)) for flag in flags.template.file_flags if flags.get(flag)]
+    names = [(path, Path(path).name) for path in paths]
+    return [path.removesuffix(name) + shard for path, name in names for shard in gguf.shard_names(name)]

@@ -1,0 +1,1 @@
+"""What Pinwright keeps on disk, and the record of what it created there."""
