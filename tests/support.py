@@ -5,10 +5,12 @@ import os
 import socket
 import subprocess
 import sys
+import threading
 import time
 import urllib.request
 from contextlib import contextmanager
 from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import psutil
@@ -156,3 +158,33 @@ def started(home, port, argv=None, env=None):
         for process in processes_of(home):
             stop_tree(process.pid, grace=2)
         child.wait()
+
+
+only_loopback = pytest.mark.skipif(
+    {name for name, state in psutil.net_if_stats().items() if state.isup} != {"lo"},
+    reason="runs in a network namespace that has only loopback, as .ci/run makes one",
+)
+
+
+@contextmanager
+def web_server(page=b""):
+    """Yields its address and the paths that it was asked for. With no page it refuses every request."""
+    asked = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.append(self.path)
+            self.send_response(200 if page else 400)
+            self.send_header("Content-Type", "text/html")
+            self.end_headers()
+            self.wfile.write(page)
+
+        do_POST = do_HEAD = do_GET
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}", asked
+        server.shutdown()

@@ -71,6 +71,8 @@ def play(kind, version, behaviour="", refuses=()):
     origins = value(args, "--cors-origins", "*") if kind == "llama" and int(version) >= 12359 else "*"
     if behaviour == "unguarded" or (kind == "freetoken" and version < "0.2"):
         keys, origins = [], "*"
+    if behaviour == "agent":
+        health |= {"default_generation_settings": {"n_ctx": 65536}}
     if behaviour == "second-port":
         globals()["listener"] = socket.create_server(("0.0.0.0", 0))
     time.sleep(300 * (behaviour == "hang"))
@@ -92,8 +94,19 @@ def play(kind, version, behaviour="", refuses=()):
                 time.sleep(0.5)
             return self.wfile.write(json.dumps(reply).encode())
 
+        def answer_an_agent(self, body):
+            """Passes connect's checks. A prompt that has SECRET in it is noted with its key, and refused."""
+            if "SECRET" in body:
+                with open(os.environ["FAKE_PROMPTS"], "a") as log:
+                    print(self.headers["Authorization"], file=log)
+                return self.send_error(400)
+            ends = "[DONE] message_stop response.completed"
+            return self.do_GET({"content": ends, "tool_calls": [{}], "usage": {"prompt_tokens": len(body)}})
+
         def do_POST(self):
-            self.rfile.read(int(self.headers["Content-Length"]))
+            body = self.rfile.read(int(self.headers["Content-Length"])).decode()
+            if behaviour == "agent" and "n_predict" not in body:
+                return self.answer_an_agent(body)
             timings = {"predicted_per_second": {"slow": 5.0, "nan": float("nan")}.get(behaviour, 80.0)}
             if behaviour == "tunable" and {"--ubatch-size", "-ub"} & set(args):
                 timings["predicted_per_second"] *= 1.5
@@ -102,7 +115,7 @@ def play(kind, version, behaviour="", refuses=()):
             if behaviour.startswith("speeds "):
                 timings["prompt_per_second"], timings["predicted_per_second"] = map(float, behaviour.split()[1:])
             usage = {"prompt_tokens": 9, "completion_tokens": 8}
-            self.do_GET(
+            return self.do_GET(
                 {
                     "content": text,
                     "tokens_predicted": 8,

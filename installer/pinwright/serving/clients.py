@@ -1,9 +1,11 @@
 """The table of clients, and their settings for one profile."""
 
 import json
+import os
 import re
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
+from urllib.parse import urlsplit
 
 from pinwright import files, home, shipped
 from pinwright.errors import BadInput
@@ -23,6 +25,7 @@ class Client(Data):
     context: tuple[int, int] = (0, 0)
     command: list[str] = []
     env: dict[str, str]
+    json_env: dict[str, dict[str, Any]] = {}
     files: dict[str, dict[str, Any]] = {}
 
 
@@ -52,15 +55,26 @@ def pairing(name: str, profile: str, url: str, model: str, key: str | None, cont
     def text(template: str) -> str:
         return re.sub(r"\{(\w+)\}", lambda match: values[match[1]], template)
 
+    env = {variable: text(value) for variable, value in client.env.items()} | _bypassing_proxies(url)
+    whole_values = {"{env}": env, **{f"{{{word}}}": number for word, number in numbers.items()}}
+
     def filled(value: Any) -> Any:
         if isinstance(value, dict):
             return {text(inner): filled(item) for inner, item in value.items()}
-        return [filled(item) for item in value] if isinstance(value, list) else numbers.get(value[1:-1]) or text(value)
+        if isinstance(value, list):
+            return [filled(item) for item in value]
+        return whole_values.get(value) or text(value)
 
     made = {str(folder / file): files.dump_json(filled(data)) for file, data in client.files.items()}
-    return Pairing(
-        name, {variable: text(value) for variable, value in client.env.items()}, made, [*map(text, client.command)]
-    )
+    as_json = {variable: json.dumps(filled(data)) for variable, data in client.json_env.items()}
+    return Pairing(name, env | as_json, made, [text(word) for word in client.command])
+
+
+def _bypassing_proxies(url: str) -> dict[str, str]:
+    """A proxy that is set for the internet would otherwise get the prompts too."""
+    listed = os.environ.get("NO_PROXY") or os.environ.get("no_proxy") or ""
+    hosts = ",".join(dict.fromkeys(filter(None, [*listed.split(","), urlsplit(url).hostname])))
+    return {"NO_PROXY": hosts, "no_proxy": hosts}
 
 
 def folder_of(profile: str) -> Path:

@@ -15,8 +15,6 @@ from pinwright.commands.outcome import Outcome
 from pinwright.errors import BadInput, Finding
 from pinwright.serving import running
 
-YOUR_KEY = "API_KEY"
-
 
 def run_connect(terminal: Terminal, options: Options) -> int:
     if options["args"] and not options["run"]:
@@ -62,26 +60,20 @@ def show_connect(terminal: Terminal, outcome: Outcome, with_settings: bool) -> N
     terminal.findings(outcome.findings, err=True)
     if not with_settings or outcome.verdict == "failed":
         return
-    client, lines = outcome.extra["client"], []
-    for variable, value in client["env"].items():
-        lines.append(_assignment(variable, None if secrets.mask(value) == secrets.MASK else value))
-    if any(YOUR_KEY in line.partition("=")[2] for line in lines):
-        lines.insert(0, f"# First put the profile's key in {YOUR_KEY}. With --run that is done for you.")
+    client, key = outcome.extra["client"], terminal.key_expression(outcome.name)
     terminal.line(err=True)
-    for line in [*lines, *([" ".join(map(_word, client["command"]))] if client["command"] else [])]:
-        terminal.line(line)
+    for variable, value in client["env"].items():
+        terminal.line(_assignment(variable, f'"{key}"' if secrets.mask(value) == secrets.MASK else _quoted(value)))
+    if client["command"]:
+        terminal.line(" ".join(word if re.fullmatch(r"[\w-]+", word) else _quoted(word) for word in client["command"]))
 
 
-def _word(text: str) -> str:
+def _quoted(text: str) -> str:
+    """For PowerShell on Windows, and else for sh, zsh and fish alike."""
     if sys.platform != "win32":
         return shlex.quote(text)
-    return text if re.fullmatch(r"[\w-]+", text) else "'" + re.sub("(['\u2018\u2019])", r"\1\1", text) + "'"
+    return "'" + re.sub("(['\u2018\u2019])", r"\1\1", text) + "'"
 
 
-def _assignment(variable: str, value: str | None) -> str:
-    """For PowerShell on Windows, and else for sh, zsh and fish alike. None stands for the key."""
-    if sys.platform == "win32":
-        quoted = f"$env:{YOUR_KEY}" if value is None else "'" + _word(value).removeprefix("'").removesuffix("'") + "'"
-        return f"$env:{variable} = {quoted}"
-    else:  # noqa: RET505 - mypy follows only this form
-        return f"export {variable}=" + (f'"${YOUR_KEY}"' if value is None else _word(value))
+def _assignment(variable: str, quoted_value: str) -> str:
+    return f"$env:{variable} = {quoted_value}" if sys.platform == "win32" else f"export {variable}={quoted_value}"
