@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from pinwright import shipped
-from pinwright.adopting import reading
+from pinwright.adopt import reading
 from pinwright.errors import BadInput
 
 TEMPLATES = [shipped.load(folder) for folder in shipped.folders()]
@@ -48,7 +48,7 @@ def test_variables_and_folder_are_kept():
         ("llama-server -m *.gguf", "needs_shell"),
         ('cd "$DIR"\nllama-server', "needs_shell"),
         ("llama-server.exe -m %MODEL%", "needs_shell"),
-        ("if true; then\nllama-server\nfi", "needs_shell"),
+        ("if [ -f x ]; then\nllama-server\nfi", "needs_shell"),
         ("llama-server -m 'a", "broken_file"),
         ("llama-server –m a", "broken_file"),
         ("llama-server\nllama-server", "no_command"),

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import generated
 from pinwright import observe, shipped
-from pinwright.adopting import reading
+from pinwright.adopt import reading
 from pinwright.builds.build import Build
 from pinwright.config.flags import Flags
 from pinwright.config.lint import lint

@@ -7,7 +7,7 @@ import shutil
 from pathlib import Path, PureWindowsPath
 
 from pinwright import files, home, observe
-from pinwright.adopting.command import Found
+from pinwright.adopt.command import Found
 from pinwright.commands.outcome import Outcome
 from pinwright.commands.recording import commit
 from pinwright.config import document
@@ -28,9 +28,12 @@ from pinwright.texts import digest
 
 
 def read(path: Path, machine: Machine, request: Request) -> list[Found]:
+    from pinwright.adopt import reading
+
+    reading.refuse_other_format(path)
     text, named = files.read_text(path), request.given.get("engine.name")
     templates = [engine.template for engine in registry.every()]
-    if path.suffix.lower() == ".json" or text.lstrip().startswith("{"):
+    if path.suffix.lower() == ".json" or (text.lstrip().startswith("{") and path.suffix != ".sh"):
         config = document.parse(text, path)
         template = next((t for t in templates if (t.name == named if named else _is_for(config, t))), None)
         if not template:
@@ -38,8 +41,6 @@ def read(path: Path, machine: Machine, request: Request) -> list[Found]:
                 "unknown_engine", f"{path}: cannot tell which engine {config['exe']} is.", "Name it with --engine."
             )
         return [Found(template, config, None, ())]
-    from pinwright.adopting import reading
-
     found = reading.read(text, path, templates)
     for each in found:
         if named not in (None, each.template.name):

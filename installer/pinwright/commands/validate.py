@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from pinwright import observe
-from pinwright.adopting.command import Found
+from pinwright.adopt.command import Found
 from pinwright.commands import adopt
 from pinwright.commands.outcome import Outcome
 from pinwright.commands.recording import validation_of

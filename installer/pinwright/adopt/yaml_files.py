@@ -1,4 +1,4 @@
-"""Compose files and llama-swap's config."""
+"""Compose files, Kubernetes manifests, Helm values and llama-swap's config."""
 
 import os
 import re
@@ -8,12 +8,20 @@ from typing import Any
 
 import yaml
 
-from pinwright.adopting.command import Command, bounded, split, unknown, variables_in
-from pinwright.adopting.containers import Container
+from pinwright.adopt.command import Command, bounded, split, unknown, unset, variables_in
+from pinwright.adopt.containers import Container
 from pinwright.errors import BadInput
 
 MOST_KEYS = 2000
 DEEPEST_MACRO = 8
+NULLS = ("", "~", "null")
+# The keys of a compose service that we read, and those that only concern the container itself.
+SERVICE_KEYS = re.compile(
+    r"image|entrypoint|command|env_file|environment|volumes|ports|deploy|working_dir|x-.*|build|cap_(add|drop)"
+    r"|container_name|cpu.*|depends_on|devices|dns.*|expose|extra_hosts|gpus|group_add|healthcheck|hostname|init|ipc"
+    r"|labels|links|logging|mem.*|network.*|oom.*|pid.*|platform|privileged|profiles|pull_policy|read_only|restart"
+    r"|runtime|security_opt|shm_size|stdin_open|stop_.*|sysctls|tmpfs|tty|ulimits|user.*"
+)
 
 
 class TextLoader(yaml.SafeLoader):
@@ -29,18 +37,19 @@ class TextLoader(yaml.SafeLoader):
 
 def read(text: str, source: Path) -> Iterator[Command | Container]:
     try:
-        data = yaml.load(text, TextLoader)
+        documents = list(yaml.load_all(text, TextLoader))
     except (yaml.YAMLError, RecursionError, ValueError) as error:
+        if re.search(r"\{\{-? *(\.Values|include|if|range)", text):
+            raise BadInput("needs_shell", f"{source} is a Helm template.", "Adopt what helm template prints.") from None
         raise BadInput("broken_file", f"{source} is not valid YAML: {' '.join(str(error).split())[:300]}") from None
     try:
-        if isinstance(data, dict) and data.get("services"):
-            yield from _compose(data["services"], source)
-        elif isinstance(data, dict) and data.get("models"):
-            yield from _swap(data, source)
-        else:
-            raise BadInput(
-                "no_command", f"{source} is neither a compose file, with services, nor llama-swap's, with models."
-            )
+        for data in documents:
+            if isinstance(data, dict) and data.get("services"):
+                yield from _compose(data["services"], source)
+            elif isinstance(data, dict) and data.get("models") and "image" not in data:
+                yield from _swap(data, source)
+            else:
+                yield from _in_cluster(data, set())
     except (AttributeError, TypeError, KeyError) as error:
         raise BadInput(
             "broken_file", f"{source} has a list, a table or a text where another is due ({error})."
@@ -58,7 +67,7 @@ def _compose(services: dict[str, Any], source: Path) -> Iterator[Container]:
             value, operator = values.get(match[1] or match[4]), match[2] or ""
             if operator.endswith("-") and (value is None or (operator == ":-" and not value)):
                 return fill(match[3])
-            return "$" if match[0] == "$$" else unknown(match[0]) if value is None else value
+            return "$" if match[0] == "$$" else unset(match[0]) if value is None else value
 
         return bounded(re.sub(r"\$\$|\$\{(\w+)(?:(:?[-?])((?:[^{}]|\{[^{}]*\})*+))?\}|\$(\w+)", expand, text))
 
@@ -81,10 +90,15 @@ def _compose(services: dict[str, Any], source: Path) -> Iterator[Container]:
         listed = service.get("env_file") or []
         for entry in [listed] if isinstance(listed, str) else listed:
             path = source.parent / fill(entry if isinstance(entry, str) else entry["path"])
-            found.env |= variables_in(path) if isinstance(entry, str) or path.exists() else {}
+            found.env |= variables_in(path, values) if isinstance(entry, str) or path.exists() else {}
         env = service.get("environment") or {}
         pairs = env.items() if isinstance(env, dict) else (entry.partition("=")[::2] for entry in env)
-        found.env |= {variable: fill(value) for variable, value in pairs if value}
+        for variable, value in pairs:
+            # With no value, compose passes on its own. We cannot tell `NAME:` from `NAME: ""`, so both count as that.
+            is_passed_on = value in NULLS and f"{variable}=" not in env
+            found.env[variable] = values.get(variable, unset(variable)) if is_passed_on else fill(value)
+        found.env |= {key: unknown(f"the key {key}") for key in service if not SERVICE_KEYS.fullmatch(key)}
+        found.cwd = fill(service.get("working_dir", "")) or None
         found.volumes = [
             fill(v if isinstance(v, str) else f"{v.get('source')}:{v['target']}") for v in service.get("volumes") or ()
         ]
@@ -93,8 +107,45 @@ def _compose(services: dict[str, Any], source: Path) -> Iterator[Container]:
             for p in service.get("ports") or ()
         ]
         devices = service.get("deploy", {}).get("resources", {}).get("reservations", {}).get("devices", ())
-        found.cards = ",".join(fill(card) for device in devices for card in device.get("device_ids", ())) or None
+        found.gpus = ",".join(fill(card) for device in devices for card in device.get("device_ids", ())) or None
         yield found
+
+
+def _in_cluster(data: Any, seen: set[int]) -> Iterator[Container]:
+    """Each chart nests its containers differently, so any table with an image counts as one."""
+    if not isinstance(data, dict | list) or id(data) in seen:
+        return
+    seen.add(id(data))
+    if isinstance(data, dict) and "image" in data and {"args", "command", "env"} & set(data):
+        yield _pod_container(data)
+    else:
+        for inner in data.values() if isinstance(data, dict) else data:
+            yield from _in_cluster(inner, seen)
+
+
+def _pod_container(spec: dict[str, Any]) -> Container:
+    image, listed = spec["image"], spec.get("env") or []
+    found = Container(label=spec.get("name"), cwd=spec.get("workingDir"), is_reachable=False)
+    found.image = f"{image.get('repository')}:{image.get('tag')}" if isinstance(image, dict) else image
+
+    def fill(text: str) -> str:
+        return bounded(re.sub(r"\$\$|\$\((\w+)\)", lambda m: found.env.get(m[1], unset(m[0])) if m[1] else "$", text))
+
+    pairs = listed.items() if isinstance(listed, dict) else ((each["name"], each.get("value", each)) for each in listed)
+    for name, value in pairs:
+        if isinstance(value, str):
+            found.env[name] = fill(value)
+        elif name.startswith("LLAMA_ARG_"):
+            found.env[name] = unset(name)
+        else:
+            found.notes.append(f"{name} comes from the cluster, and was not taken over.")
+    if spec.get("envFrom"):
+        found.notes.append("The variables in envFrom come from the cluster, and were not taken over.")
+    found.entrypoint, found.command = (
+        [fill(word) for word in ([given] if isinstance(given, str) else given)]
+        for given in (spec.get("command") or [], spec.get("args") or [])
+    )
+    return found
 
 
 def _swap(data: dict[str, Any], source: Path) -> Iterator[Command]:

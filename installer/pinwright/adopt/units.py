@@ -10,9 +10,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from pinwright import files
-from pinwright.adopting.command import Command, split, unknown, variables_in
-from pinwright.adopting.containers import Container
+from pinwright.adopt import containers
+from pinwright.adopt.command import Command, split, unknown, unset, variables_in
+from pinwright.adopt.containers import Container
 from pinwright.errors import BadInput
+
+# Keys that give the engine variables or files in ways that we do not follow.
+CHANGES_THE_COMMAND = re.compile(
+    r"Secret|EnvironmentHost|Rootfs|Root(Directory|Image)|Bind(ReadOnly)?Paths|(Load|Set|Import)Credential\w*"
+)
 
 
 def _entries(text: str, source: Path) -> list[tuple[str, str]]:
@@ -37,13 +43,24 @@ def read(text: str, source: Path) -> Iterator[Command | Container]:
     for key, value in entries:
         value = re.sub("%[%a-zA-Z]", lambda match: known.get(match[0], unknown(match[0])), value)
         given[key] = [*given[key], value] if value else []
-    env = dict(word.partition("=")[::2] for value in given["Environment"] for word in split(value, source))
+    words = [word for value in given["Environment"] for word in split(value, source)]
+    env = {name: value if sign else unset(name) for name, sign, value in (word.partition("=") for word in words)}
     for value in given["EnvironmentFile"]:
         if not value.startswith("-") or os.path.exists(value[1:]):
             env |= variables_in(source.parent / value.removeprefix("-"))
+    env |= {name: unset(name) for value in given["PassEnvironment"] for name in value.split() if name not in env}
+    for word in (word for value in given["UnsetEnvironment"] for word in split(value, source)):
+        env = {name: value for name, value in env.items() if word not in (name, f"{name}={value}")}
+    env |= {key: unknown(f"{key}=") for key in given if given[key] and CHANGES_THE_COMMAND.fullmatch(key)}
     if given["Image"]:
-        command = split(" ".join(given["Exec"]), source)
-        yield Container(given["Image"][-1], given["Entrypoint"], command, env, given["Volume"], given["PublishPort"])
+        found = containers.of_run([*split(" ".join(given["PodmanArgs"]), source), given["Image"][-1]], {}, source)
+        found.entrypoint += given["Entrypoint"][-1:]
+        found.command += split(" ".join(given["Exec"]), source)
+        found.env |= env
+        found.volumes += given["Volume"] + [containers.volume_of_mount(mount) for mount in given["Mount"]]
+        found.ports += given["PublishPort"]
+        found.cwd = "".join(given["WorkingDir"][-1:]) or found.cwd
+        yield found
     lost = sorted(key for key in given if re.match("ExecStart(Pre|Post)|Limit|Memory|CPU|NUMA|Nice", key))
     notes = (f"The unit's {', '.join(lost)} was not taken over.",) if lost else ()
     for value in given["ExecStart"]:
@@ -54,5 +71,5 @@ def read(text: str, source: Path) -> Iterator[Command | Container]:
 def _expanded(word: str, env: dict[str, str]) -> list[str]:
     """$NAME as a whole word is split, and ${NAME} never is."""
     if re.fullmatch(r"\$\w+", word):
-        return split(env.get(word[1:], unknown(word)), word)
-    return [re.sub(r"\$\$|\$\{(\w+)\}", lambda match: env.get(match[1], unknown(match[0])) if match[1] else "$", word)]
+        return split(env.get(word[1:], unset(word)), word)
+    return [re.sub(r"\$\$|\$\{(\w+)\}", lambda match: env.get(match[1], unset(match[0])) if match[1] else "$", word)]

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import generated
 from pinwright import shipped
-from pinwright.adopting import reading
+from pinwright.adopt import reading
 from pinwright.config.flags import Flags
 from pinwright.errors import BadInput
 from support import WINDOWS, linux, posix
@@ -33,6 +33,9 @@ FILES = {
     "/m/m.gguf \\\n          -c $$N",
     "swap.yaml": "macros: {base: 'llama-server -c ${n}', n: 8}\nmodels:\n  one:\n    cmd: |\n      # mine\n      ${base}\n      -m HERE/m.gguf",
     "a.service": '[Service]\nEnvironment="A=-c 8" M=HERE/m.gguf\nExecStart=-/opt/llama-server $A \\\n# why\n  -m ${M}',
+    "notes.md": "Run `llama-server -c 1`:\n```sh\nllama-server --version\n```\n  ```\n  llama-server-cuda -m HERE/m.gguf -c 8\n  ```",
+    "Modelfile": 'FROM ./m.gguf\nSYSTEM """Be\nFROM here"""\nparameter num_ctx 8',
+    "pod.yaml": "apiVersion: v1\n---\nspec:\n  containers:\n  - {image: llama.cpp, env: [{name: C, value: 8}], args: [-m, HERE/m.gguf, -c, $(C)]}",
     "models.ini": "version = 1\n[*]\nc = 4 ; all\n[one]\nmodel = HERE/m.gguf\nctx-size = 8",
 }
 
@@ -54,14 +57,27 @@ def test_each_kind_of_file_gives_its_flags(name, ending):
     ("name", "text", "words"),
     [
         ("a.sh", "C=1\nif x; then C=2; fi\nllama-server -c $C", "C, set under a condition"),
-        ("a.sh", "A=(-c 1)\n[ -n x ] && A+=(-fa)\nllama-server ${A[@]}", "A, set under a condition"),
+        ("a.sh", "A=(-c 1)\n[ -f x ] && A+=(-fa)\nllama-server ${A[@]}", "A, set under a condition"),
         ("a.sh", "source my.env\nllama-server -c 1", "source my.env"),
         ("a.bat", "set /p C=Context?\nllama-server.exe -c %C%", "%C%"),
         ("a.ps1", "$m = Get-Item *.gguf\n& llama-server.exe -m $m", "Get-Item"),
         ("c.yml", "services:\n  a: {image: llama.cpp, command: '-m ${MODEL}'}", "${MODEL}"),
         ("c.yml", "services:\n  a: {extends: b}", "extends"),
         ("c.yml", "services: [1]", "list"),
-        ("k.yaml", "apiVersion: v1\nkind: Pod", "neither"),
+        ("k.yaml", "apiVersion: v1\nkind: Pod", "no engine command"),
+        ("k.yaml", "apiVersion: v1\nargs: {{ .Values.args }} x", "Helm template"),
+        ("a.sh", "\neval C=1\nllama-server -c 1", "line 2: `eval C=1`"),
+        ("a.sh", "env -u A llama-server -c 1", "-u"),
+        ("a.sh", "f() { f; }\nf", "calls itself"),
+        ("a.sh", "docker run -e LLAMA_API_KEY llama.cpp:server -m /m.gguf", "LLAMA_API_KEY, which has no value"),
+        ("a.sh", "docker run --env-host llama.cpp:server llama.cpp:server -m /m.gguf", "--env-host"),
+        ("c.yml", "services:\n  a: {image: llama.cpp, environment: [LLAMA_API_KEY]}", "LLAMA_API_KEY"),
+        ("c.yml", "services:\n  a: {image: llama.cpp, secrets: [key]}", "secrets"),
+        ("a.service", "[Service]\nPassEnvironment=LLAMA_API_KEY\nExecStart=llama-server", "LLAMA_API_KEY"),
+        ("a.container", "[Container]\nImage=llama.cpp\nSecret=key,type=env", "Secret"),
+        ("a.bat", "call other.bat\nllama-server.exe -c 1", "line 1: `other.bat`"),
+        ("a.ps1", ". ./other.ps1\n& llama-server.exe -c 1", "line 1"),
+        ("Modelfile", "FROM llama3", "of Ollama's own"),
         ("a.service", "[Service]\nExecStart=llama-server -m %i", "%i"),
         ("a.sh", "A=aaaa\n" + "A=$A$A\n" * 99, "limit"),
         ("a.sh", "".join(f"llama-server -m {n}.gguf\n" for n in range(99)), "limit"),
@@ -127,10 +143,32 @@ def test_words_survive_each_way_of_quoting_them(words):
         assert read(name, text)[0].config["args"] == words, name
 
 
-def test_launch_files_from_the_field(cli, corpus):
-    cases = [case for case in json.loads((corpus / "user-files.json").read_bytes()) if case["kind"] == "config"]
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.sh", "set -a\nLLAMA_API_KEY=k\nset +a\nOTHER=1\nllama-server"),
+        ("a.sh", "export LLAMA_API_KEY=k OTHER=1\ndocker run -e LLAMA_API_KEY llama.cpp:server"),
+        ("a.sh", "LLAMA_API_KEY=k docker run --env-file names llama.cpp:server"),
+        ("c.yml", "services:\n  a: {image: llama.cpp, environment: [LLAMA_API_KEY]}"),
+        ("c.yml", "services:\n  a:\n    image: llama.cpp\n    environment:\n      LLAMA_API_KEY:"),
+        ("a.container", "[Container]\nImage=llama.cpp\nPodmanArgs=-e LLAMA_API_KEY=k"),
+    ],
+)
+def test_a_key_is_kept_however_it_reaches_the_engine(name, text):
+    Path(".env").write_text("LLAMA_API_KEY='k' # mine")
+    Path("names").write_text("LLAMA_API_KEY")
+    assert read(name, text)[0].config["env"] == {"LLAMA_API_KEY": "k"}
+
+
+@pytest.mark.parametrize(("file", "count"), [("user-files.json", 12), ("user-files-2.json", 11)])
+def test_launch_files_from_the_field(cli, corpus, file, count):
+    cases = [case for case in json.loads((corpus / file).read_bytes()) if case["kind"] == "config"]
     for case in cases:
         Path(case["filename"]).write_bytes(case["input"].encode())
+        Path(".env").write_text("LLAMA_API_KEY=example-key-not-real")
+        if "expect_refusal" in case:
+            assert case["expect_refusal"] in cli("adopt", case["filename"], code=2).said
+            continue
         result = cli(
             "adopt",
             case["filename"],
@@ -142,4 +180,6 @@ def test_launch_files_from_the_field(cli, corpus):
         for wanted in (Flags.parse(words, TEMPLATES[0]).items[0] for words in case["expect_flags"]):
             assert wanted.name in flags and wanted.values in ((), flags.named(wanted.name)[-1].values), case["id"]
         assert case.get("expect_mention", "") in result.said
-    assert len(cases) == 12
+        assert case.get("expect_env", {}).items() <= result["env"].items()
+        assert ("LLAMA_API_KEY" in result["env"]) >= ("LLAMA_API_KEY" in case["input"])
+    assert len(cases) == count

@@ -1,0 +1,54 @@
+"""An Ollama Modelfile, as the llama-server command that comes closest."""
+
+import os
+import re
+from pathlib import Path
+
+from pinwright.adopt.command import Command
+from pinwright.errors import BadInput
+
+INSTRUCTION = re.compile(r'''^[ \t]*([A-Za-z]+)[ \t]+(?:"""(.*?)"""|([^\n]*))''', re.MULTILINE | re.DOTALL)
+FLAGS = {
+    "num_ctx": "--ctx-size",
+    "num_batch": "--batch-size",
+    "num_gpu": "--n-gpu-layers",
+    "num_thread": "--threads",
+    "num_predict": "--n-predict",
+    "temperature": "--temp",
+    "typical_p": "--typical",
+    "mirostat_eta": "--mirostat-lr",
+    "mirostat_tau": "--mirostat-ent",
+}
+SAME_NAME = re.compile(r"top_[kp]|min_p|seed|mirostat|main_gpu|repeat_last_n|(repeat|presence|frequency)_penalty")
+
+
+def read(text: str, source: Path) -> Command:
+    words, left_out = ["llama-server"], []
+    for instruction, block, line in INSTRUCTION.findall(text):
+        instruction, value = instruction.upper(), (block or line).strip().strip('"')
+        name, setting = [*value.split(maxsplit=1), "", ""][:2]
+        if instruction == "FROM":
+            words += _model(value, source)
+        elif instruction == "ADAPTER":
+            words += ["--lora", _beside(source, value)]
+        elif instruction == "PARAMETER" and (name.lower() in FLAGS or SAME_NAME.fullmatch(name.lower())):
+            words += [FLAGS.get(name.lower()) or "--" + name.lower().replace("_", "-"), setting]
+        elif instruction != "LICENSE":
+            left_out.append(f"PARAMETER {name}" if instruction == "PARAMETER" else instruction)
+    note = f"llama-server has no flag for these, so they were not taken over: {', '.join(dict.fromkeys(left_out))}."
+    return Command(words, notes=(note,) if left_out else ())
+
+
+def _model(name: str, source: Path) -> list[str]:
+    if on_the_hub := re.fullmatch(r"(?:https://)?(?:hf|huggingface)\.co/(.+)", name, re.IGNORECASE):
+        return ["--hf-repo", on_the_hub[1]]
+    if re.search(r"(?i)\.gguf$|sha256-", name):
+        return ["--model", _beside(source, name)]
+    message = f"{source}: FROM {name} names a model of Ollama's own, and not a file."
+    raise BadInput("no_command", message, f"Adopt what this prints: ollama show --modelfile {name}")
+
+
+def _beside(source: Path, path: str) -> str:
+    if re.match(r"[A-Za-z]:", path):
+        return path
+    return os.path.abspath(source.parent / os.path.expanduser(path))
