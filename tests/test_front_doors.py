@@ -145,6 +145,13 @@ def test_ansible_reports_changed_then_unchanged_and_check_mode_changes_nothing(t
         "ansible_python_interpreter": sys.executable,
     }
 
+    keep_key = {"copy": {"content": "{{ pinwright_key | default('') }}", "dest": str(tmp_path / "key")}}
+    role, tasks = str(DOCS / "ansible/roles/pinwright"), [keep_key | {"changed_when": False, "diff": False}]
+    Path("site.yml").write_text(json.dumps([{"hosts": "all", "roles": [role], "tasks": tasks}]))
+    subprocess.run(
+        ["ansible-playbook", "--syntax-check", DOCS / "ansible/site.yml"], input=b"", capture_output=True, check=True
+    )
+
     def play(text, *options):
         Path("r.toml").write_text(text)
         words = [
@@ -156,7 +163,7 @@ def test_ansible_reports_changed_then_unchanged_and_check_mode_changes_nothing(t
             "-e",
             json.dumps(variables),
             *options,
-            DOCS / "ansible/site.yml",
+            "site.yml",
         ]
         out = subprocess.run(
             words, stdin=subprocess.DEVNULL, capture_output=True, text=True, env=os.environ | {"LC_ALL": "C.UTF-8"}
@@ -166,6 +173,7 @@ def test_ansible_reports_changed_then_unchanged_and_check_mode_changes_nothing(t
 
     assert play(request, "--check") == (True, False) and not home.exists() and not Path("role").exists()
     assert play(request) == (True, False)
+    assert Path("key").read_text() == run("status", "--key")["key"]
     before = profile_bytes(home)
     assert before and play(request) == (False, False) and play(request, "--check") == (False, False)
     assert play(request + "server.port = 9000", "--check") == (True, False)

@@ -237,3 +237,11 @@ def test_the_ceiling_that_a_plan_obeys_is_among_those_shown_for_the_machine(cli)
     assert "of 1.00 GiB" in cli("plan", "--model", "gpt-oss-120b", machine=WSL, text=True).out
     assert "by cudaHostAlloc, 1.00 GiB (measured)" in cli("detect", machine=WSL, text=True).out
     assert "cudaHostAlloc" not in cli("detect", machine=linux(64, 24), text=True).out
+
+
+@pytest.mark.parametrize(("vram", "most"), [(80, "4"), (24, "1")])
+def test_a_router_keeps_as_many_models_as_its_largest_members_allow(cli, vram, most):
+    members = {"small": "qwen3-1.7b", "tiny": "qwen3-4b", "large": "qwen3-30b-a3b", "larger": "qwen3-32b"}
+    for name, model in members.items():
+        cli("setup", "--yes", "--name", name, "--model", model, "--context", "8K", machine=linux(64, vram))
+    assert f"--models-max {most}" in cli("serve", *members, machine=linux(64, vram)).flags

@@ -34,6 +34,12 @@ def test_a_million_tokens_under_wsl(plan):
     assert streaming_gate(result)["open"]
 
 
+def test_a_container_that_shows_only_dev_dxg_is_gated_like_wsl(plan):
+    container = WSL | {"wsl": None, "kernel": "6.6.0", "dxg": True, "host_ram_gib": None}
+    assert "--kv-resident" not in plan(*MILLION, version="0.1.44.1", machine=container)["args"]
+    assert "--kv-resident" in plan(*MILLION, version="0.1.44.1", machine=container | {"dxg": False})["args"]
+
+
 def test_below_the_gate(plan):
     result = plan(*MILLION, version="0.1.44.1", machine=WSL)
     assert "--kv-resident" not in result["args"] and not streaming_gate(result)["open"]

@@ -105,6 +105,18 @@ def test_a_winner_gives_up_no_more_of_one_speed_than_it_gains_in_all(monkeypatch
     assert (Race(60, Progress()).winner(Runner(Speed(100, 100)), [candidate]) is candidate) == wins
 
 
+def test_a_gain_that_is_within_the_noise_does_not_win(monkeypatch):
+    def take_turn(runner, limit):
+        speed = runner.plan[len(runner.turns) % 3]
+        runner.turns.append(Speed(speed, speed))
+        runner.status = "measured"
+        return True
+
+    monkeypatch.setattr(Runner, "take_turn", take_turn)
+    assert Race(60, Progress()).winner(Runner([100, 60, 140]), [Runner([125, 160, 70])]) is None
+    assert Race(60, Progress()).winner(Runner([100, 99, 101]), [Runner([125, 126, 124])])
+
+
 @posix
 @pytest.mark.parametrize(("behaviour", "status"), [("full-if-tuned", "out_of_memory"), ("hang-if-tuned", "hung")])
 def test_a_candidate_that_fails_is_a_result(setup, home, behaviour, status):

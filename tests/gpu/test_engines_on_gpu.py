@@ -9,7 +9,7 @@ import pytest
 
 import generated
 from pinwright.engines.llamacpp.questions import _look_at_image
-from support import GIB, TESTS, free_port, http, run, started
+from support import GIB, TESTS, free_port, http, processes_of, run, started
 
 pytestmark = pytest.mark.gpu
 MIB = 2**20
@@ -19,12 +19,12 @@ def program(variable):
     return os.environ.get(variable) or pytest.skip(f"{variable} is not set")
 
 
-def vram_of(pid):
+def vram_of(home):
     import pynvml
 
     pynvml.nvmlInit()
     running = pynvml.nvmlDeviceGetComputeRunningProcesses(pynvml.nvmlDeviceGetHandleByIndex(0))
-    return sum(each.usedGpuMemory for each in running if each.pid == pid)
+    return sum(each.usedGpuMemory for each in running if each.pid in {ours.pid for ours in processes_of(home)})
 
 
 def test_strata_at_1m_with_two_slots_is_rehearsed_with_no_strata():
@@ -34,7 +34,7 @@ def test_strata_at_1m_with_two_slots_is_rehearsed_with_no_strata():
     )
     result = run("validate", "--from", "r.toml", "--require", "pins", "--require", "memory-decode")
     print(*result["checks"], sep="\n")
-    assert [check["status"] for check in result["checks"]] == ["passed", "passed", "passed", "skipped"]
+    assert [check["status"] for check in result["checks"]] == ["passed", "passed", "passed", "skipped", "skipped"]
     assert result.pin("kv")["count"] == 36 and result.check("pins")["measured"]["pinned_bytes"] > 84 * GIB
 
 
@@ -63,9 +63,9 @@ def test_llama_cpp_matches_its_plan(home, moe, options):
     port = free_port()
     result = run("setup", "--yes", *moe, "--set", f"server.port={port}", *(f"--set={option}" for option in options))
     measured, planned = result.check("engine-decode")["measured"], result["expected"]
-    with started(home, port) as engine:
+    with started(home, port):
         assert http(port, "/completion", {"prompt": "a b c " * 300, "n_predict": 8})
-        vram = vram_of(engine.pid)
+        vram = vram_of(home)
     print(
         result.flags,
         result["checks"],
@@ -73,7 +73,7 @@ def test_llama_cpp_matches_its_plan(home, moe, options):
         f"VRAM planned {result['memory']['vram_bytes'] / MIB:.0f} MiB, used {vram / MIB:.0f}",
         sep="\n",
     )
-    assert [check["status"] for check in result["checks"]] == ["passed"] * 4
+    assert [check["status"] for check in result["checks"]] == ["passed"] * 5
     assert ("--n-cpu-moe" in result["args"]) == ("vram_limit" in options[0])
     for key in ("gpu_model", "pinned_model", "kv"):
         assert planned[key] == pytest.approx(measured[key], rel=0.02, abs=MIB if key != "pinned_model" else 3 * MIB)
@@ -95,12 +95,12 @@ def test_a_projector_or_a_draft_matches_its_plan(home, companion):
         model, flag = generated.write_gguf("m.gguf", "qwen35", 4, head="inside"), "--spec-type"
         settings += ["extra.args=--spec-type draft-mtp"]
     result = run("setup", "--yes", "--model", model, "--context", 2048, *(f"--set={each}" for each in settings))
-    with started(home, port) as engine:
+    with started(home, port):
         assert http(port, "/completion", {"prompt": "a b c " * 100, "n_predict": 8})
         if companion == "projector":  # its workspace is taken at the first image
             (request,) = _look_at_image().requests
             assert http(port, request["path"], request["body"] | {"max_tokens": 1})
-        planned, vram = result["memory"]["vram_bytes"], vram_of(engine.pid)
+        planned, vram = result["memory"]["vram_bytes"], vram_of(home)
     print(f"{companion}: VRAM planned {planned / MIB:.0f} MiB, used {vram / MIB:.0f}")
     assert flag in result["args"] and result["memory"]["sized_by"] == "engine"
     # Wider than the spread of drivers' contexts, and narrower than a companion's own workspace.
@@ -119,7 +119,7 @@ def test_llama_cpp_with_a_hidden_card_says_so(moe):
     assert "no_usable_gpu" in result.causes and "CUDA_VISIBLE_DEVICES" in result.said
 
 
-def test_freetoken_matches_its_plan_and_serves_under_a_cap(tmp_path):
+def test_freetoken_matches_its_plan_and_serves_under_a_cap(tmp_path, home):
     ft = program("TEST_FT")
     python = Path(ft).with_name("python") if Path(ft).with_name("python").exists() else sys.executable
     make = f"import sys; sys.path.insert(0, {str(TESTS)!r}); import generated; generated.write_checkpoint('tiny')"
@@ -130,6 +130,13 @@ def test_freetoken_matches_its_plan_and_serves_under_a_cap(tmp_path):
     print(result.flags, result["checks"], result["expected"], sep="\n")
     assert result["verdict"] == "passed" and "answer check was off" in result.check("engine-decode")["detail"]
     assert result["expected"].items() <= result.check("engine-decode")["measured"].items()
+    assert result.check("exposure")["status"] == "passed"
+
+    run("start", "--detach")
+    listeners = {each.laddr for process in processes_of(home) for each in process.net_connections() if not each.raddr}
+    run("stop")
+    print(listeners)
+    assert ("127.0.0.1", 1920) in listeners and {address.ip for address in listeners} == {"127.0.0.1"}
 
     cap = {"FREETOKEN_SIMULATE_PIN_CAP_GB": "0.004"}
     unconstrained = run("validate", env=cap, code=1)

@@ -67,3 +67,17 @@
     - pinwright_state != 'present'
     - pinwright_installed.content is defined or not (ansible_check_mode or pinwright_state == 'absent')
   ansible.builtin.include_tasks: state.yml
+
+- name: Hand the profile's API key to later tasks
+  when: pinwright_state != 'absent' and not ansible_check_mode
+  no_log: true
+  block:
+    - name: Ask for the key
+      ansible.builtin.command:
+        argv: ["{{ pinwright_folder }}/venv/bin/pinwright", status, --key, --name, "{{ (pinwright_result.stdout | from_json).name }}"]
+      register: pinwright_key_result
+      changed_when: false
+
+    - name: Keep it as pinwright_key
+      ansible.builtin.set_fact:
+        pinwright_key: "{{ pinwright_key_result.stdout }}"
