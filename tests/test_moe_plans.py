@@ -244,4 +244,9 @@ def test_a_router_keeps_as_many_models_as_its_largest_members_allow(cli, vram, m
     members = {"small": "qwen3-1.7b", "tiny": "qwen3-4b", "large": "qwen3-30b-a3b", "larger": "qwen3-32b"}
     for name, model in members.items():
         cli("setup", "--yes", "--name", name, "--model", model, "--context", "8K", machine=linux(64, vram))
-    assert f"--models-max {most}" in cli("serve", *members, machine=linux(64, vram)).flags
+    assert (
+        f"--models-max {most}"
+        in cli(
+            "setup", "--yes", "--name", "serve", f"--set=server.profiles={','.join(members)}", machine=linux(64, vram)
+        ).flags
+    )

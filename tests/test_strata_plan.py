@@ -35,7 +35,7 @@ def test_a_million_tokens_under_wsl(plan):
 
 
 def test_a_container_that_shows_only_dev_dxg_is_gated_like_wsl(plan):
-    container = WSL | {"wsl": None, "kernel": "6.6.0", "dxg": True, "host_ram_gib": None}
+    container = linux(157, 32, dxg=True)
     assert "--kv-resident" not in plan(*MILLION, version="0.1.44.1", machine=container)["args"]
     assert "--kv-resident" in plan(*MILLION, version="0.1.44.1", machine=container | {"dxg": False})["args"]
 
