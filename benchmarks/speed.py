@@ -10,8 +10,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from pinwright.engines.llamacpp.models.starter import SOURCE
 from pinwright.engines.trials import counting_prompts
-from pinwright.models.starter import SOURCE
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 

@@ -3,13 +3,11 @@ import os
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
 from hypothesis import settings
 
 from fakes.hub import Hub
 from pinwright import secrets
-from pinwright.cli import main
-from support import Result
+from support import run
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.register_profile("fuzz", deadline=None, database=None, max_examples=20_000)
@@ -39,16 +37,14 @@ def home(tmp_path, monkeypatch):
 
 @pytest.fixture
 def cli(tmp_path):
-    """Runs a command in this process with --json. `machine` is written to a file and stands in for detection."""
+    """Like `run`. `machine` is written to a file, which takes the place of detection."""
 
-    def run(*args, machine=None, code=0, text=False):
+    def run_on(*args, machine=None, **options):
         if machine:
             (tmp_path / "machine.json").write_text(json.dumps(machine))
-        words = [*map(str, args), *(["--machine", "machine.json"] if machine else []), *([] if text else ["--json"])]
-        done = CliRunner().invoke(main, words, catch_exceptions=False)
-        return Result(done.exit_code, done.stdout, done.stderr).expect(code)
+        return run(*args, *(["--machine", "machine.json"] if machine else []), **options)
 
-    return run
+    return run_on
 
 
 @pytest.fixture

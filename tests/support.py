@@ -15,11 +15,19 @@ from pathlib import Path
 
 import psutil
 import pytest
+from click.testing import CliRunner
 
+from pinwright import secrets
+from pinwright.cli import main
+from pinwright.machine import detect
+from pinwright.machine.facts import Machine
+from pinwright.machine.stored import with_ceilings
+from pinwright.store import web
 from pinwright_bridge.processes import stop_tree
 
 TESTS = Path(__file__).resolve().parent
 GIB = 2**30
+HUB_AT_IMPORT = os.environ.get("HF_ENDPOINT")
 NO_RELEASES = "--set=engine.releases_url=http://127.0.0.1:9/releases"  # nothing listens there
 posix = pytest.mark.skipif(os.name == "nt", reason="needs POSIX scripts or signals")
 
@@ -86,11 +94,34 @@ def faked(machine=None, driver=None, **variables):
 
 
 def run(*args, code=0, env=None, text=False):
-    """Runs the real program, with --json."""
+    """Runs a command with --json: in this process, unless the test needs a process of its own."""
+    words, env = [*map(str, args), *([] if text else ["--json"])], env or {}
+    # The hub's library reads its address when it is imported, and a client writes to the real standard output.
+    has_own_hub = (os.environ | env).get("HF_ENDPOINT") != HUB_AT_IMPORT
+    has_own_code = "FAULT" in env or not env.get("PYTHONPATH", str(TESTS)).startswith(str(TESTS))
+    if has_own_hub or has_own_code or "--run" in words:
+        return run_process(*args, code=code, env=env, text=text)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(secrets, "_known", set())
+        patch.setattr(web, "_unreachable", {})
+        if "FAKE_MACHINE" in env:
+            patch.setattr(detect, "detect", lambda: with_ceilings(Machine.model_validate_json(env["FAKE_MACHINE"])))
+        _forget_what_earlier_runs_saw()
+        done = CliRunner().invoke(main, words, env=env, catch_exceptions=False, prog_name="pinwright")
+    return Result(done.exit_code, done.stdout, done.stderr).expect(code)
+
+
+def _forget_what_earlier_runs_saw():
+    for name, module in list(sys.modules.items()):
+        if name.startswith("pinwright.") and name not in ("pinwright.shipped", "pinwright.explain.rules"):
+            for cached in (value for value in vars(module).values() if hasattr(value, "cache_clear")):
+                if cached.__module__ == name:
+                    cached.cache_clear()
+
+
+def run_process(*args, code=0, env=None, text=False):
     words = command(*args, *([] if text else ["--json"]))
-    done = subprocess.run(
-        words, env=os.environ | (env or {}), stdin=subprocess.DEVNULL, capture_output=True, timeout=900
-    )
+    done = subprocess.run(words, env=os.environ | (env or {}), input=b"", capture_output=True, timeout=900)
     return Result(done.returncode, done.stdout.decode(errors="replace"), done.stderr.decode(errors="replace")).expect(
         code
     )

@@ -7,7 +7,9 @@ import pytest
 
 from fakes import installs
 from pinwright import observe
+from pinwright.engines import registry
 from pinwright.machine.facts import Machine
+from pinwright.mode import PLAN
 from pinwright.planning import planner
 from pinwright.profiles.profile import Profile
 from pinwright.request.request import Request
@@ -31,8 +33,8 @@ signs = [{ signal = "bad_flag", text = ["the toy is wound down"] }]
 """
 TOY_ENGINE = """
 from pinwright import shipped
-from pinwright.builds.build import LOCAL, Build
-from pinwright.engines.fetching import program_at_path
+from pinwright.engines.build import LOCAL, Build
+from pinwright.engines.installing import program_at_path
 from pinwright.engines.interface import Engine
 from pinwright.engines.launch import plain_launch
 from pinwright.engines.trials import counting, on_loopback
@@ -61,6 +63,7 @@ ENGINE = Engine(
     template=TEMPLATE,
     find_build=find_build,
     read_model=lambda intent, build, name: Model(name, build.root, None),
+    read_config=lambda config: {},
     needs=lambda plan: Needs([], 0),
     offers=lambda: [Offer("teddy", 0)],
     recommend=lambda machine, settings: ("teddy", "the only one"),
@@ -68,7 +71,7 @@ ENGINE = Engine(
     estimate=lambda facts, config: Footprint(64, ram=1),
     launch=lambda template, config, path: plain_launch(template, config),
     trial=trial,
-    read_run=lambda plan, log, reports: Review([], [], {}),
+    read_run=lambda plan, observed: Review([], [], {}),
 )
 """
 
@@ -102,10 +105,10 @@ def test_a_fourth_engine_is_one_folder_and_one_package(home):
 @pytest.mark.parametrize("engine", ["llama.cpp", "strata", "freetoken"])
 def test_planning_reads_nothing_and_changes_nothing(engine, monkeypatch):
     machine = Machine.model_validate(WSL | {"file": "m.json"})
-    facts = observe.facts(observe.intent(machine, Request({"engine.name": engine}), Profile("default")))
-    first, before = planner.plan(facts), repr(facts)
+    facts = observe.facts(observe.intent(PLAN, machine, Request({"engine.name": engine}), Profile("default")))
+    first, before = planner.plan(registry.get(engine), facts), repr(facts)
     with monkeypatch.context() as disk:
         for name in ("builtins.open", "io.open", "os.stat", "os.scandir", "os.listdir"):
             disk.setattr(name, None)
-        second = planner.plan(facts)
+        second = planner.plan(registry.get(engine), facts)
     assert first == second and repr(facts) == before and first.config["args"]

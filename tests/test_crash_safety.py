@@ -19,7 +19,7 @@ from pinwright_bridge import processes
 from support import command, faked, linux, posix, profile_bytes, run, wait_until
 
 CREATE = ["setup", "--yes", "--machine", "m.json", "--set", "engine.version=7880"]
-UPDATE = ["setup", "--update", "--machine", "m.json", "--set", "engine.version=9222", "--set", "server.systemd=true"]
+UPDATE = ["setup", "--update", "--machine", "m.json", "--set", "engine.version=9222", "--set", "server.port=9001"]
 
 
 def settled(home):
@@ -33,6 +33,7 @@ def settled(home):
 @pytest.mark.parametrize(
     "steps", [[CREATE], [CREATE, UPDATE], [CREATE, UPDATE, ["rollback"]]], ids=["setup", "update", "rollback"]
 )
+@pytest.mark.slow
 def test_wholly_old_or_wholly_new_at_every_write(cli, home, steps, fault):
     Path("m.json").write_text(json.dumps(linux()))
     home.mkdir()
@@ -106,7 +107,7 @@ TREE = (
 
 @pytest.mark.parametrize("by", ["the bridge's time-out", "stop_tree"])
 def test_a_whole_process_tree_is_stopped(by):
-    from pinwright.measure import bridge
+    from pinwright.checks import bridge
 
     argv = [sys.executable, "-c", TREE]
     if by == "stop_tree":
@@ -133,7 +134,7 @@ def test_a_whole_process_tree_is_stopped(by):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_an_answer_from_a_stranger_is_not_ours(hub):
-    from pinwright.measure import bridge
+    from pinwright.checks import bridge
 
     hub.repos["a/b"] = {"health": b"{}"}
     asking = {"health": {"path": "/a/b/resolve/main/health", "ready": {}}, "questions": [[{"path": "/", "body": None}]]}

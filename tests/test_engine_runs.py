@@ -62,7 +62,7 @@ def test_degraded_where_the_old_passed_is_not_switched_to(home):
 
 
 def test_a_slower_or_stubborn_engine_is_reported(port, home):
-    assert "writes 5.0 tokens/s, where" in run("setup", "--update", *at(installs.llama("slow", behaviour="slow"))).said
+    assert "decodes 5.0 tokens/s, where" in run("setup", "--update", *at(installs.llama("slow", behaviour="slow"))).said
     result = run("setup", "--update", *at(installs.llama("new", behaviour="stubborn")))
     assert "ignored SIGTERM" in result.check("engine-decode")["detail"] and not processes_of(home)
     assert "only the config was restored" in run("rollback").said

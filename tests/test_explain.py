@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from pinwright.diagnosis import rules, scan
+from pinwright.explain import rules, scan
 from support import WINDOWS, WSL, linux
 
 BARE_WSL = WSL | {"pin_ceiling_gib": {}}

@@ -11,8 +11,8 @@ import pytest
 
 import generated
 from fakes import installs
-from pinwright.serving import launchers
-from support import TESTS, WINDOWS, WSL, free_port, http, linux, posix, profile_bytes, run, started
+from pinwright.serving import launchers, services
+from support import TESTS, WINDOWS, WSL, free_port, http, linux, posix, profile_bytes, run, run_process, started
 
 ODD = "a b's %PATH% $HOME & (x) [bold]模型!"
 DOCS = TESTS.parent / "docs"
@@ -78,7 +78,7 @@ def test_a_name_stays_text_in_the_terminal(cli):
         "\x1b"
         not in cli("explain", "--text", "CUDA error: out of memory \x1b]0;title\x07", machine=linux(), text=True).out
     )
-    assert run("status", env={"PYTHONIOENCODING": "ascii"}, text=True).out.isascii()
+    assert run_process("status", env={"PYTHONIOENCODING": "ascii"}, text=True).out.isascii()
 
 
 def test_the_launcher_passes_an_odd_name_and_home_whole(tmp_path):
@@ -115,17 +115,12 @@ def test_the_launcher_starts_the_profile(tmp_path, monkeypatch):
 
 @pytest.mark.tools
 @pytest.mark.parametrize("name", ["default", ODD + '"'])
-def test_systemd_accepts_the_unit(cli, tmp_path, monkeypatch, name):
+def test_systemd_accepts_the_unit(tmp_path, monkeypatch, name):
     monkeypatch.setenv("PINWRIGHT_HOME", str(tmp_path / name))
-    unit = Path(
-        cli("setup", "--yes", "--name", name, "--set", "server.systemd=true", machine=linux())["config_path"]
-    ).with_name(launchers.unit_name(name))
-    done = subprocess.run(
-        ["systemd-analyze", "--user", "verify", unit],
-        capture_output=True,
-        text=True,
-        env=os.environ | {"XDG_RUNTIME_DIR": str(tmp_path)},
-    )
+    service = services.of(name)
+    (unit := tmp_path / service.path.name).write_bytes(service.definition)
+    env = os.environ | {"XDG_RUNTIME_DIR": str(tmp_path)}
+    done = subprocess.run(["systemd-analyze", "--user", "verify", unit], capture_output=True, text=True, env=env)
     assert (done.returncode, [line for line in done.stderr.splitlines() if "pinwright" in line]) == (0, [])
 
 

@@ -10,7 +10,7 @@ import pytest
 
 import generated
 from fakes import installs
-from pinwright import files
+from pinwright import disk
 from pinwright.errors import Failed
 from pinwright.models import gguf as ours
 from support import linux, posix, run
@@ -112,4 +112,4 @@ def test_too_large_a_model_is_refused_from_its_header(hub):
 
 def test_the_disk_is_checked_first(tmp_path):
     with pytest.raises(Failed, match="Not enough disk space"):
-        files.require_disk(tmp_path / "not/yet", shutil.disk_usage(tmp_path).total + 1, "a model")
+        disk.require_space(tmp_path / "not/yet", shutil.disk_usage(tmp_path).total + 1, "a model")

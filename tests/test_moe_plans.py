@@ -8,8 +8,8 @@ import pytest
 import generated
 from pinwright.engines import registry
 from pinwright.engines.freetoken import shape
-from pinwright.engines.llamacpp import review
-from pinwright.engines.llamacpp.suppliers import conda_forge
+from pinwright.engines.llamacpp import checks
+from pinwright.engines.llamacpp.builds import conda_forge
 from pinwright.home import quote
 from pinwright.machine.facts import Machine
 from pinwright.request.settings import Settings
@@ -120,7 +120,7 @@ def test_what_cannot_fit_is_refused_with_the_nearest_that_can(cli):
 
 
 def test_buffers_in_real_gpu_logs(corpus):
-    logged = review.logged_buffers((corpus / "llama-cpp-logs/experts-mapped.log").read_text(encoding="utf-8"))
+    logged = checks.logged_buffers((corpus / "llama-cpp-logs/experts-mapped.log").read_text(encoding="utf-8"))
     assert (logged["CPU_Mapped", "model"], logged["CUDA0", "KV"]) == (1154 << 20, 96 << 20)
 
 
@@ -230,7 +230,7 @@ def test_reasons_and_ceilings_shown_are_those_of_the_plan(cli):
 
 def test_a_remedy_names_its_profile(cli):
     said = cli("plan", "--name", "my work", machine=linux(64, 24, driver="470.1")).said
-    assert f"pinwright setup --yes --name {quote('my work')} --set engine.backend=cuda" in said
+    assert f"pinwright setup --yes --set engine.backend=cuda --name {quote('my work')}" in said
 
 
 def test_the_ceiling_that_a_plan_obeys_is_among_those_shown_for_the_machine(cli):

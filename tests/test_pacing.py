@@ -7,6 +7,7 @@ import pytest
 from pinwright import observe
 from pinwright.config.flags import Flags
 from pinwright.machine.facts import Machine
+from pinwright.mode import PLAN
 from pinwright.profiles.profile import Profile
 from pinwright.propose import planned
 from pinwright.request.request import Request
@@ -26,7 +27,7 @@ def number(words, flag):
 
 def plan_for(machine, **more):
     machine = Machine.model_validate(machine | {"file": "m.json"})
-    return planned(observe.intent(machine, Request(REQUEST | more), Profile("default")))
+    return planned(observe.intent(PLAN, machine, Request(REQUEST | more), Profile("default")))
 
 
 def test_the_micro_batch_grows_only_where_weights_are_copied(cli):
@@ -103,20 +104,20 @@ def test_no_cache_is_added_beneath_a_tune_that_placed_layers(cli, home):
 @pytest.mark.parametrize("bus", [32, 64])
 def test_the_other_placement_is_raced_first_and_every_candidate_fits(bus):
     plan = plan_for(pc(bus))
-    found = plan.engine.candidates(plan)
+    found = plan.engine.tuning_candidates(plan)
     assert bool(number(found[0], "--moe-cache-mib")) == (bus == 32) and "--n-cpu-moe" in found[0]
     assert {number(words, "--ubatch-size") for words in found} == ({None, 1024, 4096} if bus == 32 else {None, 2048})
     assert number(found[-1], "--n-cpu-moe") == 48 and number(found[-1], "--moe-cache-mib")
     assert any("--threads" in words for words in found) == (bus == 32)
     for words in found:
         args = plan.flags.overlaid(Flags.parse(words, plan.engine.template)).words
-        (card,) = plan.engine.estimate(plan, plan.config | {"args": args}).cards
+        (card,) = plan.engine.estimate(plan.facts, plan.config | {"args": args}).cards
         assert 10.5 * GIB < card.needed <= 11 * GIB
 
 
 def test_experts_that_the_user_placed_stay_where_they_are():
     plan = plan_for(pc(64), **{"memory.cpu_layers": 40})
-    raced = {word for words in plan.engine.candidates(plan) for word in words}
+    raced = {word for words in plan.engine.tuning_candidates(plan) for word in words}
     assert "--ubatch-size" in raced and not raced & {"--n-cpu-moe", "--moe-cache-mib"}
 
 

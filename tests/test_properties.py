@@ -15,17 +15,18 @@ from hypothesis import strategies as st
 import generated
 from pinwright import observe, shipped
 from pinwright.adopt import reading
-from pinwright.builds.build import Build
 from pinwright.config.flags import Flags
 from pinwright.config.lint import lint
 from pinwright.config.migrate import migrate
-from pinwright.diagnosis import scan
-from pinwright.diagnosis.causes import Case
 from pinwright.engines import registry
+from pinwright.engines.build import Build
 from pinwright.engines.interface import Facts
-from pinwright.engines.llamacpp import shape, sizing
+from pinwright.engines.llamacpp import shape
+from pinwright.engines.llamacpp.memory import formula
 from pinwright.engines.values import Model
 from pinwright.errors import BadInput
+from pinwright.explain import scan
+from pinwright.explain.causes import Case
 from pinwright.machine.facts import Machine
 from pinwright.models import gguf
 from pinwright.planning.intent import with_parked
@@ -140,7 +141,7 @@ def test_a_damaged_header_is_read_or_refused(damage, cut):
         header = gguf.read_header(
             lambda start, count: bytes(data[:cut][start : start + count]), len(model_bytes()), "m"
         )
-        assert sizing.buffers(shape.from_header(header, "m"), sizing.Layout(4096))[0].total >= 0
+        assert formula.buffers(shape.from_header(header, "m"), formula.Layout(4096))[0].total >= 0
 
 
 @given(

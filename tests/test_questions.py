@@ -6,12 +6,12 @@ import struct
 import pytest
 
 from pinwright.config.flags import Flags
-from pinwright.engines.llamacpp import questions
+from pinwright.engines.llamacpp import checks
 from pinwright.engines.llamacpp.catalogue import TEMPLATE
 
 
 def last_question(*words):
-    return questions.for_model(Flags.parse(list(words), TEMPLATE), None, 4096, True)[-1]
+    return checks.for_model(Flags.parse(list(words), TEMPLATE), None, 4096, True)[-1]
 
 
 def by_meaning(texts):

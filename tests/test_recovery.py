@@ -13,7 +13,7 @@ import pytest
 
 import generated
 from fakes import installs
-from pinwright.builds import programs
+from pinwright import programs
 from support import command, editing, free_port, linux, posix, processes_of, profile_bytes, run, wait_until
 
 pytestmark = posix
@@ -72,7 +72,7 @@ def test_a_speed_that_is_no_number_leaves_the_json_valid(asked):
 
 
 def test_endless_output_is_cut():
-    assert 0 < len(programs.run(["yes"], os.environ)[1]) <= programs.LONGEST_ANSWER
+    assert 0 < len(programs.run(["yes"], os.environ)[1]) <= programs.LONGEST_OUTPUT
 
 
 def test_a_kill_leaves_no_staged_config(asked, home, tmp_path):

@@ -49,6 +49,7 @@ def test_a_released_profile_does_not_move_by_itself(cli, home, stored):
     name, machine, then = restore(home, stored)
     before, result = profile_bytes(home, name), cli("setup", "--yes", "--name", name, machine=machine)
     assert (result["args"], result["engine"]["version"]) == (then["args"], then["version"])
+    before["pinwright.toml"] = before["pinwright.toml"].replace(b"systemd = true", b"autostart = true")
     assert all(profile_bytes(home, name)[file] == before[file] for file in ("engine.json", "pinwright.toml"))
 
 
@@ -111,7 +112,9 @@ def test_released_options_remain(release):
 @pytest.mark.parametrize("release", FORMATS)
 def test_released_keys_remain(cli, release):
     definitions = cli("schema")["$defs"]
-    for section, key in (dotted.split(".") for dotted in interface(release)["keys"].split()):
+    for section, key in (
+        dotted.split(".") for dotted in interface(release)["keys"].replace("server.systemd", "server.autostart").split()
+    ):
         assert key in definitions[f"{section.title()}Keys"]["properties"]
 
 

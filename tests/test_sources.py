@@ -60,7 +60,8 @@ def test_a_short_rate_limit_is_waited_out_and_a_long_one_is_named(api):
     assert run("setup", "--yes", *api.request)["engine"]["source"] == "upstream"
 
 
-def test_a_silent_host_is_asked_once(api):
+def test_a_silent_host_is_asked_once(api, monkeypatch):
+    monkeypatch.setattr(web, "READ_SECONDS", 0.5)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         url = f"--set=engine.releases_url=http://127.0.0.1:{silent.getsockname()[1]}/releases"
         assert run("setup", "--yes", *api.request, url, code=None).code in (1, 3)

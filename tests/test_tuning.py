@@ -12,8 +12,7 @@ import generated
 from fakes import installs
 from fakes.releases import releases
 from fakes.strata import upstream as strata
-from pinwright.measure.racing import Race
-from pinwright.measure.timing import Runner, Speed, clearly_above
+from pinwright.checks.benchmark import Candidate, Comparison, Speed, clearly_above
 from pinwright.progress import Progress
 from support import WSL, command, faked, linux, posix, processes_of, profile_bytes, run, wait_until
 
@@ -86,7 +85,7 @@ def test_an_update_is_held_where_it_is_slower(home, speeds, held):
         update = run("setup", "--update")
         assert ("update_slower" in update.causes) == (profile_bytes(home) == before) == held
         if held:
-            assert "50.0 tokens/s and reads 200" in update.said and "--set engine.version=11670" in update.said
+            assert "50.0 tokens/s and prefills 200" in update.said and "--set engine.version=11670" in update.said
             named = run("setup", "--update", "--set=engine.version=11670")
             assert named["changed"] and "slower" in named.causes
 
@@ -95,26 +94,26 @@ def test_an_update_is_held_where_it_is_slower(home, speeds, held):
     ("prompt", "decode", "wins"), [(90, 130, True), (80, 145, False), (80, 240, True), (50, 300, False)]
 )
 def test_a_winner_gives_up_no_more_of_one_speed_than_it_gains_in_all(monkeypatch, prompt, decode, wins):
-    def take_turn(runner, limit):
-        runner.turns.append(runner.plan)
-        runner.status = "measured"
+    def take_turn(candidate, limit):
+        candidate.turns.append(candidate.plan)
+        candidate.status = "measured"
         return True
 
-    monkeypatch.setattr(Runner, "take_turn", take_turn)
-    candidate = Runner(Speed(prompt, decode))
-    assert (Race(60, Progress()).winner(Runner(Speed(100, 100)), [candidate]) is candidate) == wins
+    monkeypatch.setattr(Candidate, "take_turn", take_turn)
+    candidate = Candidate(Speed(prompt, decode))
+    assert (Comparison(60, Progress()).winner(Candidate(Speed(100, 100)), [candidate]) is candidate) == wins
 
 
 def test_a_gain_that_is_within_the_noise_does_not_win(monkeypatch):
-    def take_turn(runner, limit):
-        speed = runner.plan[len(runner.turns) % 3]
-        runner.turns.append(Speed(speed, speed))
-        runner.status = "measured"
+    def take_turn(candidate, limit):
+        speed = candidate.plan[len(candidate.turns) % 3]
+        candidate.turns.append(Speed(speed, speed))
+        candidate.status = "measured"
         return True
 
-    monkeypatch.setattr(Runner, "take_turn", take_turn)
-    assert Race(60, Progress()).winner(Runner([100, 60, 140]), [Runner([125, 160, 70])]) is None
-    assert Race(60, Progress()).winner(Runner([100, 99, 101]), [Runner([125, 126, 124])])
+    monkeypatch.setattr(Candidate, "take_turn", take_turn)
+    assert Comparison(60, Progress()).winner(Candidate([100, 60, 140]), [Candidate([125, 160, 70])]) is None
+    assert Comparison(60, Progress()).winner(Candidate([100, 99, 101]), [Candidate([125, 126, 124])])
 
 
 @posix

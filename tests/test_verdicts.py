@@ -35,6 +35,7 @@ def test_a_silent_pin_fallback_is_reported(behaviour, verdict):
     assert ("silent_pin_fallback" in result.causes) == (verdict == "degraded")
 
 
+@pytest.mark.slow
 def test_an_edit_made_after_a_crash_outlives_the_recovery(cli, home):
     Path("m.json").write_text(json.dumps(linux()))
     cli("setup", "--yes", "--machine", "m.json", "--context", "1K")

@@ -2,30 +2,61 @@
 
 import errno
 import traceback
+from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
 
 Severity = Literal["error", "warning", "info"]
+
+
+class Hint(NamedTuple):
+    """What to do about a finding. The renderer adds the program's name, the profile's name and the quoting."""
+
+    words: str = ""
+    command: tuple[str, ...] = ()  # the arguments of a Pinwright command
+
+
+def hint(words: str, *command: str) -> Hint:
+    return Hint(words, command)
+
+
+Remedy = Hint | str  # plain text is a hint with no command
 
 
 class Finding(NamedTuple):
     cause: str
     severity: Severity
     message: str
-    remedy: str = ""
+    remedy: Remedy = ""
+
+    @property
+    def hint(self) -> Hint:
+        return Hint(self.remedy) if isinstance(self.remedy, str) else self.remedy
 
     def as_warning(self) -> "Finding":
         return self._replace(severity="warning") if self.severity == "error" else self
+
+    def for_profile(self, name: str | None) -> "Finding":
+        """Makes the hint's command act on this profile, and not on the default one or on all of them."""
+        words, command = self.hint
+        if not name or not command or command[0] not in ("setup", "plan", "validate") or "--name" in command:
+            return self
+        is_implied = name == "default" and "--update" not in command
+        return self if is_implied else self._replace(remedy=hint(words, *command, "--name", name))
+
+
+def errors_in(findings: Iterable[Finding]) -> list[Finding]:
+    return [finding for finding in findings if finding.severity == "error"]
 
 
 class Failed(Exception):
     """A check or a step failed."""
 
     exit_code = 1
-    nearest: dict[str, Any] | None = None  # settings with which it would go through
+    nearest: dict[str, Any] | None = None  # settings with which the request would succeed
 
-    def __init__(self, cause: str, message: str, remedy: str = "", more: list[Finding] | None = None) -> None:
+    def __init__(self, cause: str, message: str, remedy: Remedy = "", more: Iterable[Finding] = ()) -> None:
         super().__init__(message)
-        self.findings = [Finding(cause, "error", message, remedy), *(more or [])]
+        self.findings = [Finding(cause, "error", message, remedy), *more]
 
     @classmethod
     def of(cls, findings: list[Finding]) -> "Failed":

@@ -8,19 +8,20 @@ from pinwright.config.address import spelled_out
 from pinwright.config.flags import Config, Flags, flags_of
 from pinwright.config.merge import followed
 from pinwright.engines import registry
-from pinwright.engines.interface import Engine, Facts, Intent, Plan
-from pinwright.engines.values import Measured, Model
+from pinwright.engines.interface import Engine, Facts, Intent
+from pinwright.engines.values import Measured, Member, Model
 from pinwright.errors import BadInput, Unmet
 from pinwright.machine.facts import Machine
+from pinwright.mode import CHECK, Mode
 from pinwright.planning import planner
 from pinwright.planning.intent import (
     changed_keys,
     fixed_flags,
     settings_as_found,
     settings_for,
-    with_loans_returned,
     with_one_flag_list,
     with_parked,
+    without_ended_overrides,
 )
 from pinwright.profiles import relocation
 from pinwright.profiles.profile import Profile, profile_names
@@ -38,12 +39,14 @@ def engine_of(request: Request, profile: Profile) -> Engine:
 
 
 def intent(
+    mode: Mode,
     machine: Machine,
     request: Request,
     profile: Profile,
     measured: Measured | None = None,
-    adopting: tuple[State, Config] | None = None,
+    adopted: tuple[State, Config] | None = None,
 ) -> Intent:
+    """A request for a profile. An `adopted` config takes the place of the profile's own."""
     request = profile.filed(request)
     engine, record = engine_of(request, profile), profile.record
     template = engine.template
@@ -51,14 +54,14 @@ def intent(
         record, on_disk = Record(state=State(engine=template.name)), Config()
     else:
         on_disk = profile.config or {}
-    previous, on_disk = adopting or (record.state, on_disk)
+    previous, on_disk = adopted or (record.state, on_disk)
     config = Config()
     if on_disk:
         config = with_parked(on_disk, previous.parked, template)
-        previous, config = with_loans_returned(previous, config, request, template)
+        previous, config = without_ended_overrides(previous, config, request, template)
         previous, config = with_one_flag_list(previous, config, template, machine.under_wsl)
     edited = _edited_settings(machine, engine, previous.generated, config)
-    # ~/m.gguf in a request and its full path in a config are one value.
+    # ~/m.gguf in a request and its full path in a config are the same value.
     edited |= {
         key: value
         for key, value in request.values.items()
@@ -67,10 +70,10 @@ def intent(
     changed = changed_keys(template, request, previous, edited)
     settings = settings_for(template, request, edited, changed)
     return Intent(
-        engine=engine,
+        template=template,
         machine=machine,
+        mode=mode.on(machine, request.update),
         request=request,
-        mode="adopt" if adopting else "change",
         settings=settings,
         changed=changed,
         previous=previous,
@@ -81,24 +84,21 @@ def intent(
         name=profile.name,
         members=_members(machine, settings["server.profiles"] or (), profile.name, template),
         measured=measured or Measured(),
-        may_run=not machine.file,
     )
 
 
-def as_it_stands(machine: Machine, request: Request, state: State, config: Config) -> Intent:
+def as_it_stands(machine: Machine, request: Request, state: State, config: Config, mode: Mode = CHECK) -> Intent:
+    """A config that is to be checked, and not changed."""
     engine = registry.get(state.engine)
     found = reading.from_config(_settings_in(machine, engine, config))
-    if (
-        state.model_id
-        and state.generated
-        and "model.id" not in _edited_settings(machine, engine, state.generated, config)
-    ):
+    edited = _edited_settings(machine, engine, state.generated, config)
+    if state.model_id and state.generated and "model.id" not in edited:
         found["model.id"] = state.model_id
     return Intent(
-        engine=engine,
+        template=engine.template,
         machine=machine,
+        mode=mode.on(machine),
         request=request,
-        mode="judge",
         settings=settings_as_found(engine.template, request, state, found),
         changed=frozenset(),
         previous=state,
@@ -108,11 +108,10 @@ def as_it_stands(machine: Machine, request: Request, state: State, config: Confi
         skipped=(),
         members=_members(machine, [name for name in state.members if name in profile_names()], "", engine.template),
         measured=Measured(),
-        may_run=not machine.file,
     )
 
 
-def _members(machine: Machine, names: Iterable[str], router: str, template: Template) -> dict[str, Plan]:
+def _members(machine: Machine, names: Iterable[str], router: str, template: Template) -> dict[str, Member]:
     found = {}
     for name in names:
         profile = Profile.existing(name)
@@ -122,8 +121,10 @@ def _members(machine: Machine, names: Iterable[str], router: str, template: Temp
         if "router" not in template.features or record.state.engine != template.name:
             message = f"The profile {name} runs on {record.state.engine}, and only llama.cpp has a router."
             raise Unmet("unsupported_setting", message, "Start it on a port of its own.")
-        plan = planner.plan(facts(as_it_stands(machine, profile.filed(Request()), record.state, config)))
-        found[name] = replace(plan, state=record.state)
+        standing = as_it_stands(machine, profile.filed(Request()), record.state, config)
+        plan = planner.plan(registry.get(template.name), facts(standing))
+        checks_answer = plan.settings["validation.check_answer"]
+        found[name] = Member(config, plan.build, plan.footprint, checks_answer, record.state.fingerprint(config))
     return found
 
 
@@ -144,28 +145,29 @@ def _edited_settings(machine: Machine, engine: Engine, base: Config, disk: Confi
 
 
 def facts(intent: Intent) -> Facts:
-    moved = {} if intent.machine.file else relocation.moved(intent.previous, intent.config)
-    if intent.mode == "change":
-        fixed = Flags.parse(followed(intent.fixed.words, moved), intent.engine.template)
+    """Finds the build and the model."""
+    engine, mode = registry.get(intent.template.name), intent.mode
+    moved = relocation.moved(intent.previous, intent.config) if mode.is_local else {}
+    if mode.replans:
+        fixed = Flags.parse(followed(intent.fixed.words, moved), intent.template)
         table = {key: each._replace(value=followed(each.value, moved)) for key, each in intent.settings.table.items()}
         intent = replace(intent, fixed=fixed, settings=Settings(table))
-    build = intent.engine.find_build(intent)
+    build = engine.find_build(intent)
     build = replace(build, moved={**moved, **build.moved})
-    intent = replace(intent, engine=intent.engine.for_build(build))
+    intent = replace(intent, template=engine.for_build(build).template)
     settings = intent.settings.recommending({**build.reasons, "engine.version": (build.version, build.why)})
-    settings = settings.recommending(_unnamed_model(intent, settings))
-    if served := list(intent.members or (intent.previous.members if intent.mode == "judge" else ())):
+    settings = settings.recommending(_unnamed_model(engine, intent, settings))
+    if served := list(intent.members or (intent.previous.members if mode.keeps_config else ())):
         model = Model(", ".join(served), intent.machine.path("."), None)
     elif model_id := settings["model.id"]:
-        model = intent.engine.read_model(replace(intent, settings=settings), build, model_id)
+        model = engine.read_model(replace(intent, settings=settings), build, model_id)
     else:
         model = Model("of this config", intent.machine.path("."), None)
-    environ = {} if intent.machine.file else dict(os.environ)
-    return Facts(intent, settings.recommending(model.reasons), build, model, environ)
+    return Facts(intent, settings.recommending(model.reasons), build, model, dict(os.environ) if mode.is_local else {})
 
 
-def _unnamed_model(intent: Intent, settings: Settings) -> Reasons:
-    asked_anew, starter = "model.id" in intent.changed, intent.engine.template.starter
+def _unnamed_model(engine: Engine, intent: Intent, settings: Settings) -> Reasons:
+    asked_anew, starter = "model.id" in intent.changed, intent.template.starter
     if settings["model.id"] or intent.members:
         return {}
     if intent.previous.model_id and not asked_anew:
@@ -174,4 +176,4 @@ def _unnamed_model(intent: Intent, settings: Settings) -> Reasons:
         return {}
     if starter and settings["model.use"] in (None, "chat", "coding"):
         return {"model.id": (starter, "the starter: a small download that proves the set-up")}
-    return {"model.id": intent.engine.recommend(intent.machine, settings)}
+    return {"model.id": engine.recommend(intent.machine, settings)}

@@ -1,97 +1,127 @@
-"""Observes, then plans. A refusal comes with its remedy and the nearest request that fits."""
+"""Observes, then plans. A refusal comes with its remedy and with the nearest request that fits."""
 
 import contextlib
 import json
 import math
+from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, takewhile
 
 from pinwright import home, observe
-from pinwright.diagnosis.causes import advised
-from pinwright.engines.interface import Intent, Plan
+from pinwright.engines import registry
+from pinwright.engines.interface import Engine, Intent, Plan
 from pinwright.engines.values import Measured
 from pinwright.errors import Failed, Finding, Unmet
+from pinwright.explain.causes import advised
 from pinwright.machine.facts import Machine
+from pinwright.mode import PLAN, Mode
 from pinwright.planning import capacity, planner
-from pinwright.planning.alternatives import retreats
 from pinwright.profiles.profile import Profile
-from pinwright.profiles.record import Sizing
 from pinwright.request.request import Request
 from pinwright.request.settings import Values
 from pinwright.units import GIB, short_tokens, size
 
-BREATHING_GIB = 0.25  # for the programs that share the card
+VRAM_MARGIN_GIB = 0.25  # for the programs that share the GPU
 OWN_OPTIONS = {"engine.name": "--engine", "model.id": "--model", "model.context": "--context", "name": "--name"}
+# No other model, context or memory setting changes these causes.
+BEYOND_A_REQUEST = (
+    "no_usable_gpu", "unsupported_os", "driver_too_old", "cpu_too_old", "no_such_version", "no_usable_build",
+    "unsupported_flag",
+)  # fmt: skip
 
 
-def as_words(values: Values) -> list[str]:
+def as_options(values: Values) -> list[str]:
+    """The command-line options that ask for these settings."""
     words = []
     for key, value in values.items():
-        text = short_tokens(value) if key == "model.context" and isinstance(value, int) else str(value)
-        text = json.dumps(value) if isinstance(value, list | bool) else text
-        text = "auto" if value is None else text
+        if key == "model.context" and isinstance(value, int):
+            value = short_tokens(value)
+        elif isinstance(value, list | bool):
+            value = json.dumps(value)
+        text = "auto" if value is None else str(value)
         words += [OWN_OPTIONS[key], text] if key in OWN_OPTIONS else ["--set", f"{key}={text}"]
     return words
 
 
 def planned(intent: Intent) -> Plan:
     def with_advice(findings: list[Finding]) -> list[Finding]:
-        return [advised(finding, intent.machine, intent.engine.template.name) for finding in findings]
+        return [advised(finding, intent.machine, intent.template.name) for finding in findings]
 
     try:
-        plan = planner.plan(observe.facts(intent))
+        plan = planner.plan(registry.get(intent.template.name), observe.facts(intent))
     except Unmet as refusal:
         refusal.findings = with_advice(refusal.findings)
         raise
     findings, free = with_advice(plan.findings), intent.machine.disk.free_gib
-    if intent.mode == "change" and free is not None and (needed := plan.engine.needs(plan).disk_bytes) > free * GIB:
+    if intent.mode.replans and free is not None and (needed := plan.needs.disk_bytes) > free * GIB:
         message = f"This needs {size(needed)} of disk space, and {size(free * GIB)} is free."
         findings.append(Finding("disk_full", "warning", message))
     return replace(plan, findings=findings)
 
 
-def propose(
-    machine: Machine, request: Request, profile: Profile, measured: Measured | None = None, online: bool = False
-) -> Plan:
-    """With `online`, the newest version and a catalogue model's files are looked up."""
-    intent = observe.intent(machine, request, profile, measured)
+def propose(mode: Mode, machine: Machine, request: Request, profile: Profile, measured: Measured | None = None) -> Plan:
+    intent = observe.intent(mode, machine, request, profile, measured)
     try:
-        return planned(replace(intent, online=online and not machine.file))
+        return planned(intent)
     except Unmet as refusal:
-        for retreat in retreats(intent.engine, intent.request.values, refusal.cause):
-            with contextlib.suppress(Failed):
-                planned(observe.intent(machine, replace(request.with_flags(retreat), update=False), profile, measured))
-                refusal.findings.append(nearest(retreat))
-                refusal.nearest = retreat
+        for fallback in _fallbacks(registry.get(intent.template.name), intent.request.values, refusal.cause):
+            if _plan_with(fallback, machine, request, profile, measured):
+                _offer(fallback, refusal)
                 break
         raise
 
 
-def nearest(retreat: Values) -> Finding:
-    message = "The nearest request that fits is the same command with these flags at its end."
-    return Finding("nearest_request", "info", message, home.quote(*as_words(retreat)))
-
-
-def sized(plan: Plan, answer: Sizing | None) -> Plan:
-    """A config that is only judged, with the engine's own answer in place of the formula's."""
-    intent = replace(plan.intent, measured=replace(plan.intent.measured, sizing=answer))
-    return replace(plan, intent=intent, footprint=plan.engine.estimate(replace(plan, intent=intent), plan.config))
-
-
-def nearest_free(machine: Machine, request: Request, profile: Profile, plan: Plan) -> Values | None:
-    """The nearest request that fits beside what other programs hold right now."""
-    free = [card.gpu.vram_free_gib for card in plan.footprint.cards if card.gpu.vram_free_gib is not None]
+def offer_what_is_free(busy: Failed, plan: Plan, request: Request, profile: Profile) -> None:
+    """Adds the nearest request that fits beside what other programs are using right now."""
+    free = [use.gpu.vram_free_gib for use in plan.footprint.cards if use.gpu.vram_free_gib is not None]
+    lacks_vram = any(shortage.gpu for shortage in capacity.shortages(plan.machine, plan.footprint))
     limit: Values = {}
-    if (
-        free
-        and "memory.vram_limit_gib" in plan.engine.template.settings
-        and any(s.gpu for s in capacity.shortages(plan))
-    ):
-        limit["memory.vram_limit_gib"] = max(0, math.floor(10 * (min(free) - BREATHING_GIB)) / 10)
-    asked = {"model.context": plan.footprint.context, "model.id": plan.model.id} | plan.intent.request.values
-    for retreat in chain([limit], (step | limit for step in retreats(plan.engine, asked, "busy"))):
-        with contextlib.suppress(Failed):
-            smaller = planned(observe.intent(machine, replace(request.with_flags(retreat), update=False), profile))
-            if retreat and not capacity.shortages(smaller):
-                return retreat
+    if free and lacks_vram and "memory.vram_limit_gib" in plan.template.settings:
+        limit["memory.vram_limit_gib"] = max(0, math.floor(10 * (min(free) - VRAM_MARGIN_GIB)) / 10)
+    asked = {"model.context": plan.footprint.context, "model.id": plan.model.id} | plan.facts.intent.request.values
+    for fallback in chain([limit], (step | limit for step in _fallbacks(plan.engine, asked, "busy"))):
+        smaller = fallback and _plan_with(fallback, plan.machine, request, profile)
+        if smaller and not capacity.shortages(smaller.machine, smaller.footprint):
+            _offer(fallback, busy)
+            return
+
+
+def _plan_with(
+    fallback: Values, machine: Machine, request: Request, profile: Profile, measured: Measured | None = None
+) -> Plan | None:
+    with contextlib.suppress(Failed):
+        changed = replace(request.with_flags(fallback), update=False)
+        return planned(observe.intent(PLAN, machine, changed, profile, measured))
     return None
+
+
+def _offer(fallback: Values, refusal: Failed) -> None:
+    message = "The nearest request that fits is the same command with these flags at its end."
+    refusal.findings.append(Finding("nearest_request", "info", message, home.quote(*as_options(fallback))))
+    refusal.nearest = fallback
+
+
+def _fallbacks(engine: Engine, asked: Values, cause: str) -> Iterator[Values]:
+    """Smaller changes first: one setting left to us, a shorter context, a newer engine, then a smaller model."""
+    if cause in BEYOND_A_REQUEST:
+        return
+    context = asked.get("model.context") or 0
+    shorter: list[Values] = [{"model.context": n} for n in reversed(engine.template.contexts) if n < context]
+    if cause == "context_too_long":
+        yield from [*shorter, {"model.context": "auto"}]
+        return
+    stated = [key for key, value in asked.items() if key.startswith("memory.") and value not in (None, "auto")]
+    stated.sort(key=lambda key: key == "memory.vram_limit_gib")  # the user's limit is given up last
+    automatic: Values = {key: "auto" for key in stated if key != "memory.pin_limit_gib"}
+    yield from ({key: "auto"} for key in automatic)
+    yield from shorter
+    if asked.get("engine.version"):
+        yield {"engine.version": engine.template.releases[-1]}
+    if automatic:
+        yield from (automatic | step for step in shorter)
+    use, named = asked.get("model.use") or "chat", str(asked.get("model.id")).lower()
+    smaller = takewhile(lambda offer: offer.id.lower() != named, engine.offers())
+    for offer in reversed([offer for offer in smaller if use in offer.uses and not offer.superseded]):
+        yield {"model.id": offer.id}
+        if shorter or automatic:
+            yield automatic | {"model.id": offer.id, "model.context": "auto"}

@@ -6,13 +6,9 @@ from pathlib import PureWindowsPath
 from typing import Any, Literal
 
 from packaging.specifiers import SpecifierSet
-from pydantic import BaseModel, ConfigDict
 
 from pinwright import versions
-
-
-class Data(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+from pinwright.schemas import Data
 
 
 class FlagSpec(Data):
@@ -91,6 +87,10 @@ class Template(Data):
     key_file_flag: str | None = None
     alias_flag: str | None = None  # gives the model another name
     prefix_flag: str | None = None
+    settings_file: str | None = (
+        None  # one that the engine reads by itself, in the system's and the user's config folder
+    )
+    settings_file_since: str | None = None
     tls_flag: str | None = None
     health: dict[str, Any] = {"path": "/health", "ready": {"status": "ok"}}
     marks: list[str] = []  # an `exe` or a flag by which a JSON config shows that it is this engine's
@@ -99,7 +99,7 @@ class Template(Data):
     implied_flags: list[str] = []  # to state one of these changes nothing
     starter: str | None = None  # what a request that names no model gets; else the recommended one
     contexts: list[int] = [4096, 8192, 16384, 32768, 65536, 131072, 262144]
-    how_to_update: str = "Ask for a newer engine: pinwright setup --update --set 'engine.version=>={version}'"
+    how_to_update: tuple[str, str] = ("Ask for a newer engine", "setup --update --set engine.version=>={version}")
     ports: int = 1  # it listens on this many, counting up from its own
     stripped_under_wsl: list[str] = []
     added_on_update: list[str] = []  # an update adds these to an adopted config too, where it has none
@@ -118,6 +118,7 @@ class Template(Data):
     plain_switches: str = ""
     migrations: list[Migration] = []
     features: dict[str, Feature] = {}
+    conditions: dict[str, dict[str, str]] = {}  # for each `when`: patterns for os, wsl, or items of the config
 
     def subcommand(self, exe: str) -> list[str]:
         name = PureWindowsPath(exe).name.lower().removesuffix(".exe")

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import generated
-from pinwright.engines.llamacpp.questions import _look_at_image
+from pinwright.engines.llamacpp.checks import _look_at_image
 from support import GIB, TESTS, free_port, http, processes_of, run, started
 
 pytestmark = pytest.mark.gpu

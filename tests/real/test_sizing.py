@@ -10,10 +10,12 @@ from pathlib import Path
 import pytest
 
 import generated
-from pinwright.builds import programs
+from pinwright import programs
+from pinwright.checks.suite import with_measured_memory
 from pinwright.machine.facts import Machine
+from pinwright.mode import PLAN
 from pinwright.profiles.profile import Profile
-from pinwright.propose import propose, sized
+from pinwright.propose import propose
 from pinwright.request.request import Request
 from pinwright.units import MIB
 from support import faked, linux, run
@@ -32,8 +34,8 @@ def test_the_formula_is_within_3_percent_of_the_engine(current, corpus, tmp_path
         for context, (kv, rows) in itertools.product((8192, 65536), (("fp16", "512"), ("int8", "2048"))):
             asked = {"engine.path": str(current), "model.id": str(model), "model.context": context}
             asked |= {"memory.kv_type": kv, "extra.args": ["-ub", rows]}
-            guessed = propose(Machine(**linux(256)), Request(asked), Profile("default"))
-            told = sized(guessed, guessed.engine.size(guessed))
+            guessed = propose(PLAN, Machine(**linux(256)), Request(asked), Profile("default"))
+            told = with_measured_memory(guessed)
             assert (guessed.footprint.sized_by, told.footprint.sized_by) == ("formula", "engine")
             errors.append(guessed.footprint.ram / told.footprint.ram - 1)
     finally:
@@ -84,7 +86,7 @@ def taken(log, device):
 
 def log_of_a_real_load(result, *more):
     words = [result["config"]["exe"], *result["args"], "--port", "0", "-lv", "4", "--no-repack", "--load-mode", "none"]
-    return programs.run([*words, *more], os.environ, patience=600, until=re.compile(b"listening on"))[1]
+    return programs.run([*words, *more], os.environ, timeout=600, until=re.compile(b"listening on"))[1]
 
 
 @pytest.mark.parametrize("flash", ["on", "off"])

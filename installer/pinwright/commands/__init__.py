@@ -1,1 +1,1 @@
-"""The commands, as functions from what was asked to what happened. Nothing here prints."""
+"""One module for each command. Its docstring is its help, and its function returns one Result."""

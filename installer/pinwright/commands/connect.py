@@ -1,128 +1,185 @@
-"""`connect`: proves that a client and a profile suit each other, and gives the client's settings."""
+"""Check a profile with a client's requests, and give its settings.
 
-import contextlib
+CLIENT is claude, codex, opencode, aider, continue, openai or anthropic.
+"""
+
 import os
+import re
+import shlex
 import shutil
 import signal
 import subprocess
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+import sys
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from pinwright import home, observe
-from pinwright.commands import background, start
-from pinwright.commands.outcome import Outcome
-from pinwright.commands.setup import Setup
+import click
+
+from pinwright import home, observe, secrets
+from pinwright.apply import Apply
+from pinwright.checks.check import worst
+from pinwright.checks.client import ClientChecks
 from pinwright.engines import registry
-from pinwright.errors import BadInput, Finding, Unmet
+from pinwright.errors import BadInput, Finding, Unmet, hint
 from pinwright.machine import detect
-from pinwright.machine.facts import Machine
-from pinwright.measure.pairing import Prover
+from pinwright.outcome import Outcome
 from pinwright.profiles.profile import Profile, profile_names
 from pinwright.profiles.record import State
 from pinwright.progress import Progress
 from pinwright.propose import planned
 from pinwright.request.request import Request
-from pinwright.serving import clients, running
-from pinwright.serving.clients import Pairing
+from pinwright.serving import background, chat_template, clients, running, starting
 from pinwright.serving.launch import ask
 from pinwright.store import created
 from pinwright.texts import digest
+from pinwright.ui import options
+from pinwright.ui.result import Result
+from pinwright.ui.terminal import Terminal
 
 
-@dataclass
-class Connection:
-    machine: Machine
-    name: str
-    client: str
-    model: str | None  # of a router's
-    progress: Progress
-    pairing: Pairing | None = None
-    mending: tuple[str, Path] | None = None  # the profile whose chat template needs it, and the mended file
-    notes: list[Finding] = field(default_factory=list)  # from starting it
-
-    @contextlib.contextmanager
-    def running(self) -> Iterator[None]:
-        """A profile that was stopped runs only for as long as it is needed."""
-        clients.get(self.client)
-        if was_stopped := not running.process(Profile.existing(self.name).name):
-            self.notes = background.detach(self.name, self.progress).notes
-        try:
-            yield
-        finally:
-            if was_stopped:
-                background.halt(self.name)
-
-    def check(self) -> Outcome:
-        profile, client = Profile.existing(self.name), clients.get(self.client)
-        record, (launch, key, warnings) = profile.contents()[0], start.prepare(profile)
-        warnings = [*self.notes, *(finding.as_warning() for finding in warnings)]
-        engine = registry.get(record.state.engine)
-        call = partial(ask, launch, key)
-        background.await_answer(self.name, launch, Progress())
-        model = self._model(record.state, call("/v1/models")[1])
-        own = model if model in record.state.members and model in profile_names() else self.name
-        properties = call(f"/props?model={quote(model, safe='')}")[1]
-        properties = properties if isinstance(properties, dict) else {}
-        context = (properties.get("default_generation_settings") or {}).get("n_ctx") or self._planned_context(own)
-        outcome = Outcome(
-            self.name, own, checks=Prover(client, model, call).checks(context, self.progress), notes=warnings
+@options.command("connect claude --run", "connect openai --name coder", "connect aider --run -- main.py")
+@click.argument("client")
+@click.argument("args", nargs=-1)
+@options.name
+@click.option("--model", metavar="NAME", help="Which of a router's models.  [default: its first]")
+@click.option("--run", is_flag=True, help="Start the client with the settings, and with ARGS.")
+@click.option("--yes", "-y", is_flag=True, help="Take a repaired chat template, where one is needed.")
+def connect(
+    terminal: Terminal, client: str, args: tuple[str, ...], name: str | None, model: str | None, run: bool, yes: bool
+) -> Result:
+    if args and not run:
+        raise BadInput("usage", "Arguments for the client need --run.")
+    name = options.named(name) or running.likeliest_profile()
+    clients.get(client := client.lower())
+    was_running = running.process(name)
+    notes = terminal.cleanup.enter_context(background.running_meanwhile(name, terminal.progress))
+    connection = _check(name, client, model, terminal.progress)
+    if connection.repair and (yes or _agrees_to_repair(terminal, connection.outcome)):
+        if failure := _repair(name, *connection.repair, terminal.progress):
+            return Result.of([failure], _show_checks)
+        connection = _check(name, client, model, terminal.progress)
+        connection.outcome.changed = True
+    outcome = connection.outcome
+    outcome.notes += notes
+    if not was_running and not run:
+        outcome.notes.append(
+            Finding("not_running", "info", "The profile is stopped.", hint("First", "start", "--detach", name))
         )
-        self.pairing, self.mending = clients.pairing(self.client, self.name, launch.url, model, key, context), None
-        for path, text in self.pairing.files.items():
-            created.write(Path(path), text)
-        refused = any(finding.cause == "late_system_refused" for finding in outcome.findings)
-        if refused and engine.mend_template and (template := properties.get("chat_template")):
-            outcome.notes.append(self._offer(own, engine.mend_template(template)))
-        verdict = min((check.status for check in outcome.checks), key=["failed", "degraded", "passed", "skipped"].index)
-        outcome.extra = {"client": self.pairing._asdict(), "url": launch.url, "model": model, "verdict": verdict}
-        return outcome
+    result = Result.of([outcome], _show_checks if run else _show_settings)
+    if run and not result.exit_code:
+        result.then = partial(_run_client, terminal, connection.settings, args)
+    return result
 
-    def _model(self, state: State, listed: Any) -> str:
-        ids = [each["id"] for each in listed.get("data", ())] if isinstance(listed, dict) else []
-        ids = list(state.members) or ids
-        if self.model and self.model not in ids:
-            raise BadInput("unknown_model", f"The profile {self.name} serves {', '.join(ids)}, and no {self.model}.")
-        return self.model or (self.name if self.name in ids or not ids else ids[0])
 
-    def _planned_context(self, name: str) -> int:
-        record, config = Profile(name).contents()
-        return planned(observe.as_it_stands(self.machine, Request(), record.state, config)).footprint.context
+class Connection(NamedTuple):
+    outcome: Outcome
+    settings: clients.ClientSettings
+    repair: tuple[str, Path] | None  # the profile whose chat template needs it, and the repaired template
 
-    def _offer(self, name: str, mended: str) -> Finding:
-        path = home.root() / "templates" / f"{digest(mended)[:12]}.jinja"
-        created.write(path, mended)
-        self.mending = name, path
-        message = f"A copy of the chat template that takes such a message as an ordinary turn is at {path}."
-        remedy = f"To make it the profile's: pinwright connect {home.quote(self.client, '--name', self.name)} --yes"
-        return Finding("template_mended", "info", message, remedy)
 
-    def mend(self) -> Outcome:
-        """Through setup, so that it is validated and can be rolled back. A router then follows its member."""
-        assert self.mending
-        name, path = self.mending
-        requests = {self.name: Request()} | {name: Request({"model.chat_template": str(path)})}
-        for each in dict.fromkeys((name, self.name)):
-            outcome = Setup(detect.detect(), requests[each], each, self.progress, restart=True).run()
-            if outcome.verdict == "failed":
-                return outcome
-        return replace(self.check(), changed=True)
+def _check(name: str, client: str, wanted_model: str | None, progress: Progress) -> Connection:
+    profile = Profile.existing(name)
+    state, (launch, key, warnings) = profile.contents()[0].state, starting.prepare(profile)
+    send = partial(ask, launch, key)
+    background.await_answer(name, launch, Progress())
+    model = served_model(name, state, send("/v1/models")[1], wanted_model)
+    owner = model if model in state.members and model in profile_names() else name
+    properties = send(f"/props?model={quote(model, safe='')}")[1]
+    properties = properties if isinstance(properties, dict) else {}
+    context = (properties.get("default_generation_settings") or {}).get("n_ctx") or _planned_context(owner)
+    checks = ClientChecks(clients.get(client), model, send).checks(context, progress)
+    outcome = Outcome(name, owner, checks=checks, notes=[finding.as_warning() for finding in warnings])
+    settings = clients.settings_for(client, name, launch.url, model, key, context)
+    for path, text in settings.files.items():
+        created.write(Path(path), text)
+    outcome.extra = {"client": settings._asdict(), "url": launch.url, "model": model}
+    outcome.extra["verdict"] = worst(check.status for check in checks)
+    is_refused = any(finding.cause == "late_system_refused" for finding in outcome.findings)
+    takes_template = "model.chat_template" in registry.get(state.engine).template.settings
+    if not (is_refused and takes_template and properties.get("chat_template")):
+        return Connection(outcome, settings, None)
+    repaired = chat_template.repaired(properties["chat_template"])
+    created.write(copy := home.root() / "templates" / f"{digest(repaired)[:12]}.jinja", repaired)
+    message = f"A copy of the chat template that takes such a message as an ordinary turn is at {copy}."
+    remedy = hint("To make it the profile's", "connect", client, "--name", name, "--yes")
+    outcome.notes.append(Finding("template_mended", "info", message, remedy))
+    return Connection(outcome, settings, (owner, copy))
 
-    def run_client(self, more: Sequence[str]) -> int:
-        assert self.pairing
-        argv, client = [*self.pairing.command, *more], clients.get(self.client)
-        if not argv:
-            raise BadInput("usage", f"Name the program to run with {client.title}' settings, after --.")
-        if not (program := shutil.which(argv[0])):
-            raise Unmet(
-                "client_missing", f"There is no {argv[0]} on PATH.", client.install and f"Install it: {client.install}"
-            )
-        with subprocess.Popen([program, *argv[1:]], env=os.environ | self.pairing.env) as child:
-            signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the client's
-            try:
-                return child.wait()
-            finally:
-                child.terminate()
+
+def served_model(name: str, state: State, listed: Any, wanted: str | None) -> str:
+    """The id to put in a request. `listed` is the server's answer to /v1/models."""
+    ids = [each["id"] for each in listed.get("data", ())] if isinstance(listed, dict) else []
+    ids = list(state.members) or ids
+    if wanted and wanted not in ids:
+        raise BadInput("unknown_model", f"The profile {name} serves {', '.join(ids)}, and no {wanted}.")
+    return wanted or (name if name in ids or not ids else ids[0])
+
+
+def _planned_context(name: str) -> int:
+    record, config = Profile(name).contents()
+    return planned(observe.as_it_stands(detect.detect(), Request(), record.state, config)).footprint.context
+
+
+def _agrees_to_repair(terminal: Terminal, outcome: Outcome) -> bool:
+    if not terminal.can_ask:
+        return False
+    terminal.findings([finding for finding in outcome.findings if finding.cause == "late_system_refused"])
+    return terminal.confirm("Give the profile a repaired chat template? It can be rolled back.")
+
+
+def _repair(name: str, owner: str, template: Path, progress: Progress) -> Outcome | None:
+    """Goes through setup, so that the change is checked and can be rolled back. Returns the failure, if any."""
+    for each in dict.fromkeys((owner, name)):  # a router then follows its member
+        request = Request({"model.chat_template": str(template)} if each == owner else {})
+        outcome = Apply(detect.detect(), request, each, progress, restart=True).run()
+        if outcome.verdict == "failed":
+            return outcome
+    return None
+
+
+def _run_client(terminal: Terminal, settings: clients.ClientSettings, more: Sequence[str]) -> int:
+    argv, client = [*settings.command, *more], clients.get(settings.name)
+    if not argv:
+        raise BadInput("usage", f"Name the program to run with {client.title}' settings, after --.")
+    if not (program := shutil.which(argv[0])):
+        raise Unmet(
+            "client_missing", f"There is no {argv[0]} on PATH.", client.install and f"Install it: {client.install}"
+        )
+    terminal.close()
+    output = 2 if terminal.as_json else None  # standard output holds only our JSON
+    with subprocess.Popen([program, *argv[1:]], env=os.environ | settings.env, stdout=output) as child:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the client
+        try:
+            return child.wait()
+        finally:
+            child.terminate()
+
+
+def _show_checks(terminal: Terminal, outcome: Outcome) -> None:
+    """On standard error, since standard output is for the settings or for the client."""
+    for check in outcome.checks:
+        terminal.prose(f"{check.name}: {check.detail}", f"  {check.status:<10}", check.status, err=True)
+    terminal.findings(outcome.findings, err=True)
+
+
+def _show_settings(terminal: Terminal, outcome: Outcome) -> None:
+    _show_checks(terminal, outcome)
+    if outcome.verdict == "failed":
+        return
+    client, key = outcome.extra["client"], terminal.key_expression(outcome.name)
+    terminal.line(err=True)
+    for variable, value in client["env"].items():
+        quoted = f'"{key}"' if secrets.mask(value) == secrets.MASK else _quoted(value)
+        terminal.line(f"$env:{variable} = {quoted}" if sys.platform == "win32" else f"export {variable}={quoted}")
+    if client["command"]:
+        terminal.line(" ".join(word if re.fullmatch(r"[\w-]+", word) else _quoted(word) for word in client["command"]))
+
+
+def _quoted(text: str) -> str:
+    """For PowerShell on Windows, and else for sh, zsh and fish alike."""
+    if sys.platform != "win32":
+        return shlex.quote(text)
+    return "'" + re.sub("(['\u2018\u2019])", r"\1\1", text) + "'"

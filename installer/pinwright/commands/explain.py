@@ -1,61 +1,33 @@
-"""`explain`: the likely causes behind a log."""
+"""Name the cause of a failure in LOG (- for standard input)."""
 
-from collections.abc import Iterable
-from itertools import chain, islice
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
 
-from pinwright.diagnosis.causes import Case
-from pinwright.diagnosis.scan import scan
-from pinwright.errors import Finding
-from pinwright.machine.facts import Machine
+import click
 
-MOST_HARMLESS_LINES = 50
-
-
-def explain(machine: Machine, blocks: Iterable[str], engine: str | None) -> list[Finding]:
-    read, texts = list[str](), iter(blocks)
-    read += islice(texts, 2)
-    evidence = scan(chain(read, texts))
-    recognised, evidence.engine = evidence.engine, engine or evidence.engine
-    findings = Case(machine, evidence).causes()
-    if not _is_all_harmless("".join(read)):
-        findings = [finding for finding in findings if finding.cause != "harmless"]
-    last = [evidence.lines[signal] for signal in ("fatal", "ended") if signal in evidence.lines]
-    # A warning about the same line, or about a GPU that is not found, is the answer too.
-    answered = any(
-        f.severity == "error" or f.cause == "no_usable_gpu" or (last and last[0] in f.message) for f in findings
-    )
-    if last and not answered:
-        message = "The cause is unknown: no rule fits. The run ended with:" + "".join(
-            f"\n  {line}" for line in dict.fromkeys(last)
-        )
-        return [
-            Finding(
-                "unknown",
-                "error",
-                message,
-                "Search the engine's issues for that line, or try: pinwright setup --update",
-            ),
-            *findings,
-        ]
-    known = f"This is a log of {recognised}, and it shows no failure that Pinwright knows."
-    message = known if recognised else "The cause is unknown: Pinwright recognises nothing in this text."
-    return findings or [
-        Finding(
-            "unknown",
-            "info",
-            message,
-            "If something did fail, give it the whole log, with the kernel's lines from dmesg.",
-        )
-    ]
+from pinwright.errors import BadInput, Finding
+from pinwright.explain import report, scan
+from pinwright.ui import options
+from pinwright.ui.result import Result
+from pinwright.ui.terminal import Terminal
 
 
-def causes_of_end(machine: Machine, engine: str, log: str, how_it_ended: str) -> list[Finding]:
-    found = explain(machine, [log, how_it_ended], engine)
-    return [finding for finding in found if finding.severity == "error" and finding.cause != "unknown"]
+@options.command("explain server.log", 'explain --text "cudaHostRegister failed: out of memory"')
+@click.argument("log", type=click.File("rb"), required=False)
+@click.option("--text", help="A pasted message, in place of a log.")
+@options.engine
+@options.machine
+def explain(terminal: Terminal, log: IO[bytes] | None, text: str | None, machine: Path | None, **asked: Any) -> Result:
+    if (log is None) == (text is None):
+        raise BadInput("usage", "Give either a log, - for standard input, or --text.")
+    engine = options.request_of(asked).flags.get("engine.name")
+    findings = report.explain(options.machine_of(machine), scan.blocks(log) if log else [text or ""], engine)
+    return Result({}, findings, partial(_show, findings=findings), are_problems=False)
 
 
-def _is_all_harmless(text: str) -> bool:
-    lines = [line for line in text.splitlines() if line.strip()]
-    return len(lines) <= MOST_HARMLESS_LINES and all(
-        {"harmless", "large_pages"} & set(scan([line]).lines) for line in lines
-    )
+def _show(terminal: Terminal, findings: list[Finding]) -> None:
+    for number, finding in enumerate(findings, 1):
+        terminal.line(label=f"{number}. {finding.cause}", colour=finding.severity, bold=True)
+        terminal.prose(finding.message, indent=3)
+        terminal.hint(finding.hint, indent=3)

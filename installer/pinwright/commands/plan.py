@@ -1,43 +1,94 @@
-"""`plan`: what setup would do."""
+"""Show what setup would do, and change nothing."""
 
-from pinwright import home
-from pinwright.commands.outcome import Outcome
-from pinwright.commands.recording import would_change
+import json
+from pathlib import Path
+from typing import Any
+
+from pinwright import recording, secrets
 from pinwright.engines import registry
-from pinwright.errors import BadInput, Finding
+from pinwright.errors import BadInput, Finding, Hint, hint
 from pinwright.machine.facts import Machine
+from pinwright.mode import PLAN
+from pinwright.outcome import Outcome
 from pinwright.profiles import members
 from pinwright.profiles.profile import Profile, profile_names
 from pinwright.propose import propose
 from pinwright.request.request import Request
+from pinwright.ui import options, views
+from pinwright.ui.result import Result
+from pinwright.ui.terminal import Terminal
+from pinwright.units import size
 
 
-def targets(request: Request) -> list[str]:
-    """The profiles that a request is for."""
+@options.command("plan --engine strata --context 1M", "plan --update")
+@options.update
+@options.request
+@options.machine
+def plan(terminal: Terminal, machine: Path | None, **asked: Any) -> Result:
+    return plan_profiles(options.machine_of(machine), options.request_of(asked))
+
+
+def plan_profiles(machine: Machine, request: Request) -> Result:
+    outcomes = [_plan(machine, request, name) for name in profiles_for(request)]
+    return Result.of(outcomes, _show, "profiles" if request.update and not request.name else None)
+
+
+def profiles_for(request: Request) -> list[str]:
     if not request.update:
         return [request.name or "default"]
     if request.name:
         return [request.name if request.from_files else Profile.existing(request.name).name]
     if names := profile_names():
         routers = members.routers()
-        return sorted(names, key=lambda name: name in routers)  # they follow their members
-    found = [path for engine in registry.every() for path in engine.find_configs()]
-    commands = "".join(f"\n  pinwright adopt {home.quote(str(path), '--name', path.stem)}" for path in found)
-    remedy = f"Adopt a config that is already on this machine:{commands}" if found else "Make one with: pinwright setup"
-    raise BadInput("no_such_profile", "There is no profile to update yet.", remedy)
+        return sorted(names, key=lambda name: name in routers)  # a router follows its members
+    adoptable = [
+        Finding("config_found", "info", f"{path} can be adopted.", hint("", "adopt", str(path), "--name", path.stem))
+        for engine in registry.every()
+        for path in engine.discover().configs
+    ]
+    remedy = Hint() if adoptable else hint("Make one with", "setup")
+    raise BadInput("no_such_profile", "There is no profile to update yet.", remedy, adoptable)
 
 
-def plan(machine: Machine, request: Request, name: str) -> Outcome:
+def _plan(machine: Machine, request: Request, name: str) -> Outcome:
     outcome = Outcome(name, name)
-    try:
+    with outcome.catching():
         profile = Profile(name)
-        if machine.file and profile.has_run:
+        if profile.has_run and not PLAN.on(machine).is_local:
             profile = Profile(name, blank=True)
             message = f"The profile {name} belongs to this machine, so it is left out of this plan."
             outcome.notes.append(Finding("other_machine", "info", message))
-        outcome.plan = planned = propose(machine, request, profile)
-        outcome.config_path, outcome.changed = profile.config_path, would_change(profile, planned)
-        outcome.notes += planned.gates(planned.config).problems(planned.config)
-    except Exception as error:
-        outcome.fail(error)
+        outcome.plan = planned = propose(PLAN, machine, request, profile)
+        outcome.config_path, outcome.changed = profile.config_path, recording.would_change(profile, planned)
+        outcome.notes += planned.gates.problems(planned.config)
     return outcome
+
+
+def _show(terminal: Terminal, outcome: Outcome) -> None:
+    if planned := outcome.plan:
+        terminal.heading(views.title_of(outcome, planned))
+        for key, (value, layer, why) in sorted(planned.settings.table.items()):
+            terminal.line(f"  {key} = {json.dumps(secrets.mask_all(value), ensure_ascii=False)}")
+            terminal.prose(f"{layer}: {why}", indent=6)
+        if closed := [
+            gate for gate in planned.gates.every() if not gate.open and not gate.why.startswith("applies only")
+        ]:
+            terminal.heading("Closed gates")
+            for gate in closed:
+                terminal.prose(f"{gate.feature}: {gate.why}", indent=2)
+        terminal.heading("Flags")
+        for flag in planned.flags:
+            terminal.line(f"  {flag}")
+        for name, value in planned.config.get("env", {}).items():
+            terminal.line(f"  {name}={value}")
+        views.show_memory(terminal, planned)
+        for pin in planned.footprint.pins:
+            methods = " or else ".join(pin.methods) + ("" if pin.required else ", optional")
+            terminal.prose(f"{pin.name}: {pin.count} x {size(pin.bytes)}, by {methods}", indent=9)
+        views.show_downloads(terminal, planned)
+        views.show_changes(terminal, planned)
+    terminal.findings(outcome.findings)
+    if not outcome.error:
+        terminal.heading(
+            "Setup would change this profile. Nothing was changed now." if outcome.changed else "Nothing to change."
+        )

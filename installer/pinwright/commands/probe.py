@@ -1,54 +1,62 @@
-"""`probe`: each method's pin ceiling and bandwidth, each in a process of its own."""
+"""Measure how much RAM the driver will pin."""
 
+from functools import partial
 from typing import Any
 
+import click
+
+from pinwright.checks import bridge
+from pinwright.checks.pins import SLOWEST_PINNING
 from pinwright.engines.choosing import select_cards
-from pinwright.errors import Finding
-from pinwright.machine import ceilings
+from pinwright.errors import Finding, errors_in
+from pinwright.machine import ceilings, detect
 from pinwright.machine.facts import Machine, Method
 from pinwright.machine.stored import store_ceilings
-from pinwright.measure import bridge
-from pinwright.measure.pins import SLOWEST_PINNING
 from pinwright.profiles import transaction
 from pinwright.progress import Progress
+from pinwright.ui import options
+from pinwright.ui.result import Result
+from pinwright.ui.terminal import Terminal
+from pinwright.ui.views import joined
 from pinwright.units import GIB, size
 
-DEFAULT_CAP = 0.75  # of RAM: above Windows' usual pool, and well short of exhaustion
+DEFAULT_CAP = 0.75  # of RAM: above Windows' usual pool, and well short of exhausting it
 METHODS: tuple[Method, ...] = ("alloc", "register")
+ENDINGS = {
+    "refused": "the driver refused more",
+    "cap": "the cap; nothing was refused",
+    "floor": "our own floor of free RAM; nothing was refused",
+}
 
 
-def probe(machine: Machine, cap_gib: float | None, progress: Progress) -> tuple[dict[str, Any], list[Finding]]:
+@options.command("probe", "probe --cap-gib 16")
+@click.option("--cap-gib", type=click.FloatRange(0.001, 1e6), help="Stop here.  [default: 75% of RAM]")
+def probe(terminal: Terminal, cap_gib: float | None) -> Result:
+    machine = detect.detect()
     cards = [gpu for gpu in machine.nvidia if gpu.visible][:1]
     cap = int(cap_gib * GIB) if cap_gib else int(DEFAULT_CAP * machine.usable_ram)
-    methods: dict[str, dict[str, Any]] = {}
-    if not cards:
-        reason = (
-            f"the GPUs are {machine.unknown['gpus']}" if "gpus" in machine.unknown else "there is no visible NVIDIA GPU"
-        )
-        methods = {method: {"stop": "skipped", "detail": reason} for method in METHODS}
-    else:
-        with transaction.exclusive("probe", progress):
+    reason = (
+        f"the GPUs are {machine.unknown['gpus']}" if "gpus" in machine.unknown else "there is no visible NVIDIA GPU"
+    )
+    methods: dict[str, dict[str, Any]] = {method: {"stop": "skipped", "detail": reason} for method in METHODS}
+    if cards:
+        with transaction.exclusive("probe", terminal.progress):
             for method in METHODS:
-                methods[method] = result = _measure(machine, method, cap, select_cards(cards), progress)
-                held = {method: result.get("held_bytes", 0)}
-                if result["stop"] in ("refused", "cap", "floor"):
+                methods[method] = result = _measure(machine, method, cap, select_cards(cards), terminal.progress)
+                if result["stop"] in ENDINGS:
+                    held = {method: result["held_bytes"]}
                     machine = ceilings.learn(machine, held if result["stop"] == "refused" else {}, held)
                     store_ceilings(machine)
-    findings = [
-        Finding(
-            f"probe_{r['stop']}",
-            "error" if r["stop"] == "failed" else "info",
-            f"{method}: {r['stop']}, because {r['detail']}.",
-        )
-        for method, r in methods.items()
-        if r["stop"] in ("skipped", "failed")
-    ]
-    return {
-        "cap_bytes": cap,
-        "methods": methods,
-        "pin_ceiling_gib": machine.pin_ceiling_gib,
-        "pin_at_least_gib": machine.pin_at_least_gib,
-    }, findings
+    findings = [_not_measured(method, result) for method, result in methods.items() if result["stop"] not in ENDINGS]
+    data = {"cap_bytes": cap, "methods": methods} | machine.model_dump(include={"pin_ceiling_gib", "pin_at_least_gib"})
+    return Result(data, findings, partial(_show, methods=methods, findings=findings), 1 if errors_in(findings) else 0)
+
+
+def _not_measured(method: str, result: dict[str, Any]) -> Finding:
+    stop = result["stop"]
+    return Finding(
+        f"probe_{stop}", "error" if stop == "failed" else "info", f"{method}: {stop}, because {result['detail']}."
+    )
 
 
 def _measure(machine: Machine, method: Method, cap: int, env: dict[str, str], progress: Progress) -> dict[str, Any]:
@@ -70,3 +78,14 @@ def _measure(machine: Machine, method: Method, cap: int, env: dict[str, str], pr
                 result |= {"stop": "failed", "held_bytes": held, "detail": f"{said} after {size(held)}"}
     progress.finish(label)
     return result
+
+
+def _show(terminal: Terminal, methods: dict[str, dict[str, Any]], findings: list[Finding]) -> None:
+    for method, result in methods.items():
+        if result["stop"] in ENDINGS:
+            rates = {kind: result.get(f"{kind}_bytes_per_second") for kind in ("pinned", "pageable")}
+            speeds = [f"{kind} copies {rate / 1e9:.1f} GB/s" for kind, rate in rates.items() if rate]
+            terminal.prose(
+                joined(f"held {size(result['held_bytes'])} ({ENDINGS[result['stop']]})", *speeds), f"{method:<10}"
+            )
+    terminal.findings(findings, err=True)

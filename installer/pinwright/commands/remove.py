@@ -1,42 +1,64 @@
-"""`remove`: a profile, and the downloads that nothing else uses."""
+"""Delete a profile, and downloads that nothing else uses."""
 
 import contextlib
 
-from pinwright import home
-from pinwright.commands import prune
-from pinwright.commands.outcome import Outcome
-from pinwright.errors import BadInput, Failed, Finding
+from pinwright import pruning
+from pinwright.errors import BadInput, Failed, Finding, hint
+from pinwright.outcome import Outcome
 from pinwright.profiles import members, transaction, usage
 from pinwright.profiles.profile import Profile
-from pinwright.progress import Progress
 from pinwright.serving import clients, crashes, logs, running, services
+from pinwright.ui import options, views
+from pinwright.ui.result import Result
+from pinwright.ui.terminal import Terminal
 
 
-def remove(name: str, progress: Progress) -> Outcome:
+@options.command("remove default")
+@options.profile
+@options.yes
+def remove(terminal: Terminal, name: str | None, yes: bool) -> Result:
+    if name is None:
+        raise BadInput("usage", "Name the profile to remove.", hint("To list them", "status"))
     Profile.existing(name)
-    outcome = Outcome(name, name, changed=True)
-    with transaction.exclusive("remove", progress):
-        profile = Profile.existing(name)
-        if running.process(name):
-            raise Failed("busy", f"The profile {name} is running.", f"Stop it first: pinwright stop {home.quote(name)}")
-        profile.refuse_newer()
-        services.of(name).disable()
-        installed = []
-        with contextlib.suppress(BadInput):  # `prune` frees the downloads of a profile whose record is damaged
-            installed = [path for state in usage.states_of(profile) for path in usage.installed_for(state)]
-        profile.remove()
-        for forget in (running.forget, logs.forget, crashes.forget, clients.forget):
-            forget(name)
-        outcome.extra = prune.summary([])
-        try:
-            outcome.extra = prune.summary(found := prune.unused_of(installed))
-            for each in found:
-                each.delete()
-        except Failed as error:
-            outcome.notes += [finding.as_warning() for finding in error.findings]
-        if profile.folder.exists():
-            message = f"{profile.folder} stays, because it holds files that Pinwright has no record of creating."
-            outcome.notes.append(Finding("folder_kept", "info", message))
-    for router in (router for router, served in members.routers().items() if name in served):
+    terminal.require_consent(yes)
+    routers = [router for router, served in members.routers().items() if name in served]
+    if not yes:
+        for router in routers:
+            terminal.prose(f"The router {router} serves {name}, and would lose it.")
+        if not terminal.confirm(f"Delete the profile {name}, and its downloads that nothing else uses?", default=False):
+            return Result({}, show=lambda terminal: terminal.line("Nothing was deleted."))
+    with transaction.exclusive("remove", terminal.progress):
+        outcome = _remove(Profile.existing(name))
+    for router in routers:
         outcome.notes += members.drift(router, Profile(router).contents()[0].state)
+    return Result.of([outcome], _show)
+
+
+def _remove(profile: Profile) -> Outcome:
+    name, installed = profile.name, []
+    if running.process(name):
+        raise Failed("busy", f"The profile {name} is running.", hint("Stop it first", "stop", name))
+    profile.refuse_newer()
+    services.of(name).disable()
+    with contextlib.suppress(BadInput):  # `prune` frees the downloads of a profile whose record is damaged
+        installed = [path for state in usage.states_of(profile) for path in usage.installed_for(state)]
+    profile.remove()
+    for forget in (running.forget, logs.forget, crashes.forget, clients.forget):
+        forget(name)
+    outcome = Outcome(name, name, changed=True, extra=pruning.summary([]))
+    try:
+        outcome.extra = pruning.summary(found := pruning.unused_of(installed))
+        for each in found:
+            each.delete()
+    except Failed as error:
+        outcome.notes += [finding.as_warning() for finding in error.findings]
+    if profile.folder.exists():
+        message = f"{profile.folder} stays, because it holds files that Pinwright has no record of creating."
+        outcome.notes.append(Finding("folder_kept", "info", message))
     return outcome
+
+
+def _show(terminal: Terminal, outcome: Outcome) -> None:
+    terminal.line(f"Removed the profile {outcome.name}.")
+    views.show_freed(terminal, outcome.extra, "Freed")
+    terminal.findings(outcome.findings)

@@ -1,36 +1,34 @@
-"""`service enable` and `service disable`."""
+"""Start a profile at login, or no longer."""
 
-from pinwright.commands import background, start
-from pinwright.commands.outcome import Outcome
-from pinwright.errors import Failed, Finding, Unmet
-from pinwright.machine.facts import Machine
-from pinwright.profiles.profile import Profile
+import click
+
+from pinwright.machine import detect
+from pinwright.outcome import Outcome
+from pinwright.profiles.profile import Profile, default_name
 from pinwright.progress import Progress
-from pinwright.serving import running, services
+from pinwright.serving import background, services
+from pinwright.ui import options
+from pinwright.ui.result import Result
+from pinwright.ui.terminal import Terminal
 
 
-def enable(machine: Machine, name: str, progress: Progress) -> Outcome:
-    findings = start.prepare(Profile.existing(name)).findings
-    if errors := [finding for finding in findings if finding.severity == "error"]:
-        raise Unmet.of(errors)
-    service = services.of(name)
-    outcome = Outcome(name, name, changed=service.enable(), extra={"enabled": True, "definition": str(service.path)})
-    outcome.notes = findings + service.advice(machine)
-    if not running.process(name):
-        try:
-            background.as_service(name, progress)
-        except Failed:
-            if outcome.changed:
-                service.disable()
-            raise
-        outcome.changed = True
-    elif outcome.changed:
-        outcome.notes.append(
-            Finding("still_running", "info", "It is running already, and the service takes over at the next login.")
-        )
-    return outcome
+@options.command("service enable", "service disable coder")
+@click.argument("action", type=click.Choice(["enable", "disable"], case_sensitive=False))
+@options.profile
+def service(terminal: Terminal, action: str, name: str | None) -> Result:
+    name = Profile.existing(name or default_name()).name
+    if action == "enable":
+        return enable(name, terminal.progress)
+    return Result.of([Outcome(name, name, changed=services.of(name).disable(), extra={"enabled": False})], _show)
 
 
-def disable(name: str) -> Outcome:
-    Profile.existing(name)
-    return Outcome(name, name, changed=services.of(name).disable(), extra={"enabled": False})
+def enable(name: str, progress: Progress) -> Result:
+    changed, notes = background.enable_service(detect.detect(), name, progress)
+    extra = {"enabled": True, "definition": str(services.of(name).path)}
+    return Result.of([Outcome(name, name, changed=changed, notes=notes, extra=extra)], _show)
+
+
+def _show(terminal: Terminal, outcome: Outcome) -> None:
+    state = "runs, and starts at login" if outcome.extra["enabled"] else "does not start at login"
+    terminal.line(f"{outcome.name} {state}.")
+    terminal.findings(outcome.findings)

@@ -1,136 +1,53 @@
-"""`start`: the engine, exactly as engine.json says. Starting never plans, and reads no request."""
+"""Run a profile's engine."""
 
-import contextlib
 import os
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Any, NamedTuple
 
-from pinwright import files, home, observe, secrets
-from pinwright.builds import folders
-from pinwright.builds.build import Build
-from pinwright.commands.outcome import for_profile
-from pinwright.commands.recording import ambient, guard_notice
-from pinwright.engines import registry
-from pinwright.engines.gates import Gates
-from pinwright.engines.launch import environment_of
-from pinwright.engines.values import Launch
-from pinwright.errors import Failed, Finding, Unmet
-from pinwright.machine import detect
-from pinwright.models import store
-from pinwright.planning import exposure
-from pinwright.profiles import members, relocation
-from pinwright.profiles.profile import Profile
-from pinwright.request.request import Request
-from pinwright.serving import crashes, logs, ports, running
-from pinwright.serving.launch import api_key, launch_of, new_key
+from pinwright.errors import hint
+from pinwright.outcome import Outcome
+from pinwright.profiles.profile import Profile, default_name
+from pinwright.serving import background, running, starting
+from pinwright.ui import options
+from pinwright.ui.result import Result
+from pinwright.ui.terminal import Terminal
+from pinwright_bridge import keeper
 
 
-class Prepared(NamedTuple):
-    launch: Launch
-    key: str | None  # one that the server will accept
-    findings: list[Finding]  # an error among them means that it must not be started
+@options.command("start", "start coder --detach")
+@options.profile
+@options.detach
+def start(terminal: Terminal, name: str | None, detach: bool) -> Result:
+    name = name or default_name()
+    return start_profile(terminal, Outcome(name, name), detach)
 
 
-def prepare(profile: Profile) -> Prepared:
-    """The guarded command for a profile as it stands. A profile from an earlier release gets its key here."""
-    record, config = profile.contents()
-    state, machine = record.state, detect.detect()
-    for old, new in relocation.moved(state, config).items():
-        raise Failed(
-            "home_moved", f"Pinwright's home has moved: {old} is now {new}.", f"To follow it: {profile.setup_command}"
-        )
-    engine = registry.get(state.engine)
-    build = engine.find_build(
-        observe.as_it_stands(machine, Request(), state.model_copy(update={"members": {}}), config)
-    )
-    require_unmoved(build, profile)
-    engine = engine.for_build(build)
-    gates = Gates(engine.template, build, engine.conditions(machine, config))
-    remedy = f"The engine or the config has changed. Run: pinwright setup --update --name {home.quote(profile.name)}"
-    findings = [each._replace(remedy=remedy) for each in gates.problems(config) if each.cause == "unsupported_flag"]
-    if not (key := record.api_key):
-        profile.commit({}, record.model_copy(update={"api_key": (key := new_key())}))
-        findings += guard_notice(profile.name, gates, config, config, state.keyless)
-    if not (exposure.takes_keys(gates) or state.keyless):
-        findings.append(exposure.unguardable(gates))
-    findings += members.drift(profile.name, state)
-    if state.validation and state.validation.facts.get("ambient") != ambient(engine, state.version):
-        message = (
-            "A file that the engine reads by itself has changed since the last validation: "
-            f"{' or '.join(map(str, engine.ambient_files(state.version)))}."
-        )
-        findings.append(
-            Finding("changed_since_validation", "warning", message, for_profile("pinwright validate", profile.name))
-        )
-    config = exposure.guarded(gates, config, state.keyless, key)
-    launch = launch_of(engine, config, profile.config_path, profile.name)
-    return Prepared(launch, api_key(config, engine.template) if exposure.takes_keys(gates) else None, findings)
+def start_profile(terminal: Terminal, outcome: Outcome, detach: bool) -> Result:
+    """`outcome` holds whatever the command has done so far."""
+    name = outcome.name
+    if detach:
+        outcome.notes += background.detach(name, terminal.progress)
+        outcome.changed = True
+        return already_started(outcome)
+    with starting.ready_to_start(name) as (launch, warnings):
+        running.announce(name, os.getpid(), launch)
+        # With --json, standard output holds one object and none of the engine's lines.
+        kept = keeper.Keeper(starting.job_of(name, launch) | {"echo": 2 if terminal.as_json else 1})
+    url = f"{launch.url}/v1"
+
+    def wait() -> int:
+        terminal.progress.say(f"Starting {name} at {url}. Ctrl-C stops it.")
+        return kept.wait()
+
+    return Result({"name": name, "url": url, "pid": kept.engine.pid}, [*outcome.notes, *warnings], then=wait)
 
 
-def require_unmoved(build: Build, profile: Profile) -> None:
-    for old, new in build.moved.items():
-        message = (
-            f"Files of the profile {profile.name} have moved, as they do when Strata updates its checkout: {old} is "
-            f"now {new}."
-        )
-        raise Failed(
-            "engine_moved", message, f"To follow them: pinwright setup --update --name {home.quote(profile.name)}"
-        )
+def already_started(outcome: Outcome) -> Result:
+    url = running.address(outcome.name).get("url") or starting.prepare(Profile(outcome.name)).launch.url
+    outcome.extra = {"pid": running.engine_pid(outcome.name), "url": url}
+    return Result.of([outcome], _show)
 
 
-def _require_files(profile: Profile, launch: Launch) -> None:
-    state = profile.contents()[0].state
-    missing = [path for path in launch.needs if not os.path.exists(path)]
-    if state.install and profile.contents()[1]["exe"].startswith(state.install):
-        missing += folders.damage(Path(state.install))[:3]
-    if state.download and state.model_path in launch.argv:
-        missing += [str(store.folder_of(state.download) / file.name) for file in store.missing(state.download)]
-    if missing:
-        message = f"Missing, or changed or damaged since it was installed: {', and '.join(dict.fromkeys(missing))}."
-        raise Failed("not_installed", message, _owner_of(missing[0], profile).setup_command)
-
-
-def _owner_of(path: str, profile: Profile) -> Profile:
-    """The member of a router that uses a file, since that member's setup is what brings it back."""
-    for name in profile.contents()[0].state.members:
-        with contextlib.suppress(Failed):
-            if path in Profile(name).contents()[1]["args"]:
-                return Profile(name)
-    return profile
-
-
-@contextlib.contextmanager
-def starting(name: str) -> Iterator[tuple[Launch, list[Finding]]]:
-    """Checks that the profile can start, and keeps every other start away until the caller has announced its own."""
-    Profile.existing(name)
-    with running.reserved(name):
-        running.require_stopped(name, "To stop it")
-        profile = Profile.existing(name)
-        launch, _, findings = prepare(profile)
-        try:
-            if errors := [finding for finding in findings if finding.severity == "error"]:
-                raise Unmet.of(errors)
-            _require_files(profile, launch)
-            if taken := ports.taken(launch):
-                raise Failed.of([finding._replace(remedy=for_profile(finding.remedy, name)) for finding in taken])
-        except Failed as error:
-            error.findings += [finding for finding in findings if finding.cause == "guard_added"]  # it is said once
-            raise
-        crashes.keep(name, profile.contents()[1])
-        running.forget(name)
-        logs.begin(name)
-        for path, text in launch.files.items():
-            files.write_synced(Path(path), text.encode())
-        yield launch, findings
-
-
-def job_of(name: str, launch: Launch) -> dict[str, Any]:
-    return {
-        "argv": launch.argv,
-        "env": environment_of(launch),
-        "cwd": launch.cwd,
-        "log": str(logs.path_of(name)),
-        "exit_file": str(running.exit_file(name)),
-        "secrets": secrets.known(),
-    }
+def _show(terminal: Terminal, outcome: Outcome) -> None:
+    terminal.line(f"{outcome.name} answers at {outcome.extra['url']}, as process {outcome.extra['pid']}.")
+    terminal.hint(hint("Connect a client", "connect", "openai", "--name", outcome.name))
+    terminal.hint(hint("Stop it", "stop", outcome.name))
+    terminal.findings(outcome.notes)

@@ -1,101 +1,138 @@
-"""`status`: the profiles as they are."""
+"""Show profiles, with their history and hand edits."""
 
 import os
-from functools import cache
-from pathlib import Path
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from pinwright import home, secrets
-from pinwright.commands.explain import causes_of_end
-from pinwright.commands.outcome import Outcome, engine_json
-from pinwright.commands.prune import size_on_disk
-from pinwright.commands.recording import grounds
+import click
+
+from pinwright import disk, recording, secrets
 from pinwright.config.address import address_of, url_of
-from pinwright.config.merge import hand_edits
+from pinwright.config.flags import Config
+from pinwright.config.merge import Change, hand_edits
 from pinwright.engines import registry
-from pinwright.errors import Finding
+from pinwright.errors import Finding, hint
+from pinwright.explain.report import causes_of_end
 from pinwright.machine.facts import Machine
-from pinwright.measure.bridge import exit_words
 from pinwright.models import gguf
+from pinwright.outcome import Outcome, engine_json
 from pinwright.planning import tuning
 from pinwright.planning.intent import with_parked
 from pinwright.profiles import members, usage
-from pinwright.profiles.profile import Profile, profile_names
-from pinwright.profiles.record import State
-from pinwright.serving import crashes, running, services
+from pinwright.profiles.profile import Profile, default_name, profile_names
+from pinwright.profiles.record import Record, State
+from pinwright.programs import exit_words
+from pinwright.serving import crashes, running, services, starting
+from pinwright.ui import options
+from pinwright.ui.result import Result
+from pinwright.ui.terminal import WIDEST_CELL, Revealed, Terminal
+from pinwright.ui.views import joined
+from pinwright.units import size
 
 FACT_NAMES = {"ram_gib": "RAM", "ambient": "the engine's own settings file"}
 
 
-def status(machine: Machine, name: str | None) -> list[Outcome]:
-    outcomes = [Outcome(each, each) for each in ([Profile.existing(name).name] if name else profile_names())]
-    for outcome in outcomes:
-        try:
-            _describe(machine, Profile(outcome.name), outcome)
-        except Exception as error:
-            outcome.fail(error)
-    return outcomes
+@options.command("status", "status default --json", "status default --key")
+@options.profile
+@click.option("--key", is_flag=True, help="Print only the profile's API key, if it has one.")
+@options.machine
+def status(terminal: Terminal, name: str | None, key: bool, machine: Path | None) -> Result:
+    if key:
+        return _key(Profile.existing(name or default_name()))
+    facts = options.machine_of(machine)
+    outcomes = [describe(facts, each) for each in ([Profile.existing(name).name] if name else profile_names())]
+    return replace(Result.of(outcomes, show_details, "profiles"), show=partial(_show, outcomes=outcomes))
 
 
-def _describe(machine: Machine, profile: Profile, outcome: Outcome) -> None:
-    record, current = profile.contents()
-    state, engine = record.state, registry.get(record.state.engine).for_version(record.state.version)
-    last, process = state.validation, running.process(profile.name)
-    found = grounds(machine, current, state)
-    drift = [FACT_NAMES.get(key, key) for key, value in (last.facts if last else {}).items() if found.get(key) != value]
-    host, port = address_of(current, engine.template)
-    address = {"host": host, "port": port, "url": process and url_of(host, port)} | running.address(profile.name)
-    crash = crashes.last(profile.name, current)
-    if outdated := tuning.stale(machine, state):
-        message = f"The tuning is stale: the {' and the '.join(outdated)} changed since it was measured."
-        outcome.notes.append(Finding("tuning_stale", "warning", message, f"pinwright tune {home.quote(profile.name)}"))
-    outcome.notes += members.drift(profile.name, state)
-    outcome.config_path = profile.config_path
-    outcome.extra = {
+def _key(profile: Profile) -> Result:
+    prepared = starting.prepare(profile)
+    key = prepared.key and Revealed(prepared.key)
+    notices = [finding for finding in prepared.findings if finding.cause == "guard_added"]
+
+    def show(terminal: Terminal) -> None:
+        terminal.findings(notices, err=True)
+        if key:
+            terminal.line(key)
+
+    return Result({"key": key}, notices, show)
+
+
+def describe(machine: Machine, name: str) -> Outcome:
+    outcome = Outcome(name, name)
+    with outcome.catching():
+        profile = Profile(name)
+        record, config = profile.contents()
+        outcome.config_path, outcome.notes = profile.config_path, members.drift(name, record.state)
+        _add_config(outcome, record, config)
+        _add_process(outcome, machine, record.state, config)
+        _add_validation(outcome, machine, record.state, config)
+    return outcome
+
+
+def _add_config(outcome: Outcome, record: Record, config: Config) -> None:
+    state = record.state
+    template = registry.get(state.engine).for_version(state.version).template
+    edits = hand_edits(state.generated, with_parked(config, state.parked, template), template)
+    host, port = address_of(config, template)
+    outcome.extra |= {
         "engine": engine_json(state),
         "model": ", ".join(state.members) or state.model_id,
-        "args": current["args"],
-        "env": current.get("env", {}),
-        **address,
-        "running": bool(process),
-        "pid": running.engine_pid(profile.name),
-        "crashed": bool(crash and crash.is_latest),
-        "last_crash": crash and _describe_crash(machine, state.engine, crash, outcome),
-        "memory_bytes": process and running.memory(process),
+        "args": config["args"],
+        "env": config.get("env", {}),
+        "host": host,
+        "port": port,
         "disk_bytes": sum(map(_size_of, _its_files(state))),
-        "service": services.of(profile.name).enabled,
-        "verdict": last.verdict if last else "skipped",
-        "checks": last.checks if last else [],
-        "validated": last.when if last else None,
-        "changed_since_validation": drift,
         "adopted": state.adopted,
-        "hand_edits": [
-            c._asdict()
-            for c in hand_edits(state.generated, with_parked(current, state.parked, engine.template), engine.template)
-        ],
+        "hand_edits": [edit._asdict() for edit in edits],
         "parked": [{"args": entry.words, "why": entry.why} for entry in state.parked],
-        "tuning": state.tuning and {"when": state.tuning.when, "args": state.tuning.args, "stale": bool(outdated)},
         "skipped_versions": record.skipped,
         "history": [
             {
-                "until": p.when,
-                "engine": p.state.engine,
-                "version": p.state.version,
-                "model": p.state.model_id,
-                "replaced_by": p.replaced_by,
+                "until": past.when,
+                "engine": past.state.engine,
+                "version": past.state.version,
+                "model": past.state.model_id,
+                "replaced_by": past.replaced_by,
             }
-            for p in record.history
+            for past in record.history
         ],
     }
-    if drift:
-        outcome.notes.append(
-            Finding(
-                "changed_since_validation",
-                "warning",
-                f"Changed since the last validation: {', '.join(drift)}.",
-                f"pinwright validate --name {home.quote(profile.name)}",
-            )
-        )
+
+
+def _add_process(outcome: Outcome, machine: Machine, state: State, config: Config) -> None:
+    name = outcome.name
+    process, crash = running.process(name), crashes.last(name, config)
+    outcome.extra |= {
+        "url": process and url_of(outcome.extra["host"], outcome.extra["port"]),
+        **running.address(name),
+        "running": bool(process),
+        "pid": running.engine_pid(name),
+        "crashed": bool(crash and crash.is_latest),
+        "last_crash": crash and _describe_crash(machine, state.engine, crash, outcome),
+        "memory_bytes": process and running.memory(process),
+        "service": services.of(name).enabled,
+    }
+
+
+def _add_validation(outcome: Outcome, machine: Machine, state: State, config: Config) -> None:
+    last, now, stale = state.validation, recording.validated_facts(machine, config, state), tuning.stale(machine, state)
+    changed = [FACT_NAMES.get(key, key) for key, value in (last.facts if last else {}).items() if now.get(key) != value]
+    outcome.extra |= {
+        "verdict": last.verdict if last else "skipped",
+        "checks": last.checks if last else [],
+        "validated": last.when if last else None,
+        "changed_since_validation": changed,
+        "tuning": state.tuning and {"when": state.tuning.when, "args": state.tuning.args, "stale": bool(stale)},
+    }
+    if stale:
+        message = f"The tuning is stale: the {' and the '.join(stale)} changed since it was measured."
+        outcome.notes.append(Finding("tuning_stale", "warning", message, hint("", "tune", outcome.name)))
+    if changed:
+        message = f"Changed since the last validation: {', '.join(changed)}."
+        remedy = hint("", "validate", "--name", outcome.name)
+        outcome.notes.append(Finding("changed_since_validation", "warning", message, remedy))
 
 
 def _describe_crash(machine: Machine, engine: str, crash: crashes.Crash, outcome: Outcome) -> dict[str, Any]:
@@ -113,7 +150,7 @@ def _describe_crash(machine: Machine, engine: str, crash: crashes.Crash, outcome
 
 @cache  # profiles share builds, of up to thousands of files
 def _size_of(path: Path) -> int:
-    return size_on_disk([path])
+    return disk.space_taken([path])
 
 
 def _its_files(state: State) -> list[Path]:
@@ -122,3 +159,63 @@ def _its_files(state: State) -> list[Path]:
     if not state.download and state.model_path and os.path.isabs(state.model_path):
         paths += [Path(state.model_path).with_name(name) for name in gguf.shard_names(Path(state.model_path).name)]
     return [path.resolve() for path in paths]
+
+
+def _show(terminal: Terminal, outcomes: list[Outcome]) -> None:
+    if not outcomes:
+        terminal.hint(hint("There are no profiles yet. Make one with", "setup"))
+    terminal.table(["Profile", "Model", "State", "Process", "Address", "Memory", "Disk"], [*map(_row, outcomes)])
+    for outcome in outcomes:
+        if len(outcomes) == 1:
+            show_details(terminal, outcome)
+        else:
+            terminal.findings([each._replace(message=f"{outcome.name}: {each.message}") for each in outcome.findings])
+
+
+def _state(facts: dict[str, Any]) -> str:
+    if facts["running"]:
+        return "running"
+    return "crashed" if facts["crashed"] else "stopped"
+
+
+def _row(outcome: Outcome) -> list[str]:
+    facts = outcome.extra
+    if outcome.error:
+        return [outcome.name, "", "unreadable", "", "", "", ""]
+    return [
+        outcome.name,
+        PureWindowsPath(facts["model"] or "").name[:WIDEST_CELL],
+        joined(
+            _state(facts),
+            facts["service"] and "at login",
+            facts["verdict"] == "failed" and "failed",
+        ),
+        str(facts["pid"] or ""),
+        f"{facts['host']}:{facts['port']}",
+        size(facts["memory_bytes"]) if facts["running"] else "",
+        size(facts["disk_bytes"]),
+    ]
+
+
+def show_details(terminal: Terminal, outcome: Outcome) -> None:
+    terminal.heading(outcome.name)
+    if not outcome.error:
+        facts = outcome.extra
+        tuned, crash = facts["tuning"], facts["last_crash"]
+        edits = [str(Change(**edit)) for edit in facts["hand_edits"]]
+        history = ["{engine} {version} until {until}, then {replaced_by}".format(**past) for past in facts["history"]]
+        rows = {
+            "Engine": f"{facts['engine']['name']} {facts['engine']['version'] or '(version unknown)'}",
+            "Model": facts["model"],
+            "State": f"{_state(facts)}; {facts['host']}, port {facts['port']}",
+            "Validated": f"{facts['verdict']}, {facts['validated']}" if facts["validated"] else "never",
+            "Last crash": crash and "{when}, {cause}; its log is {log}".format(**crash),
+            "Tuned": tuned and joined(tuned["when"], " ".join(tuned["args"]), tuned["stale"] and "stale"),
+            "Adopted or edited" if facts["adopted"] else "Hand edits": "\n".join(edits),
+            "Parked": "\n".join(f"{' '.join(entry['args'])} ({entry['why']})" for entry in facts["parked"]),
+            "Rolled back": ", ".join(facts["skipped_versions"]),
+            "History": "\n".join(reversed(history)),
+        }
+        terminal.line(f"  {outcome.config_path}")
+        terminal.rows(rows)
+    terminal.findings(outcome.findings)

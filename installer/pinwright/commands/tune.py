@@ -1,147 +1,157 @@
-"""`tune`: races settings on the real engine, and keeps a clear winner."""
+"""Benchmark settings on the real engine, and keep a clear winner."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
-from pinwright import observe
-from pinwright.commands.outcome import Outcome
-from pinwright.commands.recording import commit, now, validation_of
+import click
+
+from pinwright import observe, recording
+from pinwright.checks import benchmark, suite
+from pinwright.checks.benchmark import Candidate, Comparison
+from pinwright.checks.check import verdict_of, with_skipped
 from pinwright.config.flags import Config, Flags, flags_of
 from pinwright.config.merge import hand_edits, with_items
 from pinwright.engines.interface import Intent, Plan
-from pinwright.errors import Failed, Finding
-from pinwright.machine.facts import Machine
-from pinwright.measure import checks, racing
-from pinwright.measure.loop import Loop, require_room
-from pinwright.measure.racing import Race
-from pinwright.measure.timing import Runner
+from pinwright.errors import Failed, Finding, Hint, errors_in, hint
+from pinwright.machine import detect
+from pinwright.mode import PLAN
+from pinwright.outcome import Outcome
 from pinwright.planning import capacity, tuning
 from pinwright.profiles import transaction
-from pinwright.profiles.profile import Profile
+from pinwright.profiles.profile import Profile, default_name
 from pinwright.progress import Progress
-from pinwright.propose import planned, sized
+from pinwright.propose import planned
 from pinwright.request.request import Request
 from pinwright.serving import running
 from pinwright.templates import Template
-from pinwright.texts import sentence
+from pinwright.ui import options, views
+from pinwright.ui.result import Result
+from pinwright.ui.terminal import Terminal
 
 MOST_CANDIDATES = 6
 
 
+@options.command("tune", "tune coder --budget 600")
+@options.profile
+@click.option(
+    "--budget",
+    type=click.FloatRange(1, 86400),
+    default=300,
+    metavar="SECONDS",
+    help="For the benchmarks.  [default: 300]",
+)
+@options.yes
+def tune(terminal: Terminal, name: str | None, budget: float, yes: bool) -> Result:
+    return tune_profile(name or default_name(), budget, terminal.progress)
+
+
+def tune_profile(name: str, budget: float, progress: Progress) -> Result:
+    outcome = Outcome(Profile.existing(name).name, name)
+    with outcome.catching(), transaction.exclusive("tune", progress), running.reserved(name):
+        running.require_stopped(name)
+        profile = Profile.existing(name)
+        Tuner(profile, observe.intent(PLAN, detect.detect(), Request(), profile), progress).run(budget, outcome)
+    return Result.of([outcome], _show)
+
+
+class Entry(NamedTuple):
+    words: list[str]  # the flags in which it differs from the present config
+    candidate: Candidate
+
+
 @dataclass
-class Tune:
-    machine: Machine
-    name: str
-    budget: float
+class Tuner:
+    profile: Profile
+    intent: Intent
     progress: Progress
-    entries: list[tuple[list[str], Runner]] = field(default_factory=list)  # the first is the present config
+    entries: list[Entry] = field(default_factory=list)  # the first is the present config
 
-    def run(self) -> Outcome:
-        outcome = Outcome(self.name, self.name)
-        Profile.existing(self.name)
-        try:
-            with transaction.exclusive("tune", self.progress), running.reserved(self.name):
-                running.require_stopped(self.name)
-                self._tune(Profile.existing(self.name), outcome)
-        except Exception as error:
-            outcome.fail(error)
-        return outcome
-
-    def _tune(self, profile: Profile, outcome: Outcome) -> None:
-        record, config = profile.contents()
-        intent = observe.intent(self.machine, Request(), profile)
-        present = planned(observe.as_it_stands(self.machine, intent.request, record.state, config))
-        outcome.plan, outcome.config_path = present, profile.config_path
-        if missing := present.engine.needs(present).missing:
-            raise Failed("not_installed", f"Missing: {', and '.join(missing)}.", profile.setup_command)
-        require_room(present)
-        self.entries = [([], Runner(present))]
-        chosen = self._race(intent)
-        words, winner = self.entries[chosen]
-        if chosen and not self._keep(profile, intent, words, winner.plan, outcome):
-            chosen, winner.status, winner.detail = 0, "failed", "it did not pass the checks"
-        if not chosen:
+    def run(self, budget: float, outcome: Outcome) -> None:
+        record, config = self.profile.contents()
+        outcome.plan = present = self._plan_of(config)
+        outcome.config_path = self.profile.config_path
+        if missing := present.needs.missing:
+            raise Failed("not_installed", f"Missing: {', and '.join(missing)}.", Hint("", self.profile.setup_command))
+        suite.require_free_memory(present.machine, present.footprint)
+        self.entries = [Entry([], Candidate(present))]
+        best = self._fastest(Comparison(budget, self.progress))
+        if best.words and not self._keep(best, outcome):
+            best.candidate.status, best.candidate.detail = "failed", "it did not pass the checks"
+            best = self.entries[0]
+        if not best.words:
             outcome.notes.append(self._why_unchanged())
-            if self.entries[0][1].turns and tuning.stale(self.machine, record.state):
-                state = record.state.model_copy(update={"tuning": tuning.result(intent, record.state, [], now())})
-                profile.commit({}, record.model_copy(update={"state": state}))
-        outcome.extra["tuning"] = {"chosen": chosen, "candidates": [_row(*entry) for entry in self.entries]}
+            if best.candidate.turns and tuning.stale(present.machine, record.state):
+                confirmed = tuning.result(self.intent, record.state, [], recording.now())
+                state = record.state.model_copy(update={"tuning": confirmed})
+                self.profile.commit({}, record.model_copy(update={"state": state}))
+        outcome.extra["tuning"] = {"chosen": self.entries.index(best), "candidates": [*map(_as_json, self.entries)]}
 
-    def _race(self, intent: Intent) -> int:
-        """A winner is raced in its turn, so that gains of different kinds add up."""
-        race, best = Race(self.budget, self.progress), 0
-        while fresh := self._candidates(intent, *self.entries[best], race.left):
+    def _plan_of(self, config: Config) -> Plan:
+        state = self.profile.contents()[0].state
+        return planned(observe.as_it_stands(self.intent.machine, self.intent.request, state, config))
+
+    def _fastest(self, comparison: Comparison) -> Entry:
+        """Each winner gets variations of its own, so that gains of different kinds add up."""
+        present = best = self.entries[0]
+        while comparison.left >= 4 * best.candidate.seconds and (fresh := self._variations(best)):
             self.entries += fresh
-            if not (winner := race.winner(self.entries[best][1], [runner for _, runner in fresh])):
+            if not (winner := comparison.winner(best.candidate, [entry.candidate for entry in fresh])):
                 break
-            best = next(at for at, (_, runner) in enumerate(self.entries) if runner is winner)
-        self.progress.finish(racing.LABEL)
-        present = self.entries[0][1]
-        if present.status not in ("measured", "skipped") and not present.turns:
-            raise Failed(
-                "engine_crashed",
-                sentence(f"the present config cannot be timed: {present.detail}"),
-                "pinwright validate",
-            )
+            best = next(entry for entry in fresh if entry.candidate is winner)
+        self.progress.finish(benchmark.LABEL)
+        if present.candidate.status not in ("measured", "skipped") and not present.candidate.turns:
+            message = f"The present config cannot be timed: {present.candidate.detail}."
+            raise Failed("engine_crashed", message, hint("", "validate"))
         return best
 
-    def _candidates(
-        self, intent: Intent, words: list[str], runner: Runner, left: float
-    ) -> list[tuple[list[str], Runner]]:
-        plan, template, found = runner.plan, runner.plan.engine.template, list[tuple[list[str], Runner]]()
-        theirs = tuning.users_flags(intent)
-        if left < 4 * runner.seconds:
-            return []
-        for more in plan.engine.candidates(replace(plan, intent=replace(plan.intent, fixed=intent.fixed))):
-            flags = Flags.parse(more, template)
+    def _variations(self, base: Entry) -> list[Entry]:
+        plan, template, found = base.candidate.plan, base.candidate.plan.template, list[Entry]()
+        users = tuning.users_flags(self.intent)
+        facts = replace(plan.facts, intent=replace(plan.facts.intent, fixed=self.intent.fixed))
+        for words in plan.engine.tuning_candidates(replace(plan, facts=facts)):
+            flags = Flags.parse(words, template)
             config = plan.config | {"args": Flags.parse(plan.config["args"], template).overlaid(flags).words}
-            known = any(_same(other.plan.config, config, template) for _, other in self.entries + found)
-            if known or len(found) == MOST_CANDIDATES or any(flag.name in theirs for flag in flags):
+            is_known = any(_same(other.candidate.plan.config, config, template) for other in self.entries + found)
+            if is_known or len(found) == MOST_CANDIDATES or any(flag.name in users for flag in flags):
                 continue
-            candidate = planned(observe.as_it_stands(self.machine, intent.request, plan.intent.previous, config))
-            candidate = sized(candidate, candidate.engine.size(candidate))
-            too_large = [f for f in capacity.findings(candidate) if f.severity == "error"] or capacity.shortages(
-                candidate
-            )
-            if not too_large and not any(f.severity == "error" for f in candidate.gates(config).problems(config)):
-                found.append((Flags.parse(words, template).overlaid(flags).words, Runner(candidate)))
+            varied = suite.with_measured_memory(self._plan_of(config))
+            problems = errors_in(capacity.findings(varied) + varied.gates.problems(config))
+            if not problems and not capacity.shortages(varied.machine, varied.footprint):
+                found.append(Entry(Flags.parse(base.words, template).overlaid(flags).words, Candidate(varied)))
         return found
 
-    def _keep(self, profile: Profile, intent: Intent, words: list[str], plan: Plan, outcome: Outcome) -> bool:
-        loop, state, template = Loop(plan, self.progress), plan.intent.previous, plan.engine.template
-        loop.run()
-        ran, last = list(loop.checks.values()), state.validation
-        verdict = checks.verdict(ran)
-        if verdict not in ("passed", last and last.verdict) or verdict == "failed":
-            outcome.notes += [finding.as_warning() for check in ran for finding in check.findings]
+    def _keep(self, winner: Entry, outcome: Outcome) -> bool:
+        """Commits the winner if it passes the checks at least as well as the present config did."""
+        plan, checks = suite.run(winner.candidate.plan, self.progress)
+        state, verdict = plan.facts.intent.previous, verdict_of(checks)
+        if verdict == "failed" or verdict not in ("passed", state.validation and state.validation.verdict):
+            outcome.notes += [finding.as_warning() for check in checks for finding in check.findings]
             return False
-        names = [flag.name for flag in Flags.parse(words, template)]
+        names = [flag.name for flag in Flags.parse(winner.words, plan.template)]
         state = state.model_copy(update={
-            "generated": with_items(state.generated, names, plan.config, template),
+            "generated": with_items(state.generated, names, plan.config, plan.template),
             "managed": sorted({*state.managed, *names}) if state.adopted else state.managed,
-            "sizing": plan.intent.sizing,
-            "tuning": tuning.result(intent, state, words, now()),
+            "sizing": plan.facts.intent.sizing,
+            "tuning": tuning.result(self.intent, state, winner.words, recording.now()),
         })  # fmt: skip
-        changes = [edit._replace(why="faster here") for edit in hand_edits(intent.on_disk, plan.config, template)]
-        outcome.plan, outcome.checks = replace(loop.plan, state=state, changes=changes), checks.completed(ran, "")
-        outcome.notes += commit(profile, outcome.plan, validation_of(plan, outcome.checks, verdict))
-        outcome.changed = True
+        edits = hand_edits(self.intent.on_disk, plan.config, plan.template)
+        outcome.plan = replace(plan, state=state, changes=[edit._replace(why="faster here") for edit in edits])
+        outcome.checks, outcome.changed = with_skipped(checks, ""), True
+        outcome.notes += recording.commit(
+            self.profile, outcome.plan, recording.validation_of(plan, outcome.checks, verdict)
+        )
         return True
 
     def _why_unchanged(self) -> Finding:
         if len(self.entries) == 1:
-            engine = self.entries[0][1].plan.build.engine
+            engine = self.intent.template.name
             message = (
                 f"There is nothing to tune: {engine} has no other setting here that fits and that you have left open."
             )
             return Finding("nothing_to_tune", "info", message)
-        if any(runner.status == "skipped" for _, runner in self.entries):
-            return Finding(
-                "out_of_time",
-                "info",
-                "The time ran out before any setting was clearly faster.",
-                "Give it a larger --budget.",
-            )
+        if any(entry.candidate.status == "skipped" for entry in self.entries):
+            message = "The time ran out before any setting was clearly faster."
+            return Finding("out_of_time", "info", message, "Give it a larger --budget.")
         return Finding("already_best", "info", "Yours is already the best: no setting was clearly faster.")
 
 
@@ -151,14 +161,35 @@ def _same(one: Config, other: Config, template: Template) -> bool:
     return not hand_edits(first, second, template)
 
 
-def _row(words: list[str], runner: Runner) -> dict[str, Any]:
-    speed = runner.speed
+def _as_json(entry: Entry) -> dict[str, Any]:
+    candidate, speed = entry.candidate, entry.candidate.speed
     return {
-        "args": runner.plan.config["args"],
-        "differs": words,
-        "status": runner.status,
-        "detail": runner.detail,
-        "turns": len(runner.turns),
+        "args": candidate.plan.config["args"],
+        "differs": entry.words,
+        "status": candidate.status,
+        "detail": candidate.detail,
+        "turns": len(candidate.turns),
         "prompt_tps": round(speed.prompt, 2) if speed and speed.prompt else None,
         "decode_tps": round(speed.decode, 2) if speed else None,
     }
+
+
+def _show(terminal: Terminal, outcome: Outcome) -> None:
+    tuned = outcome.extra.get("tuning", {})
+    if len(rows := tuned.get("candidates", [])) > 1:
+        terminal.heading(f"{outcome.name}: tokens/s, the median of each setting's turns")
+        cells = [
+            [
+                " ".join(row["differs"]) or "as it was",
+                *(f"{row[key]:.1f}" if row[key] else "" for key in ("prompt_tps", "decode_tps")),
+                str(row["turns"]),
+                "kept" if number == tuned["chosen"] else row["status"].replace("measured", "").replace("_", " "),
+            ]
+            for number, row in enumerate(rows)
+        ]
+        terminal.table(["Settings", "Prefill", "Decode", "Turns", ""], cells)
+    if outcome.changed and outcome.plan:
+        views.show_changes(terminal, outcome.plan)
+        terminal.line()
+        terminal.hint(hint("To undo it", "rollback", outcome.name))
+    terminal.findings(outcome.findings)

@@ -1,135 +1,180 @@
-"""`validate`: a profile, a request or a config file. It installs nothing and repairs nothing."""
+"""Check a profile, a request, or engine config FILES.
+
+It installs nothing and repairs nothing.
+"""
 
 import contextlib
 import os
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-from pinwright import observe
-from pinwright.adopt.command import Found
-from pinwright.commands import adopt
-from pinwright.commands.outcome import Outcome
-from pinwright.commands.recording import validation_of
-from pinwright.commands.start import require_unmoved
+import click
+
+from pinwright import observe, recording
+from pinwright.adopt import configs
+from pinwright.checks import suite
+from pinwright.checks.check import Check, with_skipped
 from pinwright.engines.interface import Plan
-from pinwright.errors import Failed, Unmet
+from pinwright.errors import BadInput, Failed, Hint, Unmet
 from pinwright.machine.facts import Machine
-from pinwright.measure import checks, config_check, pins
-from pinwright.measure.checks import Check
-from pinwright.measure.loop import Loop
-from pinwright.models import store
+from pinwright.mode import CHECK, LINT, PLAN
+from pinwright.outcome import Outcome
 from pinwright.profiles import members, transaction
 from pinwright.profiles.profile import Profile, default_name, profile_names
 from pinwright.profiles.record import State
 from pinwright.progress import Progress
 from pinwright.propose import planned, propose
 from pinwright.request.request import Request
-from pinwright.serving import running
+from pinwright.serving import running, starting
 from pinwright.serving.launch import launch_of
+from pinwright.store import models
+from pinwright.ui import junit, options, views
+from pinwright.ui.result import Result
+from pinwright.ui.terminal import Terminal
 
 
+@options.command(
+    "validate", "validate --ci --from pinwright.toml --machine a.json --machine b.json", "validate strata-iq3_s.json"
+)
+@click.argument("files", type=options.FILE, nargs=-1)
+@options.request
+@click.option(
+    "--machine", "machines", type=options.FILE, multiple=True, help="Predict for this machine file. May be repeated."
+)
+@options.ci
+@click.option("--junit", "report", type=options.FILE, help="Write a JUnit XML report.")
+@options.require
 def validate(
-    machine: Machine, request: Request, path: Path | None, required: tuple[str, ...], progress: Progress
-) -> list[Outcome]:
-    """A file may hold several configs."""
-    if path and not path.exists() and str(path) in profile_names():
-        return [_validate(machine, request.with_flags({"name": str(path)}), None, required, progress)]
-    try:
-        found = adopt.read(path, machine, request) if path else []
-    except Failed as error:
-        return [
-            Outcome(
-                str(path), error=error, checks=checks.completed([Check("config", "failed", str(error))], "bad input")
-            )
-        ]
-    if not found:
-        return [_validate(machine, request, None, required, progress)]
-    outcomes = [_validate(machine, request, each, required, progress) for each in found]
-    for outcome, each in zip(outcomes, found, strict=False):
-        outcome.name = f"{path}: {each.label}" if len(found) > 1 else str(path)
-        outcome.notes += adopt.not_taken_over(each)
-    return outcomes
-
-
-def _validate(
-    machine: Machine, request: Request, found: Found | None, required: tuple[str, ...], progress: Progress
-) -> Outcome:
-    """Without a config from a file: the request, where this run gives one, and else the profile as it stands."""
-    is_request = request.from_files or any(key != "name" and not key.startswith("validation.") for key in request.flags)
-    name = request.name or ("default" if is_request or found else default_name())
-    outcome = Outcome(request.from_files[-1].source if request.from_files else name, name)
-    try:
-        if found:
-            # A config file is only read, unless a check that runs it is required.
-            may_run = not machine.file and bool(set(required) - {"config"})
-            request = Profile(name, blank=True).filed(request)
-            intent = observe.as_it_stands(machine, request, State(engine=found.template.name), found.config)
-            _measure(planned(replace(intent, may_run=may_run)), outcome, progress)
-        elif is_request:
-            profile = Profile(name, blank=bool(request.from_files))
-            if profile.record and not machine.file:
-                running.require_stopped(name)
-            _measure(propose(machine, request, profile), outcome, progress)
-        else:
-            _profile(machine, request, Profile.existing(name), outcome, progress)
-    except Exception as error:
-        outcome.fail(error)
-        if not outcome.checks or isinstance(error, Unmet):
-            outcome.checks = [Check("config", "failed", str(outcome.error).splitlines()[0])]
-    outcome.complete(machine, "a config file is only read; --require runs this check")
-    return outcome
-
-
-def _measure(plan: Plan, outcome: Outcome, progress: Progress) -> None:
-    if plan.intent.may_run:
-        with outcome.following(loop := Loop(plan, progress)):
-            loop.run()
-        return
-    outcome.plan, outcome.checks = plan, [config_check.check(plan, ask_binary=False)]
-    if plan.machine.file and outcome.verdict != "failed" and not plan.footprint.unsized:
-        outcome.checks += pins.predict(plan)
-
-
-def _profile(machine: Machine, request: Request, profile: Profile, outcome: Outcome, progress: Progress) -> None:
-    record, config = profile.contents()
-    outcome.plan = plan = planned(observe.as_it_stands(machine, profile.filed(request), record.state, config))
-    outcome.config_path, outcome.notes = profile.config_path, members.drift(profile.name, record.state)
-    if machine.file:
-        return _measure(plan, outcome, progress)
-    with running.reserved(profile.name):
-        outcome.checks = [config_check.check(plan, ask_binary=False)]
-        running.require_stopped(profile.name)
+    terminal: Terminal,
+    files: tuple[Path, ...],
+    machines: tuple[Path, ...],
+    ci: bool,
+    report: Path | None,
+    require: tuple[str, ...],
+    **asked: Any,
+) -> Result:
+    outcomes = []
+    for machine_file in machines or [None]:
         try:
-            _measure(_with_sound_files(plan, profile, progress), outcome, progress)
+            validator = Validator(options.machine_of(machine_file), options.request_of(asked), terminal.progress)
+            found = [outcome for path in files for outcome in validator.file(path, require)]
+            found = found if files else [validator.request_or_profile()]
+        except BadInput as error:  # the report says so too, and the other machines are still checked
+            found = [_unreadable("request", error)]
+        for outcome in found if machine_file else ():
+            outcome.name, outcome.machine_file = f"{outcome.name} on {machine_file}", str(machine_file)
+        outcomes += found
+    if report:
+        try:
+            junit.write(report, outcomes, ci, require)
+        except OSError as error:
+            outcomes[-1].error = Failed("not_writable", f"Cannot write the report {report}: {error.strerror}.")
+    return Result.of(outcomes, views.show_checks, "results" if len(outcomes) > 1 else None, ci, require)
+
+
+def _unreadable(name: str, error: Failed) -> Outcome:
+    return Outcome(name, error=error, checks=with_skipped([Check("config", "failed", str(error))], "bad input"))
+
+
+@dataclass
+class Validator:
+    machine: Machine
+    request: Request
+    progress: Progress
+
+    @property
+    def _is_local(self) -> bool:
+        return CHECK.on(self.machine).is_local
+
+    def file(self, path: Path, required: tuple[str, ...]) -> list[Outcome]:
+        """A file may hold several configs. They are only read, unless a check that runs them is required."""
+        if not path.exists() and str(path) in profile_names():
+            return [replace(self, request=self.request.with_flags({"name": str(path)})).request_or_profile()]
+        try:
+            found = configs.read(path, self.request.given.get("engine.name"), self._is_local)
         except Failed as error:
-            if error.cause == "busy":
-                raise
-            outcome.fail(error)
-            outcome.checks = [Check("config", "failed", str(error))]
-    if outcome.verdict in ("passed", "degraded", "failed"):
-        # The verdict stands even where the home is read-only or the profile changed meanwhile.
-        with contextlib.suppress(OSError, Failed), transaction.exclusive("validate", progress):
-            last = validation_of(plan, checks.completed(outcome.checks, "an earlier step failed"), outcome.verdict)
-            profile.commit(
-                {}, record.model_copy(update={"state": record.state.model_copy(update={"validation": last})})
-            )
-    return None
+            return [_unreadable(str(path), error)]
+        name, mode, outcomes = self.request.name or "default", CHECK if set(required) - {"config"} else LINT, []
+        for each in found:
+            title = f"{path}: {each.label}" if len(found) > 1 else str(path)
+            outcomes.append(outcome := Outcome(title, name, notes=configs.not_taken_over(each)))
+            with _completing(outcome):
+                request, state = Profile(name, blank=True).filed(self.request), State(engine=each.template.name)
+                self._check(planned(observe.as_it_stands(self.machine, request, state, each.config, mode)), outcome)
+        return outcomes
+
+    def request_or_profile(self) -> Outcome:
+        """The request, if this run gives one, and otherwise the profile as it stands."""
+        request = self.request
+        is_request = request.from_files or any(
+            key != "name" and not key.startswith("validation.") for key in request.flags
+        )
+        name = request.name or ("default" if is_request else default_name())
+        outcome = Outcome(request.from_files[-1].source if request.from_files else name, name)
+        with _completing(outcome):
+            if is_request:
+                profile = Profile(name, blank=bool(request.from_files))
+                if profile.record and self._is_local:
+                    running.require_stopped(name)
+                self._check(propose(PLAN, self.machine, request, profile), outcome)
+            else:
+                self._check_profile(Profile.existing(name), outcome)
+        return outcome
+
+    def _check(self, plan: Plan, outcome: Outcome) -> None:
+        outcome.plan, outcome.checks = plan, suite.predict(plan)  # these stand if the machine turns out to be busy
+        outcome.plan, outcome.checks = suite.run(plan, self.progress)
+
+    def _check_profile(self, profile: Profile, outcome: Outcome) -> None:
+        record, config = profile.contents()
+        plan = planned(observe.as_it_stands(self.machine, profile.filed(self.request), record.state, config))
+        outcome.config_path, outcome.notes = profile.config_path, members.drift(profile.name, record.state)
+        outcome.plan, outcome.checks = plan, suite.predict(plan)
+        if not self._is_local:
+            return
+        with running.reserved(profile.name):
+            running.require_stopped(profile.name)
+            try:
+                self._check(_with_intact_files(plan, profile, self.progress), outcome)
+            except Failed as error:
+                if error.cause == "busy":
+                    raise
+                outcome.error, outcome.checks = error, [Check("config", "failed", str(error))]
+        if outcome.verdict in ("passed", "degraded", "failed"):
+            # The verdict stands even if the home is read-only, or the profile was changed meanwhile.
+            with contextlib.suppress(OSError, Failed), transaction.exclusive("validate", self.progress):
+                checks = with_skipped(outcome.checks, "an earlier step failed")
+                state = record.state.model_copy(
+                    update={"validation": recording.validation_of(plan, checks, outcome.verdict)}
+                )
+                profile.commit({}, record.model_copy(update={"state": state}))
 
 
-def _with_sound_files(plan: Plan, profile: Profile, progress: Progress) -> Plan:
-    """Zeroed weights can load and even count, so only a checksum tells."""
-    require_unmoved(plan.build, profile)
+@contextlib.contextmanager
+def _completing(outcome: Outcome) -> Iterator[None]:
+    """However the block ends, the outcome then has a result for every check."""
+    with outcome.catching():
+        yield
+    if outcome.error and (not outcome.checks or isinstance(outcome.error, Unmet)):
+        outcome.checks = [Check("config", "failed", str(outcome.error).splitlines()[0])]
+    outcome.add_skipped_checks("a config file is only read; --require runs this check")
+
+
+def _with_intact_files(plan: Plan, profile: Profile, progress: Progress) -> Plan:
+    """A model with zeroed weights can load and even count, so only its checksum shows the damage."""
+    repair = Hint("", profile.setup_command)
+    starting.require_unmoved(plan.build, profile.name)
     if download := plan.model.download:
         for file in download.files:
-            if (path := store.folder_of(download) / file.name).exists() and not store.is_sound(
-                download, file, progress
-            ):
+            path = models.folder_of(download) / file.name
+            if path.exists() and not models.is_intact(download, file, progress):
                 message = f"{path} is damaged: its SHA-256 checksum is not the one that it was installed with."
-                raise Failed("damaged_model", message, profile.setup_command)
-        plan = replace(
-            plan, model=replace(plan.model, ready=not store.missing(download))
-        )  # it may only have been touched
+                raise Failed("damaged_model", message, repair)
+        model = replace(plan.model, ready=not models.missing(download))  # a file may only have been touched
+        plan = replace(plan, facts=replace(plan.facts, model=model))
     absent = [path for path in launch_of(plan.engine, plan.config).needs if not os.path.exists(path)]
-    if profile.has_run and (missing := plan.engine.needs(plan).missing or absent):
-        raise Failed("not_installed", f"Missing: {', and '.join(missing)}.", profile.setup_command)
+    if profile.has_run and (missing := plan.needs.missing or absent):
+        raise Failed("not_installed", f"Missing: {', and '.join(missing)}.", repair)
     return plan

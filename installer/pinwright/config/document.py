@@ -1,6 +1,6 @@
 """Engine configs: `exe`, `args`, `env` and any further keys, for every engine."""
 
-from pinwright import files, secrets
+from pinwright import disk, files, schemas, secrets
 from pinwright.config.flags import Config
 from pinwright.errors import BadInput
 from pinwright.schemas import SCHEMA
@@ -8,7 +8,7 @@ from pinwright.schemas import SCHEMA
 
 def parse(text: str, source: object) -> Config:
     config = files.parse_json(text, source)
-    files.check_schema(config, source)
+    schemas.check_schema(config, source)
     config.pop("schema", None)
     secrets.remember_named(config)
 
@@ -50,4 +50,4 @@ def _all_words(words: object) -> bool:
 
 
 def dumps(config: Config) -> str:
-    return files.dump_json({**config, "schema": SCHEMA})
+    return disk.dump_json({**config, "schema": SCHEMA})

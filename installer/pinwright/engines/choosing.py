@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 from pinwright import versions
 from pinwright.engines.interface import Intent
-from pinwright.errors import BadInput, Failed, Unmet
+from pinwright.errors import BadInput, Failed, Unmet, hint
 from pinwright.machine.facts import Gpu, Machine
 from pinwright.request.settings import Choices, Settings
 from pinwright.templates import Template
@@ -18,7 +18,7 @@ def asked_gpus(settings: Settings, cards: list[Gpu]) -> list[Gpu]:
     wanted = settings["engine.gpus"] or []
     if settings.asked("engine.gpus") and (absent := [index for index in wanted if index not in by_index]):
         raise Unmet(
-            "no_usable_gpu", f"engine.gpus: this machine has no usable GPU {absent[0]}.", "pinwright detect lists them."
+            "no_usable_gpu", f"engine.gpus: this machine has no usable GPU {absent[0]}.", hint("To list them", "detect")
         )
     return [by_index[index] for index in dict.fromkeys(wanted) if index in by_index]
 
@@ -67,7 +67,7 @@ def require_context(settings: Settings, trained: int) -> None:
 
 
 def pick_version(intent: Intent, current: str | None, available: Callable[[], Iterable[str]]) -> tuple[str, str]:
-    wanted, template = intent.settings["engine.version"], intent.engine.template
+    wanted, template = intent.settings["engine.version"], intent.template
     if exact := versions.exact(wanted):
         return exact, "the version asked for"
     kept = [current] if current and template.satisfies(current, wanted) else []
@@ -78,5 +78,5 @@ def pick_version(intent: Intent, current: str | None, available: Callable[[], It
         raise Unmet(
             "no_such_version", f"No {template.name} version for this machine matches {wanted or 'the request'}."
         )
-    why = "the newest available" if intent.may_look_up else "the newest that Pinwright knows of"
+    why = "the newest available" if intent.mode.looks_up_versions else "the newest that Pinwright knows of"
     return max(candidates, key=template.order), why

@@ -5,12 +5,13 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
-from pinwright.builds.build import Build
 from pinwright.config.flags import Config, Flag, Flags, flags_of
 from pinwright.config.lint import lint
 from pinwright.config.migrate import obstacle
+from pinwright.engines.build import Build
 from pinwright.engines.values import Gate
-from pinwright.errors import Finding, Unmet
+from pinwright.errors import Finding, Hint, Unmet, hint
+from pinwright.machine.facts import Machine
 from pinwright.templates import Template
 from pinwright.texts import sentence
 
@@ -20,6 +21,19 @@ class Gates:
     template: Template
     build: Build
     conditions: Collection[str] = ()  # the `when` clauses of the template's features that hold
+
+    @classmethod
+    def of(cls, template: Template, build: Build, machine: Machine, config: Config) -> "Gates":
+        def value_of(name: str) -> str:
+            known = {"os": machine.os, "wsl": machine.under_wsl} | config
+            return flags_of(config, template).get(name) if name.startswith("-") else str(known.get(name, ""))
+
+        holding = [
+            condition
+            for condition, patterns in template.conditions.items()
+            if all(re.fullmatch(pattern, value_of(name)) for name, pattern in patterns.items())
+        ]
+        return cls(template, build, holding)
 
     def has(self, feature: str) -> bool:
         """Evidence in the binary outranks the version. With neither, nothing gated is turned on."""
@@ -45,10 +59,11 @@ class Gates:
             return f"{needs}, and this is {self.build.version or 'of unknown version'}"
         return f"the binary has {feature.text}" if self.has(name) else f"{needs}, and the binary lacks it"
 
-    def remedy(self, name: str | None = None) -> str:
+    def remedy(self, name: str | None = None) -> Hint:
         """How to get a feature, or with none the oldest version that is supported."""
         version = self.template.features[name].min_engine if name else self.template.min_engine
-        return self.template.how_to_update.format(version=version, root=self.build.root)
+        words, command = (text.format(version=version) for text in self.template.how_to_update)
+        return hint(words, *command.split())
 
     def require(self, name: str) -> None:
         if not self.has(name):
@@ -89,7 +104,7 @@ class Gates:
         """What is wrong with a config's flags, by the tables alone."""
         version, flags = self.build.version, flags_of(config, self.template)
         found = lint(Flags.parse(config["args"], self.template), version) + lint(flags, version)
-        remedy = "pinwright setup --update parks it until the engine can run it."
+        remedy = hint("To park it until the engine can run it", "setup", "--update")
         for flag in flags:
             if (
                 (self.on(flag) or self.build.listed)

@@ -1,70 +1,72 @@
-"""The questions that an engine answers, and the three values that they take, in the order in which a run has them."""
+"""What the core asks of an engine, and the three values that a run builds in turn: Intent, Facts and Plan."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
 
-from pinwright.builds.build import Build
 from pinwright.config.flags import Config, Flags, flags_of
 from pinwright.config.merge import Change
+from pinwright.engines.build import Build
 from pinwright.engines.gates import Gates
-from pinwright.engines.values import Footprint, Launch, Measured, Model, Needs, Offer, Review, Trial
+from pinwright.engines.values import (
+    Discovered,
+    Footprint,
+    Launch,
+    Measured,
+    Member,
+    Model,
+    Needs,
+    Observed,
+    Offer,
+    Refusal,
+    Review,
+    Trial,
+)
 from pinwright.errors import Finding
 from pinwright.machine.facts import Machine
-from pinwright.models.download import Download
+from pinwright.mode import Mode
 from pinwright.profiles.record import Sizing, State
 from pinwright.request.request import Request
 from pinwright.request.settings import Choices, Settings, Values
+from pinwright.store.hub_files import Download
 from pinwright.templates import Template
-
-Mode = Literal["change", "adopt", "judge"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Intent:
-    """A request, set against the profile that it is for."""
+    """A request, compared with the profile that it is for."""
 
-    engine: "Engine"
+    template: Template
     machine: Machine
+    mode: Mode
     request: Request
-    mode: Mode  # with any but "change", what is absent is described and not refused
     settings: Settings  # with the hand edits as their top layer
     changed: frozenset[str]  # the settings that this request changes
     previous: State  # blank for a new profile, or for one that changes its engine
     on_disk: Config
-    config: Config  # the same, with what was parked or lent put back
-    fixed: Flags  # the user's own: extra.args and hand edits
+    config: Config  # the same, with parked flags and overridden values put back
+    fixed: Flags  # the user's own flags: extra.args and hand edits
     skipped: Sequence[str]  # versions that were rolled back
     measured: Measured
     name: str = "default"
-    members: Mapping[str, "Plan"] = field(default_factory=dict)  # the profiles that a router serves, as they stand
-    online: bool = False
-    may_run: bool = True  # whether the engine's binary may be asked about itself
-
-    @property
-    def may_look_up(self) -> bool:
-        """Whether the newest version may be asked for."""
-        return not self.machine.file and (self.online or self.request.update)
-
-    @property
-    def tolerates_absence(self) -> bool:
-        return bool(self.machine.file) or self.mode != "change"
+    members: Mapping[str, Member] = field(default_factory=dict)  # the profiles that a router serves
 
     @property
     def sizing(self) -> Sizing | None:
-        """The engine's last answer. What it corrected holds while the profile keeps its model."""
-        return self.measured.sizing or (None if "model.id" in self.changed else self.previous.sizing)
+        """The engine's last measurement of its memory. It applies for as long as the profile keeps its model."""
+        if self.measured.sizing or "model.id" in self.changed:
+            return self.measured.sizing
+        return self.previous.sizing
 
     def download_of(self, model_id: str) -> Download | None:
-        """The files that the profile has of a model. They change only on request."""
-        same = model_id == self.previous.model_id and "model.revision" not in self.changed
-        return self.previous.download if same else None
+        """The files that the profile already has of a model. They change only on request."""
+        is_same = model_id == self.previous.model_id and "model.revision" not in self.changed
+        return self.previous.download if is_same else None
 
 
 @dataclass(frozen=True)
 class Facts:
-    """All that planning needs to know."""
+    """Everything that was read before planning."""
 
     intent: Intent
     settings: Settings
@@ -77,14 +79,15 @@ class Facts:
         return self.intent.machine
 
     def gates(self, config: Config | None = None) -> Gates:
-        engine = self.intent.engine
-        return Gates(engine.template, self.build, engine.conditions(self.machine, config or {}))
+        return Gates.of(self.intent.template, self.build, self.machine, config or {})
 
 
 @dataclass(frozen=True)
-class Plan(Facts):
-    """The facts, with every setting settled, and what follows from them."""
+class Plan:
+    """A config, the memory that it will take, and the facts that it was planned from."""
 
+    engine: "Engine"
+    facts: Facts
     config: Config
     footprint: Footprint
     findings: list[Finding]
@@ -92,12 +95,40 @@ class Plan(Facts):
     state: State  # what a commit would record
 
     @property
-    def engine(self) -> "Engine":
-        return self.intent.engine
+    def template(self) -> Template:
+        return self.engine.template
+
+    @property
+    def machine(self) -> Machine:
+        return self.facts.machine
+
+    @property
+    def mode(self) -> Mode:
+        return self.facts.intent.mode
+
+    @property
+    def settings(self) -> Settings:
+        return self.facts.settings
+
+    @property
+    def build(self) -> Build:
+        return self.facts.build
+
+    @property
+    def model(self) -> Model:
+        return self.facts.model
 
     @property
     def flags(self) -> Flags:
-        return flags_of(self.config, self.engine.template)
+        return flags_of(self.config, self.template)
+
+    @property
+    def gates(self) -> Gates:
+        return self.facts.gates(self.config)
+
+    @property
+    def needs(self) -> Needs:
+        return self.engine.needs(self)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,30 +138,23 @@ class Engine:
     # Reading. These may ask the disk, the binary and the network, and change nothing.
     find_build: Callable[[Intent], Build]
     read_model: Callable[[Intent, Build, str], Model]
-    read_config: Callable[[Config], Values] = lambda config: {}  # settings beyond the template's `reads`
-    find_configs: Callable[[], list[Path]] = list  # those that the engine's own installer wrote
-    ambient_files: Callable[[str | None], list[Path]] = lambda version: []  # settings that it reads by itself
-    found_models: Callable[[], list[tuple[str, Path]]] = list  # ids and files of those that other programs fetched
+    read_config: Callable[[Config], Values]  # the settings that a config states, beyond the template's `reads`
+    discover: Callable[[], Discovered] = Discovered
     needs: Callable[[Plan], Needs]
 
     # Planning. These are pure.
-    offers: Callable[[], list[Offer]]  # from least to most capable
+    offers: Callable[[], list[Offer]]  # the catalogue, from least to most capable
     recommend: Callable[[Machine, Settings], tuple[str, str]]  # a model, and why
-    conditions: Callable[[Machine, Config], set[str]] = lambda machine, config: set()  # for its gates
     propose: Callable[[Facts], tuple[Config, Choices]]
     estimate: Callable[[Facts, Config], Footprint]
-
-    candidates: Callable[[Plan], list[list[str]]] = lambda plan: []  # flags that may be faster, likeliest first
+    tuning_candidates: Callable[[Plan], list[list[str]]] = lambda plan: []  # flags that may be faster, likeliest first
 
     # Running.
-    size: Callable[[Plan], Sizing | None] = lambda plan: None  # by the engine itself, which needs no weights for it
     launch: Callable[[Template, Config, Path], Launch]  # given the config and the path of its file
-    preflight: Callable[[Plan, Launch], None] = lambda plan, launch: None  # raises Unmet for a tool that is missing
-    refusal: Callable[[Launch], tuple[str, str] | None] = lambda launch: None  # a flag that the binary refuses
-    trial: Callable[[Plan, int, Path], Trial]
-    read_run: Callable[[Plan, str, dict[str, Any]], Review]
-    mend_template: Callable[[str], str] | None = None  # so that a chat template takes a late system message
-    speeds: Callable[[Plan, float], dict[str, float]] = lambda plan, rate: {}  # what a decode rate says of the machine
+    preflight: Callable[[Build, Launch], Refusal | None] = lambda build, launch: None  # raises Unmet for a missing tool
+    measure_memory: Callable[[Facts, Config], Sizing | None] = lambda facts, config: None  # without the weights
+    trial: Callable[[Plan, int, Path], Trial]  # given a free port and a path for the log
+    read_run: Callable[[Plan, Observed], Review]
 
     def for_version(self, version: str | None) -> "Engine":
         return replace(self, template=self.template.for_build(version))

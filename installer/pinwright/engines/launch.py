@@ -3,9 +3,10 @@
 import os
 from pathlib import Path
 
-from pinwright.builds import programs
+from pinwright import programs
 from pinwright.config.address import address_of
 from pinwright.config.flags import Config, Flags, flags_of
+from pinwright.disk import stamp
 from pinwright.engines.values import Launch
 from pinwright.machine.paths import beside
 from pinwright.models import gguf
@@ -40,3 +41,18 @@ def named_files(config: Config, flags: Flags) -> list[str]:
     paths = [beside(config, flags.get(flag)) for flag in flags.template.file_flags if flags.get(flag)]
     names = [(path, Path(path).name) for path in paths]
     return [path.removesuffix(name) + shard for path, name in names for shard in gguf.shard_names(name)]
+
+
+def settings_files(template: Template, version: str | None) -> list[Path]:
+    """Where the engine looks for settings of its own. No flag turns that off, so plans must allow for them."""
+    if not template.settings_file or (version and not template.reaches(version, template.settings_file_since)):
+        return []
+    if os.name == "nt":
+        folders = [os.environ.get("PROGRAMDATA"), os.environ.get("APPDATA")]
+    else:
+        folders = ["/etc", os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")]
+    return [Path(folder, template.settings_file) for folder in folders if folder]
+
+
+def settings_stamps(template: Template, version: str | None) -> list[list[int]] | None:
+    return [found for path in settings_files(template, version) if (found := stamp(path))] or None

@@ -2,17 +2,18 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
 from pinwright.config.address import url_of
 from pinwright.config.flags import Config
+from pinwright.engines.build import Build
 from pinwright.errors import Finding
 from pinwright.machine.facts import Gpu, Method
-from pinwright.models.download import Download
 from pinwright.profiles.record import Sizing
 from pinwright.progress import Progress
 from pinwright.request.settings import Reasons
+from pinwright.store.hub_files import Download
 
 
 @dataclass(frozen=True)
@@ -92,12 +93,45 @@ class Answer(NamedTuple):
     prompt_per_second: float | None = None
 
 
-class Review(NamedTuple):
-    """A run set against its plan. A symptom is a cause from the table of rules, with its evidence."""
+class Observed(NamedTuple):
+    """What a trial run of the engine showed."""
 
-    symptoms: list[tuple[str, str]]
+    log: str
+    reports: dict[str, Any]  # the answer to each path in `Trial.reports`
+    decode_tps: float | None
+
+
+class Review(NamedTuple):
+    """How a trial run compares with its plan."""
+
+    symptoms: list[tuple[str, str]]  # causes from the table of rules, each with its evidence
     notes: list[Finding]
     measured: dict[str, int]
+    speeds: Mapping[str, float] = {}  # what the run says about the machine, for later estimates
+
+
+class Refusal(NamedTuple):
+    """A flag that the engine's binary does not accept."""
+
+    flag: str
+    reason: str
+
+
+class Discovered(NamedTuple):
+    """What other programs have left on this machine that an engine could use."""
+
+    configs: Sequence[Path] = ()
+    models: Sequence[tuple[str, Path]] = ()  # each with its id for `--model`
+
+
+class Member(NamedTuple):
+    """A profile that a router serves, as it stands."""
+
+    config: Config
+    build: Build
+    footprint: Footprint
+    checks_answer: bool
+    fingerprint: str
 
 
 class Offer(NamedTuple):
@@ -126,8 +160,8 @@ class Needs(NamedTuple):
 
     missing: list[str]
     disk_bytes: int
-    fetch_build: Callable[[Progress], None] | None = None  # first, so that it can be asked about the model
-    fetch_model: Callable[[Progress], None] | None = None
+    download_build: Callable[[Progress], None] | None = None  # first, so that it can be asked about the model
+    download_model: Callable[[Progress], None] | None = None
     consent: tuple[str, str] | None = None  # the setting by which the user must allow them, and what it allows
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 from pydantic import ValidationError
 
-from pinwright import files, home
+from pinwright import disk, home
 from pinwright.machine import nvidia
 from pinwright.machine.facts import Machine
 from pinwright.machine.paths import THIS_OS
@@ -70,7 +70,7 @@ def gather(found: Found, probes: Probes) -> Found:
 
 
 def detect() -> Machine:
-    folder = files.nearest_existing(home.root())
+    folder = disk.nearest_existing(home.root())
     arch = platform.machine().lower()
     found: Found = {"os": THIS_OS, "arch": {"amd64": "x86_64"}.get(arch, arch), **_ram()}
     probes = {

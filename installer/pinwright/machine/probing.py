@@ -1,9 +1,10 @@
 """What the probes of every OS share."""
 
-import subprocess
+import os
 from collections.abc import Callable
 from typing import Any
 
+from pinwright import programs
 from pinwright.units import GIB
 
 Found = dict[str, Any]
@@ -16,5 +17,7 @@ def gib(count: float) -> float:
 
 
 def output_of(*command: str) -> str:
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=15, check=True)
-    return done.stdout.decode("utf-8-sig", errors="replace").strip()
+    code, output = programs.run(command, os.environ, timeout=15)
+    if code != 0:
+        raise OSError(f"{command[0]} failed: {output.strip()[-200:]}")
+    return output.removeprefix("\ufeff").strip()

@@ -3,7 +3,7 @@
 import contextlib
 from pathlib import Path
 
-from pinwright import files, home
+from pinwright import disk, files, home, schemas
 from pinwright.errors import BadInput
 from pinwright.machine.ceilings import fingerprint
 from pinwright.machine.facts import Machine
@@ -13,14 +13,14 @@ MEASURED = ("pin_ceiling_gib", "pin_at_least_gib", "speeds")
 
 
 def load(path: Path) -> Machine:
-    data = files.tidy(files.read_json(path), path)
+    data = schemas.tidy(files.read_json(path), path)
     data.pop("findings", None)  # `detect --json` prints them beside the facts
-    return files.validate(Machine, data | {"schema": SCHEMA, "file": str(path)}, path)
+    return schemas.validate(Machine, data | {"schema": SCHEMA, "file": str(path)}, path)
 
 
 def store_ceilings(machine: Machine) -> None:
     measured = machine.model_dump(include=set(MEASURED))
-    files.write_json(home.root() / "ceilings.json", {"measured_on": fingerprint(machine), **measured})
+    disk.write_json(home.root() / "ceilings.json", {"measured_on": fingerprint(machine), **measured})
 
 
 def with_ceilings(machine: Machine) -> Machine:
@@ -28,5 +28,5 @@ def with_ceilings(machine: Machine) -> Machine:
     stored = files.read_rebuildable(path)
     if stored.get("measured_on") == fingerprint(machine):
         with contextlib.suppress(BadInput):
-            return files.validate(Machine, machine.as_json() | {key: stored.get(key, {}) for key in MEASURED}, path)
+            return schemas.validate(Machine, machine.as_json() | {key: stored.get(key, {}) for key in MEASURED}, path)
     return machine

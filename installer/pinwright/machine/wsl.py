@@ -25,7 +25,8 @@ def host(guest_gib: float) -> Found:
     program = shutil.which("powershell.exe") or shutil.which(POWERSHELL)
     if not program:
         raise LookupError("powershell.exe cannot be reached (a container, or Windows interop is off)")
-    reply = json.loads(output_of(program, "-NoProfile", "-NonInteractive", "-Command", QUERY))
+    output = output_of(program, "-NoProfile", "-NonInteractive", "-Command", QUERY)
+    reply, _ = json.JSONDecoder().raw_decode(output, output.index("{"))  # PowerShell may print warnings around it
     names = {
         "host_ram_gib": "total",
         "host_ram_available_gib": "free",

@@ -1,26 +1,20 @@
 """The Hugging Face hub, through huggingface_hub's session, addresses, token and errors."""
 
-import hashlib
 import json
 import logging
 import os
-import re
-import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path, PurePosixPath
+from functools import cache, partial
+from pathlib import PurePosixPath
 from typing import Any
 
-from pinwright import files
+from pinwright import disk
 from pinwright.errors import BadInput, Failed, Finding
-from pinwright.files import stamp
-from pinwright.models import store
-from pinwright.models.download import Download, HubFile
+from pinwright.models import gguf
 from pinwright.progress import Progress
-from pinwright.units import size
-
-TRIES = 4
-LONGEST_WAIT = 300  # the hub counts requests in windows of this many seconds
+from pinwright.store import models, web
+from pinwright.store.hub_files import Download, HubFile
 
 
 @contextmanager
@@ -32,45 +26,49 @@ def _hub(what: str) -> Iterator[Any]:
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     try:
         hub.get_session().timeout = httpx2.Timeout(constants.HF_HUB_DOWNLOAD_TIMEOUT)
-        yield hub
+        with web.network_errors(constants.ENDPOINT, what):
+            yield hub
     except errors.HFValidationError as error:
         raise BadInput("unknown_model", f"{what}: {error}") from None
     except errors.HfHubHTTPError as error:
-        status = error.response.status_code
-        if status == 404 or (status == 401 and not isinstance(error, errors.GatedRepoError)):
-            message = f"The hub has no {what}, or it is private (HTTP {status})."
-            raise BadInput(
-                "unknown_model", message, "Check the name and revision; a private one needs HF_TOKEN."
-            ) from None
-        if status in (401, 403):
-            remedy = (
-                "If the model is gated, accept its licence on the hub and set HF_TOKEN. A proxy or mirror may also "
-                "be refusing it."
-            )
-            raise Failed("hub_refused", f"The hub refused {what} (HTTP {status}).", remedy) from None
-        reason = "is limiting our requests" if status == 429 else "failed"
-        raise Failed(
-            "hub_busy", f"The hub {reason} for {what} (HTTP {status}).", "Wait, then run the command again."
-        ) from None
-    except (httpx2.TooManyRedirects, httpx2.DecodingError, json.JSONDecodeError, errors.FileMetadataError) as error:
-        raise _not_the_hub(
-            what, "an endless redirect" if isinstance(error, httpx2.TooManyRedirects) else "something unreadable"
-        ) from None
-    except (httpx2.TransportError, errors.OfflineModeIsEnabled) as error:
-        stalled = isinstance(error, httpx2.TimeoutException)
-        message = (
-            f"The connection to the hub {'stalled' if stalled else 'failed'} for {what}: "
-            f"{error or type(error).__name__}."
+        raise _refusal(what, error.response.status_code, isinstance(error, errors.GatedRepoError)) from None
+    except (json.JSONDecodeError, errors.FileMetadataError):
+        raise web.intercepted(what, "something unreadable") from None
+    except errors.OfflineModeIsEnabled:
+        raise web.Unreachable(constants.ENDPOINT, "HF_HUB_OFFLINE is set") from None
+
+
+def _refusal(what: str, status: int, is_gated: bool) -> Failed:
+    if status == 404 or (status == 401 and not is_gated):
+        message = f"The hub has no {what}, or it is private (HTTP {status})."
+        return BadInput("unknown_model", message, "Check the name and revision; a private one needs HF_TOKEN.")
+    if status in (401, 403):
+        remedy = (
+            "If the model is gated, accept its licence on the hub and set HF_TOKEN. A proxy or mirror may also be "
+            "refusing it."
         )
-        raise Failed("no_network", message, "Check the network and run the command again; downloads resume.") from None
+        return Failed("hub_refused", f"The hub refused {what} (HTTP {status}).", remedy)
+    reason = "is limiting our requests" if status == 429 else "failed"
+    return Failed("hub_busy", f"The hub {reason} for {what} (HTTP {status}).", "Wait, then run the command again.")
 
 
-def _not_the_hub(what: str, answer: str) -> Failed:
-    remedy = (
-        "A proxy, a mirror or a network's login page is in the way. Sign in or check HF_ENDPOINT, and run the "
-        "command again."
-    )
-    return Failed("hub_refused", f"Asked for {what}, the hub's address answered with {answer}.", remedy)
+@contextmanager
+def _source(download: Download, file: HubFile) -> Iterator[web.Source]:
+    with _hub(f"{download.repo}/{file.name}") as hub:
+        yield web.Source(
+            url=hub.hf_hub_url(download.repo, file.name, revision=download.revision),
+            name=PurePosixPath(file.name).name,
+            size=file.size,
+            sha256=file.sha256,
+            headers=hub.utils.build_hf_headers(),
+            client=hub.get_session(),
+            explain_status=hub.hf_raise_for_status,
+        )
+
+
+def read_range(download: Download, file: HubFile, start: int, count: int) -> bytes:
+    with _source(download, file) as source:
+        return web.read_range(source, start, count)
 
 
 def unhashed(download: Download) -> list[Finding]:
@@ -101,7 +99,7 @@ def resolve(repo: str, revision: str | None, choose: Callable[[list[HubFile]], l
                 hub.hf_hub_url(repo, chosen[0].name, revision=revision), timeout=30
             ).commit_hash
     except Failed as error:
-        for held in store.held(repo) if error.cause == "no_network" else ():
+        for held in models.held(repo) if error.cause == "no_network" else ():
             if revision in (None, held.revision):
                 try:
                     return held.model_copy(update={"files": choose(held.files)})
@@ -118,117 +116,33 @@ def _stays_inside(name: str) -> bool:
     return not path.is_absolute() and ".." not in path.parts and not set(name) & set("\\:")
 
 
-def _asked_wait(headers: Mapping[str, str]) -> int | None:
-    found = re.search(r"^(\d+)$", headers.get("Retry-After", "")) or re.search(
-        r"\bt=(\d+)", headers.get("RateLimit", "")
-    )
-    return int(found[1]) if found else None
-
-
-@contextmanager
-def _stream(download: Download, file: HubFile, start: int, end: int | None, progress: Progress) -> Iterator[Any]:
-    what = f"{download.repo}/{file.name}"
-    with _hub(what) as hub:
-        # The hub refuses a large file to a request with no range.
-        headers = hub.utils.build_hf_headers() | {"Accept-Encoding": "identity", "Range": f"bytes={start}-{end or ''}"}
-        url = hub.hf_hub_url(download.repo, file.name, revision=download.revision)
-        for attempt in range(1, TRIES + 1):
-            with hub.get_session().stream("GET", url, headers=headers, follow_redirects=True) as response:
-                status, asked = response.status_code, _asked_wait(response.headers)
-                wait = attempt if asked is None or status != 429 else asked
-                if status not in (429, 500, 502, 503, 504) or attempt == TRIES or wait > LONGEST_WAIT:
-                    hub.hf_raise_for_status(response)
-                    if response.headers.get("Content-Type", "").startswith("text/html"):
-                        raise _not_the_hub(what, "a web page")
-                    yield response
-                    return
-            progress.say(f"The hub answered HTTP {status} for {file.name}. Trying again in {wait} s.")
-            time.sleep(wait)
-
-
-def reader(download: Download, file: HubFile) -> Callable[[int, int], bytes]:
-    def read(start: int, count: int) -> bytes:
-        with _stream(download, file, start, start + count - 1, Progress()) as response:
-            skip = 0 if response.status_code == 206 else start  # a server may ignore the range
-            data = bytearray()
-            for block in response.iter_bytes():
-                data += block
-                if len(data) >= skip + count:
-                    break
-            return bytes(data[skip : skip + count])
-
-    return read
-
-
-def fetch(download: Download, progress: Progress) -> None:
-    wanted = [
-        file for file in store.missing(download) or download.files if not store.is_sound(download, file, progress)
-    ]
-    had = sum((stamp(_part(download, file)) or [0])[0] for file in wanted)
-    files.require_disk(store.folder_of(download), sum(file.size for file in wanted) - had, download.repo)
+def download_files(download: Download, progress: Progress) -> None:
+    """By our own downloader, because hf_hub_download starts from nothing in each new process."""
+    folder, doubtful = models.folder_of(download), models.missing(download) or download.files
+    wanted = [file for file in doubtful if not models.is_intact(download, file, progress)]
+    arrived = sum(disk.size_of(models.part_of(folder / file.name)) for file in wanted)
+    disk.require_space(folder, sum(file.size for file in wanted) - arrived, download.repo)
     for file in wanted:
-        part = _part(download, file)
-        store.claim(download, file)
-        found = _transfer(download, file, part, progress)
-        if file.sha256 not in (None, found):
-            part.unlink()
-            message = (
-                f"{file.name} arrived with the wrong SHA-256 hash (checksum {found[:12]}, not "
-                f"{str(file.sha256)[:12]}) and was discarded."
-            )
-            raise Failed(
-                "damaged_download", message, "Run the command again. If it repeats, a proxy or mirror is at fault."
-            )
-        os.replace(part, store.folder_of(download) / file.name)
-        store.note(download, file.name, found)
+        models.claim(download, file)
+        part = models.part_of(folder / file.name)
+        with _source(download, file) as source:
+            sha256 = web.download(source, part, progress)
+        os.replace(part, folder / file.name)
+        models.note(download, file.name, sha256)
 
 
-def _is_page(start: bytes) -> bool:
-    return start.lstrip(b"\xef\xbb\xbf \r\n")[:9].lower().startswith((b"<!doctype", b"<html"))
+def remote_header(download: Download) -> gguf.Header:
+    shards = shards_of(download, download.files[0].name)
+    return gguf.join([header_of(download.repo, download.revision, file.name, file.size) for file in shards])
 
 
-def _part(download: Download, file: HubFile) -> Path:
-    return store.part_of(store.folder_of(download) / file.name)
+@cache  # a run plans several times
+def header_of(repo: str, revision: str, name: str, length: int) -> gguf.Header:
+    file = HubFile(name=name, size=length)
+    return gguf.read_header(
+        partial(read_range, Download(repo=repo, revision=revision, files=[file]), file), length, f"{repo}/{name}"
+    )
 
 
-def _transfer(download: Download, file: HubFile, part: Path, progress: Progress) -> str:
-    """Our own loop, because hf_hub_download starts from nothing in each new process. Returns the SHA-256."""
-    label, failures = f"Downloading {PurePosixPath(file.name).name}", 0
-    if part.exists():
-        with part.open("rb") as earlier:
-            spoilt = _is_page(earlier.read(64)) or part.stat().st_size > file.size
-        if spoilt:
-            part.unlink()
-    hasher = store.hash_file(part, progress) if part.exists() else hashlib.sha256()
-    with part.open("ab") as out:
-        furthest = out.tell()
-        while out.tell() < file.size:
-            try:
-                with _stream(download, file, out.tell(), None, progress) as response:
-                    if response.status_code != 206:
-                        out.truncate(out.seek(0))
-                        hasher = hashlib.sha256()
-                    for block in response.iter_bytes():
-                        if out.tell() + len(block) > file.size or (not out.tell() and _is_page(block)):
-                            out.truncate(0)
-                            raise _not_the_hub(file.name, f"something other than that file of {size(file.size)}")
-                        out.write(block)
-                        hasher.update(block)
-                        progress.update(label, out.tell(), file.size)
-                if out.tell() < file.size:
-                    raise Failed(
-                        "no_network",
-                        f"The download of {file.name} was cut short.",
-                        "Run the command again; it resumes.",
-                    )
-            except Failed as error:
-                failures = 1 if out.tell() > furthest else failures + 1
-                furthest = max(furthest, out.tell())
-                if error.cause != "no_network" or failures == TRIES:
-                    raise
-                progress.say(f"{error} Trying again.")
-                time.sleep(failures / 2)
-        out.flush()
-        os.fsync(out.fileno())
-    progress.finish(label)
-    return hasher.hexdigest()
+def shards_of(download: Download, name: str) -> list[HubFile]:
+    return [file for file in download.files if file.name in gguf.shard_names(name)]

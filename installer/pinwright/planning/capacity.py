@@ -5,9 +5,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from pinwright.engines.interface import Plan
-from pinwright.errors import Finding
+from pinwright.engines.values import Footprint, Pin
+from pinwright.errors import Finding, hint
 from pinwright.machine.ceilings import Ceiling, ceiling, windows_ram_gib
 from pinwright.machine.facts import Gpu, Machine, Method
+from pinwright.request.settings import Settings
+from pinwright.templates import Template
 from pinwright.units import GIB, size
 
 COMMON_SETTINGS = (
@@ -26,7 +29,7 @@ COMMON_SETTINGS = (
 
 
 def findings(plan: Plan) -> list[Finding]:
-    return [*_ram(plan), *_vram(plan), *_pins(plan), *_calls(plan), *_surroundings(plan)]
+    return [*_ram(plan), *_vram(plan), *_pins(plan), *_calls(plan.machine, plan.footprint.pins), *_surroundings(plan)]
 
 
 def _ram(plan: Plan) -> Iterator[Finding]:
@@ -50,7 +53,7 @@ def _ram_limit(machine: Machine, needed: int) -> str:
 
 
 def _vram(plan: Plan) -> Iterator[Finding]:
-    limit = plan.settings["memory.vram_limit_gib"] if "memory.vram_limit_gib" in plan.engine.template.settings else None
+    limit = plan.settings["memory.vram_limit_gib"] if "memory.vram_limit_gib" in plan.template.settings else None
     for gpu, _, needed in plan.footprint.cards:
         needs = f"The plan needs {size(needed)} of VRAM"
         if gpu.vram_gib and (gpu.vendor == "apple" or not gpu.shares_ram) and needed > gpu.vram_gib * GIB:
@@ -74,12 +77,12 @@ def _pins(plan: Plan) -> Iterator[Finding]:
         if most.measured:
             yield Finding("pin_ceiling", "error", words)
         else:
-            yield Finding("pin_ceiling", "warning", words, "pinwright probe measures it.")
+            yield Finding("pin_ceiling", "warning", words, hint("To measure it", "probe"))
 
 
-def _calls(plan: Plan) -> Iterator[Finding]:
+def _calls(machine: Machine, pins: list[Pin]) -> Iterator[Finding]:
     """The rehearsal pins in small slices, so it cannot meet the limits on one call."""
-    machine, largest = plan.machine, max((pin.bytes for pin in plan.footprint.pins), default=0)
+    largest = max((pin.bytes for pin in pins), default=0)
     words = f"The engine pins {size(largest)} in one call"
     if largest >= 2 * GIB and re.match(r"6\.11\b", machine.kernel or ""):
         yield Finding(
@@ -140,20 +143,13 @@ def machine_findings(machine: Machine) -> Iterator[Finding]:
         )
 
 
-def unused_settings(plan: Plan) -> Iterator[Finding]:
-    """A shared file may hold settings for another engine. Only a feature that is demanded is refused."""
-    for key, setting in plan.settings.table.items():
-        if (
-            plan.settings.asked(key)
-            and not key.startswith(COMMON_SETTINGS)
-            and key not in plan.engine.template.settings
-            and setting.value not in ("off", False)
-        ):
-            yield Finding(
-                "unsupported_setting",
-                "error" if setting.value == "on" else "warning",
-                f"{key} is not a setting of {plan.build.engine}.",
-            )
+def unused_settings(settings: Settings, template: Template) -> Iterator[Finding]:
+    """A shared file may hold settings for another engine, so only a feature that is switched on is refused."""
+    for key, setting in settings.table.items():
+        is_known = key.startswith(COMMON_SETTINGS) or key in template.settings
+        if settings.asked(key) and not is_known and setting.value not in ("off", False):
+            message = f"{key} is not a setting of {template.name}."
+            yield Finding("unsupported_setting", "error" if setting.value == "on" else "warning", message)
 
 
 class Shortage(NamedTuple):
@@ -162,9 +158,8 @@ class Shortage(NamedTuple):
     free: int
 
 
-def shortages(plan: Plan) -> list[Shortage]:
+def shortages(machine: Machine, footprint: Footprint) -> list[Shortage]:
     """Plans are made from capacity. What is free right now only decides whether they can be tried now."""
-    machine, footprint = plan.machine, plan.footprint
     needs: list[tuple[Gpu | None, int, float | None]] = [
         (None, footprint.ram - footprint.mapped, free)
         for free in (machine.ram_available_gib, machine.cgroup_headroom_gib)

@@ -1,7 +1,6 @@
 """Who else can reach a server: other machines, and web pages that are open in the user's browser.
 
-A build that can refuse foreign origins and host names is told to. Every other one gets a generated API key.
-"""
+A build that can refuse foreign origins and host names is told to. Every other one gets a generated API key."""
 
 import ipaddress
 
@@ -9,7 +8,7 @@ from pinwright.config.address import address_of, has_key
 from pinwright.config.flags import Config, flags_of
 from pinwright.engines.gates import Gates
 from pinwright.engines.interface import Plan
-from pinwright.errors import BadInput, Finding
+from pinwright.errors import BadInput, Finding, Hint, hint
 from pinwright.request.settings import Settings
 
 SAME_ORIGIN = "localhost"  # llama-server's word for "only its own chat page"
@@ -55,7 +54,8 @@ def guarded(gates: Gates, config: Config, keyless: bool, key: str) -> Config:
 
 def unguardable(gates: Gates) -> Finding:
     message = f"Any web page could use this server, because {gates.why('api-key')}."
-    remedy = f"To accept that, add --set server.allow_unauthenticated=true. {gates.remedy('api-key')}"
+    words, command = gates.remedy("api-key")
+    remedy = Hint(f"To accept that, add --set server.allow_unauthenticated=true. {words}", command)
     return Finding("open_server", "error", message, remedy)
 
 
@@ -69,15 +69,15 @@ def is_loopback(hosts: str) -> bool:
     return all(is_private(host.strip()) for host in hosts.split(","))
 
 
-def judged(plan: Plan) -> list[Finding]:
+def findings(plan: Plan) -> list[Finding]:
     """A request that opens the server to other machines must bring a key, or say that it wants none."""
-    intent, settings, template, gates = plan.intent, plan.settings, plan.engine.template, plan.gates()
+    intent, settings, template, gates = plan.facts.intent, plan.settings, plan.template, plan.gates
     host, keyed = address_of(plan.config, template)[0], takes_keys(gates) and has_key(plan.config, template)
-    had_key = has_key(intent.on_disk, template) and intent.mode != "judge"
+    had_key = has_key(intent.on_disk, template) and not intent.mode.keeps_config
     asked = settings.asked("server.host") or "--host" in (settings["extra.args"] or ())
     newly = not intent.on_disk or intent.changed & {"server.host", "server.allow_unauthenticated", "extra.args"}
     is_open = not (is_loopback(host) or keyed or settings["server.allow_unauthenticated"])
-    if is_open and (had_key or (asked and newly) or (plan.state.keyless and intent.mode == "change")):
+    if is_open and (had_key or (asked and newly) or (plan.state.keyless and intent.mode.replans)):
         message = f"The server listens on {host} with no API key, so anyone who can reach this machine can use it."
         remedy = "Set server.api_key, or say that you mean it with --set server.allow_unauthenticated=true."
         raise BadInput("open_server", message, remedy)
@@ -95,3 +95,19 @@ def judged(plan: Plan) -> list[Finding]:
         message = f"{plan.build} cannot refuse other origins, so the pages that you allow must send the API key too."
         found.append(Finding("origins_need_key", "info", message))
     return found
+
+
+def guard_notice(name: str, gates: Gates, before: Config, config: Config, keyless: bool) -> list[Finding]:
+    """For a set-up that ran unguarded until now, whose clients may need to change."""
+    template, as_run = gates.template, guarded(gates, config, keyless, "a key")
+    if has_key(before, template) or has_key(config, template) or not takes_keys(gates):
+        return []
+    if has_key(as_run, template):
+        message = f"From its next start {name} needs an API key, because any web page could use it until now."
+        remedy = hint("Your clients must send the key that this prints", "status", name, "--key")
+    elif checks_origins(gates, as_run) and not checks_origins(gates, before):
+        message = f"From its next start {name} refuses foreign web pages, any of which could use it until now."
+        remedy = hint("To let a page or a reverse proxy in, name its origin in server.allowed_origins.")
+    else:
+        return []
+    return [Finding("guard_added", "warning", message, remedy)]

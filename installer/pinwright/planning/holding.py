@@ -15,17 +15,17 @@ KEPT = "kept from the last setup; --update plans it again"
 
 def inputs_of(intent: Intent, state: State, config: Config) -> str:
     """A digest of what the flags follow from, besides the request: the hardware, the edits and a router's members."""
-    machine, template = intent.machine, intent.engine.template
+    machine, template = intent.machine, intent.template
     gpus = [(gpu.name, round(gpu.vram_gib or 0), gpu.bus_gbps) for gpu in machine.gpus]
     hardware = [machine.cpu.name, machine.cpu.fast_cores, round(machine.usable_ram_gib), gpus, machine.under_wsl]
     edits = hand_edits(state.generated, with_parked(config, state.parked, template), template)
-    members = {name: member.state.fingerprint(member.config) for name, member in intent.members.items()}
+    members = {name: member.fingerprint for name, member in intent.members.items()}
     return digest([hardware, machine.pin_ceiling_gib, sorted(map(str, edits)), members])
 
 
 def is_held(intent: Intent) -> bool:
     previous, measured = intent.previous, intent.measured
-    if intent.mode != "change" or not intent.on_disk or intent.request.update:
+    if not intent.mode.replans or not intent.on_disk or intent.request.update:
         return False
     if intent.changed or set(previous.requested) - set(intent.request.values):
         return False
@@ -42,7 +42,7 @@ def _unchanged_as_far_as_recorded(intent: Intent) -> bool:
     previous = intent.previous
     now = {"config": digest(intent.on_disk), "ram_gib": round(intent.machine.ram_gib)}
     then = previous.validation.facts if previous.validation else {}
-    members = {name: member.state.fingerprint(member.config) for name, member in intent.members.items()}
+    members = {name: member.fingerprint for name, member in intent.members.items()}
     return members == previous.members and all(then.get(key, value) == value for key, value in now.items())
 
 

@@ -51,20 +51,20 @@ def as_edits(state: State, names: list[str], template: Template) -> State:
     return state.model_copy(update={"generated": with_items(state.generated, names, {"args": names}, template)})
 
 
-def with_loans_returned(state: State, config: Config, request: Request, template: Template) -> tuple[State, Config]:
+def without_ended_overrides(state: State, config: Config, request: Request, template: Template) -> tuple[State, Config]:
     """Undoes what a PINWRIGHT_ variable did to the user's own values, once that variable is gone."""
-    for key, loan in state.loans.items():
+    for key, override in state.overrides.items():
         if key in request.environment:
             continue
         edited_since = {edit.item for edit in hand_edits(state.generated, config, template)}
-        items = set(loan.items) - edited_since
-        config = with_items(config, items, loan.config, template)
-        requested = {**state.requested, key: loan.requested}
+        items = set(override.items) - edited_since
+        config = with_items(config, items, override.config, template)
+        requested = {**state.requested, key: override.requested}
         state = state.model_copy(update={
-            "generated": with_items(state.generated, items, loan.generated, template),
+            "generated": with_items(state.generated, items, override.generated, template),
             "requested": {name: value for name, value in requested.items() if value},
-            "managed": [item for item in state.managed if item not in items or item in loan.managed],
-            "loans": {name: other for name, other in state.loans.items() if name != key},
+            "managed": [item for item in state.managed if item not in items or item in override.managed],
+            "overrides": {name: other for name, other in state.overrides.items() if name != key},
         })  # fmt: skip
     return state, config
 

@@ -12,7 +12,7 @@ from pinwright.engines.gates import Gates
 from pinwright.engines.interface import Facts, Intent
 from pinwright.errors import Finding, Unmet
 from pinwright.planning import exposure
-from pinwright.profiles.record import Loan, Parked, State
+from pinwright.profiles.record import Override, Parked, State
 from pinwright.request.settings import ENV_KEY, HAND_EDIT
 from pinwright.templates import Owner, Template
 
@@ -30,7 +30,7 @@ def reconcile(facts: Facts, generated: Config | None, held: bool = False) -> Rec
 
     A `held` config keeps the flags that were generated last time, and takes only the new paths of its files.
     """
-    intent, template = facts.intent, facts.intent.engine.template
+    intent, template = facts.intent, facts.intent.template
     disk, migrations = _spelled(facts, followed(_on_its_port(facts), facts.build.moved))
     base = _spelled(facts, followed(intent.previous.generated, facts.build.moved))[0] if disk else {}
     new, claims, managed = base, Claims(), intent.previous.managed
@@ -50,9 +50,9 @@ def reconcile(facts: Facts, generated: Config | None, held: bool = False) -> Rec
     for entry in parked:
         message = f"{' '.join(entry.words)} is parked: {entry.why}. It returns when the engine can run it."
         findings.append(Finding("parked_flag", "warning", message))
-    loans = _loans(facts, base, disk, new, merged.overridden)
+    overrides = _overrides(facts, base, disk, new, merged.overridden)
     state = intent.previous.model_copy(
-        update={"generated": merged.base, "managed": managed, "parked": parked, "loans": loans}
+        update={"generated": merged.base, "managed": managed, "parked": parked, "overrides": overrides}
     )
     changes = _changes(facts, config, migrations, parked, merged.overridden) if disk else []
     return Reconciled(config, state, changes, findings)
@@ -66,7 +66,7 @@ def _file_items(base: Config, new: Config, template: Template) -> set[str]:
 
 def _on_its_port(facts: Facts) -> Config:
     """A config that states no port stays on the one that it had, when the engine's default moves."""
-    config, template, was = facts.intent.config, facts.intent.engine.template, facts.intent.previous.version
+    config, template, was = facts.intent.config, facts.intent.template, facts.intent.previous.version
     if not (config and was and template.implied_ports) or "server.port" in facts.build.implied:
         return config
     port = address_of(config, template.for_build(was))[1]
@@ -76,7 +76,7 @@ def _on_its_port(facts: Facts) -> Config:
 
 
 def _flags(facts: Facts, config: Config) -> Flags:
-    return Flags.parse(config.get("args", []), facts.intent.engine.template)
+    return Flags.parse(config.get("args", []), facts.intent.template)
 
 
 def _spelled(facts: Facts, config: Config) -> tuple[Config, list[tuple[str, str]]]:
@@ -89,7 +89,7 @@ def _extra(facts: Facts) -> Flags:
 
 
 def _with_extras(facts: Facts, generated: Config) -> Config:
-    template, gates, extra = facts.intent.engine.template, facts.gates(generated), _extra(facts)
+    template, gates, extra = facts.intent.template, facts.gates(generated), _extra(facts)
     if "extra.args" in facts.intent.changed:
         for flag in extra:
             if why := gates.obstacle(flag):
@@ -106,7 +106,7 @@ def _with_extras(facts: Facts, generated: Config) -> Config:
 
 def _origin_flags(facts: Facts, generated: Config) -> list[str]:
     """An API key is guard enough, whether it is generated, asked for or a hand edit."""
-    template, env = facts.intent.engine.template, facts.intent.config.get("env", {})
+    template, env = facts.intent.template, facts.intent.config.get("env", {})
     if "server.api_key" in facts.intent.changed:
         env = {}
     key_flags = [flag for flag in facts.intent.fixed if flag.name in ("--api-key", template.key_file_flag)]
@@ -117,7 +117,7 @@ def _origin_flags(facts: Facts, generated: Config) -> list[str]:
 
 def _set_by(facts: Facts, keys: Collection[str], base: Config, new: Config) -> set[str]:
     """The items whose value these settings decide."""
-    items = {item for item, owner in facts.intent.engine.template.owners.items() if set(keys) & set(owner.value)}
+    items = {item for item, owner in facts.intent.template.owners.items() if set(keys) & set(owner.value)}
     items |= {f"env.{key.removeprefix(ENV_KEY)}" for key in keys if key.startswith(ENV_KEY)}
     if "extra.args" in keys:
         was, wanted = _flags(facts, base), _flags(facts, new)
@@ -127,13 +127,13 @@ def _set_by(facts: Facts, keys: Collection[str], base: Config, new: Config) -> s
 
 def _following_edits(facts: Facts, disk: Config, new: Config) -> set[str]:
     """The items that the plan only copied from a hand edit. Recorded as generated, they would no longer be edits."""
-    template, table = facts.intent.engine.template, facts.settings.table
+    template, table = facts.intent.template, facts.settings.table
     edited = {item for item, key in template.reads.items() if key in table and table[key].layer == HAND_EDIT}
     return edited - {edit.item for edit in hand_edits(disk, new, template)}
 
 
 def _claims(facts: Facts, base: Config, disk: Config, new: Config) -> tuple[Claims, list[str]]:
-    template, previous, changed = facts.intent.engine.template, facts.intent.previous, facts.intent.changed
+    template, previous, changed = facts.intent.template, facts.intent.previous, facts.intent.changed
     adopted, value = previous.adopted and bool(disk), _set_by(facts, changed, base, new) | set(facts.build.brings)
     value -= _following_edits(facts, disk, new)
     presence = {item for item, owner in template.owners.items() if changed.intersection(owner.presence)}
@@ -152,23 +152,23 @@ def _claims(facts: Facts, base: Config, disk: Config, new: Config) -> tuple[Clai
     return Claims(value, presence, untouched), sorted(managed)
 
 
-def _loans(facts: Facts, base: Config, disk: Config, new: Config, overridden: list[str]) -> dict[str, Loan]:
-    intent, template = facts.intent, facts.intent.engine.template
-    previous, lent = intent.previous, set(intent.request.environment) - set(intent.request.flags)
-    loans = {key: loan for key, loan in previous.loans.items() if key in lent}
-    for key in (lent & intent.changed) - set(loans) if disk else ():
+def _overrides(facts: Facts, base: Config, disk: Config, new: Config, overridden: list[str]) -> dict[str, Override]:
+    intent, template = facts.intent, facts.intent.template
+    previous, from_environment = intent.previous, set(intent.request.environment) - set(intent.request.flags)
+    overrides = {key: override for key, override in previous.overrides.items() if key in from_environment}
+    for key in (from_environment & intent.changed) - set(overrides) if disk else ():
         items = _set_by(facts, [key], base, new)
         items |= {item for item, owner in template.owners.items() if key in owner.presence + owner.need}
         items |= {name for group in template.exclusive + template.alternatives if items & set(group) for name in group}
         if previous.adopted or items & set(overridden):
-            loans[key] = Loan(
+            overrides[key] = Override(
                 items=sorted(items),
                 config=disk,
                 generated=base,
                 requested=previous.requested.get(key),
                 managed=previous.managed,
             )
-    return loans
+    return overrides
 
 
 def _park(facts: Facts, config: Config) -> tuple[Config, list[Parked]]:
@@ -197,7 +197,7 @@ def _parking(intent: Intent, gates: Gates, flag: Flag) -> Parked | None:
 def _changes(
     facts: Facts, after: Config, migrations: list[tuple[str, str]], parked: list[Parked], overridden: list[str]
 ) -> list[Change]:
-    intent, template, build = facts.intent, facts.intent.engine.template, facts.build
+    intent, template, build = facts.intent, facts.intent.template, facts.build
     flags, was = _flags(facts, intent.on_disk), intent.previous.parked
     changes = [
         Change(old.split()[0], old, new or None, f"as {build} spells it")

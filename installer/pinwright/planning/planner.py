@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from pinwright.engines.interface import Facts, Plan
-from pinwright.errors import Finding, Unmet
+from pinwright.config.flags import Config
+from pinwright.engines.interface import Engine, Facts, Intent, Plan
+from pinwright.errors import Finding, Unmet, errors_in
 from pinwright.planning import capacity, exposure, holding, tuning
 from pinwright.planning.intent import learned_pin_limit, outranked
 from pinwright.planning.merging import Reconciled, reconcile
@@ -14,47 +15,45 @@ from pinwright.texts import digest
 NO_REQUEST_TO_CHANGE = {"engine.name", "engine.version", "server.allow_unauthenticated"}
 
 
-def plan(facts: Facts) -> Plan:
+def plan(engine: Engine, facts: Facts) -> Plan:
     intent, pin_limit = facts.intent, learned_pin_limit(facts.intent)
+    engine = replace(engine, template=intent.template)
     findings = [*facts.build.findings, *facts.model.findings, *_version_findings(facts)]
-    if intent.mode == "judge":
-        merged = Reconciled(intent.on_disk, intent.previous)
-    else:
-        generated = None
-        if pin_limit is not None:
-            learned = {"memory.pin_limit_gib": (pin_limit, "the engine refused to pin more")}
-            facts = replace(facts, settings=facts.settings.recommending(learned))
-        if intent.mode == "change" or intent.changed - NO_REQUEST_TO_CHANGE:
-            generated, choices = intent.engine.propose(facts)
-            facts = replace(facts, settings=choices.settings)
-            findings += choices.findings
-        tuned = tuning.standing(facts, _settled(facts, intent.previous, pin_limit))
-        if generated and tuned:
-            facts, generated = tuning.laid_over(facts, generated, tuned)
-        merged = reconcile(facts, generated, held := holding.is_held(intent))
-        if held and generated:
-            kept = holding.settings_as_held(facts.settings, generated, merged.config, intent.engine.template)
-            facts = replace(facts, settings=kept)
-        recorded: dict[str, object] = {"tuning": tuned}
-        if intent.mode == "change":
-            recorded["planned_for"] = holding.inputs_of(intent, merged.state, merged.config)
-        merged = replace(merged, state=merged.state.model_copy(update=recorded))
-        findings += [*outranked(intent), *merged.findings]
-    state = _settled(facts, merged.state, pin_limit)
-    footprint = intent.engine.estimate(facts, merged.config)
-    return _judged(
-        Plan(
-            **vars(facts),
-            config=merged.config,
-            footprint=footprint,
-            findings=findings,
-            changes=merged.changes,
-            state=state,
-        )
+    merged = Reconciled(intent.on_disk, intent.previous)
+    if not intent.mode.keeps_config:
+        facts, merged = _replanned(engine, facts, pin_limit)
+    footprint = engine.estimate(facts, merged.config)
+    state = _new_state(facts, merged.state, pin_limit)
+    return _with_verdict(
+        Plan(engine, facts, merged.config, footprint, findings + merged.findings, merged.changes, state)
     )
 
 
-def _settled(facts: Facts, state: State, pin_limit: float | None) -> State:
+def _replanned(engine: Engine, facts: Facts, pin_limit: float | None) -> tuple[Facts, Reconciled]:
+    """Generates flags and merges them with the config on disk. The facts return with every setting decided."""
+    intent, generated, findings = facts.intent, None, []
+    if pin_limit is not None:
+        learned = {"memory.pin_limit_gib": (pin_limit, "the engine refused to pin more")}
+        facts = replace(facts, settings=facts.settings.recommending(learned))
+    if intent.mode.replans or intent.changed - NO_REQUEST_TO_CHANGE:
+        generated, choices = engine.propose(facts)
+        facts, findings = replace(facts, settings=choices.settings), choices.findings
+    tuned = tuning.standing(facts, _new_state(facts, intent.previous, pin_limit))
+    if generated and tuned:
+        facts, generated = tuning.laid_over(facts, generated, tuned)
+    is_held = holding.is_held(intent)
+    merged = reconcile(facts, generated, is_held)
+    if is_held and generated:
+        facts = replace(
+            facts, settings=holding.settings_as_held(facts.settings, generated, merged.config, intent.template)
+        )
+    state = merged.state.model_copy(update={"tuning": tuned})
+    if intent.mode.replans:
+        state.planned_for = holding.inputs_of(intent, merged.state, merged.config)
+    return facts, replace(merged, state=state, findings=[*findings, *outranked(intent), *merged.findings])
+
+
+def _new_state(facts: Facts, state: State, pin_limit: float | None) -> State:
     intent, build, model = facts.intent, facts.build, facts.model
     return state.model_copy(update={
         "version": build.version,
@@ -67,20 +66,20 @@ def _settled(facts: Facts, state: State, pin_limit: float | None) -> State:
         "requested": {key: digest(value) for key, value in intent.request.values.items()},
         "adopted": state.adopted and bool(intent.on_disk),
         "pin_limit_gib": pin_limit,
-        "keyless": exposure.is_keyless(facts.settings) or (intent.mode == "judge" and state.keyless),
+        "keyless": exposure.is_keyless(facts.settings) or (intent.mode.keeps_config and state.keyless),
         "sizing": intent.sizing,
-        "members": {name: member.state.fingerprint(member.config) for name, member in intent.members.items()},
+        "members": {name: member.fingerprint for name, member in intent.members.items()},
     })  # fmt: skip
 
 
 def _version_findings(facts: Facts) -> Iterator[Finding]:
-    template, build, wanted = facts.intent.engine.template, facts.build, facts.intent.settings["engine.version"]
+    template, build, wanted = facts.intent.template, facts.build, facts.intent.settings["engine.version"]
     if build.version is None:
         message = f"The engine's version is unknown: {build.why}. Nothing gated is turned on."
         yield Finding("unknown_version", "warning", message)
     elif not template.reaches(build.version, template.min_engine):
         message = f"Pinwright needs {build.engine} {template.min_engine} or newer, and this is {build.version}."
-        if facts.intent.mode == "change":
+        if facts.intent.mode.replans:
             raise Unmet("engine_too_old", message, facts.gates().remedy())
         yield Finding("engine_too_old", "error", message, facts.gates().remedy())
     elif not build.managed and not template.satisfies(build.version, wanted):
@@ -88,29 +87,33 @@ def _version_findings(facts: Facts) -> Iterator[Finding]:
         yield Finding("version_differs", "warning", message)
 
 
-def _judged(plan: Plan) -> Plan:
-    """Arithmetic refuses a new config. About one that is already in use it only warns."""
-    intent, previous = plan.intent, plan.intent.previous
-    # A config kept in git is read on machines that will never run it.
-    elsewhere = intent.mode == "judge" and not (intent.machine.file or previous.model_path or plan.model.ready)
+def _with_verdict(plan: Plan) -> Plan:
+    """A new config that does not fit is refused. One that is already in use only gets warnings."""
+    intent, previous, mode = plan.facts.intent, plan.facts.intent.previous, plan.mode
+    # A config that is kept in git is also read on machines that will never run it.
+    is_for_elsewhere = mode.keeps_config and mode.is_local and not (previous.model_path or plan.model.ready)
     findings = [
-        *(() if elsewhere else capacity.findings(plan)),
-        *capacity.unused_settings(plan),
+        *(() if is_for_elsewhere else capacity.findings(plan)),
+        *capacity.unused_settings(plan.settings, plan.template),
         *plan.footprint.findings,
         *(finding for finding in plan.findings if finding.cause != "too_little_ram"),
-        *exposure.judged(plan),
+        *exposure.findings(plan),
     ]
-    if elsewhere:
+    if is_for_elsewhere:
         plan = replace(plan, footprint=replace(plan.footprint, unsized=f"the model {plan.model.id} is not at hand"))
-    resized = plan.config != intent.on_disk and any(
-        key.startswith(("model.", "memory.", "extra.")) for key in intent.changed
-    )
-    in_use = intent.on_disk and (previous.adopted or previous.validation) and not resized
-    if intent.mode == "judge":
-        in_use = bool(previous.model_path) and intent.may_run  # it is about to be tried, which is worth more
-    if in_use or intent.mode == "adopt":
+    if _is_in_use(intent, plan.config):
         findings = [finding.as_warning() for finding in findings]
-    errors = [finding for finding in findings if finding.severity == "error"]
-    if errors and intent.mode == "change":
+    if mode.replans and (errors := errors_in(findings)):
         raise Unmet.of(errors + [finding for finding in findings if finding.cause == "gate_closed"])
     return replace(plan, findings=findings)
+
+
+def _is_in_use(intent: Intent, config: Config) -> bool:
+    previous = intent.previous
+    if intent.mode.keeps_config:  # it is about to be run, which tells more than arithmetic
+        return bool(previous.model_path) and intent.mode.runs_programs
+    if not intent.mode.replans:
+        return True
+    asks_for_memory = any(key.startswith(("model.", "memory.", "extra.")) for key in intent.changed)
+    is_resized = asks_for_memory and config != intent.on_disk
+    return bool(intent.on_disk and (previous.adopted or previous.validation)) and not is_resized

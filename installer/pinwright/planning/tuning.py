@@ -32,7 +32,7 @@ def standing(facts: Facts, state: State) -> Tuning | None:
     intent, tuning = facts.intent, state.tuning
     if not tuning:
         return None
-    changed, template = set(stale(facts.machine, state)) - {"request"}, intent.engine.template
+    changed, template = set(stale(facts.machine, state)) - {"request"}, intent.template
     if "model" in changed or (changed and (intent.request.update or intent.changed)):
         return tuning.model_copy(update={"args": []})
     flags = Flags.parse(tuning.args, template)
@@ -52,7 +52,7 @@ def _placing(fixed: Flags, template: Template) -> str:
 
 def result(intent: Intent, state: State, words: list[str], when: str) -> Tuning:
     """`words` on top of what was tuned before."""
-    template = intent.engine.template
+    template = intent.template
     flags = Flags.parse(state.tuning.args if state.tuning else [], template).overlaid(Flags.parse(words, template))
     return Tuning(
         when=when, args=flags.words, basis=basis(intent.machine, state) | {"edits": _placing(intent.fixed, template)}
@@ -60,7 +60,7 @@ def result(intent: Intent, state: State, words: list[str], when: str) -> Tuning:
 
 
 def laid_over(facts: Facts, generated: Config, tuning: Tuning) -> tuple[Facts, Config]:
-    template = facts.intent.engine.template
+    template = facts.intent.template
     flags, table = Flags.parse(tuning.args, template), dict(facts.settings.table)
     for flag in flags:
         key, value = template.reads.get(flag.name, flag.name), "".join(flag.values)
@@ -74,7 +74,7 @@ def laid_over(facts: Facts, generated: Config, tuning: Tuning) -> tuple[Facts, C
 
 def users_flags(intent: Intent) -> set[str]:
     """Those that the user has set or deleted, by hand or by a request."""
-    template = intent.engine.template
+    template = intent.template
     names = {flag.name for flag in intent.fixed} | {
         edit.item for edit in hand_edits(intent.previous.generated, intent.config, template)
     }

@@ -2,8 +2,7 @@
 
 import contextlib
 
-from pinwright import home
-from pinwright.errors import BadInput, Finding
+from pinwright.errors import BadInput, Finding, Hint, hint
 from pinwright.profiles.profile import Profile, profile_names
 from pinwright.profiles.record import State
 
@@ -16,15 +15,13 @@ def drift(name: str, state: State) -> list[Finding]:
             present[member] = record.state.fingerprint(config)
     for member, then in state.members.items():
         if member not in present:
-            remedy = f"pinwright serve {home.quote(*present, '--name', name)}" if present else ""
+            remedy = hint("", "serve", *present, "--name", name) if present else Hint()
             found.append(
                 Finding("member_gone", "warning", f"The profile {member}, which {name} serves, is gone.", remedy)
             )
         elif present[member] != then:
             message = f"The profile {member} has changed, and {name} still serves it as it was."
-            found.append(
-                Finding("member_changed", "warning", message, f"pinwright setup --yes --name {home.quote(name)}")
-            )
+            found.append(Finding("member_changed", "warning", message, hint("", "setup", "--yes", "--name", name)))
     return found
 
 

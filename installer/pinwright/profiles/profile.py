@@ -8,13 +8,13 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 
-from pinwright import files, home, secrets
+from pinwright import disk, files, home, schemas, secrets
 from pinwright.config import document
 from pinwright.config.flags import Config
-from pinwright.errors import BadInput, Finding
-from pinwright.profiles import formats, transaction
+from pinwright.errors import BadInput, Finding, Hint, hint
+from pinwright.profiles import formats, request_files, transaction
 from pinwright.profiles.record import RECORD_SCHEMA, Record
-from pinwright.request import reading, saving
+from pinwright.request import reading
 from pinwright.request.keys import check_name
 from pinwright.request.request import Request
 from pinwright.request.settings import Layer, Values
@@ -53,8 +53,8 @@ def _finish_removal(mark: Path) -> None:
 
 def parse_record(text: str, path: Path) -> Record:
     data = files.parse_json(text, path)
-    files.check_schema(data, path, RECORD_SCHEMA)
-    return files.validate(Record, formats.upgraded_record(data), path)
+    schemas.check_schema(data, path, RECORD_SCHEMA)
+    return schemas.validate(Record, formats.upgraded_record(data), path)
 
 
 def profile_names() -> list[str]:
@@ -91,13 +91,16 @@ class Profile:
         profile = cls(name)
         if not (profile.raw[RECORD] or profile.raw[CONFIG]):
             known = profile_names()
-            remedy = f"There are: {', '.join(known)}." if known else "Make one with: pinwright setup"
+            remedy = hint(f"There are: {', '.join(known)}.") if known else hint("Make one with", "setup")
             raise BadInput("no_such_profile", f"There is no profile named {name}.", suggestion(name, known) or remedy)
         return profile
 
     def text(self, name: str) -> str | None:
         data = self.raw[name]
-        return None if data is None else files.decode(data, self.folder / name)
+        if data is None:
+            return None
+        text = files.decode(data, self.folder / name)
+        return formats.upgraded_request(text) if name in (REQUEST, SNAPSHOT) else text
 
     def values(self, name: str) -> Values:
         text = self.text(name)
@@ -115,13 +118,13 @@ class Profile:
 
     def request_texts(self, request: Request) -> dict[str, str | None]:
         """The request's two files as they are to be."""
-        before, text, snapshot = self.values(REQUEST), self.text(REQUEST) or saving.NEW_FILE, self.text(SNAPSHOT)
+        before, text, snapshot = self.values(REQUEST), self.text(REQUEST) or request_files.NEW_FILE, self.text(SNAPSHOT)
         before.pop("name", None)
         if before != request.saved:
             changes = {key: value for key, value in request.saved.items() if key not in before or before[key] != value}
-            text = saving.edited(text, changes, set(before) - set(request.saved))
+            text = request_files.edited(text, changes, set(before) - set(request.saved))
         if self.values(SNAPSHOT) != request.snapshot:
-            snapshot = saving.snapshot(request.snapshot) if request.snapshot else None
+            snapshot = request_files.snapshot(request.snapshot) if request.snapshot else None
         return {REQUEST: text, SNAPSHOT: snapshot}
 
     @property
@@ -133,12 +136,14 @@ class Profile:
         return self.folder / CONFIG
 
     @property
-    def setup_command(self) -> str:
-        return f"pinwright setup --yes --name {home.quote(self.name)}"
+    def setup_command(self) -> tuple[str, ...]:
+        return ("setup", "--yes", "--name", self.name)
 
     def contents(self) -> tuple[Record, Config]:
         if not self.record or not self.config:
-            raise BadInput("broken_file", f"{self.config_path} is missing.", f"Generate it anew: {self.setup_command}")
+            raise BadInput(
+                "broken_file", f"{self.config_path} is missing.", Hint("Generate it anew", self.setup_command)
+            )
         return self.record, self.config
 
     def refuse_newer(self) -> None:
@@ -153,10 +158,8 @@ class Profile:
     @cached_property
     def record(self) -> Record | None:
         path, text = self.folder / RECORD, self.text(RECORD)
-        remedy = (
-            "Nothing was changed. Restore it, or keep the config under a new name: pinwright adopt "
-            f"{home.quote(str(self.config_path))} --name NEW"
-        )
+        words = "Nothing was changed. Restore it, or keep the config under a new name"
+        remedy = hint(words, "adopt", str(self.config_path), "--name", "NEW")
         if text is None:
             if self.raw[CONFIG] is not None:
                 raise BadInput("broken_file", f"{path} is missing.", remedy)
@@ -186,7 +189,7 @@ class Profile:
                 writes[copy.name] = self.raw[name]
                 record = record.model_copy(update={"kept": [*record.kept, copy.name]})
                 notes.append(Finding("edits_kept", "info", f"{name} as it was, with your edits, is kept as {copy}."))
-        writes[RECORD] = files.dump_json(record.model_dump(by_alias=True)).encode()
+        writes[RECORD] = disk.dump_json(record.model_dump(by_alias=True)).encode()
         transaction.commit(self.folder, writes, self.raw)
         return notes
 

@@ -5,8 +5,8 @@ from typing import Any
 from pydantic import Field
 
 from pinwright.config.flags import Config
-from pinwright.models.download import Download
 from pinwright.schemas import Strict
+from pinwright.store.hub_files import Download
 from pinwright.texts import digest
 
 RECORD_SCHEMA = 3
@@ -29,7 +29,7 @@ class Validation(Strict):
     facts: dict[str, Any]  # of the driver, RAM, engine, model and config
 
 
-class Loan(Strict):
+class Override(Strict):
     """What a PINWRIGHT_ variable took the place of. It returns when the variable goes."""
 
     items: list[str]
@@ -74,7 +74,7 @@ class State(Strict):
     pin_limit_gib: float | None = None  # found by repair, where the engine refused what the rehearsal held
     texts: dict[str, str | None] = {}  # the request's files as they were applied
     validation: Validation | None = None
-    loans: dict[str, Loan] = {}
+    overrides: dict[str, Override] = {}
     keyless: bool = False  # the request says that the server may answer without an API key
     sizing: Sizing | None = None
     tuning: Tuning | None = None

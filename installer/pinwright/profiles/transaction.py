@@ -16,7 +16,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from pinwright import files, home
+from pinwright import disk, files, home
 from pinwright.errors import Failed
 from pinwright.progress import Progress
 
@@ -90,7 +90,7 @@ def _staged(link: Path) -> Path:
 
 def _beside_linked(source: Path, link: Path) -> Path:
     """What a link points to may lie on another file system, and keeps the mode that its owner gave it."""
-    files.write_synced(_staged(link), source.read_bytes())
+    disk.write_synced(_staged(link), source.read_bytes())
     shutil.copymode(link if link.exists() else source, _staged(link))
     return _staged(link)
 
@@ -108,12 +108,10 @@ def commit(folder: Path, writes: Contents, expected: Contents) -> None:
                     continue
                 for kind, content in (("old", old), ("new", data)):
                     if content is not None:
-                        files.write_synced(
-                            journal / f"{kind}-{name}", content, 0o700 if name.endswith(".sh") else 0o600
-                        )
+                        disk.write_synced(journal / f"{kind}-{name}", content, 0o700 if name.endswith(".sh") else 0o600)
                 entries.append({"name": name, "old": _digest(old), "new": _digest(data)})
-            files.write_json(journal / "index.json", {"profile": folder.name, "entries": entries})
-            files.sync_folder(journal.parent)
+            disk.write_json(journal / "index.json", {"profile": folder.name, "entries": entries})
+            disk.sync_folder(journal.parent)
             if edited := [name for name, data in expected.items() if content_of(folder / name) != data]:
                 raise Failed(
                     "edited_meanwhile",
@@ -126,10 +124,10 @@ def commit(folder: Path, writes: Contents, expected: Contents) -> None:
                     path.chmod(path.stat().st_mode & 0o700)  # the user may have made it, and it may hold a key
             for entry in entries:
                 _put(journal / f"new-{entry['name']}" if entry["new"] else None, folder / str(entry["name"]))
-            files.sync_folder(folder)
-            files.sync_folder(folder.parent)
+            disk.sync_folder(folder)
+            disk.sync_folder(folder.parent)
             (journal / "index.json").unlink()
-            files.sync_folder(journal)
+            disk.sync_folder(journal)
         finally:
             _undo()
 
@@ -155,7 +153,7 @@ def _undo() -> None:
             if _digest(content_of(folder / entry["name"])) == entry["new"]:
                 _put(journal / f"old-{entry['name']}" if entry["old"] else None, folder / entry["name"])
         if folder.exists():
-            files.sync_folder(folder)
+            disk.sync_folder(folder)
             if not folder.is_symlink() and not any(folder.iterdir()):
                 folder.rmdir()
         (journal / "index.json").unlink()

@@ -11,9 +11,10 @@ from pinwright import files
 from pinwright.config import document
 from pinwright.config.merge import texts_in
 from pinwright.errors import BadInput
-from pinwright.models import gguf, store
+from pinwright.models import gguf
 from pinwright.profiles.profile import REQUEST, SNAPSHOT, Profile
 from pinwright.profiles.record import State
+from pinwright.store import models
 from pinwright.units import MIB
 
 MOST_LISTED = 10_000  # of the entries in a folder that a config names
@@ -21,8 +22,8 @@ MOST_LISTED = 10_000  # of the entries in a folder that a config names
 
 def installed_for(state: State) -> list[Path]:
     """The build and the model's files that Pinwright downloaded for one state of a profile."""
-    models = [store.folder_of(state.download) / file.name for file in state.download.files] if state.download else []
-    return [*models, *([Path(state.install)] if state.install else [])]
+    weights = [models.folder_of(state.download) / file.name for file in state.download.files] if state.download else []
+    return [*weights, *([Path(state.install)] if state.install else [])]
 
 
 def states_of(profile: Profile) -> list[State]:
@@ -37,7 +38,8 @@ def needed_by(profile: Profile) -> set[Path]:
     )
     states = states_of(profile)
     set_aside = [
-        [entry.words for entry in state.parked] + [loan.config for loan in state.loans.values()] for state in states
+        [entry.words for entry in state.parked] + [override.config for override in state.overrides.values()]
+        for state in states
     ]
     requests = [profile.values(REQUEST), profile.values(SNAPSHOT)]
     found = {Path(os.path.realpath(path)) for state in states for path in installed_for(state)}

@@ -202,7 +202,7 @@ class ServerKeys(Strict):
     profiles: Annotated[
         list[Annotated[str, AfterValidator(check_name)]], Field(max_length=64), BeforeValidator(_names)
     ] = key("llama.cpp: serve these profiles at one address, each under its own name")
-    systemd: bool = key("Write a systemd user unit")
+    autostart: bool = key("Start the profile now and at each login, as `service enable` does")
 
 
 class ValidationKeys(Strict):

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import parse_qs, unquote
 
-from pinwright import files, secrets
+from pinwright import files, schemas, secrets
 from pinwright.errors import BadInput, Finding
 from pinwright.request.keys import DRAFTERS, Keys
 from pinwright.request.request import EMPTY, Request
@@ -18,10 +18,10 @@ from pinwright.request.settings import ENV_KEY, Layer, Values
 def from_table(data: Values, source: object, folder: Path) -> Values:
     """Validates a nested table. Relative paths count from `folder`."""
     secrets.remember_named(data)  # first, since a message about a mistake may quote it
-    data = files.tidy(data, source, keep="extra")
-    files.check_schema(data, source)
+    data = schemas.tidy(data, source, keep="extra")
+    schemas.check_schema(data, source)
     values: Values = {}
-    for section, table in files.validate(Keys, data, source).model_dump(exclude_unset=True).items():
+    for section, table in schemas.validate(Keys, data, source).model_dump(exclude_unset=True).items():
         if isinstance(table, dict):
             values |= {ENV_KEY + name: value for name, value in table.pop("env", {}).items()}
             values |= {f"{section}.{key}": value for key, value in table.items()}

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
-from pinwright.errors import Finding
+from pinwright.errors import Finding, Remedy
 
 Values = dict[str, Any]
 
@@ -83,5 +83,5 @@ class Choices:
         chosen: T = self.settings[key]
         return chosen
 
-    def warn(self, cause: str, message: str, remedy: str = "") -> None:
+    def warn(self, cause: str, message: str, remedy: Remedy = "") -> None:
         self.findings.append(Finding(cause, "warning", message, remedy))

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 from urllib.parse import urlsplit
 
-from pinwright import files, home, shipped
+from pinwright import disk, home, shipped
 from pinwright.errors import BadInput
+from pinwright.schemas import Data
 from pinwright.store import created
-from pinwright.templates import Data
 from pinwright.texts import suggestion
 
 NO_KEY = "none"  # clients refuse an empty one
@@ -29,7 +29,7 @@ class Client(Data):
     files: dict[str, dict[str, Any]] = {}
 
 
-class Pairing(NamedTuple):
+class ClientSettings(NamedTuple):
     name: str
     env: dict[str, str]
     files: dict[str, str]  # Pinwright's own, by their paths
@@ -46,7 +46,7 @@ def get(name: str) -> Client:
     return Client.model_validate(shipped.data("clients.toml")[name])
 
 
-def pairing(name: str, profile: str, url: str, model: str, key: str | None, context: int) -> Pairing:
+def settings_for(name: str, profile: str, url: str, model: str, key: str | None, context: int) -> ClientSettings:
     client, folder = get(name), folder_of(profile)
     values = {"url": url, "model": model, "model_quoted": json.dumps(model, ensure_ascii=False), "key": key or NO_KEY}
     numbers = {"context": context, "output": min(8192, context // 4)}
@@ -65,9 +65,9 @@ def pairing(name: str, profile: str, url: str, model: str, key: str | None, cont
             return [filled(item) for item in value]
         return whole_values.get(value) or text(value)
 
-    made = {str(folder / file): files.dump_json(filled(data)) for file, data in client.files.items()}
+    made = {str(folder / file): disk.dump_json(filled(data)) for file, data in client.files.items()}
     as_json = {variable: json.dumps(filled(data)) for variable, data in client.json_env.items()}
-    return Pairing(name, env | as_json, made, [text(word) for word in client.command])
+    return ClientSettings(name, env | as_json, made, [text(word) for word in client.command])
 
 
 def _bypassing_proxies(url: str) -> dict[str, str]:

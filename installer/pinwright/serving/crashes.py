@@ -4,7 +4,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from pinwright import files, home
+from pinwright import disk, files, home
 from pinwright.config.flags import Config
 from pinwright.serving import logs, running
 from pinwright.store import created
@@ -39,7 +39,7 @@ def keep(name: str, config: Config) -> None:
     """Call this before the notes or the log of the last run are cleared."""
     if (crash := last(name, config)) and crash.is_latest:
         created.write(_kept_log(name), crash.log)
-        files.write_json(_note(name), {"when": crash.when, "exit_code": crash.exit_code})
+        disk.write_json(_note(name), {"when": crash.when, "exit_code": crash.exit_code})
 
 
 def forget(name: str) -> None:

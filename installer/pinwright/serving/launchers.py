@@ -20,8 +20,9 @@ def label_of(profile: str, root: Path | None) -> str:
     return f"pinwright-{plain}" if told_apart == plain else f"pinwright-{plain}-{suffix}"
 
 
-def unit_name(profile: str) -> str:
-    return f"{label_of(profile, None)}.service"
+def texts(profile: str) -> dict[str, str | None]:
+    launcher = batch_file if THIS_OS == "windows" else shell_script
+    return {LAUNCHER: launcher([*home.own_command(), "start", profile], str(home.root()))}
 
 
 def _template(name: str) -> str:
@@ -46,9 +47,3 @@ def unit_file(command: list[str], root: str) -> str:
     words = ["/usr/bin/env", *command] if re.search(r"""["'\\$]""", command[0]) else command
     start = " ".join(unit_quoted(word).replace("$", "$$") for word in words)
     return _template("unit.service").format(home=unit_quoted(f"PINWRIGHT_HOME={root}"), command=start)
-
-
-def texts(profile: str, systemd: bool) -> dict[str, str | None]:
-    command, root = [*home.own_command(), "start", profile], str(home.root())
-    launcher = batch_file if THIS_OS == "windows" else shell_script
-    return {LAUNCHER: launcher(command, root), unit_name(profile): unit_file(command, root) if systemd else None}

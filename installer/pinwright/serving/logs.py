@@ -6,9 +6,8 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from pinwright import home
+from pinwright import disk, home
 from pinwright.config.flags import Config
-from pinwright.files import stamp
 from pinwright.machine.paths import beside
 from pinwright.store import created
 from pinwright.units import MIB
@@ -50,7 +49,7 @@ def text(name: str, config: Config) -> str:
 
 def follow(name: str, is_running: Callable[[], object]) -> Iterator[str]:
     """Whole lines as they come, until the engine has ended."""
-    at, alive = (stamp(path_of(name)) or [0])[0], True
+    at, alive = disk.size_of(path_of(name)), True
     while alive:
         alive = bool(is_running())
         time.sleep(0.2)

@@ -11,7 +11,7 @@ import psutil
 from pinwright.config.address import address_of, hosts_of, reachable
 from pinwright.engines import registry
 from pinwright.engines.values import Launch
-from pinwright.errors import Failed, Finding
+from pinwright.errors import Failed, Finding, hint
 from pinwright.machine import holders
 from pinwright.profiles.profile import Profile, profile_names
 from pinwright.serving import running
@@ -77,6 +77,6 @@ def taken(launch: Launch) -> list[Finding]:
         if not is_free(host, port):
             who, other = _holder(port), spare(launch.host, launch.port + 1, of_profiles(""), launch.ports)
             words = f"is held by {who}" if who else f"is in use, or {host} is not an address of this machine"
-            remedy = f"Stop what holds it, or choose another: pinwright setup --yes --set server.port={other}"
+            remedy = hint("Stop what holds it, or choose another", "setup", "--yes", "--set", f"server.port={other}")
             findings.append(Finding("port_in_use", "error", f"Port {port} {words}.", remedy))
     return findings

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import psutil
 from filelock import FileLock, Timeout
 
-from pinwright import files, home
+from pinwright import disk, files, home
 from pinwright.engines.values import Launch
-from pinwright.errors import Failed
+from pinwright.errors import Failed, hint
+from pinwright.profiles.profile import default_name, profile_names
 from pinwright_bridge.processes import stop_tree
 
 GRACE = 15
@@ -39,7 +40,7 @@ def announce(name: str, pid: int, launch: Launch) -> None:
     """Notes the keeper's process, and the address that its engine was given."""
     address = {"host": launch.host, "port": launch.port, "url": launch.url}
     identity = _identity(psutil.Process(pid))
-    files.write_json(_mark(name), {"pid": pid, "identity": identity, "home": str(home.root()), "address": address})
+    disk.write_json(_mark(name), {"pid": pid, "identity": identity, "home": str(home.root()), "address": address})
 
 
 def forget(name: str) -> None:
@@ -140,4 +141,11 @@ def reserved(name: str, patience: float = 2) -> Iterator[None]:
 def require_stopped(name: str, remedy: str = "Stop it first") -> None:
     if pid := engine_pid(name):
         message = f"The profile {name} is running, as process {pid}, and a second copy is never loaded beside it."
-        raise Failed("busy", message, f"{remedy}: pinwright stop {home.quote(name)}")
+        raise Failed("busy", message, hint(remedy, "stop", name))
+
+
+def likeliest_profile() -> str:
+    """The profile that a command means when it names none: with no profile named default, the only one that runs."""
+    names = profile_names()
+    alive = [name for name in names if process(name)]
+    return alive[0] if "default" not in names and len(alive) == 1 else default_name()

@@ -14,9 +14,8 @@ from xml.sax.saxutils import escape
 
 import platformdirs
 
-from pinwright import home, secrets
-from pinwright.builds import programs
-from pinwright.errors import Failed, Finding
+from pinwright import home, programs, secrets
+from pinwright.errors import Failed, Finding, Remedy, hint
 from pinwright.machine.facts import Machine
 from pinwright.machine.paths import THIS_OS
 from pinwright.profiles import transaction
@@ -29,7 +28,7 @@ def _run(*argv: str) -> tuple[bool, str]:
     return code == 0, said.strip()
 
 
-def _must(*argv: str, remedy: str = "") -> None:
+def _must(*argv: str, remedy: Remedy = "") -> None:
     done, said = _run(*argv)
     if not done:
         raise Failed("service_failed", f"{home.quote(*argv)} failed: {secrets.excerpt(said, 300)}", remedy)
@@ -106,9 +105,11 @@ class Service(abc.ABC):
 
 
 class Systemd(Service):
-    NO_MANAGER = (
+    NO_MANAGER = hint(
         "It needs systemd's user manager, which containers and su lack. Under WSL, put systemd=true under [boot] in "
-        "/etc/wsl.conf and run wsl --shutdown. Without one: pinwright start --detach"
+        "/etc/wsl.conf and run wsl --shutdown. Without one",
+        "start",
+        "--detach",
     )
 
     @property
@@ -204,7 +205,7 @@ class TaskScheduler(Service):
             },
             "Actions/Exec": {
                 "Command": str(Path(sys.executable).with_name("pythonw.exe")),
-                "Arguments": f"-m pinwright.cli.at_login {self._encoded}",
+                "Arguments": f"-m pinwright.at_login {self._encoded}",
             },
         }  # fmt: skip
         task = Element("Task", version="1.2", xmlns="http://schemas.microsoft.com/windows/2004/02/mit/task")

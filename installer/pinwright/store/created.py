@@ -11,7 +11,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from pinwright import files, home
+from pinwright import disk, files, home
 
 LIST = ".pinwright-owned"
 
@@ -33,7 +33,7 @@ def _listed(folder: Path) -> set[str]:
 def _update(folder: Path, added: Iterable[str] = (), removed: Iterable[str] = ()) -> None:
     with FileLock(home.root() / "locks" / "created.lock"):
         if names := (_listed(folder) | set(added)) - set(removed):
-            files.write_json(folder / LIST, {"files": sorted(names)})
+            disk.write_json(folder / LIST, {"files": sorted(names)})
         else:
             (folder / LIST).unlink(missing_ok=True)
 
@@ -56,7 +56,7 @@ def claim(path: Path) -> None:
 def write(path: Path, text: str) -> None:
     if not (path.is_file() and path.read_bytes() == text.encode()):
         claim(path)
-        files.write_synced(path, text.encode())
+        disk.write_synced(path, text.encode())
 
 
 def delete(paths: Iterable[Path]) -> None:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from pinwright import shipped
-from pinwright.templates import Data
+from pinwright.schemas import Data
 
 
 class Entry(Data):

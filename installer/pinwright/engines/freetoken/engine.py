@@ -2,14 +2,13 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-from pinwright.engines.fetching import needs_of
 from pinwright.engines.freetoken import environment, planning, sources
 from pinwright.engines.freetoken.catalogue import TEMPLATE
+from pinwright.engines.installing import needs_of
 from pinwright.engines.interface import Engine, Plan
 from pinwright.engines.trials import counting, on_loopback
-from pinwright.engines.values import Review, Trial
+from pinwright.engines.values import Observed, Review, Trial
 from pinwright.errors import Finding
 from pinwright.models import hub
 from pinwright.units import size
@@ -27,8 +26,8 @@ def trial(plan: Plan, port: int, log: Path) -> Trial:
     )
 
 
-def read_run(plan: Plan, log: str, reports: dict[str, Any]) -> Review:
-    status = reports.get(CACHE_STATUS)
+def read_run(plan: Plan, observed: Observed) -> Review:
+    status = observed.reports.get(CACHE_STATUS)
     units = ((status.get("geometry") or {}).get("unit_bytes") or {}) if isinstance(status, dict) else {}
     measured = {key: units[key] for key in plan.footprint.expected if isinstance(units.get(key), int)}
     notes = [
@@ -48,7 +47,7 @@ ENGINE = Engine(
     find_build=environment.find_build,
     read_model=sources.read_model,
     read_config=sources.read_config,
-    needs=lambda plan: needs_of(plan, partial(environment.create, plan.build), hub.fetch),
+    needs=lambda plan: needs_of(plan.build, plan.model, partial(environment.create, plan.build), hub.download_files),
     offers=planning.offers,
     recommend=planning.recommend,
     propose=planning.propose,

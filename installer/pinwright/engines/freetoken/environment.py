@@ -8,19 +8,19 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from pinwright import files, versions
-from pinwright.builds import folders, programs
-from pinwright.builds.build import LOCAL, Build
+from pinwright import disk, programs, versions
 from pinwright.config.flags import Config, flags_of
+from pinwright.engines.build import LOCAL, Build
 from pinwright.engines.choosing import pick_version
-from pinwright.engines.fetching import program_at_path
 from pinwright.engines.freetoken.catalogue import TEMPLATE
-from pinwright.engines.interface import Intent, Plan
+from pinwright.engines.installing import program_at_path
+from pinwright.engines.interface import Intent
 from pinwright.engines.launch import environment_of, plain_launch
 from pinwright.engines.values import Launch
 from pinwright.errors import Finding, Unmet
 from pinwright.machine.paths import beside
 from pinwright.progress import Progress
+from pinwright.store import builds
 from pinwright.templates import Template
 from pinwright.units import GIB
 
@@ -34,18 +34,18 @@ def find_build(intent: Intent) -> Build:
         picked, why = pick_version(
             intent, intent.previous.version if intent.previous.install else None, lambda: TEMPLATE.releases
         )
-        root = folders.managed_root(intent.machine, TEMPLATE.name, picked)
-        ready = folders.is_complete(root, root / "bin/ft")
+        root = builds.managed_root(intent.machine, TEMPLATE.name, picked)
+        ready = builds.is_complete(root, root / "bin/ft")
         found = build(
             version=picked, why=why, source="pip", root=root, exe=str(root / "bin/ft"), ready=ready, managed=True
         )
         return found if ready else replace(found, download_bytes=DOWNLOAD, disk_bytes=UNPACKED)
     exe, present = program_at_path(intent, "ft", ("bin", "", ".venv/bin"))
     version, why = versions.exact(intent.settings["engine.version"]), "as engine.version says"
-    if present and not (intent.machine.file and version):
+    if present and (intent.mode.is_local or not version):
         records = Path(exe).resolve().parent.parent.glob("lib/python*/site-packages/freetoken-*.dist-info")
         said = " ".join(path.name for path in records)
-        said = said or (programs.ask([str(exe), "--version"])[1] if intent.may_run else "")
+        said = said or (programs.ask([str(exe), "--version"])[1] if intent.mode.runs_programs else "")
         if match := re.search(r"freetoken(?:-| version )(\d+\.\d+\.\d+)", said):
             version, why = match[1], "as the install says"
     if not version:
@@ -75,9 +75,9 @@ def python() -> str | None:
     return next(filter(None, (shutil.which(f"python3.{minor}") for minor in PYTHONS)), None)
 
 
-def check_tools(plan: Plan, launch: Launch) -> None:
+def check_tools(build: Build, launch: Launch) -> None:
     """The engine looks for these only after it has loaded the banks."""
-    build, env = plan.build, environment_of(launch)
+    env = environment_of(launch)
     problems, path = [], env.get("PATH", "")
     if build.managed and not build.ready and not python():
         problems.append(
@@ -111,10 +111,10 @@ def check_tools(plan: Plan, launch: Launch) -> None:
 
 def create(build: Build, progress: Progress) -> None:
     root, label = Path(build.root), f"Installing FreeToken {build.version}"
-    files.require_disk(root, UNPACKED, "FreeToken")
+    disk.require_space(root, UNPACKED, "FreeToken")
     progress.update(label)
-    with folders.installing(root, build.version):
-        programs.run_shown([python() or sys.executable, "-m", "venv", str(root)], progress)
+    with builds.installing(root, build.version):
+        programs.run_installer([python() or sys.executable, "-m", "venv", str(root)], progress)
         pip = [
             str(root / "bin/python"),
             "-m",
@@ -126,5 +126,5 @@ def create(build: Build, progress: Progress) -> None:
             "--only-binary",
             ":all:",
         ]
-        programs.run_shown([*pip, f"freetoken=={build.version}", "ninja"], progress)
+        programs.run_installer([*pip, f"freetoken=={build.version}", "ninja"], progress)
     progress.finish(label)

@@ -5,18 +5,19 @@ from dataclasses import replace
 from pathlib import Path, PurePath
 
 from pinwright import files
-from pinwright.builds.build import Build
 from pinwright.config.flags import Config, flags_of
+from pinwright.engines.build import Build
 from pinwright.engines.freetoken.catalogue import ENTRIES, TEMPLATE
 from pinwright.engines.freetoken.shape import Checkpoint
 from pinwright.engines.interface import Intent
 from pinwright.engines.values import Model
 from pinwright.errors import BadInput
 from pinwright.machine.paths import beside, home_on, spelled
-from pinwright.models import gguf, hub, store
-from pinwright.models.download import HubFile
+from pinwright.models import gguf, hub
 from pinwright.request.reading import looks_like_path
 from pinwright.request.settings import HAND_EDIT, Values
+from pinwright.store import models
+from pinwright.store.hub_files import HubFile
 from pinwright.texts import suggestion
 from pinwright.units import MIB
 
@@ -38,7 +39,7 @@ def read_model(intent: Intent, build: Build, model_id: str) -> Model:
     machine = intent.machine
     if looks_like_path(model_id):
         path = spelled(machine, model_id)
-        absent = not os.path.exists(path) and (intent.tolerates_absence)
+        absent = not os.path.exists(path) and (intent.mode.allows_missing_files)
         return Model(model_id, path, None if absent else _local(path))
     entry = next((e for e in ENTRIES if model_id.lower() in (e.id.lower(), e.id.lower().partition("/")[2])), None)
     repo, download = entry.id if entry else model_id, intent.download_of(model_id)
@@ -54,7 +55,7 @@ def read_model(intent: Intent, build: Build, model_id: str) -> Model:
             f"model.id: {model_id} is not a folder, a hub repository or one of {', '.join(ids)}.",
             suggestion(model_id, ids),
         )
-    if download is None and entry and not intent.online:
+    if download is None and entry and not intent.mode.installs:
         return Model(
             model_id,
             home_on(machine) / "models" / repo.replace("/", "--") / "main",
@@ -64,12 +65,14 @@ def read_model(intent: Intent, build: Build, model_id: str) -> Model:
             ready=False,
         )
     download = download or hub.resolve(repo, intent.settings["model.revision"], lambda listed: _choose(listed, repo))
-    missing = store.missing(download)
+    missing = models.missing(download)
     if download.files[0] in missing:
-        text = hub.reader(download, download.files[0])(0, min(download.files[0].size, 8 * MIB)).decode(errors="replace")
+        text = hub.read_range(download, download.files[0], 0, min(download.files[0].size, 8 * MIB)).decode(
+            errors="replace"
+        )
         checkpoint = Checkpoint(repo, files.parse_json(text, f"{repo}/config.json"))
     else:
-        checkpoint = _local(store.folder_of(download))
+        checkpoint = _local(models.folder_of(download))
     return Model(
         model_id,
         download.under(home_on(machine)),

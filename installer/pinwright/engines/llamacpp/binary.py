@@ -7,14 +7,14 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path, PurePath
 
-from pinwright import secrets
-from pinwright.builds import programs
-from pinwright.builds.programs import ask
+from pinwright import programs, secrets
 from pinwright.config.flags import Flags
+from pinwright.engines.build import Build
 from pinwright.engines.launch import environment_of
 from pinwright.engines.llamacpp.catalogue import TEMPLATE
-from pinwright.engines.values import Launch
+from pinwright.engines.values import Launch, Refusal
 from pinwright.machine.facts import Gpu
+from pinwright.programs import ask
 from pinwright.units import round_up
 
 LOWEST_REAL_BUILD = 1000  # packagers print the commit count of their own repository, or 0 or 1
@@ -116,7 +116,7 @@ def knows_architecture(exe: PurePath | str, architecture: str) -> bool | None:
         (path := Path(scratch, "name.gguf")).write_bytes(header.ljust(round_up(len(header), 32), b"\0"))
         words = [*command(exe), "--model", str(path), "--host", "127.0.0.1", "--port", "0"]
         for _ in range(3):  # now and then it exits before its log is written
-            code, text = programs.run(words, programs.environment(TEMPLATE.scrub_env, {}), patience=8)
+            code, text = programs.run(words, programs.environment(TEMPLATE.scrub_env, {}), timeout=8)
             if "unknown model architecture" in text or "key not found in model" in text:
                 return "unknown model architecture" not in text
             if code is None:
@@ -153,13 +153,17 @@ def gpu_backends(exe: Path) -> set[str] | None:
     )
 
 
-def refusal(launch: Launch) -> tuple[str, str] | None:
+def refusal(build: Build, launch: Launch) -> Refusal | None:
     """Arguments are parsed left to right, so with --version last the binary checks them all and loads nothing."""
-    quiet = (
-        Flags.parse(launch.argv, TEMPLATE).without({"--log-file", "--models-preset"}).words
-    )  # parsing that one empties the file
+    if not build.ready:
+        return None
+    # Parsing --log-file empties that file, and the preset file is not written until the start.
+    quiet = Flags.parse(launch.argv, TEMPLATE).without({"--log-file", "--models-preset"}).words
     code, output = ask([*quiet, "--version"], environment_of(launch), launch.cwd)
     match = REFUSAL.search(output) if code else None
     if code and not match and (files := re.findall(r"using config file: (.*)", output)):
-        return files[-1], f"that settings file holds a value that it cannot read ({output.strip().splitlines()[-1]})"
-    return (match[1] or match[2], match[0]) if match else None
+        return Refusal(files[-1], f"it holds a value that the engine cannot read ({output.strip().splitlines()[-1]})")
+    return Refusal(match[1] or match[2], match[0]) if match else None
+
+
+HOST = ("CPU", "AMX", "BLAS")

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from pinwright.engines.llamacpp.shape import Shape
-from pinwright.engines.llamacpp.sizing import (
+from pinwright.engines.llamacpp.memory.formula import (
     ALL_LAYERS,
     Layout,
     buffers,
@@ -13,6 +12,7 @@ from pinwright.engines.llamacpp.sizing import (
     scratch_bytes,
     visiting_bytes,
 )
+from pinwright.engines.llamacpp.shape import Shape
 from pinwright.machine.ceilings import ram_reserve
 from pinwright.machine.facts import Machine
 from pinwright.request.settings import Settings

@@ -1,13 +1,13 @@
 """Which of the catalogue's models suits a machine."""
 
 from pinwright import versions
-from pinwright.engines.llamacpp import placement, sizing
-from pinwright.engines.llamacpp.backends import best_backend
-from pinwright.engines.llamacpp.cards import borrowed, budgets, cards_for
+from pinwright.engines.llamacpp import placement
 from pinwright.engines.llamacpp.catalogue import CATALOGUE, TEMPLATE
+from pinwright.engines.llamacpp.memory import formula
+from pinwright.engines.llamacpp.memory.formula import Layout
+from pinwright.engines.llamacpp.memory.gpus import best_backend, borrowed, budgets, cards_for
+from pinwright.engines.llamacpp.memory.speed import tokens_per_second
 from pinwright.engines.llamacpp.shape import from_entry
-from pinwright.engines.llamacpp.sizing import Layout
-from pinwright.engines.llamacpp.speed import tokens_per_second
 from pinwright.engines.values import Offer
 from pinwright.machine.ceilings import ram_reserve
 from pinwright.machine.facts import Machine
@@ -29,7 +29,7 @@ def recommend(machine: Machine, settings: Settings) -> tuple[str, str]:
     for entry in suited:
         shape = from_entry(entry)
         layout = placement.choose(machine, Settings(), shape, Layout(0), room, None, True)
-        host, held = sizing.buffers(shape, layout)
+        host, held = formula.buffers(shape, layout)
         too_new = versions.exact(version) and not TEMPLATE.reaches(version, CATALOGUE.first_builds[entry.architecture])
         if host.total + borrowed(cards, held) <= machine.usable_ram - ram_reserve(machine) and not too_new:
             fitting.append((tokens_per_second(machine, shape, layout, cards), entry.id))

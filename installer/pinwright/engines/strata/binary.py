@@ -5,8 +5,7 @@ import mmap
 import re
 from pathlib import Path
 
-from pinwright import versions
-from pinwright.builds import programs
+from pinwright import programs, versions
 from pinwright.engines.strata.catalogue import TEMPLATE
 from pinwright.engines.strata.layouts import MANIFEST, read_object
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from pinwright import shipped
-from pinwright.templates import Data
+from pinwright.schemas import Data
 from pinwright.units import GB, GIB
 
 
@@ -29,7 +29,29 @@ class Size(Data):
     in_files: str | None = None  # how its files spell it, if differently
 
 
+class Limits(Data):
+    """The thresholds of upstream's setup. catalogue.toml says what each is."""
+
+    contexts: list[tuple[float, int]]
+    budget_mode_contexts: list[tuple[float, int]]
+    longest_fp16_context: int
+    shortest_streamed_context: int
+    system_ram: int
+    least_system_ram: int
+    low_ram_below_spare_ram: int
+    budget_mode_below_spare_ram: int
+    smallest_ram_budget: int
+    ple_table_gb: float
+    dense_vram: int
+    vram_reserve_mib: int
+    second_gpu_vram: float
+    images_vram: float
+    images_on_gpu_vram: float
+    no_dflash2_vram: tuple[float, float]
+
+
 class Catalogue(Data):
+    limits: Limits
     repository: str
     products: dict[str, str]
     feeds: str
@@ -64,6 +86,7 @@ class Entry(NamedTuple):
 
 TEMPLATE = shipped.load("strata")
 CATALOGUE = Catalogue.model_validate(shipped.data("strata", "catalogue.toml"))
+LIMITS = CATALOGUE.limits
 ENTRIES = [
     Entry(name, size, family, CATALOGUE.sizes[size])
     for name, family in CATALOGUE.families.items()

@@ -2,15 +2,14 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from pinwright.config.flags import Config
 from pinwright.engines.interface import Engine, Plan
 from pinwright.engines.launch import plain_launch
-from pinwright.engines.strata import layouts, locate, planning, recommending, sizing, sources, upstream
+from pinwright.engines.strata import layouts, locate, planning, sizing, sources, upstream
 from pinwright.engines.strata.catalogue import TEMPLATE
 from pinwright.engines.trials import counting
-from pinwright.engines.values import Launch, Review, Trial
+from pinwright.engines.values import Discovered, Launch, Observed, Review, Trial
 from pinwright.templates import Template
 
 STREAMING_ON = "cells per QSA layer in VRAM"
@@ -36,8 +35,8 @@ def launch(template: Template, config: Config, config_path: Path) -> Launch:
     return replace(plain, argv=argv, cwd=str(install.base), needs=[argv[0], *plain.needs[1:]])
 
 
-def read_run(plan: Plan, log: str, reports: dict[str, Any]) -> Review:
-    if any(pin.name == "kv" for pin in plan.footprint.pins) and STREAMING_ON not in log:
+def read_run(plan: Plan, observed: Observed) -> Review:
+    if any(pin.name == "kv" for pin in plan.footprint.pins) and STREAMING_ON not in observed.log:
         return Review([("kv_streaming_off", "the engine's log has no line that says that streaming is on")], [], {})
     return Review([], [], {})
 
@@ -47,11 +46,10 @@ ENGINE = Engine(
     find_build=locate.find_build,
     read_model=sources.read_model,
     read_config=sources.read_config,
-    find_configs=layouts.findable_configs,
+    discover=lambda: Discovered(configs=layouts.findable_configs()),
     needs=upstream.needs,
-    offers=recommending.offers,
-    recommend=recommending.recommend,
-    conditions=planning.conditions_of,
+    offers=sources.offers,
+    recommend=sources.recommend,
     propose=planning.propose,
     estimate=sizing.estimate,
     launch=launch,

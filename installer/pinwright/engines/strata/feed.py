@@ -15,17 +15,16 @@ from urllib.parse import urljoin
 
 from pydantic import BaseModel, BeforeValidator, Field
 
-from pinwright import files, home, secrets, versions
-from pinwright.builds import archives, folders, programs, web
-from pinwright.builds.build import Build
+from pinwright import disk, files, home, programs, secrets, versions
+from pinwright.engines.build import Build
 from pinwright.engines.choosing import capability
 from pinwright.engines.strata import hardware
 from pinwright.engines.strata.catalogue import CATALOGUE, TEMPLATE
 from pinwright.engines.strata.layouts import MANIFEST, entry_point
-from pinwright.errors import BadInput, Failed
+from pinwright.errors import BadInput, Failed, hint
 from pinwright.machine.facts import Dotted, Gpu, Machine
-from pinwright.models import store
 from pinwright.progress import Progress
+from pinwright.store import archives, builds, web
 
 OLDEST_GLIBC = {"x86_64": "2.35", "aarch64": "2.38"}
 ARCHITECTURES = {"amd64": "x86_64", "arm64": "aarch64"}
@@ -81,7 +80,7 @@ def _processor(machine: Machine) -> str:
 
 
 def _refused(why: str) -> Failed:
-    remedy = "Try again later. To update without the feed: pinwright setup --update --set engine.source=compile"
+    remedy = hint("Try again later. To update without the feed", "setup", "--update", "--set", "engine.source=compile")
     return Failed("feed_refused", f"Strata's update feed was refused, and nothing was installed: {why}.", remedy)
 
 
@@ -154,7 +153,7 @@ def packages(machine: Machine, remember: bool) -> list[Package]:
             f"it is a replay of an old one: its sequence is {sequence}, and {accepted[name]} was already accepted"
         )
     if remember and sequence > accepted.get(name, 0):
-        files.write_json(notes, {"sequences": accepted | {name: sequence}})
+        disk.write_json(notes, {"sequences": accepted | {name: sequence}})
     return [package.model_copy(update={"url": urljoin(url, package.url)}) for package in ours]
 
 
@@ -168,19 +167,18 @@ def _check_contents(package: Package, folder: Path) -> None:
         raise archives.damaged(package.label, "its manifest's signature is missing, wrong, or not by a trusted key")
     for entry in manifest["files"]:
         path = folder / entry["path"]
-        if not path.is_file() or store.hash_file(path, Progress()).hexdigest() != entry["sha256"].lower():
+        if not path.is_file() or disk.hash_file(path, Progress()).hexdigest() != entry["sha256"].lower():
             raise archives.damaged(
                 package.label, f"{entry['path']} does not have the SHA-256 hash that its manifest lists"
             )
 
 
-def install(build: Build, progress: Progress) -> None:
-    package, root = build.details["package"], Path(build.root)
-    files.require_disk(root, build.disk_bytes, "Strata's engine")
-    with folders.installing(root, package.version, ("**/*",)):
+def install(build: Build, package: Package, progress: Progress) -> None:
+    root = Path(build.root)
+    disk.require_space(root, build.disk_bytes, "Strata's engine")
+    with builds.installing(root, package.version, ("**/*",)):
         (scratch := root / ".unpacking").mkdir()
-        web.download(package.url, archive := scratch / package.label, package.size, package.sha256, progress)
-        archives.unpack(archive, scratch / "files")
+        web.unpack(web.Source(package.url, package.label, package.size, package.sha256), scratch / "files", progress)
         _check_contents(package, unpacked := archives.folder_with(MANIFEST, scratch / "files"))
         for path in list(unpacked.iterdir()):
             path.replace(root / path.name)

@@ -1,11 +1,10 @@
 """Which cards Strata uses, and what it needs of the machine."""
 
 from pinwright.engines.choosing import asked_gpus, capability, no_gpu
+from pinwright.engines.strata.catalogue import LIMITS
 from pinwright.errors import Unmet
 from pinwright.machine.facts import Gpu, Machine
 from pinwright.request.settings import Settings
-
-SECOND_CARD_GIB = 11.5
 
 
 def amd_only(machine: Machine) -> bool:
@@ -31,7 +30,11 @@ def choose(machine: Machine, settings: Settings, single: bool) -> tuple[list[Gpu
     if asked := asked_gpus(settings, usable):
         return asked, ""
     pair = [gpu for gpu in usable if capability(gpu) >= 7.5][:2]
-    if len(pair) == 2 and not single and not (pair[0].vram_gib or 0) >= SECOND_CARD_GIB > (pair[1].vram_gib or 0):
+    if (
+        len(pair) == 2
+        and not single
+        and not (pair[0].vram_gib or 0) >= LIMITS.second_gpu_vram > (pair[1].vram_gib or 0)
+    ):
         return pair, "the two best cards"
     return usable[:1], "the budget mode runs on one card" if single and len(pair) == 2 else "the best card"
 

@@ -5,19 +5,20 @@ from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 
 from pinwright import versions
-from pinwright.builds import folders, web
-from pinwright.builds.build import LOCAL, Build
 from pinwright.config.flags import Config
 from pinwright.config.merge import followed
+from pinwright.engines.build import LOCAL, Build
 from pinwright.engines.choosing import pick_version
 from pinwright.engines.interface import Intent
-from pinwright.engines.strata import binary, checkout, feed, hardware, layouts, sources
+from pinwright.engines.strata import binary, feed, hardware, layouts, sources, upstream
+from pinwright.engines.strata.build import StrataBuild
 from pinwright.engines.strata.catalogue import CATALOGUE, TEMPLATE
 from pinwright.engines.strata.layouts import COMPONENT, MANIFEST, Install, entry_point, install_at, read_object
 from pinwright.errors import BadInput, Finding
 from pinwright.machine.facts import Machine
 from pinwright.machine.paths import beside, home_on, spelled
 from pinwright.request.settings import Settings
+from pinwright.store import builds, web
 
 FROM_FEED, BY_UPSTREAM = "upstream", LOCAL
 OLDEST_AFTER_THE_MOVE = "0.1.46"  # what a checkout with terminal/ brings its engine up to
@@ -30,7 +31,7 @@ def install_of(config: Config) -> Install:
 
 
 def _is_from_feed(exe: str) -> bool:
-    return folders.is_ours(Path(exe).parent)
+    return builds.is_ours(Path(exe).parent)
 
 
 def _install(intent: Intent) -> tuple[Install, str | None]:
@@ -39,7 +40,7 @@ def _install(intent: Intent) -> tuple[Install, str | None]:
     path = spelled(machine, given) if given else home_on(machine) / "engines/strata/Strata"
     if os.path.isfile(path):
         return install_at(path.parent.parent), str(path)
-    unnamed = not given and not machine.file and not os.path.exists(path)
+    unnamed = not given and intent.mode.is_local and not os.path.exists(path)
     install = install_at(path, unnamed or exe == COMPONENT or _is_from_feed(exe))
     if install == Install(path, path) and not os.path.exists(path):  # as it will be, or is on another machine
         version = versions.exact(intent.settings["engine.version"]) or TEMPLATE.releases[-1]
@@ -64,7 +65,7 @@ def _engine_path(intent: Intent, install: Install, config: Config, cuda: str) ->
         return str(usual)
     if os.path.exists(other) and not intent.settings.asked("engine.cuda"):
         return str(other)
-    has_component = not machine.file and os.path.exists(install.root) and install.component
+    has_component = intent.mode.is_local and os.path.exists(install.root) and install.component
     return COMPONENT if install.packaged or has_component else str(usual)
 
 
@@ -88,45 +89,32 @@ def _check_request(settings: Settings) -> None:
 
 def find_build(intent: Intent) -> Build:
     _check_request(intent.settings)
-    build = _as_wanted(intent, _installed(intent))
-    if intent.mode != "change" or intent.machine.file or not all(map(os.path.exists, build.details["install"].server)):
+    build, settings = _as_wanted(intent, _installed(intent)), intent.settings
+    if intent.mode.allows_missing_files or not all(map(os.path.exists, build.install.server)):
         return build
-    install, settings = build.details["install"], intent.settings
-    if settings["engine.run_upstream_setup"] and BY_UPSTREAM not in intent.measured.fetched and not install.packaged:
+    may_run_setup = settings["engine.run_upstream_setup"] and BY_UPSTREAM not in intent.measured.fetched
+    if may_run_setup and not build.install.packaged:
         to_newest = intent.request.update and not versions.exact(settings["engine.version"])
-        if (build.details.get("older") and not build.managed) or (to_newest and checkout.is_behind(install)):
-            return replace(build, source=BY_UPSTREAM, details={**build.details, "behind": True})
+        if (build.older_version and not build.managed) or (to_newest and upstream.is_behind(build.install)):
+            return replace(build, source=BY_UPSTREAM, is_behind=True)
     return _from_feed(intent, build)
 
 
-def _installed(intent: Intent) -> Build:
+def _installed(intent: Intent) -> StrataBuild:
     machine, (install, named) = intent.machine, _install(intent)
-    moved = (_relative_libraries(intent.config) if intent.config and intent.mode != "judge" else {}) | install.moved(
-        intent.config
-    )
+    moved = (
+        _relative_libraries(intent.config) if intent.config and not intent.mode.keeps_config else {}
+    ) | install.moved(intent.config)
     backend = "hip" if intent.config.get("backend") == "hip" or hardware.amd_only(machine) else "cuda"
     suited = hardware.cuda_generation(machine)
     cuda = intent.settings["engine.cuda"] or suited[0]
     exe = named or _engine_path(intent, install, followed(intent.config, moved), cuda)
     path = (install.component if exe == COMPONENT else None) or Path(exe)
-    version, why, evidence = binary.inspect(path, intent.may_run)
+    version, why, evidence = binary.inspect(path, intent.mode.runs_programs)
     managed = _is_from_feed(exe)
-    present = folders.is_complete(path.parent, path) if managed else path.is_file()
+    present = builds.is_complete(path.parent, path) if managed else path.is_file()
     cwd = intent.config.get("cwd") if "engine.path" not in intent.changed else None
-    details = {
-        "install": install,
-        "binary": path,
-        "cuda": "12" if "cuda12" in path.parent.name else cuda,
-        "present": present,
-        "installed": version if present else None,
-        "lib_dirs": [] if exe == COMPONENT else _lib_dirs(machine, install, path, cuda, backend),
-        "cwd": cwd or str(install.base),
-        "logs": install.config_folder,
-        "base": install.base,
-        "server": install.control_version,
-        "product": install.product_version,
-    }
-    return Build(
+    return StrataBuild(
         engine=TEMPLATE.name,
         version=version,
         backend=backend,
@@ -139,47 +127,57 @@ def _installed(intent: Intent) -> Build:
         managed=managed,
         evidence=evidence,
         moved=moved,
-        details=details,
+        install=install,
+        binary=path,
+        is_present=present,
+        cuda="12" if "cuda12" in path.parent.name else cuda,
+        lib_dirs=[] if exe == COMPONENT else _lib_dirs(machine, install, path, cuda, backend),
+        cwd=cwd or str(install.base),
+        server_version=install.control_version,
+        product_version=install.product_version,
+        installed_version=version if present else None,
     )
 
 
-def _as_wanted(intent: Intent, build: Build) -> Build:
+def _as_wanted(intent: Intent, build: StrataBuild) -> StrataBuild:
     """As it will be once upstream has brought it to the version that is asked for."""
-    machine, wanted, version = intent.machine, intent.settings["engine.version"], build.version
+    wanted, version = intent.settings["engine.version"], build.version
     exact = versions.exact(wanted)
-    if exact and (machine.file or version is None):
+    if exact and (not intent.mode.is_local or version is None):
         return replace(
-            build, version=exact, why="as engine.version says", evidence={} if machine.file else build.evidence
+            build, version=exact, why="as engine.version says", evidence=build.evidence if intent.mode.is_local else {}
         )
-    if version is None and not build.details["present"]:
-        if intent.previous.version is None and (intent.config or (intent.mode != "change")) and not wanted:
+    if version is None and not build.is_present:
+        if intent.previous.version is None and (intent.config or not intent.mode.replans) and not wanted:
             return replace(build, why="the engine is not here to ask; set engine.version")
         version, why = pick_version(intent, intent.previous.version, lambda: TEMPLATE.releases)
         return replace(build, version=version, why=why)
-    if not wanted and BY_UPSTREAM in intent.measured.fetched and build.details["install"].has_moved:
+    if not wanted and BY_UPSTREAM in intent.measured.fetched and build.install.has_moved:
         wanted = exact = OLDEST_AFTER_THE_MOVE  # upstream exits 0 when its engine step fails
-    if not version or TEMPLATE.satisfies(version, wanted) or intent.mode != "change":
+    if not version or TEMPLATE.satisfies(version, wanted) or not intent.mode.replans:
         return build
     fitting = [v for v in TEMPLATE.releases + versions.NUMBER.findall(wanted) if TEMPLATE.satisfies(v, wanted)]
     target = exact or min(fitting, key=TEMPLATE.order, default=version)
     if TEMPLATE.reaches(version, target):
         return build
     why = f"once upstream has updated it from {version}"
-    return replace(
-        build, version=target, why=why, ready=False, evidence={}, details={**build.details, "older": version}
-    )
+    return replace(build, version=target, why=why, ready=False, evidence={}, older_version=version)
 
 
-def _from_feed(intent: Intent, build: Build) -> Build:
+def _from_feed(intent: Intent, build: StrataBuild) -> StrataBuild:
     """A ready-made engine beside the present one, where an update or a request calls for it."""
-    install, settings, held = build.details["install"], intent.settings, build.details["installed"]
+    install, settings, installed = build.install, intent.settings, build.installed_version
     wanted, asked = settings["engine.version"], settings["engine.source"] == FROM_FEED
-    damaged = build.managed and not build.details["present"]
-    needed = damaged or build.details.get("older") or (asked and not build.managed) or (install.packaged and not held)
-    inside = build.details["binary"].is_relative_to(install.root) or build.exe == COMPONENT
-    if settings["engine.source"] == "compile" or not (build.managed or asked or inside) or not intent.may_look_up:
+    damaged = build.managed and not build.is_present
+    needed = damaged or build.older_version or (asked and not build.managed) or (install.packaged and not installed)
+    inside = build.binary.is_relative_to(install.root) or build.exe == COMPONENT
+    if (
+        settings["engine.source"] == "compile"
+        or not (build.managed or asked or inside)
+        or not intent.mode.looks_up_versions
+    ):
         return build
-    if not needed and (not intent.request.update or (held and versions.exact(wanted) == held)):
+    if not needed and (not intent.request.update or (installed and versions.exact(wanted) == installed)):
         return build
     if build.exe == COMPONENT and install.pinned and not (wanted or asked):
         message = f"Strata's own state pins the engine {install.pinned.name}, so it stays."
@@ -187,17 +185,19 @@ def _from_feed(intent: Intent, build: Build) -> Build:
             build, findings=[Finding("engine_pinned", "info", message, "To free it: strata components use newest")]
         )
     try:
-        listed = feed.packages(intent.machine, remember=intent.online)
+        listed = feed.packages(intent.machine, remember=intent.mode.installs)
     except web.Unreachable as error:
         return replace(
             build, findings=[Finding("source_passed_over", "info", f"Strata's feed was passed over: {error}")]
         )
     if damaged and not intent.request.update:
         wanted = intent.previous.version
-    newer = [p for p in listed if needed or not held or not TEMPLATE.reaches(held, p.version)]
+    newer = [p for p in listed if needed or not installed or not TEMPLATE.reaches(installed, p.version)]
     newer = [p for p in newer if TEMPLATE.satisfies(p.version, wanted) and (wanted or p.version not in intent.skipped)]
     cuda = settings["engine.cuda"] if settings.asked("engine.cuda") else None
-    reasons = {p.label: p.obstacle(intent.machine, build.backend, cuda, install.control_version or held) for p in newer}
+    reasons = {
+        p.label: p.obstacle(intent.machine, build.backend, cuda, install.control_version or installed) for p in newer
+    }
     if fitting := [package for package in newer if not reasons[package.label]]:
         return _of_package(intent, build, max(fitting, key=lambda p: (TEMPLATE.order(p.version), p.driver)))
     said = [
@@ -206,14 +206,11 @@ def _from_feed(intent: Intent, build: Build) -> Build:
     return replace(build, findings=[Finding("source_passed_over", "info", message) for message in said[-3:]])
 
 
-def _of_package(intent: Intent, build: Build, package: feed.Package) -> Build:
+def _of_package(intent: Intent, build: StrataBuild, package: feed.Package) -> StrataBuild:
     machine = intent.machine
-    root = folders.managed_root(machine, TEMPLATE.name, package.label)
+    root = builds.managed_root(machine, TEMPLATE.name, package.label)
     exe = entry_point(root) if os.path.exists(root / MANIFEST) else Path(root, machine.program("strata"))
-    ready, cuda = folders.is_complete(root, exe), "12" if "cuda12" in package.variant else "13"
-    details = {key: value for key, value in build.details.items() if key != "older"}
-    details |= {"package": package, "binary": exe, "present": ready, "cuda": cuda}
-    details["lib_dirs"] = _lib_dirs(machine, details["install"], exe, cuda, build.backend) if ready else [str(root)]
+    ready, cuda = builds.is_complete(root, exe), "12" if "cuda12" in package.variant else "13"
     return replace(
         build,
         version=package.version,
@@ -227,7 +224,12 @@ def _of_package(intent: Intent, build: Build, package: feed.Package) -> Build:
         disk_bytes=0 if ready else package.size + package.installed_bytes,
         evidence=binary.inspect(exe, False)[2],
         brings=("exe", "lib_dirs", "cuda", *(["vision.exe"] if isinstance(intent.config.get("vision"), dict) else [])),
-        details=details,
+        binary=exe,
+        is_present=ready,
+        cuda=cuda,
+        lib_dirs=_lib_dirs(machine, build.install, exe, cuda, build.backend) if ready else [str(root)],
+        older_version=None,
+        package=package,
     )
 
 

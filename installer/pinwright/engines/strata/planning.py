@@ -3,40 +3,22 @@
 import math
 import re
 
-from pinwright.config.flags import Config, Flag, flags_of
+from pinwright.config.flags import Config, Flag
 from pinwright.engines.choosing import kv_type
-from pinwright.engines.gates import Gates
 from pinwright.engines.interface import Facts
 from pinwright.engines.strata import hardware, sizing
-from pinwright.engines.strata.catalogue import TEMPLATE, Entry
+from pinwright.engines.strata.build import strata_build
+from pinwright.engines.strata.catalogue import LIMITS, TEMPLATE, Entry
 from pinwright.engines.strata.sizing import ARENA_MARGIN, NATIVE_CONTEXT, kv_gb
-from pinwright.errors import BadInput, Finding, Unmet
+from pinwright.errors import BadInput, Finding, Hint, Unmet, hint
 from pinwright.machine.ceilings import ceiling
-from pinwright.machine.facts import Gpu, Machine
+from pinwright.machine.facts import Gpu
 from pinwright.request.settings import Choices
 from pinwright.units import GB, GIB, size
 
 LONGEST_CONTEXT = 1048576
-SHORTEST_STREAMED = 65536
 TAIL_SKIP = "STRATA_ROUTE_TAIL_SKIP"
 GIB_IN_GB = GIB / GB
-
-
-def conditions(machine: Machine, cards: int, kv_type: str, amd: bool) -> set[str]:
-    holding = {
-        "WSL 2": machine.under_wsl,
-        "Linux": machine.os == "linux",
-        "several GPUs": cards > 1,
-        "a k8v4 cache": kv_type == "k8v4",
-        "an AMD GPU": amd,
-        "an AMD GPU on Windows": amd and machine.os == "windows",
-    }
-    return {name for name, holds in holding.items() if holds}
-
-
-def conditions_of(machine: Machine, config: Config) -> set[str]:
-    cards = len(str(config.get("gpu", 0)).split(","))
-    return conditions(machine, cards, flags_of(config, TEMPLATE).get("--kv"), config.get("backend") == "hip")
 
 
 def propose(facts: Facts) -> tuple[Config, Choices]:
@@ -47,38 +29,37 @@ def propose(facts: Facts) -> tuple[Config, Choices]:
 class Proposal:
     def __init__(self, facts: Facts) -> None:
         self.facts, self.choices = facts, Choices(facts.settings)
-        self.machine, self.settings, self.build = facts.machine, facts.settings, facts.build
+        self.machine, self.settings, self.build = facts.machine, facts.settings, strata_build(facts.build)
         self.entry: Entry | None = self.facts.model.shape
         self.ram = self.machine.usable_ram_gib
-        tight = bool(self.entry and self.entry.family.budgeted and self.ram < self.entry.size.arena / GIB_IN_GB + 16)
+        tight = bool(
+            self.entry
+            and self.entry.family.budgeted
+            and self.ram < self.entry.size.arena / GIB_IN_GB + LIMITS.budget_mode_below_spare_ram
+        )
         self.budgeted = tight or self.settings["memory.ram_budget_gib"] is not None
         self.cards: list[Gpu]
         self.cards, why = hardware.choose(self.machine, self.settings, single=self.budgeted)
         self.choices.choose("engine.gpus", [card.index for card in self.cards], why)
         self.vram = min(card.vram_gib or 0 for card in self.cards)
         self.context = self._context()
-        short = self.context <= 8192
+        short = self.context <= LIMITS.longest_fp16_context
         self.kv_type = kv_type(
             TEMPLATE, self.choices, "fp16" if short else "int8", "a short context" if short else "half the size of fp16"
         )
-        self.gates = Gates(
-            TEMPLATE, self.build, conditions(self.machine, len(self.cards), self.kv_type, self.build.backend == "hip")
-        )
+        so_far = {
+            "args": ["--kv", self.kv_type],
+            "gpu": [card.index for card in self.cards],
+            "backend": self.build.backend,
+        }
+        self.gates = facts.gates(so_far)
 
     def config(self) -> Config:
         machine, build, settings = self.machine, self.build, self.settings
         in_use = self.facts.intent.config.get("cuda") == 12
-        hardware.check(
-            machine, self.cards, build.details["cuda"], build.backend, in_use or self.gates.has("cuda12-blackwell")
-        )
-        for feature in (
-            self.entry and self.entry.size.feature,
-            *(
-                name
-                for name, when in (("amd", "an AMD GPU"), ("amd-on-windows", "an AMD GPU on Windows"))
-                if when in self.gates.conditions
-            ),
-        ):
+        hardware.check(machine, self.cards, build.cuda, build.backend, in_use or self.gates.has("cuda12-blackwell"))
+        on_amd = [name for name in ("amd", "amd-on-windows") if TEMPLATE.features[name].when in self.gates.conditions]
+        for feature in (self.entry and self.entry.size.feature, *on_amd):
             if feature and build.version:
                 self.gates.require(feature)
         if any((card.uuid or "").startswith("MIG-") for card in self.cards):
@@ -96,17 +77,17 @@ class Proposal:
             args += ["--kv-resident", str(settings["memory.kv_resident"])]
         args += self._budget(streaming)
         if images != "off":
-            args += ["--vision", "--vram-reserve-mib", "700"]
+            args += ["--vision", "--vram-reserve-mib", str(LIMITS.vram_reserve_mib)]
         args += self._workers()
-        config: Config = {"exe": build.exe, "args": args, "cwd": build.details["cwd"]}
+        config: Config = {"exe": build.exe, "args": args, "cwd": build.cwd}
         if self.entry:
             config |= {
                 "tokenizer": str(self.facts.model.path / "tokenizer"),
                 "model_name": f"{self.entry.family.model_name}-{self.entry.size_name.lower()}",
-                "log": str(build.details["logs"] / f"strata-{self.entry.tag.lower()}.log"),
+                "log": str(build.install.config_folder / f"strata-{self.entry.tag.lower()}.log"),
             }
         config |= {
-            "lib_dirs": build.details["lib_dirs"],
+            "lib_dirs": build.lib_dirs,
             "port": settings["server.port"],
             "host": settings["server.host"],
         }
@@ -116,13 +97,13 @@ class Proposal:
         }
         optional = {
             "layer_split": "auto" if len(self.cards) > 1 else None,
-            "cuda": 12 if build.details["cuda"] == "12" and build.backend == "cuda" else None,
+            "cuda": 12 if build.cuda == "12" and build.backend == "cuda" else None,
             "backend": "hip" if build.backend == "hip" else None,
             "api_key": settings["server.api_key"],
             "cors_origins": settings["server.allowed_origins"],
             "vision": self._vision(images),
             "aliases": [name] if (name := self.facts.intent.name) != "default" else None,
-            "drafting": settings["model.draft"] if sizing.server_reaches(self.facts, "0.2.16") else None,
+            "drafting": settings["model.draft"] if sizing.server_reaches(self.build, "0.2.16") else None,
         }
         config |= {key: value for key, value in optional.items() if value}
         return config | {"env": self._pin_limits(config) | self._lossless()}
@@ -130,7 +111,7 @@ class Proposal:
     def _lossless(self) -> dict[str, str]:
         """The engine skips some experts unless told not to, and older servers do not tell it."""
         lossy = self.build.backend == "cuda" and self.gates.has("lossy-tail-skip")
-        unset = TAIL_SKIP not in self.facts.environ and not sizing.server_reaches(self.facts, "0.2.17")
+        unset = TAIL_SKIP not in self.facts.environ and not sizing.server_reaches(self.build, "0.2.17")
         if not lossy or not unset:
             return {}
         return {
@@ -141,7 +122,7 @@ class Proposal:
 
     def _drafting(self) -> list[str]:
         """A newer server swaps these for the drafter of its choice at each start."""
-        asked, swaps = self.settings["model.draft"], sizing.server_reaches(self.facts, "0.2.16")
+        asked, swaps = self.settings["model.draft"], sizing.server_reaches(self.build, "0.2.16")
         if asked not in (None, "off", "mtp", "dflash2"):
             raise BadInput("bad_value", "model.draft: Strata takes auto, off, mtp or dflash2, and no file.")
         if asked == "dflash2" and self.settings.asked("model.draft"):
@@ -168,10 +149,8 @@ class Proposal:
         return not closed
 
     def _context(self) -> int:
-        if self.budgeted:
-            recommended = 8192 if self.vram < 14 else 32768
-        else:
-            recommended = next(tokens for vram, tokens in ((20, 131072), (14, 65536), (0, 32768)) if self.vram >= vram)
+        steps = LIMITS.budget_mode_contexts if self.budgeted else LIMITS.contexts
+        recommended = next(tokens for vram, tokens in steps if self.vram >= vram)
         why = f"for {self.vram:.0f} GiB of VRAM" + (" in the budget mode" if self.budgeted else "")
         if self.facts.gates().has("default-128k"):
             recommended, why = 131072, "upstream's default on every card"
@@ -185,7 +164,7 @@ class Proposal:
             entry
             and entry.size_name.startswith("IQ3")
             and context > 131072
-            and self.ram < entry.size.arena + kv_gb(context, "int8") + 24
+            and self.ram < entry.size.arena + kv_gb(context, "int8") + LIMITS.system_ram
         ):
             self.choices.warn(
                 "tight_ram",
@@ -205,7 +184,7 @@ class Proposal:
             args += ["--ple-gguf", self._shard(entry, entry.family.ple_shard)]
         args += [
             "--expert-profile",
-            str(self.build.details["base"] / "data" / entry.family.profile),
+            str(self.build.install.base / "data" / entry.family.profile),
             "--expert-cache",
             "auto",
         ]
@@ -217,13 +196,13 @@ class Proposal:
         enough = (self.entry.size.ram if self.entry else 0) + need + 1
         methods = sizing.kv_methods(self.facts, settings.env())
         most = max(ceiling(self.machine, method, settings["memory.pin_limit_gib"]) for method in methods)
-        wanted = self.context >= SHORTEST_STREAMED or (
+        wanted = self.context >= LIMITS.shortest_streamed_context or (
             settings["memory.kv_resident"] < self.context and settings.table["memory.kv_resident"].layer != "default"
         )
         if settings["memory.kv_streaming"] == "on":
             self._allowed("memory.kv_streaming", "--kv-resident")
         if not wanted:
-            choice = "off", f"a context below {SHORTEST_STREAMED} stays in VRAM"
+            choice = "off", f"a context below {LIMITS.shortest_streamed_context} stays in VRAM"
         elif closed := self._closed_gate("--kv-resident"):
             choice = "off", self.gates.why(closed)
             cost = size(kv_gb(max(0, self.context - settings["memory.kv_resident"]), self.kv_type) * GB)
@@ -246,16 +225,24 @@ class Proposal:
         if not entry or self.budgeted or entry.family.budgeted:
             return []
         arena, held = entry.size.arena, sizing.held_gb(entry, self.cards, self.context, self.kv_type, images)
-        resident = self.ram >= arena - held + 10 and not self._closed_gate("--resident-experts")
+        resident = self.ram >= arena - held + LIMITS.low_ram_below_spare_ram and not self._closed_gate(
+            "--resident-experts"
+        )
         reduced = "resident" if resident else "mmap"
-        low = self.ram < arena + 10
+        low = self.ram < arena + LIMITS.low_ram_below_spare_ram
         mode = self.choices.choose(
             "memory.low_ram",
             reduced if low else "off",
             f"{self.ram:.0f} GiB of RAM {'cannot hold' if low else 'holds'} {arena:.0f} GB of experts and the system",
         )
         mode = reduced if mode == "on" else mode
-        if mode == "mmap" and self.ram - 6 + sum(max(0, (card.vram_gib or 0) - 5) for card in self.cards) < arena:
+        if (
+            mode == "mmap"
+            and self.ram
+            - LIMITS.least_system_ram
+            + sum(max(0, (card.vram_gib or 0) - LIMITS.dense_vram) for card in self.cards)
+            < arena
+        ):
             self.choices.findings.append(
                 Finding(
                     "too_little_ram",
@@ -270,13 +257,15 @@ class Proposal:
     def _budget(self, streaming: bool) -> list[str]:
         if not self.budgeted or not self.entry or not self._allowed("memory.ram_budget_gib", "--resident-budget-gib"):
             return []
-        spare = round(self.ram) - 24 - (math.ceil(kv_gb(self.context, self.kv_type)) if streaming else 0)
-        budget = max(8, min(spare, math.floor(self.entry.size.arena / GIB_IN_GB)))
-        budget = self.choices.choose("memory.ram_budget_gib", budget, "RAM less 24 GiB for the system and file cache")
+        spare = round(self.ram) - LIMITS.system_ram - (math.ceil(kv_gb(self.context, self.kv_type)) if streaming else 0)
+        budget = max(LIMITS.smallest_ram_budget, min(spare, math.floor(self.entry.size.arena / GIB_IN_GB)))
+        budget = self.choices.choose(
+            "memory.ram_budget_gib", budget, f"RAM less {LIMITS.system_ram} GiB for the system and file cache"
+        )
         return ["--resident-budget-gib", f"{budget:g}"]
 
     def _ple_io(self) -> list[str]:
-        roomy = self.entry and self.ram >= self.entry.size.ram + 28.8 + 4
+        roomy = self.entry and self.ram >= self.entry.size.ram + LIMITS.ple_table_gb + 4
         return ["--ple-io", "ram"] if self.machine.disk.spinning and not self.machine.wsl and roomy else []
 
     def _workers(self) -> list[str]:
@@ -284,20 +273,18 @@ class Proposal:
         return ["--pool-workers", str(fast - 1 + slow // 2)] if slow > fast > 0 else []
 
     def _images(self) -> str:
-        default = bool(self.entry and self.entry.family.budgeted and self.vram >= 15.5)
+        default = bool(self.entry and self.entry.family.budgeted and self.vram >= LIMITS.images_vram)
         wanted = self.choices.choose("model.images", "on" if default else "off", "this family's default")
         if wanted != "on":
             return wanted
-        return "gpu" if self.vram >= 23.5 else "cpu"
+        return "gpu" if self.vram >= LIMITS.images_on_gpu_vram else "cpu"
 
     def _vision(self, images: str) -> Config | None:
         if images == "off" or not self.entry:
             return None
         projector = f"mmproj-{'Swift-' if self.entry.family_name == 'swift' else ''}Qwen3.8-Flash-Next-BF16.gguf"
         vision: Config = {
-            "exe": str(
-                self.machine.path(self.build.details["binary"]).with_name(self.machine.program("strata-vision"))
-            ),
+            "exe": str(self.machine.path(self.build.binary).with_name(self.machine.program("strata-vision"))),
             "mmproj": str(self.facts.model.path.parent.parent / "models" / projector),
             "model": self._shard(self.entry, 1),
             "gpu": images == "gpu",
@@ -324,7 +311,7 @@ class Proposal:
             cause,
             f"Only about {size(max(0, room))} of the {size(arena)} of experts will be pinned, because the pin "
             f"ceiling is {most}. Prompts will be slower.",
-            "" if most.measured else "pinwright probe measures the real ceiling.",
+            Hint() if most.measured else hint("To measure the real ceiling", "probe"),
         )
         if self.machine.os == "windows" and not most.measured:
             return {"STRATA_ARENA_PIN_GIB": "auto"}  # there the engine can ask Windows for its budget

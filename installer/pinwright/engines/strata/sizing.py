@@ -2,10 +2,12 @@
 
 from pinwright import versions
 from pinwright.config.flags import Config, Flags, flags_of
+from pinwright.engines.build import Build
 from pinwright.engines.choosing import capability
 from pinwright.engines.interface import Facts
 from pinwright.engines.strata import hardware
-from pinwright.engines.strata.catalogue import CATALOGUE, TEMPLATE, Entry
+from pinwright.engines.strata.build import strata_build
+from pinwright.engines.strata.catalogue import CATALOGUE, LIMITS, TEMPLATE, Entry
 from pinwright.engines.values import Card, Footprint, Pin
 from pinwright.errors import Finding
 from pinwright.machine.ceilings import ceiling
@@ -19,7 +21,6 @@ SMALLEST_RESIDENT = 20480
 EMBEDDING = 322 * MIB
 PLE_ROW, PLE_CHUNK = 2560 * 4, 8192
 LARGEST_CHUNK = 32768
-DENSE_VRAM_GIB = 5
 BASE_RAM = 3 * GIB
 WDDM_SPLIT_ARENA = 8 * GIB
 ARENA_MARGIN = 2 * GIB  # an arena that fills the pool makes every later allocation fail
@@ -32,9 +33,9 @@ def kv_gb(context: int, kv_type: str) -> float:
 
 def held_gb(entry: Entry, cards: list[Gpu], context: int, kv_type: str, images: bool) -> float:
     """The experts that the cards keep in low-RAM mode."""
-    beside = DENSE_VRAM_GIB + kv_gb(max(0, context - 32768), kv_type)
+    beside = LIMITS.dense_vram + kv_gb(max(0, context - 32768), kv_type)
     free = sum(max(0, (gpu.vram_gib or 0) - beside) for gpu in cards)
-    return min(entry.size.arena, max(0, free - 0.7 if images else free))
+    return min(entry.size.arena, max(0, free - LIMITS.vram_reserve_mib / 1000 if images else free))
 
 
 def kv_methods(facts: Facts, env: dict[str, str]) -> list[Method]:
@@ -68,28 +69,31 @@ def kv_copies(slots: int) -> int:
     return slots + 1 if slots > 1 else 1
 
 
-def server_reaches(facts: Facts, product: str) -> bool:
-    """By its own number where that can be read, and else by the engine that came with it."""
-    details = facts.build.details
-    if details["product"]:
-        return versions.parts(details["product"]) >= versions.parts(product)
-    if details["install"].base == details["install"].root and details["present"]:
+def server_reaches(build: Build, product: str) -> bool:
+    """By the server's own number if that can be read, and otherwise by the engine that came with it."""
+    build = strata_build(build)
+    if build.product_version:
+        return versions.parts(build.product_version) >= versions.parts(product)
+    if build.install.base == build.install.root and build.is_present:
         return False  # the old layout
-    known = details["server"] or facts.build.version
+    known = build.server_version or build.version
     return bool(known and TEMPLATE.reaches(known, CATALOGUE.products[product]))
 
 
 def drafter(facts: Facts, drafting: str | None, cards: list[Gpu]) -> str:
     """The one that the server will start the engine with."""
     entry: Entry | None = facts.model.shape
-    if not (server_reaches(facts, "0.2.16") and facts.gates().has("draft")):
+    if not (server_reaches(facts.build, "0.2.16") and facts.gates().has("draft")):
         return "mtp"
     if drafting in ("mtp", "dflash2", "off"):
         return drafting
     tight = (
         entry
         and entry.size_name == "IQ3_S"
-        and any(g.vendor == "nvidia" and 11 <= (g.vram_gib or 0) < 13 for g in cards)
+        and any(
+            g.vendor == "nvidia" and LIMITS.no_dflash2_vram[0] <= (g.vram_gib or 0) < LIMITS.no_dflash2_vram[1]
+            for g in cards
+        )
     )
     return "dflash2" if entry and entry.family.dflash2 and not tight else "mtp"
 
@@ -150,8 +154,8 @@ def estimate(facts: Facts, config: Config) -> Footprint:
     if pinned := _arena_pin(arena, whole, cards, facts.environ | env, machine, others):
         pins.append(Pin("experts", 1, pinned, ["register"], required=False))
     # Every card holds the dense weights and its share of the KV cache. The expert cache then fills what is left.
-    needed = (DENSE_VRAM_GIB - 1) * GIB + resident * slots * (LAYERS * cell + draft_cell) // max(1, len(cards))
-    reserve = flags.count("--vram-reserve-mib", 700) * MIB
+    needed = (LIMITS.dense_vram - 1) * GIB + resident * slots * (LAYERS * cell + draft_cell) // max(1, len(cards))
+    reserve = flags.count("--vram-reserve-mib", LIMITS.vram_reserve_mib) * MIB
     findings = []
     if context > NATIVE_CONTEXT and "--rope-scaling" not in flags:
         message = f"The context of {context} is above the model's {NATIVE_CONTEXT}, and there is no --rope-scaling."
@@ -159,7 +163,7 @@ def estimate(facts: Facts, config: Config) -> Footprint:
     return Footprint(
         context=context,
         kv=context * cell * LAYERS * (kv_copies(slots) if resident < context else slots),
-        ram=BASE_RAM + arena + others + (int(28.8 * GB) if flags.get("--ple-io") == "ram" else 0),
+        ram=BASE_RAM + arena + others + (int(LIMITS.ple_table_gb * GB) if flags.get("--ple-io") == "ram" else 0),
         growth=flags.count("--conversation-cache-mib", 0) * MIB,
         cards=[Card(gpu, max(needed, int((gpu.vram_gib or 0) * GIB) - reserve), needed) for gpu in cards],
         pins=pins + staging,

@@ -4,17 +4,18 @@ import os
 import re
 from pathlib import Path, PureWindowsPath
 
-from pinwright.builds.build import Build
 from pinwright.config.address import spelled_out
 from pinwright.config.flags import Config, flags_of
+from pinwright.engines.build import Build
 from pinwright.engines.interface import Intent
-from pinwright.engines.strata import layouts, recommending
-from pinwright.engines.strata.catalogue import CATALOGUE, ENTRIES, TEMPLATE
-from pinwright.engines.strata.layouts import Install
-from pinwright.engines.values import Model
+from pinwright.engines.strata import layouts
+from pinwright.engines.strata.build import strata_build
+from pinwright.engines.strata.catalogue import CATALOGUE, ENTRIES, TEMPLATE, Entry
+from pinwright.engines.values import Model, Offer
 from pinwright.errors import BadInput
+from pinwright.machine.facts import Machine
 from pinwright.machine.paths import beside, spelled
-from pinwright.request.settings import Values
+from pinwright.request.settings import Settings, Values
 from pinwright.texts import suggestion
 from pinwright.units import GB
 
@@ -23,7 +24,7 @@ def read_model(intent: Intent, build: Build, model_id: str) -> Model:
     machine, wanted = intent.machine, re.sub(r"\s", "", model_id.lower())
     entry = next((e for e in ENTRIES if wanted in (e.id.lower(), e.tag.lower())), None)
     if wanted in CATALOGUE.families:
-        entry = recommending.recommended_size(machine, wanted)[0]
+        entry = recommended_size(machine, wanted)[0]
     if not entry and (not intent.config or "model.id" in intent.changed):
         ids = [e.id for e in ENTRIES]
         raise BadInput(
@@ -33,8 +34,8 @@ def read_model(intent: Intent, build: Build, model_id: str) -> Model:
         )
     if not entry:
         return Model(model_id, machine.path(model_id), None)
-    install: Install = build.details["install"]
-    usual = str((None if machine.file else install.data_dir) or install.root.parent / "Strata-data")
+    install = strata_build(build).install
+    usual = str((install.data_dir if intent.mode.is_local else None) or install.root.parent / "Strata-data")
     data = spelled(machine, intent.settings["engine.data_dir"] or usual)
     pack = data / "packs" / entry.tag.lower()
     had = sum(path.stat().st_size for path in Path(data, "models", entry.tag).glob("*.gguf*"))
@@ -68,3 +69,22 @@ def read_config(config: Config) -> Values:
         found["model.id"] = next((e.id for e in ENTRIES if e.tag.lower() == tag and not config.get("arch")), tag)
         found["engine.data_dir"] = re.sub(r"([\\/][^\\/]+){2}[\\/]?$", "", beside(config, pack))
     return found
+
+
+def recommended_size(machine: Machine, family: str) -> tuple[Entry, str]:
+    entries = [entry for entry in ENTRIES if entry.family_name == family]
+    if default := CATALOGUE.families[family].default:
+        return next(entry for entry in entries if entry.size_name == default), "this family's default"
+    if fitting := [entry for entry in entries if machine.usable_ram_gib >= entry.size.ram]:
+        return fitting[-1], f"the largest size whose experts fit in {machine.usable_ram_gib:.0f} GiB of RAM"
+    return entries[0], f"the smallest size; {machine.usable_ram_gib:.0f} GiB of RAM is tight for any"
+
+
+def offers() -> list[Offer]:
+    ranked = sorted(ENTRIES, key=lambda entry: (entry.size.arena, entry.family_name == "qwen"))
+    return [Offer(entry.id, int(entry.size.download * GB)) for entry in ranked]
+
+
+def recommend(machine: Machine, settings: Settings) -> tuple[str, str]:
+    entry, why = recommended_size(machine, "qwen")
+    return entry.id, why

@@ -1,0 +1,208 @@
+"""Applies a request to a profile: observe, plan, download, check, and only then commit."""
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from pinwright import observe, recording, versions
+from pinwright.checks import benchmark, suite
+from pinwright.checks.config import check_config
+from pinwright.config.flags import Flags
+from pinwright.config.merge import with_items
+from pinwright.engines.interface import Plan
+from pinwright.engines.values import Measured
+from pinwright.errors import BadInput, Failed, Finding, hint
+from pinwright.machine import detect
+from pinwright.machine.facts import Machine
+from pinwright.mode import SETUP
+from pinwright.outcome import Outcome
+from pinwright.profiles import transaction
+from pinwright.profiles.profile import Profile
+from pinwright.progress import Progress
+from pinwright.propose import as_options, offer_what_is_free, planned, propose
+from pinwright.request.request import Request
+from pinwright.serving import background, ports, running, services
+from pinwright.serving.launch import launch_of
+from pinwright.texts import digest
+from pinwright.trying import Attempt
+from pinwright.units import GIB, size
+
+LARGEST_UNASKED_DOWNLOAD = GIB
+
+
+@dataclass
+class Apply:
+    machine: Machine
+    request: Request
+    name: str
+    progress: Progress
+    restart: bool = False  # a running profile may be stopped for the checks
+    strict: bool = False  # a degraded result is not committed
+
+    def run(self) -> Outcome:
+        outcome = Outcome(self.name, self.name)
+        with outcome.catching():
+            self._apply(outcome)
+        if outcome.checks:
+            outcome.add_skipped_checks("nothing that runs has changed; pinwright validate checks it again")
+        return outcome
+
+    def _apply(self, outcome: Outcome) -> None:
+        profile, plan = self._plan(outcome)
+        was_tried = False
+        if recording.needs_writing(profile, plan):
+            with transaction.exclusive("setup", self.progress) as waited:
+                if waited or Profile(self.name).raw != profile.raw:
+                    profile, plan = self._plan(outcome)
+                if was_tried := recording.must_validate(plan):
+                    self._try(profile, plan, outcome)
+                elif recording.needs_writing(profile, plan):
+                    self._write(profile, plan, outcome)
+        if not was_tried:
+            outcome.checks = outcome.checks or [check_config(plan, ask_binary=False)]
+            outcome.notes += _unvalidated_edits(plan)
+        is_in_place = outcome.verdict != "failed" and not any(note.cause == "nothing_changed" for note in outcome.notes)
+        if is_in_place and plan.mode.is_local:
+            self._set_autostart(plan.settings["server.autostart"], outcome)
+
+    def _plan(self, outcome: Outcome) -> tuple[Profile, Plan]:
+        profile = Profile(self.name)
+        if profile.has_run and not SETUP.on(self.machine).is_local:
+            message = f"The profile {self.name} was validated on this machine, and --machine never replaces such a one."
+            raise BadInput("validated_profile", message, "Use another --name.")
+        outcome.plan = plan = propose(SETUP, self.machine, self.request, profile)
+        outcome.config_path = profile.config_path
+        return profile, plan
+
+    def _write(self, profile: Profile, plan: Plan, outcome: Outcome) -> None:
+        """For a change that needs no run of the engine."""
+        outcome.checks = suite.predict(plan)
+        if outcome.verdict != "failed":
+            outcome.changed = recording.would_change(profile, plan)
+            outcome.notes += recording.commit(profile, plan, plan.state.validation)
+
+    def _try(self, profile: Profile, plan: Plan, outcome: Outcome) -> None:
+        def replan(machine: Machine, measured: Measured) -> Plan:
+            return propose(SETUP, machine, self.request, profile, measured)
+
+        _require_named_model(plan)
+        attempt = Attempt(plan, replan, self.progress)
+        with contextlib.ExitStack() as afterwards, running.reserved(self.name):
+            try:
+                if running.process(self.name):
+                    attempt.download()  # first, so that the server is down for as short a time as possible
+                    if not self.restart:
+                        running.require_stopped(self.name, "Add --restart, or stop it")
+                    afterwards.callback(self._start_again, background.stop(self.name) or background.detach, outcome)
+                    attempt.plan = replan(detect.detect(), attempt.plan.facts.intent.measured)
+                attempt.run()
+            except suite.Busy as busy:
+                offer_what_is_free(busy, attempt.plan, self.request, profile)
+                raise
+            finally:
+                outcome.plan, outcome.checks = attempt.plan, list(attempt.checks.values())
+            if self._is_good_enough(profile, attempt.plan, outcome) and not self._is_held_back(attempt.plan, outcome):
+                validation = recording.validation_of(attempt.plan, outcome.checks, outcome.verdict)
+                outcome.notes += attempt.notes + recording.commit(profile, attempt.plan, validation)
+                outcome.changed = True
+            elif outcome.plan is attempt.plan:
+                outcome.notes += attempt.notes
+        if outcome.changed and not self.restart:
+            outcome.notes += [each.as_warning() for each in ports.taken(launch_of(plan.engine, attempt.plan.config))]
+
+    def _is_good_enough(self, profile: Profile, plan: Plan, outcome: Outcome) -> bool:
+        previous, verdict = plan.facts.intent.previous, outcome.verdict
+        is_update = self.request.update or previous.version != plan.build.version
+        if verdict == "degraded" and is_update and previous.validation and previous.validation.verdict == "passed":
+            message = "The new set-up is degraded where the old one passed, so the old one stays as it was."
+            raise Failed("update_degraded", message)
+        if verdict == "failed" or (self.strict and verdict == "degraded"):
+            kept = "The profile is as it was." if profile.record else "No profile was made."
+            outcome.notes.append(Finding("nothing_changed", "info", f"{kept} Downloads are kept."))
+            return False
+        return True
+
+    def _is_held_back(self, plan: Plan, outcome: Outcome) -> bool:
+        """An update to the newest build must not be slower. A build that was named goes ahead, with a warning."""
+        allowed, intent = plan.settings["validation.max_slowdown"], plan.facts.intent
+        old = _old_build(plan) if allowed < 1 else None
+        if not old or not (speeds := benchmark.slowdown(_untuned(old, plan), plan, allowed, self.progress)):
+            return False
+        words = f"{plan.build} from {plan.build.source} {speeds[1]}, where {old.build} {speeds[0]}"
+        is_named = versions.exact(intent.settings["engine.version"]) or "engine.backend" in intent.changed
+        if is_named or not plan.build.managed or not self.request.update:
+            outcome.notes.append(Finding("slower", "warning", f"{words}.", hint("To go back", "rollback", self.name)))
+            return False
+        given = {key: value for key, value in self.request.flags.items() if key != "name" and "api_key" not in key}
+        anyway = hint(
+            "To take it anyway", "setup", "--update", *as_options(given | {"engine.version": plan.build.version})
+        )
+        message = f"{words}. That loses more than validation.max_slowdown allows, so the profile stays as it was."
+        outcome.notes.append(Finding("update_slower", "warning", message, anyway))
+        outcome.plan = replace(old, state=intent.previous)
+        return True
+
+    def _start_again(self, start: Callable[[str, Progress], object], outcome: Outcome) -> None:
+        """Starts whatever the profile now is, and goes back to the old set-up if the new one does not come up."""
+        try:
+            start(self.name, self.progress)
+        except Failed as error:
+            if not outcome.changed:
+                message = f"The profile {self.name} did not start again."
+                raise Failed("start_failed", message, more=error.findings) from None
+            recording.roll_back(Profile(self.name))
+            outcome.changed = False
+            self._start_again(start, outcome)
+            message = "The new set-up passed its checks but did not start, so the old one is back and running."
+            raise Failed("start_failed", message, more=error.findings) from None
+        outcome.notes.append(Finding("restarted", "info", f"The profile {self.name} is running again."))
+
+    def _set_autostart(self, wanted: bool | None, outcome: Outcome) -> None:
+        """A profile that the user has stopped stays stopped, once its service is enabled."""
+        if wanted is None or wanted == services.of(self.name).enabled:
+            return
+        if wanted:
+            outcome.notes += background.enable_service(self.machine, self.name, self.progress)[1]
+        else:
+            services.of(self.name).disable()
+        outcome.changed = True
+
+
+def _require_named_model(plan: Plan) -> None:
+    model, is_recommended = plan.model, plan.model.download and not plan.settings.asked("model.id")
+    is_new = model.id != plan.facts.intent.previous.model_id
+    if is_recommended and is_new and model.download_bytes > LARGEST_UNASKED_DOWNLOAD:
+        message = (
+            f"The recommended model, {model.id}, is a download of {size(model.download_bytes)}, which only starts "
+            "when you name it."
+        )
+        raise BadInput("model_not_named", message, f"Add --model {model.id}")
+
+
+def _unvalidated_edits(plan: Plan) -> list[Finding]:
+    last = plan.state.validation
+    if not last or last.facts.get("config") == digest(plan.config):
+        return []
+    return [
+        Finding("not_validated", "info", "engine.json was edited after it was last validated.", hint("", "validate"))
+    ]
+
+
+def _old_build(plan: Plan) -> Plan | None:
+    """The profile as it stands, if another build that is still installed has run the same model."""
+    intent, previous = plan.facts.intent, plan.facts.intent.previous
+    if not previous.validation or previous.model_id != plan.state.model_id or not intent.on_disk:
+        return None
+    if intent.on_disk["exe"] == plan.config["exe"]:
+        return None
+    with contextlib.suppress(Failed):
+        old = planned(observe.as_it_stands(plan.machine, intent.request, previous, intent.on_disk))
+        return old if old.build.ready and not old.build.moved else None
+    return None
+
+
+def _untuned(old: Plan, new: Plan) -> Plan:
+    """Gives the old build the new plan's values for the tuned flags, so that only the builds are compared."""
+    tuned = old.facts.intent.previous.tuning
+    names = [flag.name for flag in Flags.parse(tuned.args if tuned else [], old.template)]
+    return replace(old, config=with_items(old.config, names, new.config, old.template))

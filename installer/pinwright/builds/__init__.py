@@ -1,1 +1,0 @@
-"""Where an engine comes from, and where it is kept."""

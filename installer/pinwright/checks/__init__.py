@@ -1,0 +1,1 @@
+"""The checks. Each asks the real binary, driver or running engine, and returns a result."""

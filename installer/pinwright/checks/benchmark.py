@@ -1,0 +1,173 @@
+"""How fast configs run, and whether two really differ. They take turns, because a machine's load comes and goes."""
+
+import contextlib
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from statistics import fmean, median, variance
+from typing import Any, NamedTuple
+
+from pinwright.checks import engine_decode, trial
+from pinwright.checks.bridge import Event
+from pinwright.engines.interface import Plan
+from pinwright.engines.trials import read_answer
+from pinwright.engines.values import Trial
+from pinwright.explain.scan import scan
+from pinwright.progress import Progress
+
+# By the number of turns, how many standard errors a difference must span. Chance does so about once in 300 races.
+CLEAR = {2: 12, 3: 5.5, 4: 4.3}
+CLEAR_BEYOND, LEAST_NOISE = 3.8, 0.005
+
+
+class Speed(NamedTuple):
+    prompt: float | None  # tokens a second
+    decode: float
+
+    @property
+    def score(self) -> float:
+        """Reading and writing count alike."""
+        return math.sqrt(self.decode * (self.prompt or self.decode))
+
+    def __str__(self) -> str:
+        return f"decodes {self.decode:.1f} tokens/s" + (f" and prefills {self.prompt:.0f}" if self.prompt else "")
+
+
+@dataclass
+class Candidate:
+    plan: Plan
+    turns: list[Speed] = field(default_factory=list)
+    status: str = "skipped"
+    detail: str = "the time ran out first"
+    seconds: float = 0  # of its last turn
+
+    @property
+    def speed(self) -> Speed | None:
+        prompts = [turn.prompt for turn in self.turns if turn.prompt]
+        return Speed(median(prompts) if prompts else None, median(t.decode for t in self.turns)) if self.turns else None
+
+    def take_turn(self, limit: float = math.inf) -> bool:
+        """Starts the engine anew. One that fails is a result."""
+        started = time.monotonic()
+        run = trial.run(self.plan, _requests, limit=limit)
+        self.seconds = time.monotonic() - started
+        if speeds := [speed for event in run.answers if (speed := _speed(event))]:
+            self.turns.append(Speed(max(s.prompt or 0 for s in speeds) or None, max(s.decode for s in speeds)))
+            self.status, self.detail = "measured", ""
+            return True
+        cause, self.detail = engine_decode.failure(run.events) or ("", "the engine refused the request")
+        self.status = "hung" if cause == "engine_hung" or "hung" in run.events else "failed"
+        if {"out_of_memory", "device_alloc", "host_alloc", "killed"} & set(scan([run.log, self.detail]).lines):
+            self.status = "out_of_memory"
+        return False
+
+
+def _requests(trial: Trial) -> list[list[dict[str, Any]]]:
+    """Two asks, of which the first also warms the engine up."""
+    return list(trial.timed) or [list(trial.questions[0].requests)] * 2
+
+
+def _speed(event: Event) -> Speed | None:
+    with contextlib.suppress(LookupError, TypeError, AttributeError):
+        answer = read_answer(event["reply"])
+        if event["status"] == 200 and (count := answer.tokens or answer.prompt_tokens):
+            return Speed(answer.prompt_per_second, answer.tokens_per_second or count / event["seconds"])
+    return None
+
+
+def clearly_above(ours: Sequence[float], theirs: Sequence[float], factor: float = 1) -> bool:
+    """Whether `ours` exceed `factor` times `theirs` by more than their scatter explains."""
+    turns = min(len(ours), len(theirs))
+    if turns < 2:
+        return False
+    one, other = ([math.log(value) for value in values] for values in (ours, theirs))
+    error = math.sqrt(variance(one) / len(one) + variance(other) / len(other)) + LEAST_NOISE
+    return fmean(one) - fmean(other) - math.log(factor) > CLEAR.get(turns, CLEAR_BEYOND) * error
+
+
+MOST_TURNS, FINALISTS = 7, 2
+LEAST_GAIN = 1.04
+WORST_TRADE = 0.85  # what a winner must keep of each speed, unless it gains more than that in all
+LABEL = "Benchmarking"
+
+
+def _scores(candidate: Candidate) -> list[float]:
+    return [turn.score for turn in candidate.turns]
+
+
+def _gain(candidate: Candidate, present: Candidate) -> float:
+    ours, theirs = candidate.speed, present.speed
+    if candidate.status != "measured" or not ours or not theirs:
+        return 0
+    gain = ours.score / theirs.score
+    least = min(WORST_TRADE, 1 / gain)
+    return gain if ours.decode >= least * theirs.decode and (ours.prompt or 0) >= least * (theirs.prompt or 0) else 0
+
+
+@dataclass
+class Comparison:
+    budget: float
+    progress: Progress
+    started: float = field(default_factory=time.monotonic)
+
+    @property
+    def left(self) -> float:
+        return self.started + self.budget - time.monotonic()
+
+    def turn(self, candidate: Candidate, like: Candidate) -> bool:
+        """Skipped if it cannot end in time. A candidate gets a few times as long as the present config took."""
+        if self.left <= (candidate.seconds or like.seconds):
+            return False
+        self.progress.advance(LABEL, 1 - self.left / self.budget)
+        limit, before = min(self.left, 10 + 4 * like.seconds if like.seconds else math.inf), candidate.status
+        out_of_time = limit >= self.left
+        if not candidate.take_turn(limit) and candidate.status == "hung" and out_of_time:
+            candidate.status, candidate.detail = before, "the time ran out first"
+            return False
+        return candidate.status == "measured"
+
+    def winner(self, present: Candidate, candidates: list[Candidate]) -> Candidate | None:
+        """One turn each, then the best few in turns with the present config until one is clearly ahead."""
+        if not present.turns and not self.turn(present, present):
+            return None
+        for number, candidate in enumerate(candidates):
+            if number == 0 or self.left > 3 * present.seconds:  # enough must be left to confirm one
+                self.turn(candidate, present)
+        finalists = candidates
+        for turns in range(2, MOST_TURNS + 1):
+            ahead = [candidate for candidate in finalists if _gain(candidate, present) >= LEAST_GAIN]
+            room = FINALISTS if self.left > 2 * (1 + FINALISTS) * present.seconds else 1
+            finalists = sorted(ahead, key=lambda candidate: -_gain(candidate, present))[:room]
+            if not finalists or not self.turn(present, present):
+                return None
+            for candidate in finalists:
+                self.turn(candidate, present)
+            last = turns >= 3 or self.left < 2 * present.seconds
+            clear = [
+                r for r in finalists if _gain(r, present) >= LEAST_GAIN and clearly_above(_scores(r), _scores(present))
+            ]
+            if clear and last:
+                return max(clear, key=lambda candidate: _gain(candidate, present))
+        return None
+
+
+def slowdown(old: Plan, new: Plan, allowed: float, progress: Progress) -> tuple[Speed, Speed] | None:
+    """Both speeds, where the new build clearly loses more than is allowed. Faster decoding makes up for reading."""
+    before, after, label = Candidate(old), Candidate(new), "Timing the old and the new build in turns"
+    progress.update(label)
+    try:
+        for turns in range(1, MOST_TURNS + 1):
+            if not (before.take_turn() and after.take_turn() and before.speed and after.speed):
+                return None
+            made_up = (after.speed.score / before.speed.score) ** 2 >= 1 - allowed
+            kinds = ["decode"] if made_up else ["decode", "prompt"]
+            pairs = [[[getattr(turn, kind) or 0 for turn in each.turns] for each in (before, after)] for kind in kinds]
+            losing = [(was, now) for was, now in pairs if all(now) and median(now) < (1 - allowed) * median(was)]
+            if not losing:
+                return None
+            if turns >= 3 and any(all(was) and clearly_above(was, now, 1 / (1 - allowed / 2)) for was, now in losing):
+                return before.speed, after.speed
+        return None
+    finally:
+        progress.finish(label)

@@ -1,0 +1,155 @@
+"""The checks of `connect`: the kinds of request that a client really sends, put to the running engine."""
+
+import json
+import re
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from pinwright import secrets
+from pinwright.checks.check import Check
+from pinwright.errors import Finding, Hint, Remedy, hint
+from pinwright.progress import Progress
+from pinwright.serving.clients import Client
+from pinwright.texts import sentence
+from pinwright.units import short_tokens
+
+Ask = Callable[[str, Any], tuple[int, Any]]
+PATHS = {"chat": "/v1/chat/completions", "messages": "/v1/messages", "responses": "/v1/responses"}
+STREAM_ENDS = {"chat": "[DONE]", "messages": "message_stop", "responses": "response.completed"}
+TOOL = {
+    "name": "read_clock",
+    "description": "Gives the time of day where the user is. Call it when asked for the time.",
+}
+ARGUMENTS = {"type": "object", "properties": {"zone": {"type": "string", "enum": ["local"]}}, "required": ["zone"]}
+TOOLS: dict[str, dict[str, Any]] = {
+    "chat": {"tools": [{"type": "function", "function": TOOL | {"parameters": ARGUMENTS}}], "tool_choice": "required"},
+    "messages": {"tools": [TOOL | {"input_schema": ARGUMENTS}], "tool_choice": {"type": "any"}},
+    "responses": {"tools": [TOOL | {"type": "function", "parameters": ARGUMENTS}], "tool_choice": "required"},
+}
+CALLED = re.compile(r'"tool_calls": \[\{|"type": "(tool_use|function_call)"')
+
+
+@dataclass(frozen=True)
+class ClientChecks:
+    client: Client
+    model: str
+    ask: Ask
+
+    def checks(self, context: int, progress: Progress) -> list[Check]:
+        wanted = ["route", "streaming", *self.client.needs, *self.client.may_use]
+        steps = {
+            "route": self._route,
+            "streaming": self._streaming,
+            "tools": self._tools,
+            "late-system": self._late_system,
+        }
+        found: list[Check] = []
+        progress.update(label := f"Asking as {self.client.title} would")
+        for name in wanted:
+            started = time.monotonic()
+            found.append(
+                Check(name, "skipped", "the route failed") if found and found[0].status == "failed" else steps[name]()
+            )
+            found[-1].seconds = time.monotonic() - started
+        progress.finish(label)
+        return [*found, self._context(context)]
+
+    def _send(self, late: bool = False, tokens: int = 4, **more: Any) -> tuple[int, Any]:
+        route, system = self.client.route, "You are a careful assistant."
+        turns = [{"role": "user", "content": "What time is it?"}]
+        if late:
+            turns.insert(
+                0 if route == "responses" else 1,
+                {"role": "developer" if route == "responses" else "system", "content": "Be brief."},
+            )
+        body: dict[str, Any] = {"max_tokens": tokens, "messages": [{"role": "system", "content": system}, *turns]}
+        if route == "messages":
+            body = {"max_tokens": tokens, "system": system, "messages": turns}
+        elif route == "responses":
+            body = {
+                "max_output_tokens": tokens,
+                "instructions": system,
+                "input": [t | {"type": "message"} for t in turns],
+            }
+        return self.ask(PATHS[route], body | {"model": self.model, "temperature": 0} | more)
+
+    def _failed(self, name: str, cause: str, words: str, remedy: Remedy = "") -> Check:
+        optional = name in self.client.may_use
+        finding = Finding(cause, "warning" if optional else "error", sentence(words), remedy)
+        return Check(name, "degraded" if optional else "failed", words, findings=[finding])
+
+    def _route(self) -> Check:
+        (status, reply), path = self._send(), PATHS[self.client.route]
+        if status == 200:
+            return Check("route", "passed", f"{path} answers")
+        remedy = hint("A newer engine may have it", "setup", "--update") if status == 404 else Hint()
+        return self._failed(
+            "route", "route_missing" if status == 404 else "bad_answer", f"{path} {_refusal(status, reply)}", remedy
+        )
+
+    def _streaming(self) -> Check:
+        status, reply = self._send(stream=True)
+        if status == 200 and STREAM_ENDS[self.client.route] in str(reply):
+            return Check("streaming", "passed", "the answer comes as events, to its end")
+        return self._failed("streaming", "bad_answer", f"asked to stream, it {_refusal(status, reply)}")
+
+    def _tools(self) -> Check:
+        """A template that knows no tools drops them and answers all the same. The prompt's length shows that."""
+        tools, remedy = TOOLS[self.client.route], hint("These models take tools", "models", "--use", "coding")
+        plain, (status, reply) = self._send(tokens=1)[1], self._send(tokens=1, tools=tools["tools"])
+        if status != 200:
+            return self._failed("tools", "tools_refused", f"given a tool, it {_refusal(status, reply)}", remedy)
+        if _prompt_tokens(plain) and _prompt_tokens(reply) <= _prompt_tokens(plain):
+            return self._failed(
+                "tools", "tools_dropped", "the model's chat template drops tools, so the model never sees them", remedy
+            )
+        if CALLED.search(
+            json.dumps(self._send(tokens=300, chat_template_kwargs={"enable_thinking": False}, **tools)[1])
+        ):
+            return Check("tools", "passed", "the model called the tool")
+        words = "the model was shown a tool and did not call it"
+        return Check(
+            "tools", "degraded", words, findings=[Finding("tool_not_called", "warning", sentence(words), remedy)]
+        )
+
+    def _late_system(self) -> Check:
+        status, reply = self._send(late=True)
+        if status == 200:
+            return Check("late-system", "passed", "a system message after the first is taken")
+        words = (
+            f"given a system message after the first, as {self.client.title} sends one, it {_refusal(status, reply)}"
+        )
+        return self._failed("late-system", "late_system_refused", words)
+
+    def _context(self, context: int) -> Check:
+        least, good = self.client.context
+        if context >= good:
+            return Check("context", "passed", f"{short_tokens(context)} tokens for one request")
+        words = (
+            f"one request gets {short_tokens(context)} tokens of context, and {self.client.title} wants "
+            f"{short_tokens(good)}"
+        )
+        finding = Finding(
+            "short_context",
+            "error" if context < least else "warning",
+            sentence(words),
+            hint("", "setup", "--yes", "--context", short_tokens(good)),
+        )
+        return Check("context", "failed" if context < least else "degraded", words, findings=[finding])
+
+
+def _refusal(status: int, reply: Any) -> str:
+    error = reply.get("error") if isinstance(reply, dict) else None
+    said = " ".join(str(error.get("message", error) if isinstance(error, dict) else reply).split())
+    return (
+        f"answered HTTP {status}: {secrets.excerpt(said, 10_000)[-200:].rstrip('.')}"
+        if status
+        else f"did not answer ({said})"
+    )
+
+
+def _prompt_tokens(reply: Any) -> int:
+    usage = (reply.get("usage") if isinstance(reply, dict) else None) or {}
+    return sum(usage.get(key) or 0 for key in ("prompt_tokens", "input_tokens", "cache_read_input_tokens"))

@@ -1,0 +1,65 @@
+"""The `config` check: the flags by the template's tables, then by the binary itself."""
+
+import os
+import time
+
+from pinwright.checks.check import Check, Status
+from pinwright.config.flags import Flags, flags_of
+from pinwright.engines.build import Build
+from pinwright.engines.interface import Plan
+from pinwright.engines.values import Footprint, Refusal
+from pinwright.errors import Finding, errors_in
+from pinwright.explain.causes import Case
+from pinwright.explain.scan import Evidence
+from pinwright.serving.launch import launch_of
+from pinwright.units import size
+
+
+def check_config(plan: Plan, ask_binary: bool) -> Check:
+    started, findings = time.monotonic(), plan.gates.problems(plan.config)
+    if ask_binary and (plan.build.ready or plan.mode.installs):
+        refusal = plan.engine.preflight(plan.build, launch_of(plan.engine, plan.config))
+        if refusal and not errors_in(findings):
+            findings.append(_refused(plan, refusal))
+    if errors := errors_in(findings + plan.findings):
+        detail = " ".join(error.message.splitlines()[0] for error in errors)
+        return Check("config", "failed", detail, time.monotonic() - started, findings)
+    detail = f"the flags {_flags_summary(plan.build)}; {_memory_summary(plan.footprint)}"
+    status: Status = "passed" if plan.mode.is_local else "predicted"
+    return Check("config", status, detail, time.monotonic() - started, findings)
+
+
+def _flags_summary(build: Build) -> str:
+    if build.version:
+        return f"suit {build}"
+    return "are well formed; whether any is too new was skipped, since the version is unknown (set engine.version)"
+
+
+def _memory_summary(footprint: Footprint) -> str:
+    if footprint.unsized:
+        return f"sizing skipped: {footprint.unsized}"
+    return f"{size(footprint.ram)} of RAM" + (f" and {size(footprint.vram)} of VRAM" if footprint.vram else "")
+
+
+def _refused(plan: Plan, refusal: Refusal) -> Finding:
+    """If the engine refuses a GPU that we named ourselves, it cannot see that GPU, and no other flag would help."""
+    message = f"The engine refuses {refusal.flag}: {refusal.reason}"
+    if "invalid device" not in refusal.reason or refusal.flag in plan.facts.intent.fixed:
+        return Finding("bad_flag", "error", message, "Correct it or take it out.")
+    case = Case(plan.machine, Evidence({"no_device": refusal.reason}, plan.build.engine))
+    remedy = case.finding("no_usable_gpu", "").remedy
+    return Finding("no_usable_gpu", "error", f"The engine does not see the planned GPU. {message}", remedy)
+
+
+def newly_refused(plan: Plan) -> dict[str, str]:
+    """A hand-added flag that the old binary accepted and the new one refuses, with the binary's words."""
+    engine, intent = plan.engine, plan.facts.intent
+    old, previous = intent.on_disk, intent.previous
+    is_upgraded = old and previous.version != plan.build.version and plan.build.ready
+    if not (refusal := is_upgraded and engine.preflight(plan.build, launch_of(engine, plan.config))):
+        return {}
+    name = Flags.parse([refusal.flag], plan.template).items[0].name
+    was_there = os.path.exists(old["exe"]) and name in flags_of(old, plan.template)
+    was_accepted = was_there and not engine.preflight(plan.build, launch_of(engine, old))
+    was_parked = any(refusal.flag in entry.words for entry in previous.parked)
+    return {name: refusal.reason} if (was_accepted or was_parked) and name not in intent.measured.refused_flags else {}

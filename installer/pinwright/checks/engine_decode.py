@@ -1,0 +1,154 @@
+"""The `engine-decode` check: the real engine on the staged config, its answer and its log."""
+
+import time
+from typing import Any
+
+from pinwright import programs, secrets
+from pinwright.checks import bridge, exposure, trial
+from pinwright.checks.bridge import Event
+from pinwright.checks.check import Check, Status
+from pinwright.checks.trial import Run
+from pinwright.engines.interface import Plan
+from pinwright.engines.trials import read_answer
+from pinwright.engines.values import Observed, Question, Trial
+from pinwright.errors import Finding
+from pinwright.explain.causes import Case
+from pinwright.explain.scan import Evidence, scan
+from pinwright.progress import Progress
+from pinwright.texts import sentence
+
+LABEL = "Starting the engine and decoding"
+LOG_LINES = 12
+PIN_SIGNALS = {"pin_refused", "pin_budget", "no_headroom"}
+
+
+def check(plan: Plan, progress: Progress) -> list[Check]:
+    """This check and, from the same run of the engine, `exposure`."""
+    started, questions = time.monotonic(), list[Question]()
+
+    def ask(trial: Trial) -> list[list[dict[str, Any]]]:
+        questions.extend(trial.questions)
+        return [question.requests for question in questions]
+
+    progress.update(LABEL)
+    run = trial.run(plan, ask, lambda answers: not _unsettled(plan, questions, answers), probe=True)
+    progress.finish(LABEL)
+    result = _judge(plan, questions, run)
+    result.seconds = time.monotonic() - started
+    return [result] if result.status == "failed" else [result, exposure.check(plan, run.events["probed"])]
+
+
+def _fault(plan: Plan, question: Question, event: Event) -> str | None:
+    said = secrets.excerpt(str(event["reply"]), 300)
+    if event["status"] != 200:
+        return f"the engine answered HTTP {event['status']}: {said}"
+    try:
+        answer = read_answer(event["reply"])
+        fault = question.fault(event["reply"]) if plan.settings["validation.check_answer"] else None
+    except (LookupError, TypeError, AttributeError, ValueError):
+        return f"the engine's reply is not a completion: {said}"
+    if (
+        not plan.settings["validation.check_answer"]
+        and not answer.tokens
+        and not {"data", "results"} & set(event["reply"])
+    ):
+        fault = "it wrote nothing"
+    return fault and f"the engine gave a wrong answer: {fault}"
+
+
+def _unsettled(plan: Plan, questions: list[Question], answers: list[Event]) -> dict[str, str | None]:
+    """The subjects with no right answer, and what was wrong first. A second try mends no refusal."""
+    left: dict[str, str | None] = dict.fromkeys(question.subject for question in questions)
+    refused = set()
+    for question, event in zip(questions, answers, strict=False):
+        if event["status"] != 200:
+            refused.add(question.subject)
+        if question.subject in left and (fault := _fault(plan, question, event)):
+            left[question.subject] = left[question.subject] or fault
+        elif question.subject not in refused:
+            left.pop(question.subject, None)
+    return left
+
+
+def failure(events: dict[str, Event]) -> tuple[str, str] | None:
+    """The cause and the words, where the engine gave no answer."""
+    if event := events.get("unstartable"):
+        return "engine_missing", f"the engine could not be started: {event['message']}"
+    if event := events.get("exited"):
+        return "engine_crashed", f"the engine {programs.exit_words(event['code'])} before it answered"
+    if event := events.get("timeout"):
+        return (
+            "engine_hung",
+            f"the engine timed out: it did not {event['waiting_for']} in {event['seconds']:g} s "
+            "(validation.timeout_seconds)",
+        )
+    if event := events.get("unhealthy"):
+        return "engine_crashed", f"the engine failed: {event['reply'].get('message')}"
+    if event := events.get("stranger"):
+        return "port_in_use", f"something other than our engine listens on port {event['port']}"
+    if event := events.get("died") or events.get("hung"):
+        return "engine_crashed", f"the bridge {bridge.ending(event)}"
+    return None
+
+
+def _failed(plan: Plan, cause: str, words: str, log: str) -> Check:
+    evidence = scan([log, words])
+    evidence.engine = plan.build.engine
+    evidence.lines.pop("long_prompt", None)  # our own long prompt, after which a short one was sent
+    found = [f for f in Case(plan.machine, evidence).causes() if f.severity != "info"]
+    last = "".join(f"\n  {secrets.excerpt(line, 300)}" for line in log.strip().splitlines()[-LOG_LINES:])
+    own = Finding(cause, "error", sentence(words) + (f"\nThe last lines of its log:{last}" if last else ""))
+    findings = [*(f for f in found if f.severity == "error"), own, *(f for f in found if f.severity != "error")]
+    return Check(
+        "engine-decode", "failed", words, findings=findings, engine_refused_pins=bool(PIN_SIGNALS & set(evidence.lines))
+    )
+
+
+def _judge(plan: Plan, questions: list[Question], run: Run) -> Check:
+    events, log, checked = run.events, run.log, plan.settings["validation.check_answer"]
+    if ended := failure(events):
+        return _failed(plan, *ended, log)
+    for subject, fault in _unsettled(plan, questions, run.answers).items():
+        return _failed(plan, "bad_answer", f"{subject}: {fault}" if subject else str(fault), log)
+    right = {
+        q.subject: q.right
+        for q, a in reversed(list(zip(questions, run.answers, strict=False)))
+        if not _fault(plan, q, a)
+    }
+    event = run.answers[0]
+    answer = read_answer(event["reply"])
+    review = plan.engine.read_run(
+        plan, Observed(log, event["reports"], answer.tokens_per_second if answer.tokens > 4 else None)
+    )
+    case = Case(plan.machine, Evidence(scan([log]).lines, plan.build.engine))
+    problems = {f.cause: f for f in case.causes() if f.severity == "warning"} | {
+        cause: case.finding(cause, why) for cause, why in review.symptoms
+    }
+    if plan.build.backend == "cpu" and plan.settings.asked("engine.backend"):
+        problems.pop("no_usable_gpu", None)  # a GPU build says so even when told to use the CPU
+    speed, load = answer.tokens_per_second or answer.tokens / event["seconds"], events["ready"]["seconds"]
+    detail = f"loaded in {load:.1f} s; prefilled {answer.prompt_tokens} tokens"
+    if answer.tokens:
+        detail += f", then decoded {speed:.1f} tokens/s" + (
+            "" if answer.tokens_per_second else " (the prompt's time included)"
+        )
+    detail += "".join(f"; {words}" for words in reversed(right.values())) if checked else "; the answer check was off"
+    if events.get("stopped", {}).get("killed"):
+        detail += "; it ignored SIGTERM and was killed"
+    detail += "".join(
+        f"; {finding.message.splitlines()[-1].removeprefix('Evidence: ')}" for finding in problems.values()
+    )
+    status: Status = "degraded" if problems else "passed"
+    return Check(
+        "engine-decode",
+        "failed" if any(f.severity == "error" for f in problems.values()) else status,
+        detail,
+        findings=[*problems.values(), *review.notes],
+        speeds={} if problems else review.speeds,
+        measured={
+            "load_seconds": round(load, 3),
+            "tokens_per_second": round(speed, 2),
+            "prompt_tokens": answer.prompt_tokens,
+            **review.measured,
+        },
+    )

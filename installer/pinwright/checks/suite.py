@@ -1,0 +1,62 @@
+"""Runs the checks on a plan. Nothing here downloads, stores or repairs anything."""
+
+from dataclasses import replace
+
+from pinwright.checks import engine_decode, pins
+from pinwright.checks.check import Check, verdict_of
+from pinwright.checks.config import check_config
+from pinwright.engines.interface import Plan
+from pinwright.engines.values import Footprint
+from pinwright.errors import Failed
+from pinwright.machine.facts import Machine
+from pinwright.machine.holders import holders
+from pinwright.planning import capacity
+from pinwright.progress import Progress
+from pinwright.units import size
+
+
+class Busy(Failed):
+    """Other programs hold memory that the plan needs."""
+
+
+def require_free_memory(machine: Machine, footprint: Footprint) -> None:
+    for gpu, needed, free in capacity.shortages(machine, footprint):
+        what, who = f"VRAM on the {gpu.name}" if gpu else "RAM", ", ".join(holders(gpu))
+        message = f"The plan needs {size(needed)} of {what}, and other programs leave only {size(free)}"
+        raise Busy("busy", f"{message}: {who}." if who else f"{message}.", "Close them and run the command again.")
+
+
+def with_measured_memory(plan: Plan) -> Plan:
+    """The same config, with the engine's own figures for its memory in place of the formula's."""
+    intent = plan.facts.intent
+    measured = replace(intent.measured, sizing=plan.engine.measure_memory(plan.facts, plan.config))
+    facts = replace(plan.facts, intent=replace(intent, measured=measured))
+    return replace(plan, facts=facts, footprint=plan.engine.estimate(facts, plan.config))
+
+
+def predict(plan: Plan) -> list[Check]:
+    """What can be said without running anything."""
+    found = [check_config(plan, ask_binary=False)]
+    if not plan.mode.is_local and found[0].status != "failed" and not plan.footprint.unsized:
+        found += pins.predict(plan)
+    return found
+
+
+def run(plan: Plan, progress: Progress) -> tuple[Plan, list[Check]]:
+    """Stops at the first check that fails. The plan returns with its memory as the engine measured it."""
+    if not plan.mode.runs_programs:
+        return plan, predict(plan)
+    config = check_config(plan, ask_binary=True)
+    if config.status == "failed":
+        return plan, [config]
+    missing = plan.needs.missing
+    if not missing or not pins.why_skipped(plan):
+        require_free_memory(plan.machine, plan.footprint)
+    rehearsal = pins.check(plan, progress)
+    if verdict_of(rehearsal) == "failed":
+        return plan, [config, *rehearsal]
+    plan = with_measured_memory(plan)
+    found = [check_config(plan, ask_binary=True), *rehearsal]
+    if missing:
+        return plan, [*found, Check("engine-decode", "skipped", f"not installed: {', and '.join(missing)}")]
+    return plan, [*found, *engine_decode.check(plan, progress)]

@@ -1,0 +1,90 @@
+"""Runs the real engine on a staged config, through the bridge, and collects what it says."""
+
+import contextlib
+import math
+import tempfile
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pinwright.checks import bridge, exposure
+from pinwright.checks.bridge import Event
+from pinwright.config import document
+from pinwright.engines.interface import Plan
+from pinwright.engines.launch import environment_of
+from pinwright.engines.values import Trial
+from pinwright.planning.exposure import guarded
+from pinwright.serving import logs
+from pinwright.serving.launch import api_key, launch_of, new_key
+from pinwright.serving.ports import free_port
+from pinwright.units import MIB
+
+SLOWEST_LOAD = 25 * MIB  # a second
+TO_READ_AN_IMAGE = 180  # seconds, on a small CPU
+LOG_READ = 4 * MIB
+
+
+class Run(NamedTuple):
+    events: dict[str, Event]  # the last of each kind
+    answers: list[Event]
+    log: str
+
+
+def timeout_of(plan: Plan) -> float:
+    """The default grows with the model."""
+    seconds: float = plan.settings["validation.timeout_seconds"]
+    if plan.settings.asked("validation.timeout_seconds"):
+        return seconds
+    to_load = plan.footprint.ram + sum(card.needed for card in plan.footprint.cards)
+    seconds += TO_READ_AN_IMAGE if "projector" in plan.model.sidecars else 0
+    return round(seconds + (1800 if plan.footprint.unsized else to_load / SLOWEST_LOAD))
+
+
+def run(
+    plan: Plan,
+    ask: Callable[[Trial], list[list[dict[str, Any]]]],
+    enough: Callable[[list[Event]], bool] = lambda answers: False,
+    limit: float = math.inf,
+    probe: bool = False,
+) -> Run:
+    """`ask` gives the requests, each with those to fall back on. `limit` bounds the whole, in seconds.
+
+    With `probe`, the engine is first asked as foreign web pages would ask it.
+    """
+    plan = replace(plan, config=guarded(plan.gates, plan.config, plan.state.keyless, new_key()))
+    engine, port = plan.engine, free_port(plan.template.ports)
+    events, answers = dict[str, Event](), list[Event]()
+    # The staged config may hold a key. The bridge outlives even a kill of this process, and deletes the folder.
+    with tempfile.TemporaryDirectory(prefix="pinwright-", ignore_cleanup_errors=True) as scratch:
+        output, own_log, staged = (Path(scratch, name) for name in ("output.log", "engine.log", "engine.json"))
+        trial = engine.trial(plan, port, own_log)
+        key, timeout, questions = api_key(plan.config, engine.template), timeout_of(plan), ask(trial)
+        launch = launch_of(engine, trial.config, staged)
+        job = {
+            "kind": "serve",
+            "argv": launch.argv,
+            "env": environment_of(launch),
+            "cwd": launch.cwd,
+            "scratch": scratch,
+            "files": {str(staged): document.dumps(trial.config), **launch.files, **trial.files},
+            "log": str(output),
+            "port": port,
+            "headers": {"Authorization": f"Bearer {key}"} if key else {},
+            "health": trial.health,
+            "probes": exposure.probes(plan, questions[0][-1], port) if probe else [],
+            "questions": questions,
+            "reports": trial.reports,
+            "timeout_seconds": timeout,
+        }
+        with contextlib.closing(bridge.run(job, min(limit, (2 * len(questions) + 1) * timeout + 60))) as coming:
+            for event in coming:
+                events[event["event"]] = event
+                if event["event"] == "answer":
+                    answers.append(event)
+                    if len(answers) < len(questions) and enough(answers):
+                        break
+                if event["event"] in ("done", "hung"):  # the logs go when the bridge is closed
+                    break
+            log = logs.tail(own_log, LOG_READ) + logs.tail(output, LOG_READ)
+    return Run(events, answers, log)

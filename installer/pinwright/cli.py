@@ -1,0 +1,90 @@
+"""The command line. Each command is a module in `commands`, which is imported only when it runs."""
+
+import atexit
+import gc
+import importlib
+import io
+import json
+import os
+import sys
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import click
+from click.shell_completion import CompletionItem
+
+from pinwright import __version__, secrets
+from pinwright.errors import Finding
+from pinwright.texts import suggestion
+
+SECTIONS = {
+    "Set up": "setup models adopt plan tune",
+    "Use": "start stop status logs connect serve service",
+    "Check and repair": "validate explain rollback detect probe",
+    "Tidy up, and automate": "remove prune schema",
+}
+NAMES = " ".join(SECTIONS.values()).split()
+
+
+def _summary(name: str) -> str:
+    """The first line of the command's docstring. Reading it without an import keeps --help quick."""
+    source = (Path(__file__).with_name("commands") / f"{name}.py").read_text(encoding="utf-8")
+    return source.partition("\n")[0].strip('"')
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return NAMES
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in NAMES:
+            return None
+        # Imports make many objects and no garbage. Collecting them, now and at exit, took a tenth of a `plan`.
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
+        command: click.Command = getattr(importlib.import_module(f"pinwright.commands.{cmd_name}"), cmd_name)
+        return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in NAMES and not args[0].startswith("-") and not ctx.resilient_parsing:
+            ctx.fail(f"No such command {args[0]!r}. {suggestion(args[0], NAMES)}".strip())
+        return super().resolve_command(ctx, args)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, names in SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(f"{name:<8}", _summary(name)) for name in names.split()])
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        commands = [CompletionItem(name, help=_summary(name)) for name in NAMES if name.startswith(incomplete)]
+        return commands + click.Command.shell_complete(self, ctx, incomplete)
+
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        """A usage error may quote a secret, so we print it ourselves."""
+        secrets.remember_inherited(os.environ)
+        words = list(kwargs.get("args") or sys.argv[1:])
+        secrets.remember_named([*words, *(" ".join(pair) for pair in pairwise(words) if "." in pair[0])])
+        try:
+            sys.exit(super().main(*args, **{**kwargs, "standalone_mode": False, "windows_expand_args": False}))
+        except click.ClickException as error:
+            error.show(shown := io.StringIO())
+            click.echo(secrets.mask(shown.getvalue()), err=True, nl=False)
+            if "--json" in words:
+                finding = Finding("usage", "error", secrets.mask(error.format_message()))
+                click.echo(json.dumps({"findings": [finding._asdict()]}))
+            sys.exit(2)
+        except click.Abort:
+            sys.exit(130)
+
+
+@click.group(
+    cls=Commands,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="\b\nExample:\n  pinwright setup --yes",
+)
+@click.version_option(__version__, prog_name="pinwright", message="%(prog)s %(version)s")
+def main() -> None:
+    """Set up a local LLM engine, and prove that it works."""

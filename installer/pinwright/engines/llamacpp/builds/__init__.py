@@ -1,0 +1,1 @@
+"""Where a llama-server comes from, and what it says about itself."""

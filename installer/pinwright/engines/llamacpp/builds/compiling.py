@@ -1,0 +1,200 @@
+"""A release compiled for this machine's CPU and cards."""
+
+import os
+import re
+import shlex
+import shutil
+from functools import cache
+from pathlib import Path
+
+from pinwright import programs, versions
+from pinwright.engines.build import Unusable
+from pinwright.engines.choosing import capability
+from pinwright.engines.interface import Facts, Intent
+from pinwright.engines.llamacpp.builds import upstream
+from pinwright.engines.llamacpp.builds.source import Found, Supplier, runs_toolkit
+from pinwright.engines.llamacpp.catalogue import TEMPLATE
+from pinwright.errors import BadInput, Unmet
+from pinwright.machine.facts import Machine
+from pinwright.progress import Progress
+from pinwright.store import archives, conda, web
+from pinwright.units import GIB
+
+MARK = "include/llama.h"  # shows the root of the source
+TARGETS = ("llama-server", "llama-fit-params")
+ALWAYS = [
+    "CMAKE_BUILD_TYPE=Release", "GGML_NATIVE=ON", "BUILD_SHARED_LIBS=ON", "LLAMA_BUILD_TESTS=OFF",
+    "LLAMA_BUILD_EXAMPLES=OFF", "LLAMA_BUILD_APP=OFF", "LLAMA_OPENSSL=OFF", "CMAKE_BUILD_WITH_INSTALL_RPATH=ON",
+]  # fmt: skip
+BACKENDS = {"cuda": "GGML_CUDA=ON", "vulkan": "GGML_VULKAN=ON", "rocm": "GGML_HIP=ON"}
+RAM_A_JOB = 2 * GIB
+
+
+def _given(intent: Intent) -> Path | None:
+    given = intent.settings["engine.source_archive"]
+    return Path(given).expanduser() if given else None
+
+
+@cache
+def _release_in(source: Path) -> str | None:
+    """The source states its release, and a name such as llama.cpp-b12774 its build."""
+    if named := re.search(r"\bb(\d{4,6})\b", source.name):
+        return named[1]
+    if source.is_dir():
+        texts = [(archives.folder_with(MARK, source).parent / "CMakeLists.txt").read_bytes()]
+    else:
+        texts = archives.read_all(source, "CMakeLists.txt")
+    for text in texts:
+        if len(parts := re.findall(rb"set\(LLAMA_VERSION_(?:MAJOR|MINOR|PATCH) (\d+)\)", text)) == 3:
+            return str(TEMPLATE.order(b".".join(parts).decode())[0])
+    return None
+
+
+def _assumed(intent: Intent) -> list[str]:
+    if not (source := _given(intent)) or (not intent.mode.is_local and not source.exists()):
+        return TEMPLATE.releases
+    if not source.exists():
+        raise BadInput("bad_value", f"engine.source_archive: there is no {source}.")
+    if not (version := versions.exact(intent.settings["engine.version"]) or _release_in(source)):
+        raise BadInput("unknown_version", f"{source} does not say which build it is.", "Add --set engine.version=N.")
+    return [str(TEMPLATE.order(version)[0])]
+
+
+def _look_up(intent: Intent, backend: str, wanted: str | None) -> list[Found]:
+    if _given(intent):
+        return [Found(version, 0) for version in _assumed(intent)]
+    return [Found(str(r.build), 0) for r in upstream.matching(intent.settings, wanted) if r.tarball_url]
+
+
+def _source(facts: Facts, work: Path, progress: Progress) -> Path:
+    build, source = facts.build, _given(facts.intent)
+    if not source:
+        release = upstream.release_of(facts.intent.settings, str(build.version))
+        if not release or not release.tarball_url:
+            raise Unusable(f"the source of build {build.version} is not on offer")
+        archive = web.Source(release.tarball_url, f"llama.cpp-b{build.version}.tar.gz")
+        web.unpack(archive, source := work / "source", progress)
+    elif source.is_file():
+        archives.unpack(source, source := work / "source")
+    return archives.folder_with(MARK, source).parent
+
+
+def _options(facts: Facts) -> list[str]:
+    machine, build = facts.machine, facts.build
+    origin = "@loader_path" if machine.os == "macos" else "$ORIGIN"
+    options = [*ALWAYS, f"LLAMA_BUILD_NUMBER={build.version}", f"CMAKE_INSTALL_RPATH={origin}"]
+    if machine.os == "macos":
+        options.append(f"CMAKE_OSX_ARCHITECTURES={machine.arch}")
+    if build.backend in BACKENDS:
+        options.append(BACKENDS[build.backend])
+    if build.backend == "cuda":
+        cards = sorted({f"{round(capability(gpu) * 10)}-real" for gpu in machine.nvidia})
+        options += [f"CMAKE_CUDA_ARCHITECTURES={';'.join(cards)}", "GGML_CUDA_NCCL=OFF"]
+    if _given(facts.intent):
+        options.append("LLAMA_USE_PREBUILT_UI=OFF")  # the build would download it
+    return [f"-D{option}" for option in options] + shlex.split(os.environ.get("CMAKE_ARGS", ""))
+
+
+def _install(facts: Facts, progress: Progress) -> list[Path]:
+    machine, root, label = facts.machine, Path(facts.build.root), f"Compiling {facts.build}"
+    (work := root / ".work").mkdir()
+    source, tools, tree = _source(facts, work, progress), work / "tools", work / "build"
+    cuda = 13 if runs_toolkit(machine, 13) else 12
+    env = provide(machine, cuda if facts.build.backend == "cuda" else None, tools, progress)
+    cmake, steps = str(shutil.which("cmake", path=env["PATH"])), Steps(label, progress)
+    generator = ["-G", "Ninja"] if shutil.which("ninja", path=env["PATH"]) else []
+    jobs = max(1, min(machine.cpu.threads or 1, machine.usable_ram // RAM_A_JOB))
+    targets = TARGETS if (source / "tools/fit-params").exists() else TARGETS[:1]
+    progress.advance(label, 0)
+    programs.run_installer([cmake, "-S", str(source), "-B", str(tree), *generator, *_options(facts)], steps, env=env)
+    build = [cmake, "--build", str(tree), "--config", "Release", "--parallel", str(jobs), "--target", *targets]
+    programs.run_installer(build, steps, env=env)
+    for path in archives.folder_with(Path(facts.build.exe).name, tree / "bin").iterdir():
+        path.replace(root / path.name)
+    if tools.exists() and machine.os == "linux":
+        adopt_libraries(root, tools)
+    shutil.rmtree(work)
+    progress.finish(label)
+    return []
+
+
+SUPPLIER = Supplier(
+    name="compile",
+    obstacle=lambda machine, backend: None,
+    assumed=_assumed,
+    look_up=_look_up,
+    install=_install,
+    megabytes={"cpu": 40},
+    unpacks_to=50,
+)
+
+
+LINUX_PACKAGES = {"cmake": ["cmake"], "ninja": ["ninja"], "c++": ["c-compiler", "cxx-compiler"]}
+CUDA_PACKAGES = ["cuda-nvcc", "cuda-cudart-dev", "cuda-driver-dev", "libcublas-dev"]
+OWN_COMPILER = {
+    "windows": ("cl", "Install Visual Studio's C++ build tools, and run this in its Developer PowerShell."),
+    "macos": ("c++", "Install Apple's command line tools: xcode-select --install"),
+}
+STEP = re.compile(r"\[ *(\d+)(?:/(\d+)|%)\]")
+
+
+def _nvcc_folder(cuda_major: int) -> str | None:
+    """A toolkit that is newer than the driver or the cards allow is of no use."""
+    homes = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"]
+    for nvcc in filter(None, [shutil.which("nvcc"), *(shutil.which("nvcc", path=f"{h}/bin") for h in homes if h)]):
+        release = re.search(r"release (\d+)", programs.ask([nvcc, "--version"])[1])
+        if release and 12 <= int(release[1]) <= cuda_major:
+            return os.path.dirname(nvcc)
+    return None
+
+
+def provide(machine: Machine, cuda_major: int | None, folder: Path, progress: Progress) -> dict[str, str]:
+    """The environment to build in. `cuda_major` is the newest CUDA that may be used, where one is needed."""
+    env = {name: value for name, value in os.environ.items() if name != "SOURCE_DATE_EPOCH"}  # it turns AVX off
+    lacking = [
+        tool for tool in ("cmake", "ninja", "c++") if not shutil.which(env.get("CXX", tool) if tool == "c++" else tool)
+    ]
+    if shutil.which("make") and "ninja" in lacking:
+        lacking.remove("ninja")
+    nvcc = _nvcc_folder(cuda_major) if cuda_major else None
+    if machine.os in OWN_COMPILER:
+        compiler, remedy = OWN_COMPILER[machine.os]
+        if not shutil.which(compiler) or (cuda_major and not nvcc):
+            raise Unmet("toolchain_missing", f"Compiling needs {compiler}{' and nvcc' if cuda_major else ''}.", remedy)
+        lacking = [tool for tool in lacking if tool != "c++"]
+    specs = [package for tool in lacking for package in LINUX_PACKAGES[tool]]
+    if cuda_major and not nvcc:
+        specs += [*CUDA_PACKAGES, f"cuda-version {cuda_major}.*", "c-compiler", "cxx-compiler"]
+    path = [nvcc] if nvcc else []
+    if specs:
+        conda.install(
+            list(dict.fromkeys(specs)),
+            conda.platform_of(machine),
+            folder,
+            "Installing a toolchain from conda-forge",
+            progress,
+        )
+        path += [str(folder / "bin"), str(folder / "Library/bin")]
+    if "cxx-compiler" in specs:
+        env |= {"CC": str(folder / "bin/cc"), "CXX": str(folder / "bin/c++"), "CUDAHOSTCXX": str(folder / "bin/c++")}
+    return env | {"PATH": os.pathsep.join([*path, env.get("PATH", "")])}
+
+
+class Steps(Progress):
+    """Turns the build tool's lines into one bar."""
+
+    def __init__(self, label: str, progress: Progress) -> None:
+        self._label, self._progress = label, progress
+
+    def say(self, line: str) -> None:
+        if step := STEP.match(line):
+            self._progress.advance(self._label, int(step[1]) / max(1, int(step[2] or 100)))
+
+
+def adopt_libraries(folder: Path, toolchain: Path) -> None:
+    """Copies beside the programs what they need of the toolchain, so that it can go."""
+    env = os.environ | {"LD_LIBRARY_PATH": f"{folder}:{toolchain}/lib"}
+    listed = programs.run(["ldd", *(str(path) for path in folder.iterdir() if path.is_file())], env)[1]
+    for name, path in set(re.findall(r"(\S+) => (.+) \(0x", listed)):
+        if Path(path).is_relative_to(toolchain):
+            shutil.copy2(path, folder / name)

@@ -1,0 +1,225 @@
+"""Of the builds that Pinwright can fetch, the first that suits the machine; and fetching it."""
+
+import os
+from dataclasses import replace
+from pathlib import Path, PureWindowsPath
+
+from pinwright import disk, programs, versions
+from pinwright.disk import stamp
+from pinwright.engines.build import Build, Unusable
+from pinwright.engines.interface import Facts, Intent
+from pinwright.engines.llamacpp import binary
+from pinwright.engines.llamacpp.builds import compiling, conda_forge, debian, upstream
+from pinwright.engines.llamacpp.builds.source import Found, Supplier
+from pinwright.engines.llamacpp.catalogue import TEMPLATE
+from pinwright.errors import BadInput, Failed, Finding, Hint, Unmet, hint
+from pinwright.progress import Progress
+from pinwright.request.settings import Settings
+from pinwright.store import builds
+from pinwright.texts import digest
+from pinwright.units import MIB
+
+SUPPLIERS = {each.name: each for each in (upstream.SUPPLIER, debian.SUPPLIER, conda_forge.SUPPLIER, compiling.SUPPLIER)}
+READY_MADE = ["upstream", "debian", "conda-forge"]
+WATCHED = ("*", "bin/llama-*", "lib/*.so*", "lib/*.dylib", "bin/*.so", "Library/bin/*")
+COMPILE = ("setup", "--update", "--set", "engine.source=compile")
+
+
+def _label(version: str, backend: str, source: str, settings: Settings) -> str:
+    if source == "conda-forge":
+        return f"{version}-{'cuda' if backend == 'cuda' else 'cpu'}"
+    given = settings["engine.source_archive"] if source == "compile" else None
+    return f"{version}-{backend}-{source}" + (f"-{digest([given, stamp(Path(given))])[:8]}" if given else "")
+
+
+def _build(intent: Intent, backend: str, source: str, found: Found, why: str, label: str | None = None) -> Build:
+    machine, supplier = intent.machine, SUPPLIERS[source]
+    root = builds.managed_root(machine, TEMPLATE.name, label or _label(found.version, backend, source, intent.settings))
+    inside = "" if source != "conda-forge" else {"windows": "Library/bin"}.get(machine.os, "bin")
+    exe = root / inside / machine.program("llama-server")
+    ready = builds.is_complete(root, exe)
+    fetched = 0 if ready else found.download_bytes or supplier.megabytes.get(backend, supplier.megabytes["cpu"]) * MIB
+    return Build(
+        engine=TEMPLATE.name,
+        version=found.version,
+        backend=backend,
+        source=source,
+        why=why,
+        root=root,
+        exe=str(exe),
+        ready=ready,
+        managed=True,
+        download_bytes=fetched,
+        disk_bytes=int(supplier.unpacks_to * fetched),
+        findings=() if ready else found.findings,
+    )
+
+
+def _current(intent: Intent, backend: str) -> Build | None:
+    """The profile's own build, while the request still allows it."""
+    previous, wanted = intent.previous, intent.settings["engine.version"]
+    source = previous.source or "conda-forge"
+    if not (previous.install and previous.version) or previous.backend != backend:
+        return None
+    if intent.settings["engine.source"] not in (None, source) or "engine.source_archive" in intent.changed:
+        return None
+    if "engine.version" in intent.changed and not (_is_listed(wanted) and TEMPLATE.satisfies(previous.version, wanted)):
+        return None
+    why, label = "this profile's version; only --update moves it", PureWindowsPath(previous.install).name
+    return _build(intent, backend, source, Found(previous.version, 0), why, label)
+
+
+def _is_listed(wanted: str | None) -> bool:
+    """No formula leads from a release to its build."""
+    releases = [number for number in versions.NUMBER.findall(wanted or "") if "." in number]
+    return {versions.parts(release) for release in releases} <= set(map(versions.parts, TEMPLATE.tags))
+
+
+def managed_build(intent: Intent, backend: str) -> Build:
+    current, wanted, asked = (
+        _current(intent, backend),
+        intent.settings["engine.version"],
+        intent.settings["engine.source"],
+    )
+    if current and not intent.request.update:
+        if why := intent.measured.passed_over.get(current.source):
+            newest = hint("Take the newest in its place", "setup", "--update")
+            raise Failed("install_failed", f"{current} cannot be installed again from {current.source}: {why}.", newest)
+        return current
+    if not _is_listed(wanted) and not (versions.exact(wanted) and intent.mode.looks_up_versions):
+        remedy = f"Name its build number, or one of the releases {', '.join(TEMPLATE.tags)}."
+        raise Unmet("no_such_version", f"Pinwright does not know which build llama.cpp {wanted} is.", remedy)
+    sources = [asked] if asked else READY_MADE
+    if current and current.source in sources:  # a later source is a worse one, however new its build
+        sources = sources[: sources.index(current.source) + 1]
+    # One that is here already spares the network, unless something newer is to be looked for.
+    installed = _installed(intent, backend, sources)
+    if installed and not intent.request.update and (versions.exact(wanted) or not intent.mode.installs):
+        return installed
+    passed: dict[str, Failed] = {}
+    for source in sources:
+        try:
+            build = _best_of(intent, backend, SUPPLIERS[source])
+        except BadInput:
+            raise
+        except Failed as error:
+            passed[source] = error
+            continue
+        same = current and current.version == build.version and (versions.exact(wanted) or current.source == source)
+        if (
+            current
+            and current.ready
+            and ((same and source != "compile") or not TEMPLATE.reaches(str(build.version), current.version))
+        ):
+            build = replace(current, why="nothing newer is on offer")
+        return _explained(intent, build, passed)
+    if current and current.ready and not all(error.cause == "no_network" for error in passed.values()):
+        return _explained(intent, replace(current, why="nothing newer is on offer"), passed)
+    if installed and not intent.request.update:
+        return _explained(intent, installed, passed)
+    raise _none_suits(backend, passed)
+
+
+def _installed(intent: Intent, backend: str, sources: list[str]) -> Build | None:
+    wanted = intent.settings["engine.version"]
+    here = {label.partition("-")[0] for label in builds.installed(TEMPLATE.name)}
+    for source in sources if _is_listed(wanted) else ():
+        for version in sorted(here - set(intent.skipped), key=TEMPLATE.order, reverse=True):
+            if TEMPLATE.satisfies(version, wanted) and source not in intent.measured.passed_over:
+                build = _build(intent, backend, source, Found(version, 0), "already installed")
+                if build.ready and not SUPPLIERS[source].obstacle(intent.machine, backend):
+                    return build
+    return None
+
+
+def _best_of(intent: Intent, backend: str, supplier: Supplier) -> Build:
+    wanted = intent.settings["engine.version"]
+    exact = versions.exact(wanted)
+    if why := intent.measured.passed_over.get(supplier.name) or supplier.obstacle(intent.machine, backend):
+        raise Unusable(why)
+    if exact and _is_listed(exact):
+        wanted = exact = str(TEMPLATE.order(exact)[0])
+    if intent.mode.looks_up_versions:
+        offered, why = supplier.look_up(intent, backend, wanted), "the newest available"
+    else:
+        assumed = supplier.assumed(intent)
+        if exact and len(assumed) > 1:
+            assumed = [exact]
+        offered, why = [Found(version, 0) for version in assumed], "the newest that Pinwright knows of"
+    if _is_listed(wanted):
+        fitting = [found for found in offered if TEMPLATE.satisfies(found.version, wanted)]
+    else:
+        fitting = offered if supplier in (upstream.SUPPLIER, compiling.SUPPLIER) else []
+    if not exact:
+        fitting = [
+            f for f in fitting if f.version not in intent.skipped and TEMPLATE.reaches(f.version, TEMPLATE.min_engine)
+        ]
+    if not fitting:
+        near = TEMPLATE.order(exact or TEMPLATE.releases[-1])[0]
+        nearest = sorted(offered, key=lambda found: abs(TEMPLATE.order(found.version)[0] - near))[:5]
+        hint = (
+            f". The nearest are {', '.join(sorted((f.version for f in nearest), key=TEMPLATE.order))}"
+            if nearest and wanted
+            else ""
+        )
+        raise Unmet("no_such_version", f"it has no {backend} build {wanted or 'to move to'}{hint}")
+    best = max(fitting, key=lambda found: TEMPLATE.order(found.version))
+    return _build(intent, backend, supplier.name, best, "the version asked for" if exact else why)
+
+
+def _explained(intent: Intent, build: Build, passed: dict[str, Failed]) -> Build:
+    findings = [
+        Finding("source_passed_over", "info", f"{source} was passed over: {str(error).rstrip('.')}.")
+        for source, error in passed.items()
+    ]
+    slow = build.source == "conda-forge" and intent.machine.os == "linux" and intent.machine.arch == "x86_64"
+    if slow and not (intent.settings["engine.source"] or intent.settings["engine.version"]):
+        age = (
+            ""
+            if TEMPLATE.reaches(str(build.version), debian.ASSUMED)
+            else ", and is too old for many of today's models"
+        )
+        message = (
+            f"The best ready-made build for this machine, conda-forge's {build.version}, uses no AVX on the CPU{age}."
+        )
+        findings.append(
+            Finding("slow_build", "warning", message, Hint("Compile a current one for this machine", COMPILE))
+        )
+    why = "the first that suits this machine" if passed or not intent.previous.source else "this profile's source"
+    return replace(build, findings=[*build.findings, *findings], reasons={"engine.source": (build.source, why)})
+
+
+def _none_suits(backend: str, passed: dict[str, Failed]) -> Failed:
+    reasons = "".join(f"\n  {source}: {str(error).rstrip('.')}." for source, error in passed.items())
+    message, causes = (
+        f"No source has a {backend} build of llama.cpp for this request:{reasons}",
+        [e.cause for e in passed.values()],
+    )
+    if causes[-1] == "no_network":
+        return Failed("no_network", message, "Check the network, or set engine.path.")
+    if causes[-1] == "no_such_version":
+        return Unmet("no_such_version", message, "Ask for another engine.version.")
+    remedy = (
+        hint("Name a source with engine.source_archive.")
+        if "compile" in passed
+        else hint("Compile one", "setup", "--yes", "--set", "engine.source=compile")
+    )
+    return Unmet("no_usable_build", message, remedy)
+
+
+def install(facts: Facts, progress: Progress) -> None:
+    """Raises Unusable where the next source may do better. A download that is not what was announced is fatal."""
+    build = facts.build
+    disk.require_space(Path(build.root), build.disk_bytes, "llama.cpp")
+    if os.path.exists(build.root / builds.COMPLETE):
+        progress.say(f"{build} is damaged, and is installed again.")
+    with builds.installing(Path(build.root), build.version, WATCHED) as fixed:
+        try:
+            fixed += SUPPLIERS[build.source].install(facts, progress)
+        except Failed as error:
+            if error.cause == "no_network" and build.source in READY_MADE[:-1]:
+                raise Unusable(str(error)) from None
+            raise
+        programs.forget_answers()
+        if why := binary.why_useless(build.exe, build.backend):
+            raise Unusable(why)

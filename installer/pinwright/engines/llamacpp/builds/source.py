@@ -1,0 +1,35 @@
+"""What each source of builds answers."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from pinwright.engines.choosing import capability
+from pinwright.engines.interface import Facts, Intent
+from pinwright.errors import Finding
+from pinwright.machine.facts import Machine
+from pinwright.progress import Progress
+
+
+class Found(NamedTuple):
+    version: str
+    download_bytes: int
+    findings: Sequence[Finding] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Supplier:
+    name: str
+    obstacle: Callable[[Machine, str], str | None]  # why it has nothing for this machine and backend
+    assumed: Callable[[Intent], list[str]]  # its builds, as far as is known without asking
+    look_up: Callable[[Intent, str, str | None], list[Found]]  # for a backend and a version or range; may be Unusable
+    install: Callable[[Facts, Progress], list[Path]]  # returns files that the build finds by their absolute path
+    megabytes: Mapping[str, int]  # of the download, roughly, by backend
+    unpacks_to: float = 3  # times that
+
+
+def runs_toolkit(machine: Machine, toolkit: float) -> bool:
+    """Whether the driver and every card suit a build made with this CUDA toolkit."""
+    cards = [capability(gpu) for gpu in machine.nvidia if gpu.visible] or [8.6]
+    return toolkit < 13 or ((machine.driver_major or 580) >= 580 and min(cards) >= 7.5)

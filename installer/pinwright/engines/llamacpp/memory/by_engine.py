@@ -1,0 +1,234 @@
+"""Asks llama.cpp's own allocator what a config will take. It reads only a header, so a stand-in will do."""
+
+import contextlib
+import os
+import re
+import tempfile
+from collections.abc import Sequence
+from dataclasses import astuple, replace
+from itertools import chain, repeat
+from pathlib import Path, PurePath, PurePosixPath
+from typing import NamedTuple
+
+from pinwright import programs
+from pinwright.config.flags import Config, Flags
+from pinwright.engines.interface import Facts
+from pinwright.engines.llamacpp import binary
+from pinwright.engines.llamacpp.binary import HOST
+from pinwright.engines.llamacpp.catalogue import CATALOGUE, TEMPLATE
+from pinwright.engines.llamacpp.memory import footprint, formula, header_only
+from pinwright.engines.llamacpp.memory.footprint import PROJECTOR_FLAGS, Arrangement, sizes_model_or_draft
+from pinwright.engines.llamacpp.memory.formula import Buffers
+from pinwright.engines.llamacpp.memory.gpus import budgets
+from pinwright.errors import BadInput
+from pinwright.machine.ceilings import ram_reserve
+from pinwright.profiles.record import Sizing
+from pinwright.units import MIB
+
+ROW = re.compile(r"^(\S+) (\d+) (\d+) (\d+) *$", re.MULTILINE)
+COMPANION_OVERHEAD = 110 * MIB  # a projector or a draft opens its own cuBLAS workspace and pool, which are not logged
+SERVER_ONLY = ("--kv-unified", "--no-kv-unified", "--embedding")
+DRAFT_FLAGS = {"--cache-type-k-draft": "--cache-type-k", "--cache-type-v-draft": "--cache-type-v"}
+
+
+class Sizer(NamedTuple):
+    """llama.cpp's program that prints what a model would allocate."""
+
+    command: list[str]
+    env: dict[str, str]
+
+
+def _sizer(facts: Facts, config: Config) -> Sizer | None:
+    exe, env = Path(facts.build.exe), binary.environment(config.get("env", {}))
+    if TEMPLATE.subcommand(str(exe)):
+        return Sizer([str(exe), "fit-params"], env)
+    beside = exe.resolve().with_name(facts.machine.program("llama-fit-params"))
+    return Sizer([str(beside)], env) if beside.is_file() else None
+
+
+def _ask(facts: Facts, sizer: Sizer, model: PurePath, words: list[str], cards: int) -> list[Buffers] | None:
+    # It leaves repacked weights out of its table.
+    code, text = programs.run([*sizer.command, "--model", str(model), *words, "--no-repack", "-fitp", "on"], sizer.env)
+    rows = {name: Buffers(*(int(mib) * MIB for mib in sizes)) for name, *sizes in ROW.findall(text)}
+    return _in_order(facts, rows, cards) if code == 0 else None
+
+
+def _in_order(facts: Facts, rows: dict[str, Buffers], cards: int) -> list[Buffers] | None:
+    """The host's buffers, then each card's."""
+    if not (host := rows.pop("Host", None)) or len(rows) != cards:
+        return None
+    if not cards and "BLAS:" in binary.said(facts.build.exe, "--list-devices")[1]:
+        host.compute //= 2  # BLAS and the CPU each count the one buffer that they share
+    return [host, *rows.values()]
+
+
+def _main_model(facts: Facts, sizer: Sizer, path: PurePath, arranged: Arrangement) -> list[Buffers] | None:
+    flags, shape, layout, cards = arranged
+    deciding = flags.with_items([flag for flag in flags if flag.name in TEMPLATE.memory_flags]).without(SERVER_ONLY)
+    ours = ["--ctx-size", str(layout.context), "--parallel", "1" if layout.unified else str(layout.slots)]
+    found = _ask(facts, sizer, path, deciding.overlaid(Flags.parse(ours, TEMPLATE)).words, len(cards))
+    # The sizer keeps room for every token's logits, and the server does not.
+    unused = formula.compute_bytes(shape, replace(layout, few_logits=False)) - formula.compute_bytes(shape, layout)
+    host, guessed = formula.buffers(shape, layout)
+    # It cannot share one cache among slots, each of which adds a window or a state. And it rounds down to a MiB.
+    host_asked, asked = formula.buffers(shape, replace(layout, slots=1) if layout.unified else layout)
+    for real, like, guess in zip(found or [], [host_asked, *asked], [host, *guessed], strict=False):
+        formula_excess = like.kv - real.kv
+        is_only_rounding = 0 <= formula_excess < MIB
+        real.kv = guess.kv if is_only_rounding else guess.kv - formula_excess
+    for card, guess in zip((found or [])[1:], guessed, strict=False):
+        if unused:
+            card.compute = max(guess.compute, card.compute - unused) if card.compute > unused else card.compute
+        _set_cache_apart(card, guess, layout.expert_cache // len(cards))
+    return found
+
+
+def _set_cache_apart(card: Buffers, guess: Buffers, cache: int) -> None:
+    card.beside = guess.beside
+    if cache and card.kv > guess.kv + cache / 2:  # the engine counts the cache of experts as KV
+        card.kv, card.beside = guess.kv, guess.beside - cache + card.kv - guess.kv
+
+
+def _with_head(
+    facts: Facts, sizer: Sizer, model: PurePath, head: PurePath | None, arranged: Arrangement
+) -> list[Buffers] | None:
+    """A head changes the model's own buffers too: its layer is loaded, and recurrent state is kept for each guess."""
+    flags, shape, layout, cards = arranged
+    if not footprint.drafts_with_head(flags) or not facts.gates().has("draft-heads"):
+        return None
+    if "--model-draft" in flags and not head:
+        return None
+    stated = flags.overlaid(Flags.parse(["--ctx-size", str(layout.context)], TEMPLATE))
+    tables = _tables_with_head(facts, sizer, model, head, stated)
+    if len(tables) != 2 or not (found := _in_order(facts, dict(tables[0]), len(cards))):
+        return None
+    for card, guess in zip(found[1:], formula.buffers(shape, layout)[1], strict=True):
+        _set_cache_apart(card, guess, layout.expert_cache // len(cards))
+    for device, own in tables[1].items():
+        if device in tables[0]:
+            tables[0][device].beside += own.total if head else own.total - own.model  # the same weights
+    return found
+
+
+def _draft(facts: Facts, sizer: Sizer, path: PurePath | None, arranged: Arrangement) -> Sequence[int]:
+    flags, _, layout, cards = arranged
+    on_gpu = bool(cards) and footprint.draft_on_gpu(flags)
+    words = ["--ctx-size", str(layout.context), "--ubatch-size", str(layout.ubatch)]
+    words += [word for own, plain in DRAFT_FLAGS.items() if own in flags for word in (plain, flags.get(own))]
+    words += [word for flag in flags.named("--device") for word in flag.words] if on_gpu else ["--device", "none"]
+    found = _ask(facts, sizer, path, words, len(cards) if on_gpu else 0) if path else None
+    return [buffers.total for buffers in found] if found else footprint.draft_allowance(facts, flags, layout)
+
+
+def _sidecar(facts: Facts, role: str, scratch: contextlib.ExitStack) -> PurePath | None:
+    """The file itself, or a stand-in while it is still on the hub."""
+    sidecar, download = facts.model.sidecars.get(role), facts.model.download
+    if sidecar and os.path.exists(sidecar.path):
+        return sidecar.path
+    if not sidecar or not download:
+        return None
+    for file in download.files:
+        if PurePosixPath(file.name).name == sidecar.path.name:
+            with contextlib.suppress(BadInput):  # the engine will name a damaged one
+                return scratch.enter_context(header_only.of(download, file.name))
+    return None
+
+
+def _everything(facts: Facts, sizer: Sizer, arranged: Arrangement) -> list[Buffers] | None:
+    """A projector or a draft that the build cannot size keeps its allowance."""
+    model, flags = facts.model, arranged.flags
+    with contextlib.ExitStack() as scratch:
+        path: PurePath | None = model.path
+        if model.download and not model.ready:
+            path = scratch.enter_context(header_only.of(model.download, model.download.files[0].name))
+        if not path:
+            return None
+        draft = _sidecar(facts, "draft", scratch) if "--model-draft" in flags else None
+        if not (found := _with_head(facts, sizer, path, draft, arranged)):
+            if not (found := _main_model(facts, sizer, path, arranged)):
+                return None
+            _add(found, _draft(facts, sizer, draft, arranged))
+        projector = _sidecar(facts, "projector", scratch) if "--mmproj" in flags else None
+        told = _projector_bytes(facts, sizer, projector, flags) if projector else None
+    seeing = footprint.projector_allowance(facts, flags, arranged.layout)
+    _add(found, told or seeing)
+    if facts.build.backend == "cuda":
+        for _, on_card in (seeing, footprint.draft_allowance(facts, flags, arranged.layout)):
+            _add(found, (0, COMPANION_OVERHEAD if on_card else 0))
+    return found
+
+
+def _add(found: list[Buffers], counts: Sequence[int]) -> None:
+    for buffers, count in zip(found, counts, strict=False):
+        buffers.beside += count
+
+
+def measure(facts: Facts, config: Config) -> Sizing | None:
+    model, sizer = facts.model, _sizer(facts, config) if facts.build.ready else None
+    is_on_the_hub = model.download and CATALOGUE.entry(model.id) != CATALOGUE.models[0]  # the starter is converted
+    if not sizer or not model.shape or not (model.ready or is_on_the_hub):
+        return None
+    arranged = footprint.arrangement(facts, config)
+    if not (found := _everything(facts, sizer, arranged)):
+        return None
+    rows = [list(astuple(buffers)) for buffers in found]
+    return Sizing(of=footprint.question(facts, arranged.flags), buffers=rows, excess=_excess(facts, arranged, found))
+
+
+def _excess(facts: Facts, arranged: Arrangement, found: list[Buffers]) -> list[int]:
+    """Where the answer does not fit, the next plan leaves room for what the formula missed."""
+    machine, earlier = facts.machine, facts.intent.sizing.excess if facts.intent.sizing else []
+    rooms = [machine.usable_ram - ram_reserve(machine), *budgets(machine, facts.settings, arranged.cards)]
+    guessed = footprint.by_formula(facts, arranged)
+    return [
+        max(known, real.total - guess.total) if real.total > room else known
+        for real, guess, room, known in zip(found, guessed, rooms, chain(earlier, repeat(0)), strict=False)
+    ]
+
+
+SIZED = re.compile(rb"fit_impl: projected|llama_model_loader: loaded meta data|listening on")
+PROJECTOR_ROW = re.compile(r"\[mtmd\] adding ([\d.]+) MiB to fit_params_target for device (\S+)")
+TABLE_ROW = re.compile(r"\| +- (\S+) (\(.*\))? *\|.*= +(\d+) \+ +(\d+) \+ +(\d+)")
+ATTEMPTS = 3  # now and then it exits before its log is written
+
+
+def _start(facts: Facts, sizer: Sizer, words: list[str]) -> str:
+    # Where the user's settings divert its log, nothing would tell us when to stop it.
+    ambient = Flags.parse(facts.build.implied_flags, TEMPLATE)
+    if any(flag.name.startswith("--log") for flag in ambient):
+        return ""
+    env = {name: value for name, value in sizer.env.items() if "_LOG_" not in name}
+    ours = ["--fit", "on", "--offline", "--no-repack", "--host", "127.0.0.1", "--port", "0"]
+    return programs.run([*binary.command(facts.build.exe), *words, *ours], env, until=SIZED)[1]
+
+
+def _projector_bytes(facts: Facts, sizer: Sizer, path: PurePath, flags: Flags) -> tuple[int, int] | None:
+    """Its weights and largest graph: on the host, and on a card. The server then fails for want of a model."""
+    words = [word for flag in flags if flag.name in (*PROJECTOR_FLAGS, "--flash-attn") for word in flag.words]
+    with tempfile.TemporaryDirectory(prefix="pinwright-") as empty:
+        words += ["--model", str(Path(empty, "absent.gguf")), "--mmproj", str(path), "--verbosity", "5"]
+        for _ in range(ATTEMPTS):
+            text = _start(facts, sizer, words)
+            if rows := [(device, int(float(mib) * MIB)) for mib, device in PROJECTOR_ROW.findall(text)]:
+                host = sum(count for device, count in rows if device.startswith(HOST))
+                return host, sum(count for _, count in rows) - host
+            if "failed to load model" in text:
+                break
+    return None
+
+
+def _tables_with_head(
+    facts: Facts, sizer: Sizer, model: PurePath, head: PurePath | None, flags: Flags
+) -> list[dict[str, Buffers]]:
+    """The model's buffers by device, then the head's. The server is stopped as soon as it has printed them."""
+    kept = [flag for flag in flags if sizes_model_or_draft(flag)]
+    words = flags.with_items(kept).without(["--model-draft", "--hf-repo-draft"]).words
+    words += ["--model", str(model), *(["--model-draft", str(head)] if head else []), "--verbosity", "4"]
+    text, sized, _ = _start(facts, sizer, words).partition("fit_impl: projected")
+    return [_table(part) for part in text.split("memory breakdown [MiB]")[1:]] if sized else []
+
+
+def _table(text: str) -> dict[str, Buffers]:
+    """Only a card's row has a description."""
+    rows = TABLE_ROW.findall(text)
+    return {name: Buffers(*(int(mib) * MIB for mib in sizes)) for name, card, *sizes in rows if card or name == "Host"}

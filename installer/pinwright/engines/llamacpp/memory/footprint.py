@@ -1,0 +1,176 @@
+"""From llama-server's flags to what they will take: by the engine's answer where there is one, else by formula."""
+
+from typing import NamedTuple
+
+from pinwright.config.flags import Config, Flag, Flags, flags_of
+from pinwright.engines.build import Build
+from pinwright.engines.interface import Facts
+from pinwright.engines.llamacpp.catalogue import TEMPLATE
+from pinwright.engines.llamacpp.memory import formula
+from pinwright.engines.llamacpp.memory.formula import DEVICE_OVERHEAD, Buffers, Layout
+from pinwright.engines.llamacpp.memory.gpus import borrowed, budgets, capacity, cards_of
+from pinwright.engines.llamacpp.memory.speed import measured_rates, tokens_per_second
+from pinwright.engines.llamacpp.shape import Shape, overridden
+from pinwright.engines.values import Card, Footprint, Pin
+from pinwright.errors import Finding
+from pinwright.machine.facts import Gpu
+from pinwright.texts import digest
+from pinwright.units import MIB
+
+LARGEST_PROMPT_CACHE = 8192  # MiB, the engine's own default
+PROJECTOR_WORK, DRAFT_WORK = 300 * MIB, 512 * MIB  # their compute buffers, and a draft head's KV cache
+PROJECTOR_FLAGS = (
+    "--no-mmproj-offload",
+    "--mmproj-device",
+    "--image-min-tokens",
+    "--image-max-tokens",
+    "--mtmd-batch-max-tokens",
+)
+
+
+class Arrangement(NamedTuple):
+    flags: Flags
+    shape: Shape
+    layout: Layout
+    cards: list[Gpu]
+
+
+def arrangement(facts: Facts, config: Config) -> Arrangement:
+    flags = flags_in_force(facts.build, flags_of(config, TEMPLATE))
+    cards = [] if flags.get("--device") == "none" else cards_of(facts)
+    shape, vram = overridden(facts.model.shape, flags), [capacity(facts.machine, gpu) for gpu in cards]
+    return Arrangement(flags, shape, formula.layout_of(flags, shape, list(vram), facts.gates().features), cards)
+
+
+def sizes_model_or_draft(flag: Flag) -> bool:
+    return flag.name in (*TEMPLATE.memory_flags, "--spec-type") or "draft" in flag.name
+
+
+def question(facts: Facts, flags: Flags) -> str:
+    """What the engine's answer depends on."""
+    deciding = [
+        str(flag) for flag in flags if sizes_model_or_draft(flag) or flag.name in (*PROJECTOR_FLAGS, "--mmproj")
+    ]
+    return digest([facts.build.exe, facts.build.version, facts.model.path, deciding])
+
+
+def projector_allowance(facts: Facts, flags: Flags, layout: Layout) -> tuple[int, int]:
+    """On the host, and on the first card."""
+    projector = facts.model.sidecars.get("projector")
+    count = projector.bytes + PROJECTOR_WORK if projector and "--mmproj" in flags else 0
+    return (0, count) if layout.gpu_layers and "--no-mmproj-offload" not in flags else (count, 0)
+
+
+def draft_allowance(facts: Facts, flags: Flags, layout: Layout) -> tuple[int, int]:
+    """On the host, and on the first card."""
+    draft = facts.model.sidecars.get("draft")
+    if "--model-draft" not in flags:
+        count = DRAFT_WORK if "draft-mtp" in flags.get("--spec-type") else 0
+    elif draft and draft.shape and not drafts_with_head(flags):
+        count = formula.buffers(draft.shape, Layout(layout.context, ubatch=layout.ubatch))[0].total
+    else:
+        count = DRAFT_WORK + draft.bytes if draft else 0
+    return (0, count) if layout.gpu_layers and draft_on_gpu(flags) else (count, 0)
+
+
+def companions(facts: Facts, flags: Flags, layout: Layout) -> tuple[int, int]:
+    projector, draft = projector_allowance(facts, flags, layout), draft_allowance(facts, flags, layout)
+    return projector[0] + draft[0], projector[1] + draft[1]
+
+
+def rooms(facts: Facts, cards: list[Gpu], flags: Flags, layout: Layout) -> list[int]:
+    """What the model's own formula leaves out of the RAM, and then what each card has for it."""
+    excess = [*(facts.intent.sizing.excess if facts.intent.sizing else ()), *[0] * (1 + len(cards))]
+    others = [*companions(facts, flags, layout), *[0] * len(cards)]
+    taken, *on_cards = (more + other for more, other in zip(excess, others, strict=False))
+    return [
+        taken,
+        *(free - lost for free, lost in zip(budgets(facts.machine, facts.settings, cards), on_cards, strict=False)),
+    ]
+
+
+def draft_on_gpu(flags: Flags) -> bool:
+    return flags.get("--gpu-layers-draft") != "0" and flags.get("--device-draft") != "none"
+
+
+def drafts_with_head(flags: Flags) -> bool:
+    """A head works on the model's hidden states, where a simple draft is a model of its own."""
+    return any(kind.startswith("draft-") and kind != "draft-simple" for kind in flags.get("--spec-type").split(","))
+
+
+def by_formula(facts: Facts, arranged: Arrangement) -> list[Buffers]:
+    """The host's buffers, then each card's."""
+    host, held = formula.buffers(arranged.shape, arranged.layout)
+    for buffers, count in zip([host, *held], companions(facts, arranged.flags, arranged.layout), strict=False):
+        buffers.beside += count
+    return [host, *held]
+
+
+def _buffers(facts: Facts, arranged: Arrangement) -> tuple[list[Buffers], str]:
+    intent = facts.intent
+    answer = intent.sizing if intent.mode.installs else intent.measured.sizing
+    if answer and answer.of == question(facts, arranged.flags) and len(answer.buffers) == 1 + len(arranged.cards):
+        return [Buffers(*row) for row in answer.buffers], "engine"
+    return by_formula(facts, arranged), "formula"
+
+
+def flags_in_force(build: Build, flags: Flags) -> Flags:
+    """With those of config.ini beneath them."""
+    return Flags.parse(build.implied_flags, TEMPLATE).overlaid(flags)
+
+
+def estimate(facts: Facts, config: Config) -> Footprint:
+    if facts.model.shape is None:
+        context = flags_of(config, TEMPLATE).count("--ctx-size", 0) or 4096
+        return Footprint(context, unsized=f"the model {facts.model.id} is not at hand")
+    machine, features = facts.machine, facts.gates().features
+    flags, shape, layout, cards = arranged = arrangement(facts, config)
+    (host, *held), sized_by = _buffers(facts, arranged)
+    mode = flags.get("--load-mode", "auto")
+    mapped = "--no-mmap" not in flags and mode in ("auto", "mmap", "mmap+mlock")
+    pins = []
+    if facts.build.backend == "cuda" and cards and layout.gpu_layers:
+        if not mapped and "--no-host" not in flags:
+            pins.append(Pin("experts", 1, host.model, ["alloc"], required=False))
+        pins.append(Pin("compute", 1, host.compute, ["alloc"], required=False))
+    cache = flags.count("--cache-ram", LARGEST_PROMPT_CACHE) if "prompt-cache-limit" in features else 0
+    checkpoint = sum(formula.kv_bytes(shape, layer, layout) for layer in shape.layers if layer.windowed or layer.state)
+    kv = host.kv + sum(card.kv for card in held)
+    # With --fit on the engine places things itself, and a formula follows only some of what -ot can say.
+    self_placed = not flags.get("--n-gpu-layers").isdecimal() and flags.get("--fit") != "off"
+    self_placed |= "--override-tensor" in flags and sized_by == "formula"
+    capped = f"The context is above the trained {shape.trained_context}: the engine caps it, yet allocates all of it."
+    return Footprint(
+        context=layout.context,
+        kv=kv,
+        ram=host.total + borrowed(cards, held),
+        mapped=host.model if mapped and "--mlock" not in flags and "mlock" not in mode else 0,
+        growth=(cache * MIB if cache >= 0 else machine.usable_ram) + checkpoint * flags.count("--swa-checkpoints", 32),
+        cards=[
+            Card(gpu, total := card.total + DEVICE_OVERHEAD, 0 if self_placed else total)
+            for gpu, card in zip(cards, held, strict=True)
+            if card.total
+        ],
+        pins=pins,
+        sized_by=sized_by,
+        decode_tps=None if facts.model.embeds else round(tokens_per_second(machine, shape, layout, cards), 1),
+        findings=[Finding("context_too_long", "warning", capped)]
+        if layout.context // layout.slots > shape.trained_context
+        else [],
+        expected={
+            "kv": kv,
+            "gpu_model": sum(card.model for card in held),
+            "pinned_model": sum(pin.bytes for pin in pins if pin.name == "experts"),
+            "cpu_weights": host.model - (shape.embedding_bytes if layout.gpu_layers else 0),
+        },
+    )
+
+
+def speeds(facts: Facts, config: Config, decode_tps: float | None) -> dict[str, float]:
+    """What a measured decode speed says about this machine's memory bandwidth."""
+    if not decode_tps or not facts.model.shape or facts.model.embeds:
+        return {}
+    flags, shape, layout, cards = arrangement(facts, config)
+    if layout.expert_cache or "--spec-type" in flags:
+        return {}
+    return measured_rates(facts.machine, shape, layout, cards if layout.gpu_layers else [], decode_tps)

@@ -1,0 +1,110 @@
+"""GGUF files that other programs have fetched. They are only ever read."""
+
+import contextlib
+import os
+from pathlib import Path
+from typing import Any
+
+from pinwright import files
+from pinwright.disk import stamp
+from pinwright.engines.llamacpp.models import picking
+from pinwright.errors import BadInput
+from pinwright.models import gguf
+from pinwright.store.hub_files import HubFile
+
+OLLAMA = "ollama:"
+OLLAMA_LAYERS = {"application/vnd.ollama.image.model": "model", "application/vnd.ollama.image.projector": "projector"}
+
+
+def _variables(*names: str) -> list[Path]:
+    return [Path(os.environ[name]).expanduser() for name in names if os.environ.get(name)]
+
+
+def _read(path: Path) -> dict[str, Any]:
+    with contextlib.suppress(BadInput):
+        return files.parse_json(files.read_text(path), path)
+    return {}
+
+
+def _hub_caches() -> list[Path]:
+    cache = (_variables("XDG_CACHE_HOME") or [Path.home() / ".cache"])[0]
+    hub_home = (_variables("HF_HOME") or [cache / "huggingface"])[0]
+    return [*_variables("LLAMA_CACHE", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"), hub_home / "hub"]
+
+
+def _lm_studio() -> list[Path]:
+    homes = [Path.home() / ".lmstudio", Path.home() / ".cache/lm-studio"]
+    with contextlib.suppress(BadInput):
+        homes.insert(0, Path(files.read_text(Path.home() / ".lmstudio-home-pointer").strip()))
+    moved = [_read(folder / "settings.json").get("downloadsFolder") for folder in homes]
+    return [Path(folder) for folder in moved if isinstance(folder, str)] + [folder / "models" for folder in homes]
+
+
+def _flat_caches() -> list[Path]:
+    bases = [*_variables("XDG_CACHE_HOME", "LOCALAPPDATA"), Path.home() / ".cache", Path.home() / "Library/Caches"]
+    return [*_variables("LLAMA_CACHE"), *(base / "llama.cpp" for base in bases)]
+
+
+def listing(folder: Path, pattern: str = "**/*", prefix: str = "") -> list[HubFile]:
+    paths = sorted(
+        path for path in folder.glob(pattern) if path.suffix.lower() == ".gguf" and path.name.startswith(prefix)
+    )
+    return [
+        HubFile(name=path.relative_to(folder).as_posix(), size=found[0]) for path in paths if (found := stamp(path))
+    ]
+
+
+def repositories() -> list[tuple[str, Path]]:
+    """Each hub repository that is here in part, and its folder. A snapshot's is named after its commit."""
+    found = []
+    for cache in _hub_caches():
+        snapshots = sorted(cache.glob("models--*/snapshots/*"), key=lambda path: stamp(path) or [], reverse=True)
+        found += [(path.parts[-3].removeprefix("models--").replace("--", "/", 1), path) for path in snapshots]
+    found += [("/".join(path.parts[-2:]), path) for root in _lm_studio() for path in sorted(root.glob("*/*/"))]
+    return list(dict.fromkeys(found))
+
+
+def copies_of(repo: str) -> list[tuple[Path, list[HubFile]]]:
+    whole = [(folder, listing(folder)) for name, folder in repositories() if name.lower() == repo.lower()]
+    return whole + [(folder, listing(folder, "*", repo.replace("/", "_") + "_")) for folder in _flat_caches()]
+
+
+def ollama_models() -> dict[str, dict[str, Path]]:
+    """By id, the blobs of the model and of its projector."""
+    stores = _variables("OLLAMA_MODELS") or [Path.home() / ".ollama/models", Path("/usr/share/ollama/.ollama/models")]
+    found: dict[str, dict[str, Path]] = {}
+    for root in stores:
+        for manifest in (
+            path for folder in ("manifests-v2", "manifests") for path in sorted(root.glob(f"{folder}/*/*/*/*"))
+        ):
+            namespace, name, tag = manifest.parts[-3:]
+            with contextlib.suppress(AttributeError, KeyError, TypeError):  # not a manifest as we know them
+                if "model" in (blobs := _blobs(root, _read(manifest))):
+                    found.setdefault(f"{OLLAMA}{'' if namespace == 'library' else namespace + '/'}{name}:{tag}", blobs)
+    return found
+
+
+def _blobs(root: Path, manifest: dict[str, Any]) -> dict[str, Path]:
+    def blob(entry: dict[str, Any]) -> Path:
+        return root / "blobs" / Path(entry["digest"].replace(":", "-")).name
+
+    children = sorted(manifest.get("manifests", ()), key=lambda child: child.get("runner") != "llamacpp")
+    for each in (manifest, *(child if "layers" in child else _read(blob(child)) for child in children)):
+        layers = [layer for layer in each.get("layers") or () if layer.get("mediaType") in OLLAMA_LAYERS]
+        if found := {OLLAMA_LAYERS[layer["mediaType"]]: blob(layer) for layer in layers if os.path.isfile(blob(layer))}:
+            return found
+    return {}
+
+
+def every() -> list[tuple[str, Path]]:
+    """Each model's id for `--model`, and its file."""
+    places = [(folder, "**/*") for _, folder in repositories()] + [(folder, "*") for folder in _flat_caches()]
+    paths = [
+        folder / file.name
+        for folder, pattern in places
+        for file in listing(folder, pattern)
+        if picking.is_model(file.name) and gguf.shard_names(file.name)[0] == file.name
+    ]
+    return [(str(path), path) for path in dict.fromkeys(paths)] + [
+        (name, b["model"]) for name, b in ollama_models().items()
+    ]

@@ -1,0 +1,230 @@
+"""Several profiles behind llama-server's own router, which evicts models by count and knows nothing of memory."""
+
+import contextlib
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from pinwright import files
+from pinwright.config import presets
+from pinwright.config.address import stated_keys
+from pinwright.config.flags import Config, Flags, flags_of
+from pinwright.config.migrate import migrate
+from pinwright.engines.interface import Facts
+from pinwright.engines.launch import named_files, plain_launch
+from pinwright.engines.llamacpp import checks, shape
+from pinwright.engines.llamacpp.catalogue import TEMPLATE
+from pinwright.engines.llamacpp.memory.formula import DEVICE_OVERHEAD
+from pinwright.engines.llamacpp.memory.gpus import budgets
+from pinwright.engines.llamacpp.models import picking
+from pinwright.engines.values import Card, Footprint, Launch, Member, Question
+from pinwright.errors import BadInput, Failed, Unmet, hint
+from pinwright.machine.ceilings import ceiling, ram_reserve
+from pinwright.machine.paths import beside, home_on
+from pinwright.models import gguf
+from pinwright.request.settings import Choices
+from pinwright.templates import Template
+
+MODELS = "models"  # the config's key: each member's flags, by its name
+IDLE_SECONDS = 600
+ROUTERS_OWN = (
+    "--host", "--port", "--api-key", "--api-key-file", "--alias", "--api-prefix", "--ssl-key-file", "--ssl-cert-file",
+    "--log-file", "--cors-origins",
+)  # fmt: skip
+CARDS = "CUDA_VISIBLE_DEVICES"
+
+
+def propose(facts: Facts) -> tuple[Config, Choices]:
+    settings, members, choices = facts.settings, facts.intent.members, Choices(facts.settings)
+    facts.gates().require("router")
+    most, why = _most_at_once(facts)
+    args = ["--host", settings["server.host"], "--port", str(settings["server.port"])]
+    args += ["--models-max", str(choices.choose("--models-max", most, why))]
+    args += [
+        "--sleep-idle-seconds",
+        str(choices.choose("--sleep-idle-seconds", IDLE_SECONDS, "an idle model gives its memory back")),
+    ]
+    env, cards = _environment(members), _cards(members)
+    if cards:
+        env[CARDS] = ",".join(cards)
+    # A model that was behind a key stays behind one.
+    keys = [key for member in members.values() for key in stated_keys(member.config, TEMPLATE)]
+    key_files = [
+        beside(member.config, path)
+        for member in members.values()
+        if (path := flags_of(member.config, TEMPLATE).get("--api-key-file"))
+    ]
+    if key := settings["server.api_key"] or ",".join(dict.fromkeys(keys)):
+        env[TEMPLATE.key_variable] = key
+    if key_files and not settings["server.api_key"]:
+        args += ["--api-key-file", key_files[0]]
+    if not any(
+        "--hf-repo" in flags_of(member.config, TEMPLATE) for member in members.values()
+    ):  # or it offers all of the hub's cache
+        env["LLAMA_CACHE"] = str(home_on(facts.machine) / "run" / "no-models")
+    models = {name: _member_flags(facts, name, member, cards) for name, member in members.items()}
+    preset(models)
+    return {"exe": facts.build.exe, "args": args, "env": env, MODELS: models}, choices
+
+
+def _environment(members: Mapping[str, Member]) -> dict[str, str]:
+    """The router's children all inherit one."""
+    env: dict[str, str] = {}
+    for name, member in members.items():
+        for variable, value in member.config.get("env", {}).items():
+            if variable not in (CARDS, TEMPLATE.key_variable) and env.setdefault(variable, value) != value:
+                message = (
+                    f"The profile {name} sets {variable} differently from another, and a router has one environment."
+                )
+                raise Unmet("members_conflict", message, "Give them the same value, or serve them apart.")
+    return env
+
+
+def _cards(members: Mapping[str, Member]) -> list[str]:
+    listed = (member.config.get("env", {}).get(CARDS, "").split(",") for member in members.values())
+    return list(dict.fromkeys(card.strip() for cards in listed for card in cards if card.strip()))
+
+
+def _member_flags(facts: Facts, name: str, member: Member, cards: list[str]) -> list[str]:
+    flags = migrate(flags_of(member.config, TEMPLATE).without(ROUTERS_OWN), facts.build.version)[0]
+    own = _cards({name: member})
+    changed = [
+        word for flag in TEMPLATE.file_flags if flag in flags for word in (flag, beside(member.config, flags.get(flag)))
+    ]
+    if own and flags.get("--device") != "none":  # its cards have other numbers among the router's
+        changed += ["--device", ",".join(f"CUDA{cards.index(card)}" for card in own)]
+    if aliases := [
+        alias for flag in flags_of(member.config, TEMPLATE).named("--alias") for alias in flag.values if alias != name
+    ]:
+        changed += ["--alias", ",".join(aliases)]
+    flags = flags.overlaid(Flags.parse(changed, TEMPLATE))
+    for flag in flags:
+        if why := facts.gates().obstacle(flag):
+            raise Unmet("unsupported_flag", f"The profile {name} has {flag}, and {why}.", hint("", "setup", "--update"))
+    return flags.words
+
+
+def preset(models: Mapping[str, list[str]]) -> str:
+    """The INI file. It has no quoting, so a value that it would cut short is refused."""
+    lines = ["; Written by Pinwright at each start. Change the member profiles, or engine.json."]
+    for name, words in models.items():
+        flags = Flags.parse([str(word) for word in words], TEMPLATE)
+        entries = {
+            flag.name: ",".join(v for each in flags.named(flag.name) for v in each.values) or "true" for flag in flags
+        }
+        for text in (name, *entries.values()):
+            if re.search(r"[\]*]" if text is name else r"[;#\r\n]", text) or any(
+                len(flag.values) > 1 for flag in flags
+            ):
+                message = f"The router's preset file cannot hold {text!r}, of the profile {name}."
+                raise Unmet(
+                    "unsupported_setting",
+                    message,
+                    "It takes no ; or # in a value, no ] or * in a name, and one value a flag.",
+                )
+        lines += ["", f"[{name}]", *(f"{flag.lstrip('-')} = {value}" for flag, value in entries.items())]
+    return "\n".join([*lines, ""])
+
+
+def _largest(sizes: Iterable[int], count: int) -> int:
+    return sum(sorted(sizes, reverse=True)[:count])
+
+
+def _load(facts: Facts, count: int) -> Footprint:
+    """The worst that any `count` of the members can take together."""
+    prints = [member.footprint for member in facts.intent.members.values()]
+    gpus = {card.gpu.index: card.gpu for each in prints for card in each.cards}
+    vram = {
+        index: _largest((c.planned for each in prints for c in each.cards if c.gpu.index == index), count)
+        for index in gpus
+    }
+    pinned = sorted(prints, key=lambda each: -each.pinned)[:count]
+    ram = _largest((each.ram for each in prints), count)
+    return Footprint(
+        context=min(each.context for each in prints),
+        kv=_largest((each.kv for each in prints), count),
+        ram=ram,
+        mapped=ram - _largest((each.ram - each.mapped for each in prints), count),
+        cards=[Card(gpu, vram[index], vram[index]) for index, gpu in gpus.items()],
+        pins=[pin for each in pinned for pin in each.pins],
+    )
+
+
+def _most_at_once(facts: Facts) -> tuple[int, str]:
+    machine, members = facts.machine, facts.intent.members
+    if any(member.footprint.unsized for member in members.values()):
+        return 1, "not every model can be sized"
+    for count in range(2, len(members) + 1):
+        load = _load(facts, count)
+        room = budgets(machine, facts.settings, [card.gpu for card in load.cards])
+        limits = {
+            "RAM": load.ram <= machine.usable_ram - ram_reserve(machine),
+            "VRAM": all(card.planned <= free + DEVICE_OVERHEAD for card, free in zip(load.cards, room, strict=True)),
+            "pin ceiling": load.pinned <= ceiling(machine, "alloc", facts.settings["memory.pin_limit_gib"]).bytes,
+        }
+        for what in (what for what, holds in limits.items() if not holds):
+            return count - 1, f"the largest {count} together are more than the {what} allows"
+    return len(members), "all fit in RAM and VRAM together, and under the pin ceiling"
+
+
+def estimate(facts: Facts, config: Config) -> Footprint:
+    return _load(facts, flags_of(config, TEMPLATE).count("--models-max", 4) or len(facts.intent.members))
+
+
+DOWNLOAD_FLAGS = ("--hf-repo", "--hf-repo-draft", "--model-url", "--mmproj-url")
+
+
+def is_router(config: Config) -> bool:
+    flags = flags_of(config, TEMPLATE)
+    return (MODELS in config or "--models-dir" in flags or "--models-preset" in flags) and "--model" not in flags
+
+
+def launch(template: Template, config: Config, config_path: Path) -> Launch:
+    """A router is healthy before it has looked for any model, so its members' files are needed here."""
+    plain, members = plain_launch(template, config), []
+    with contextlib.suppress(BadInput):  # a preset that is missing is among the files that are needed
+        members = list(models_of(config).values())
+    needs = [*plain.needs, *(path for flags in members for path in named_files(config, flags))]
+    downloads = any(flag.name in DOWNLOAD_FLAGS for flags in (flags_of(config, template), *members) for flag in flags)
+    plain = replace(plain, needs=list(dict.fromkeys(needs)), downloads=downloads)
+    if not isinstance(config.get(MODELS), dict):
+        return plain
+    path = str(config_path.with_name("models.ini") if config_path.name else "models.ini")
+    argv = [*plain.argv, "--models-preset", path]
+    return replace(plain, argv=argv, files={path: preset(config[MODELS])})
+
+
+def models_of(config: Config) -> dict[str, Flags]:
+    flags, found = flags_of(config, TEMPLATE), dict(config.get(MODELS) or {})
+    for path in sorted(Path(beside(config, flags.get("--models-dir"))).glob("*")) if "--models-dir" in flags else ():
+        inside = [file for file in path.glob("*.gguf") if picking.is_model(file.name)] if path.is_dir() else []
+        if inside or (path.is_file() and picking.is_model(path.name)):
+            found[path.name if inside else path.stem] = ["--model", str(min(inside, default=path))]
+    if "--models-preset" in flags:
+        path = Path(beside(config, flags.get("--models-preset")))
+        sections = presets.read(files.read_text(path), path, TEMPLATE)
+        shared = sections.pop(presets.SHARED)
+        found = {name: [*shared, *found.get(name, ()), *sections.get(name, ())] for name in found | sections}
+    return {name: Flags.parse(words, TEMPLATE).overlaid(flags) for name, words in found.items()}
+
+
+def questions_for(config: Config, members: Mapping[str, Member], checks_answer: bool) -> list[Question]:
+    asked = []
+    for name, flags in models_of(config).items():
+        found = None
+        with contextlib.suppress(BadInput):
+            found = shape.from_header(gguf.read_local(Path(beside(config, flags.get("--model")))), name)
+        context = flags.count("--ctx-size", 0) or (found.trained_context if found else 4096)
+        checked = checks_answer and (name not in members or members[name].checks_answer)
+        for requests, fault, right, subject in checks.for_model(flags, found, context, checked):
+            routed = [request | {"body": request["body"] | {"model": name}} for request in requests]
+            said = f"{name}: {right if checked else 'it answered'}"
+            asked.append(Question(routed, fault if checked else lambda reply: None, said, f"{name} {subject}".strip()))
+    if not asked:
+        raise Failed(
+            "model_missing",
+            "This router has no model to serve.",
+            "Put a GGUF file in its folder, or a section in its preset.",
+        )
+    return asked

@@ -1,1 +1,0 @@
-"""Where llama.cpp comes from: one module for each value of `engine.source`."""

@@ -1,0 +1,50 @@
+"""The one table of rules: the common rules and each engine's, as validated data."""
+
+from functools import cache
+
+from pinwright import shipped
+from pinwright.errors import Severity
+from pinwright.schemas import Data
+
+ByFact = dict[str, str]  # the first text whose key holds is used; "any" always holds
+
+
+# The same for a remedy, which is its words alone, or its words and the arguments of a Pinwright command.
+Remedies = dict[str, str | tuple[str, str]]
+
+
+class Sign(Data):
+    signal: str
+    text: list[str]
+    pattern: str = ""
+    unless: str | None = None
+
+
+class Cause(Data):
+    on: dict[str, int]
+    when: list[str] = []
+    boost: dict[str, int] = {}
+    severity: Severity = "error"
+    message: str
+    remedy: Remedies
+
+
+class Rules(Data):
+    signature: list[str] = []  # text by which a log shows that it is this engine's
+    new_run: str | None = None  # text that starts a run in a log that is appended to; only the last run counts
+    desktop_app_on: str | None = None
+    signs: list[Sign]
+    causes: dict[str, Cause] = {}
+    pieces: dict[str, ByFact] = {}
+    remedies: dict[str, Remedies] = {}
+
+
+@cache
+def of(engine: str | None) -> Rules:
+    """One engine's rules, or with None the common ones."""
+    folder = [shipped.folder_of(engine)] if engine else []
+    return Rules.model_validate(shipped.data(*folder, "rules.toml"))
+
+
+def every() -> list[Rules]:
+    return [of(engine) for engine in (None, *shipped.folders())]

@@ -1,0 +1,87 @@
+"""Finds the signs in a log of any size, a block at a time."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import IO
+
+from pinwright import shipped
+from pinwright.explain import rules
+from pinwright.secrets import excerpt
+from pinwright.units import MIB
+
+BLOCK = 2 * MIB
+LONGEST_LINE = 2000
+LINES_TRIED = 2000  # for one text in one block, from its end; this bounds the time that a repetitive log takes
+DIGITS = b"0123456789"
+COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+
+
+@dataclass
+class Evidence:
+    lines: dict[str, str] = field(default_factory=dict)  # the last line that showed each signal
+    engine: str | None = None
+
+
+def blocks(stream: IO[bytes]) -> Iterator[str]:
+    """Each block repeats the unfinished line of the one before."""
+    rest = ""
+    while data := stream.read(BLOCK):
+        text = rest + data.decode(errors="replace").replace("\0", "")  # without its NULs, UTF-16 reads as ASCII
+        rest = text[-LONGEST_LINE:].rpartition("\n")[2]
+        yield text
+
+
+def scan(texts: Iterable[str]) -> Evidence:
+    evidence = Evidence()
+    signs = [sign for table in rules.every() for sign in table.signs]
+    for block in texts:
+        for table in rules.every():
+            if table.new_run and (at := block.rfind(table.new_run)) >= 0:
+                block = block[block.rfind("\n", 0, at) + 1 :]
+                evidence.lines.clear()
+        # As ASCII, both copies keep one length, and searching is several times quicker.
+        lower = block.encode("ascii", "replace").lower()
+        holds = partial(_holds, lower, b" ".join(set(lower.translate(None, DIGITS).split())))
+        if not evidence.engine:
+            evidence.engine = _engine_shown(holds)
+        for sign in signs:
+            for text in filter(holds, sign.text):
+                if line := _last_line(block, lower, text.encode(), sign):
+                    evidence.lines[sign.signal] = line
+    return evidence
+
+
+def _holds(lower: bytes, vocabulary: bytes, text: str) -> bool:
+    """A log repeats few words, so its vocabulary rules most texts out without a search of the whole block."""
+    return all(word in vocabulary for word in text.encode().translate(None, DIGITS).split()) and text.encode() in lower
+
+
+def _last_line(block: str, lower: bytes, text: bytes, sign: rules.Sign) -> str | None:
+    end = len(lower)
+    for _ in range(LINES_TRIED):
+        if (at := lower.rfind(text, 0, end)) < 0:
+            break
+        before, after = block[max(0, at - LONGEST_LINE // 8) : at], block[at : at + LONGEST_LINE // 2]
+        before = re.split("[\r\n]", before)[-1]
+        line, end = COLOUR.sub("", before + after.splitlines()[0]).strip(), at - len(before)
+        if re.search(sign.pattern, line, re.IGNORECASE) and not (
+            sign.unless and re.search(sign.unless, line, re.IGNORECASE)
+        ):
+            return _quoted(block, end, at)
+    return None
+
+
+def _quoted(block: str, start: int, at: int) -> str:
+    """The line from `start`. All of it is masked before any is cut, or half a key would show."""
+    before = re.split("[\r\n]", block[max(0, start - LONGEST_LINE) : start])[-1]
+    whole = excerpt(COLOUR.sub("", before + block[start : at + LONGEST_LINE].splitlines()[0]), 3 * LONGEST_LINE)
+    sign = whole.find(block[at : at + 8])
+    return whole[max(0, sign - LONGEST_LINE // 8) :].strip()[:400]
+
+
+def _engine_shown(holds: Callable[[str], bool]) -> str | None:
+    """llama.cpp comes last, because other engines quote its libraries."""
+    shown = [folder for folder in shipped.folders() if any(map(holds, rules.of(folder).signature))]
+    return shipped.load(shown[-1]).name if shown else None

@@ -1,1 +1,0 @@
-"""Asking the real thing: the binary, the driver, the running engine."""

@@ -1,0 +1,24 @@
+"""Mends a chat template that refuses a system message after the first, as coding agents send one."""
+
+import re
+
+REFUSAL = re.compile(r"""raise_exception\(\s*(['"])System message must be at the beginning\.?\1\s*\)""")
+# For a template whose turns we cannot write: it is shown such a message as the user's.
+AS_USER_TURNS = (
+    "{%- set mended = namespace(messages=[]) -%}{%- for message in messages -%}"
+    "{%- if message.role == 'system' and not loop.first -%}"
+    "{%- set mended.messages = mended.messages + [{'role': 'user', 'content': message.content}] -%}"
+    "{%- else -%}{%- set mended.messages = mended.messages + [message] -%}{%- endif -%}{%- endfor -%}"
+    "{%- set messages = mended.messages -%}"
+)
+
+
+def repaired(template: str) -> str:
+    """Merging it into the first message would spoil the prompt cache, so it becomes a turn where it stands."""
+    refusal = REFUSAL.search(template)
+    loops = re.findall(r"for\s+(\w+)\s+in\s+\w*messages", template[: refusal.start()]) if refusal else []
+    if not refusal or not loops or "<|im_start|>" not in template:
+        return AS_USER_TURNS + template
+    given = f"{loops[-1]}.content"
+    text = f"({given} if {given} is string else {given} | map(attribute='text') | join)"
+    return REFUSAL.sub(lambda _: f"'<|im_start|>system\\n' + {text} + '<|im_end|>\\n'", template)

@@ -1,0 +1,146 @@
+"""All output passes through here: secrets are masked, and a user's text can neither style nor steer the terminal."""
+
+import contextlib
+import io
+import json
+import os
+import re
+import shutil
+import sys
+import textwrap
+from functools import cached_property
+from typing import Any
+
+import click
+
+from pinwright import home, secrets
+from pinwright.errors import BadInput, Finding, Hint
+from pinwright.ui.bars import Bars
+
+CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-9;]*m")
+COLOURS = {
+    "error": "red",
+    "failed": "red",
+    "warning": "yellow",
+    "degraded": "yellow",
+    "passed": "green",
+    "info": "cyan",
+    "predicted": "cyan",
+}
+
+
+WIDEST_CELL = 32
+
+
+class Revealed(str):
+    """A secret that the user has asked for. It is the only text that is not masked."""
+
+
+def prompt_style() -> dict[str, Any]:
+    return {"color_depth": "DEPTH_1_BIT"} if os.environ.get("NO_COLOR") else {}
+
+
+def clean(text: str) -> str:
+    masked = text if isinstance(text, Revealed) else secrets.mask(text)
+    return CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", ESCAPE_SEQUENCE.sub("", masked))
+
+
+class Terminal:
+    def __init__(self, as_json: bool, plain: bool) -> None:
+        self.as_json, self._plain = as_json, plain
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(errors="backslashreplace")
+        self.progress = Bars(live=sys.stderr.isatty() and not plain, clean=clean)
+        self.width = min(100, shutil.get_terminal_size().columns) - 1 if sys.stdout.isatty() else sys.maxsize
+        self.can_ask = sys.stdin.isatty() and sys.stdout.isatty() and not (plain or as_json)
+        self.cleanup = contextlib.ExitStack()  # closed when the command has ended, after its result is shown
+        self.unicode = not plain and (sys.stdout.encoding or "").lower().startswith("utf")
+
+    def close(self) -> None:
+        self.progress.close()
+
+    @cached_property
+    def invocation(self) -> str:
+        """How to type Pinwright so that it works as printed, also from a clone that is not on PATH."""
+        own, found = home.own_command(), shutil.which("pinwright")
+        command = "pinwright" if found and os.path.samefile(found, own[0]) else home.quote(*own)
+        moved = os.environ.get("PINWRIGHT_HOME") and sys.platform != "win32"
+        return f"PINWRIGHT_HOME={home.quote(str(home.root()))} {command}" if moved else command
+
+    def line(self, text: str = "", label: str = "", colour: str = "", bold: bool = False, err: bool = False) -> None:
+        """One line as it is. Commands go through here, since wrapping would break them."""
+        self.progress.close()
+        label = clean(label)
+        if label and not self._plain and not os.environ.get("NO_COLOR"):
+            label = click.style(label, fg=COLOURS.get(colour), bold=bold or None)
+        click.echo(label + clean(text), sys.stderr if err or self.as_json else sys.stdout)
+
+    def heading(self, text: str) -> None:
+        self.line()
+        self.line(label=text, bold=True)
+
+    def prose(self, text: str, label: str = "", colour: str = "", err: bool = False, indent: int | None = None) -> None:
+        """Wraps text beside a label. A line that starts with two spaces is a quotation, and is not wrapped."""
+        margin = " " * (len(label) if indent is None else indent)
+        wrapper = textwrap.TextWrapper(
+            self.width, subsequent_indent=margin, break_long_words=False, break_on_hyphens=False
+        )
+        for paragraph in secrets.mask(text).split("\n"):
+            wrapper.initial_indent = " " * len(label) or margin
+            lines = [wrapper.initial_indent + paragraph] if paragraph.startswith("  ") else wrapper.wrap(paragraph)
+            for each in lines or [""]:
+                self.line(each[len(label) :], label, colour, err=err)
+                label = ""
+
+    def hint(self, given: Hint, indent: int = 0, err: bool = False) -> None:
+        """The command gets a line of its own, so that it can be copied."""
+        words, command = given
+        if words:
+            self.prose(f"{words}:" if command and not words.endswith(".") else words, err=err, indent=indent)
+        if command:
+            self.line(f"{' ' * indent}  {self.invocation} {home.quote(*command)}", err=err)
+
+    def findings(self, findings: list[Finding], err: bool = False) -> None:
+        for finding in findings:
+            to_error = err or finding.severity == "error"
+            self.line(err=to_error)
+            self.prose(finding.message, f"{finding.severity}: ", finding.severity, to_error, indent=2)
+            self.hint(finding.hint, 2, to_error)
+
+    def rows(self, rows: dict[str, Any]) -> None:
+        """Labels and their texts. A row with no text is left out."""
+        width = max(map(len, rows), default=0) + 2
+        for label, text in rows.items():
+            if text:
+                self.prose(str(text), f"  {label:<{width}}")
+
+    def table(self, heads: list[str], rows: list[list[str]]) -> None:
+        """A first cell that is too long for its column, such as a path, gets a line of its own."""
+        columns = zip(heads, *rows, strict=True)
+        widths = [max(len(cell) for cell in column if len(cell) <= WIDEST_CELL) for column in columns]
+        for cells in [heads, *rows] if rows else []:
+            if len(cells[0]) > WIDEST_CELL:
+                self.line(f"  {cells[0]}")
+                cells = ["", *cells[1:]]
+            self.line("".join(f"  {cell:<{width}}" for cell, width in zip(cells, widths, strict=True)).rstrip())
+
+    def json(self, data: dict[str, Any]) -> None:
+        masked = {key: value if isinstance(value, Revealed) else secrets.mask_all(value) for key, value in data.items()}
+        click.echo(json.dumps(masked, indent=1))
+
+    def confirm(self, question: str, default: bool = True) -> bool:
+        import questionary  # it takes a tenth of a second to import
+
+        return bool(questionary.confirm(clean(question), default, auto_enter=False, **prompt_style()).unsafe_ask())
+
+    def require_consent(self, yes: bool) -> None:
+        """For a command that deletes files."""
+        if not (yes or self.can_ask):
+            raise BadInput("no_terminal", "This deletes files, and there is no terminal to ask on.", "Add --yes.")
+
+    def key_expression(self, profile: str) -> str:
+        """Shell text, for use inside double quotes, that stands for a profile's API key without showing it."""
+        call = "& " if sys.platform == "win32" else ""
+        return f"$({call}{self.invocation} status {home.quote(profile)} --key)"

@@ -1,0 +1,146 @@
+"""Machines, plans and outcomes as a person reads them."""
+
+from typing import Any
+
+from pinwright.engines.interface import Plan
+from pinwright.machine.ceilings import ceiling
+from pinwright.machine.facts import Machine
+from pinwright.outcome import Outcome
+from pinwright.planning import capacity
+from pinwright.ui.terminal import Terminal
+from pinwright.units import GIB, size
+
+BAR = 30
+
+
+def joined(*parts: object) -> str:
+    return ", ".join(str(part) for part in parts if part)
+
+
+def show_machine(terminal: Terminal, facts: Machine) -> None:
+    def gib(count: float | None, words: str) -> str | None:
+        return None if count is None else words.format(size(count * GIB))
+
+    cpu, disk = facts.cpu, facts.disk
+    rows = {
+        "System": joined(
+            f"{facts.os} {facts.kernel or ''}".strip(),
+            facts.wsl and f"WSL {facts.wsl}",
+            facts.dxg and "/dev/dxg",
+            facts.container and "in a container",
+        ),
+        "CPU": joined(
+            cpu.name,
+            cpu.cores and f"{cpu.cores} cores",
+            cpu.efficiency_cores and f"{cpu.performance_cores} performance and {cpu.efficiency_cores} efficiency",
+            " ".join(cpu.features or ()),
+        ),
+        "RAM": joined(
+            gib(facts.ram_gib, "{}"),
+            gib(facts.ram_available_gib, "{} available"),
+            gib(facts.cgroup_limit_gib, "cgroup limit {}"),
+            gib(facts.memlock_gib, "memlock {}"),
+        ),
+        "Windows": joined(
+            gib(facts.host_ram_gib, "{} of RAM"),
+            gib(facts.commit_headroom_gib, "{} of commit headroom"),
+            facts.wslconfig and gib(facts.wslconfig.memory_gib, ".wslconfig gives {}"),
+        ),
+        "Disk": joined(
+            gib(disk.free_gib, "{} free"), {True: "spinning", False: "solid state", None: ""}[disk.spinning]
+        ),
+    }
+    for number, gpu in enumerate(facts.gpus):
+        rows[f"GPU {gpu.index}" if gpu.vendor == "nvidia" else f"GPU {number} ({gpu.vendor})"] = joined(
+            gpu.name,
+            gib(gpu.vram_gib, "{}"),
+            gpu.compute_capability and f"compute {gpu.compute_capability}",
+            gpu.driver_model,
+            gpu.vendor == "nvidia" and facts.driver and f"driver {facts.driver}",
+            not gpu.visible and "hidden by CUDA_VISIBLE_DEVICES",
+        )
+    rows["GPU"] = "" if facts.gpus or "gpus" in facts.unknown else "none"
+    if facts.nvidia:
+        pool, allocated = ceiling(facts, "register"), ceiling(facts, "alloc")
+        rows["Can pin"] = str(pool)
+        rows["Of that"] = f"by cudaHostAlloc, {allocated}" if allocated.bytes < pool.bytes else ""
+    terminal.heading("This machine" if not facts.file else f"The machine in {facts.file}")
+    terminal.rows(rows)
+    for fact, why in facts.unknown.items():
+        terminal.prose(f"{fact}: {why}", indent=2)
+
+
+def show_memory(terminal: Terminal, plan: Plan) -> None:
+    footprint, facts = plan.footprint, plan.machine
+    terminal.heading(f"Memory, sized by {'the engine' if footprint.sized_by == 'engine' else 'formula'}")
+    if footprint.unsized:
+        terminal.prose(f"Not fully sized: {footprint.unsized}.", indent=2)
+    most = capacity.pin_ceiling(plan)
+    bars = [
+        (
+            "VRAM",
+            card.planned,
+            int((card.gpu.vram_gib or facts.ram_gib) * GIB),
+            card.gpu.name if len(footprint.cards) > 1 else "",
+        )
+        for card in footprint.cards
+    ]
+    bars = bars or [("VRAM", 0, int(sum(gpu.vram_gib or 0 for gpu in facts.gpus) * GIB), "")]
+    bars += [
+        (
+            "RAM",
+            footprint.ram,
+            facts.usable_ram,
+            f"caches may add {size(footprint.growth)} later" if footprint.growth else "",
+        )
+    ]
+    bars += [("Pinned", footprint.pinned, most.bytes, most.why if footprint.pinned else "")]
+    full, empty = "\u2588\u2591" if terminal.unicode else "#."
+    for label, used, total, note in bars:
+        filled = min(BAR, -(-used * BAR // max(1, total)))
+        figures = f"{size(used) if used else 'none'} of {size(total)}" if total or used else "no GPU"
+        terminal.line(f"  {label:<7}{full * filled}{empty * (BAR - filled)}  {figures}")
+        if note:
+            terminal.prose(note, indent=9)
+
+
+def show_downloads(terminal: Terminal, plan: Plan) -> None:
+    sizes = {
+        f"{plan.build.engine} {plan.build.version}": plan.build.download_bytes,
+        plan.model.id: plan.model.download_bytes,
+    }
+    if any(sizes.values()):
+        terminal.heading("To download")
+        for what, count in sizes.items():
+            if count:
+                terminal.prose(f"{what}: about {size(count)}", indent=2)
+        terminal.prose(f"Disk space needed: about {size(plan.needs.disk_bytes)}", indent=2)
+
+
+def show_changes(terminal: Terminal, plan: Plan) -> None:
+    if plan.changes:
+        terminal.heading("Changes to engine.json")
+    for item, before, after, why in plan.changes:
+        for sign, value, colour in (("-", before, "error"), ("+", after, "passed")):
+            if value is not None:
+                terminal.line(value if item.startswith("-") else f"{item}: {value}", f"  {sign} ", colour)
+        terminal.prose(why, indent=6)
+
+
+def title_of(outcome: Outcome, plan: Plan) -> str:
+    return f"{outcome.name}: {plan.build}, model {plan.model.id}"
+
+
+def show_checks(terminal: Terminal, outcome: Outcome) -> None:
+    terminal.heading(title_of(outcome, outcome.plan) if outcome.plan else outcome.name)
+    for check in outcome.checks:
+        terminal.prose(f"{check.name}: {check.detail}", f"  {check.status:<10}", check.status)
+    terminal.findings(outcome.findings)
+    terminal.line()
+    terminal.line(label=f"Verdict: {outcome.verdict}", colour=outcome.verdict, bold=True)
+
+
+def show_freed(terminal: Terminal, summary: dict[str, Any], verb: str) -> None:
+    for path in summary["freed"]:
+        terminal.line(f"  {path}")
+    terminal.line(f"{verb} {size(summary['freed_bytes'])}." if summary["freed"] else "There is nothing to free.")
