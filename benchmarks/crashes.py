@@ -1,7 +1,7 @@
 """Kills real commands on real llama.cpp at random moments, and checks what is left.
 
 Usage: python benchmarks/crashes.py [KILLS [SEED]]. Needs Debian, and the network for its build and conda-forge's.
-Debian's build is served as upstream's release from 127.0.0.1, since its own index takes long to fetch each time.
+Debian's build is served as upstream's release from 127.0.0.1, since its own index takes long to download each time.
 """
 
 import difflib
@@ -62,8 +62,8 @@ def main(scratch, api, rounds=1000, seed=0):
     os.environ["PINWRIGHT_HOME"] = str(home)
     (home / "profiles").mkdir(parents=True)
     generated.write_gguf("tiny.gguf")  # so that the time goes to Pinwright's steps, not to decoding
-    fetched = run("setup", "--yes", *TINY, "--set=engine.source=debian", env={"PINWRIGHT_HOME": "debian"})
-    api.publish(fetched["engine"]["version"], Path(fetched["config"]["exe"]).parent)
+    installed_from = run("setup", "--yes", *TINY, "--set=engine.source=debian", env={"PINWRIGHT_HOME": "debian"})
+    api.publish(installed_from["engine"]["version"], Path(installed_from["config"]["exe"]).parent)
     STEPS["source"].append(api.option)
     known = {}
     for name, step in STEPS.items():
@@ -104,7 +104,7 @@ def main(scratch, api, rounds=1000, seed=0):
             continue
         wait_until(lambda: not processes_of(home), 10)
         run("status")
-        if name == "tune" and settled(home) != old:  # a race need not end alike twice
+        if name == "tune" and settled(home) != old:  # a benchmark need not end alike twice
             new = settled(home) if run("validate")["verdict"] == "passed" else None
         assert settled(home) in (old, new), f"{name} left neither old nor new:\n{difference(new, settled(home))}"
         tally[name, "old" if settled(home) == old else "new", "during the commit" if mid_commit else "outside it"] += 1

@@ -1,4 +1,4 @@
-"""A 30B MoE on a card with 11.5 GiB free: the engine's defaults, our plan, our tuned plan, and the best of a grid.
+"""A 30B MoE on a GPU with 11.5 GiB free: the engine's defaults, our plan, our tuned plan, and the best of a grid.
 
 Usage: placement.py LLAMA_SERVER MODEL [TUNE_SECONDS], with the model from random_moe.py. Another process holds all but
 11.5 GiB while the plans are made and the defaults are fitted. Then it lets go, so that six engines can take turns,

@@ -1,17 +1,29 @@
 import json
 import os
+import re
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+import generated
+from fakes import installs
 from fakes.hub import Hub
 from pinwright import secrets
-from support import run
+from pinwright.ui.terminal import Terminal
+from support import free_port, processes_of, run
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.register_profile("fuzz", deadline=None, database=None, max_examples=20_000)
 settings.load_profile("seeded")
+VARYING = {
+    r"\d{4}-\d\d-\d\dT[\d:]+Z": "TIME",
+    r"kept-\d+-\d+": "kept-TIME",
+    r"process \d+": "process PID",
+    r"(127\.0\.0\.1:|port )\d{5}": r"\1PORT",
+    r"in [\d.]+ s": "in 0.0 s",
+    r"pinwright-default-\w{8}": "pinwright-default-DIGEST",
+}
 
 
 @pytest.fixture(autouse=True)
@@ -61,3 +73,42 @@ def corpus():
     if not folder.is_dir():
         pytest.skip("the outside corpus is not beside this checkout")
     return folder
+
+
+@pytest.fixture
+def screen(cli, tmp_path, monkeypatch):
+    """What a command shows on an 80-column terminal, with what differs between runs replaced by names."""
+    if os.name == "nt":
+        pytest.skip("the transcripts have POSIX paths")
+    original = Terminal.__init__
+
+    def narrow(terminal, *args, **options):
+        original(terminal, *args, **options)
+        terminal.width, terminal.invocation = 79, "pinwright"
+
+    def shown(*args, **options):
+        with monkeypatch.context() as patch:
+            patch.setattr(Terminal, "__init__", narrow)
+            patch.setattr(secrets, "mask", lambda text, mask=secrets.mask: steady(mask(text)))
+            return steady(cli(*args, text=True, **options).screen).strip("\n") + "\n"
+
+    def steady(text):
+        for pattern, name in VARYING.items():
+            text = re.sub(pattern, name, text.replace(f"{tmp_path}/", ""))
+        return text
+
+    return shown
+
+
+@pytest.fixture
+def installed(cli, home):
+    """Gives a function that sets up a profile on a fake llama-server."""
+
+    def install(name="default", *settings, behaviour=""):
+        given = [f"engine.path={installs.llama('bin', '11669', behaviour)}", "engine.backend=cpu", *settings]
+        options = [f"--set={each}" for each in (f"server.port={free_port()}", *given)]
+        return cli("setup", "--yes", "--name", name, "--model", generated.write_gguf("m.gguf"), *options)
+
+    yield install
+    for process in processes_of(home):
+        process.kill()

@@ -54,6 +54,7 @@ class Result:
     code: int
     out: str
     err: str
+    screen: str = ""  # both, in the order in which they were written
 
     def expect(self, code):
         assert "Traceback" not in self.err and "Pinwright has a bug" not in self.err + self.out, self.err + self.out
@@ -108,7 +109,7 @@ def run(*args, code=0, env=None, text=False):
             patch.setattr(detect, "detect", lambda: with_ceilings(Machine.model_validate_json(env["FAKE_MACHINE"])))
         _forget_what_earlier_runs_saw()
         done = CliRunner().invoke(main, words, env=env, catch_exceptions=False, prog_name="pinwright")
-    return Result(done.exit_code, done.stdout, done.stderr).expect(code)
+    return Result(done.exit_code, done.stdout, done.stderr, done.output).expect(code)
 
 
 def _forget_what_earlier_runs_saw():

@@ -1,4 +1,4 @@
-"""Reading the files that people write, with limits and with errors that name the cause, and writing durably."""
+"""Reads the files that people write, within limits, and with errors that name the cause."""
 
 import json
 import re

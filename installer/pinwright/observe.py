@@ -130,9 +130,9 @@ def _members(machine: Machine, names: Iterable[str], router: str, template: Temp
 
 def _settings_in(machine: Machine, engine: Engine, config: Config) -> Values:
     found = spelled_out(config, engine.template) | engine.read_config(config) if config else {}
-    if isinstance(cards := found.get("engine.gpus"), str):
+    if isinstance(gpus := found.get("engine.gpus"), str):
         numbers = {gpu.uuid: str(gpu.index) for gpu in machine.nvidia}
-        found["engine.gpus"] = ",".join(numbers.get(card.strip(), card) for card in cards.split(","))
+        found["engine.gpus"] = ",".join(numbers.get(device.strip(), device) for device in gpus.split(","))
     return found
 
 

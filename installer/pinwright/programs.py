@@ -1,4 +1,4 @@
-"""Running other programs: quick questions, and installers whose output is shown."""
+"""The one way to run another program."""
 
 import os
 import re
@@ -88,7 +88,7 @@ def run(
 
 
 def forget_answers() -> None:
-    """After an install, which may have mended a program without changing it."""
+    """After an install, which may have repaired a program without changing it."""
     _ask.cache_clear()
 
 

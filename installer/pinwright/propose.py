@@ -73,7 +73,7 @@ def propose(mode: Mode, machine: Machine, request: Request, profile: Profile, me
 
 def offer_what_is_free(busy: Failed, plan: Plan, request: Request, profile: Profile) -> None:
     """Adds the nearest request that fits beside what other programs are using right now."""
-    free = [use.gpu.vram_free_gib for use in plan.footprint.cards if use.gpu.vram_free_gib is not None]
+    free = [use.gpu.vram_free_gib for use in plan.footprint.gpus if use.gpu.vram_free_gib is not None]
     lacks_vram = any(shortage.gpu for shortage in capacity.shortages(plan.machine, plan.footprint))
     limit: Values = {}
     if free and lacks_vram and "memory.vram_limit_gib" in plan.template.settings:

@@ -1,4 +1,4 @@
-"""What the schemas of all that Pinwright reads and stores share."""
+"""Validates everything that Pinwright reads and stores."""
 
 from typing import Any, TypeVar, get_args
 

@@ -131,7 +131,7 @@ class Template(Data):
         listed: Sequence[tuple[Sequence[str], int]] = (),
         implied: Mapping[str, Any] | None = None,
     ) -> "Template":
-        """As one build has it. What its own help lists outranks the table."""
+        """The template for one build. The flags that its own --help lists outrank the table."""
         ports = [
             port for since, port in self.implied_ports.items() if self.reaches(version or self.releases[-1], since)
         ]
@@ -156,7 +156,7 @@ class Template(Data):
         return Template.model_construct(**fields)
 
     def order(self, version: str) -> tuple[int, ...]:
-        """Comparable across build numbers and release tags."""
+        """A sort key that works across build numbers and release tags."""
         key = versions.parts(version)
         if self.tags and "." in version:
             builds = [build for tag, build in self.tags.items() if versions.parts(tag) <= key]
@@ -164,6 +164,7 @@ class Template(Data):
         return key
 
     def reaches(self, version: str, needed: str | None) -> bool:
+        """Whether `version` is at least `needed`."""
         return needed is None or self.order(version) >= self.order(needed)
 
     def satisfies(self, version: str, wanted: str | None) -> bool:

@@ -118,7 +118,7 @@ class Attempt:
 
     def _download_build(self) -> Lesson | None:
         build, download = self.plan.build, self.plan.needs.download_build
-        if not download or build.source in self._measured.fetched:
+        if not download or build.source in self._measured.installed_from:
             return None
         try:
             download(self.progress)
@@ -126,7 +126,9 @@ class Attempt:
             self.progress.say(f"Passing over {build.source}: {error}.")
             return self._lesson(passed_over={**self._measured.passed_over, build.source: str(error)})
         self.notes += build.findings
-        return self._lesson(fetched=self._measured.fetched | {build.source})  # now the build itself can be asked
+        return self._lesson(
+            installed_from=self._measured.installed_from | {build.source}
+        )  # now the build itself can be asked
 
     def _measure_memory(self) -> Lesson | None:
         if self.plan.footprint.sized_by == "engine":

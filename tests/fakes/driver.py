@@ -1,4 +1,4 @@
-"""A stand-in for the CUDA driver with the field's behaviours, and the kernels in NumPy.
+"""A fake for the CUDA driver with the field's behaviours, and the kernels in NumPy.
 
 It stands in for WDDM and WSL, and for a GPU in CI. The NumPy kernels are also the GPU tests' reference.
 """

@@ -1,4 +1,4 @@
-"""Lays the stand-in servers out as their real installs lie."""
+"""Lays the fake servers out as their real installs lie."""
 
 import json
 import os

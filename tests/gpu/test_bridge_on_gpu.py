@@ -109,6 +109,6 @@ def test_lost_page_fails(driver):
     assert f"page at byte {1000 * PAGE}" in decode(driver, 131072, 32768, tamper=lose)["faults"][0]
 
 
-def test_cuda_and_nvml_agree_on_the_cards_size(driver):
+def test_cuda_and_nvml_agree_on_the_gpus_size(driver):
     gpu = detect.detect().nvidia[0]
     assert nvidia._by_cuda(gpu.model_dump()) == {"vram_gib": pytest.approx(gpu.vram_gib, rel=0.02), "integrated": False}

@@ -114,7 +114,7 @@ def test_llama_cpp_without_its_pins_is_degraded(moe):
     run("validate", "--ci", env=refusing, code=1)
 
 
-def test_llama_cpp_with_a_hidden_card_says_so(moe):
+def test_llama_cpp_with_a_hidden_gpu_says_so(moe):
     result = run("setup", "--yes", *moe, env={"CUDA_VISIBLE_DEVICES": ""}, code=1)
     assert "no_usable_gpu" in result.causes and "CUDA_VISIBLE_DEVICES" in result.said
 

@@ -1,4 +1,4 @@
-"""Real llama.cpp builds and the real starter model, fetched once by Pinwright itself and shared between tests."""
+"""Real llama.cpp builds and the real starter model, downloaded once by Pinwright itself and shared between tests."""
 
 import os
 import platform

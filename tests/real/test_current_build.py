@@ -19,6 +19,7 @@ def number(exe):
     return re.match(r"\d+", exe.parent.name)[0]
 
 
+@pytest.mark.slow
 def test_9222_with_hand_edits_updates_to_a_release_and_rolls_back(build, current, home):
     build("9222")
     run("setup", "--yes", CPU, "--context", 256, "--set=engine.version=9222")
@@ -61,7 +62,8 @@ def test_two_models_at_one_address_answer_both_libraries_and_stop(current, home)
     assert "member_changed" in run("status", "serve").causes
 
 
-def test_a_template_that_refuses_a_late_system_message_is_mended(current, home):
+@pytest.mark.slow
+def test_a_template_that_refuses_a_late_system_message_is_repaired(current, home):
     Path("strict.jinja").write_text(
         "{%- for message in messages %}{%- if message.role == 'system' %}{%- if not loop.first %}"
         "{{- raise_exception('System message must be at the beginning.') }}{%- endif %}{%- endif %}"

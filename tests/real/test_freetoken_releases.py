@@ -15,7 +15,7 @@ from generated import TINY_MOE
 from pinwright.engines.freetoken.catalogue import TEMPLATE
 from support import WSL, linux
 
-pytestmark = pytest.mark.real
+pytestmark = [pytest.mark.real, pytest.mark.slow]
 
 
 def real_parser(release, folder):

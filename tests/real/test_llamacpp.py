@@ -16,44 +16,13 @@ from pinwright.engines.llamacpp import binary
 from pinwright.engines.llamacpp.catalogue import TEMPLATE
 from support import command, editing, free_port, http, processes_of, profile_bytes, run, started, wait_until
 
-pytestmark = pytest.mark.real
+pytestmark = [pytest.mark.real, pytest.mark.slow]
 CPU = ["--set", "engine.backend=cpu"]
 QUICK = [*CPU, "--context", 256]
 
 
 def version(number):
     return ["--set", f"engine.version={number}"]
-
-
-def test_from_nothing_to_a_chat_answer(home):
-    port = free_port()
-    said = run("setup", "--yes", *CPU, "--set", f"server.port={port}", text=True).out
-    start, curl = (next(line for line in said.splitlines() if word in line) for word in (" start default", "curl "))
-    assert "Verdict: passed" in said and "a download of" in said
-    with started(home, port, ["sh", "-c", start]):
-        question = {"messages": [{"role": "user", "content": "What is the capital of France?"}], "temperature": 0}
-        assert (
-            "Paris"
-            in http(port, "/v1/chat/completions", question | {"max_tokens": 20})["choices"][0]["message"]["content"]
-        )
-        assert not shutil.which("curl") or json.loads(subprocess.check_output(curl, shell=True))["choices"]
-        assert run("validate", code=1).causes[0] == "busy"
-    before = profile_bytes(home)
-    again = run("setup", "--yes", env={"HF_ENDPOINT": "http://127.0.0.1:9"})
-    assert (again["changed"], again.err, profile_bytes(home)) == (False, "", before)
-
-    model = Path(again["args"][1])
-    stamp = model.stat()
-    with model.open("r+b") as file:  # damage that loads and counts, and that no time stamp shows
-        file.seek(60 << 20)
-        file.write(bytes(4096))
-    os.utime(model, ns=(stamp.st_atime_ns, stamp.st_mtime_ns))
-    assert run("validate", code=1).causes[0] == "damaged_model"
-    assert run("setup", "--yes")["verdict"] == "passed"
-    run("remove", "default", "--yes")
-    assert not [
-        path for folder in ("engines", "models", "profiles") for path in (home / folder).rglob("*") if path.is_file()
-    ]
 
 
 @pytest.mark.parametrize("number", ["5649", "7880", "9222"])

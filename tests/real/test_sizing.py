@@ -20,7 +20,7 @@ from pinwright.request.request import Request
 from pinwright.units import MIB
 from support import faked, linux, run
 
-pytestmark = pytest.mark.real
+pytestmark = [pytest.mark.real, pytest.mark.slow]
 LAVAPIPE = sorted(Path("/usr/share/vulkan/icd.d").glob("lvp_icd*.json"))
 SHAPES = """llama-3.1-8b qwen3-30b-a3b gemma-3-12b gpt-oss-20b deepseek-v2-lite qwen3-next-80b gemma-4-e4b
 granite-4-h-small"""
@@ -123,8 +123,8 @@ def test_a_build_that_cannot_size_a_projector_keeps_the_allowance(build):
 
 
 @pytest.mark.skipif(not LAVAPIPE, reason="needs Mesa's Vulkan driver for the CPU")
-def test_a_cards_share_is_what_a_load_takes_there(current, monkeypatch):
-    """Debian's Vulkan build, with Mesa's software device for a card."""
+def test_a_gpus_share_is_what_a_load_takes_there(current, monkeypatch):
+    """Debian's Vulkan build, with Mesa's software device for a GPU."""
     monkeypatch.setenv("VK_ICD_FILENAMES", str(LAVAPIPE[0]))
     monkeypatch.setenv("GGML_VK_VISIBLE_DEVICES", "0")
     machine = linux(24, distribution="debian", gpus=[{"name": "AMD Radeon RX 7900 XTX"}])
@@ -134,6 +134,6 @@ def test_a_cards_share_is_what_a_load_takes_there(current, monkeypatch):
     model = generated.write_gguf("m.gguf", "qwen35", 4, head="inside")
     options = ["--model", model, "--context", 512, *(f"--set={each}" for each in settings)]
     result = run("setup", "--yes", *options, env=faked(machine))
-    on_card = taken(log_of_a_real_load(result, "--no-warmup"), "Vulkan0")
-    assert on_card > model.stat().st_size and result["memory"]["sized_by"] == "engine"
-    assert result["memory"]["vram_bytes"] - 640 * MIB == pytest.approx(on_card, abs=5 * MIB)
+    on_device = taken(log_of_a_real_load(result, "--no-warmup"), "Vulkan0")
+    assert on_device > model.stat().st_size and result["memory"]["sized_by"] == "engine"
+    assert result["memory"]["vram_bytes"] - 640 * MIB == pytest.approx(on_device, abs=5 * MIB)

@@ -52,7 +52,7 @@ def arguments_of(line: str) -> list[str]:
         if match[1] is not None:
             is_doubled = quoted and line[match.end() : match.end() + 1] == '"'
             is_literal = len(match[1]) % 2 or is_doubled
-            word = (word or "") + "\\" * (len(match[1]) // 2) + '"' * bool(is_literal)
+            word = (word or "") + "\\" * (len(match[1]) // 2) + ('"' if is_literal else "")
             quoted ^= not len(match[1]) % 2
         elif not match[0].isspace() or (quoted and match.end() <= len(line)):
             word = (word or "") + match[0]

@@ -107,7 +107,7 @@ def _compose(services: dict[str, Any], source: Path) -> Iterator[Container]:
             for p in service.get("ports") or ()
         ]
         devices = service.get("deploy", {}).get("resources", {}).get("reservations", {}).get("devices", ())
-        found.gpus = ",".join(fill(card) for device in devices for card in device.get("device_ids", ())) or None
+        found.gpus = ",".join(fill(gpu) for device in devices for gpu in device.get("device_ids", ())) or None
         yield found
 
 

@@ -16,7 +16,7 @@ from pinwright.engines.values import Trial
 from pinwright.explain.scan import scan
 from pinwright.progress import Progress
 
-# By the number of turns, how many standard errors a difference must span. Chance does so about once in 300 races.
+# By the number of turns, how many standard errors a difference must span. Chance does so about once in 300 benchmarks.
 CLEAR = {2: 12, 3: 5.5, 4: 4.3}
 CLEAR_BEYOND, LEAST_NOISE = 3.8, 0.005
 
@@ -27,7 +27,7 @@ class Speed(NamedTuple):
 
     @property
     def score(self) -> float:
-        """Reading and writing count alike."""
+        """The geometric mean of prefill and decode speed."""
         return math.sqrt(self.decode * (self.prompt or self.decode))
 
     def __str__(self) -> str:
@@ -48,7 +48,7 @@ class Candidate:
         return Speed(median(prompts) if prompts else None, median(t.decode for t in self.turns)) if self.turns else None
 
     def take_turn(self, limit: float = math.inf) -> bool:
-        """Starts the engine anew. One that fails is a result."""
+        """Starts the engine and times it once. A failure is recorded in `status`."""
         started = time.monotonic()
         run = trial.run(self.plan, _requests, limit=limit)
         self.seconds = time.monotonic() - started
@@ -64,7 +64,7 @@ class Candidate:
 
 
 def _requests(trial: Trial) -> list[list[dict[str, Any]]]:
-    """Two asks, of which the first also warms the engine up."""
+    """Two requests. The first also warms the engine up."""
     return list(trial.timed) or [list(trial.questions[0].requests)] * 2
 
 
@@ -97,6 +97,9 @@ def _scores(candidate: Candidate) -> list[float]:
 
 
 def _gain(candidate: Candidate, present: Candidate) -> float:
+    """How many times as fast a candidate is as the present config. It is 0 if the candidate gives up too much of
+    one speed for the other.
+    """
     ours, theirs = candidate.speed, present.speed
     if candidate.status != "measured" or not ours or not theirs:
         return 0
@@ -107,6 +110,8 @@ def _gain(candidate: Candidate, present: Candidate) -> float:
 
 @dataclass
 class Comparison:
+    """Benchmarks candidates against the present config, within a budget of seconds."""
+
     budget: float
     progress: Progress
     started: float = field(default_factory=time.monotonic)
@@ -116,7 +121,7 @@ class Comparison:
         return self.started + self.budget - time.monotonic()
 
     def turn(self, candidate: Candidate, like: Candidate) -> bool:
-        """Skipped if it cannot end in time. A candidate gets a few times as long as the present config took."""
+        """Benchmarks a candidate once, unless there is no time left. It gets a few times as long as `like` took."""
         if self.left <= (candidate.seconds or like.seconds):
             return False
         self.progress.advance(LABEL, 1 - self.left / self.budget)
@@ -153,7 +158,9 @@ class Comparison:
 
 
 def slowdown(old: Plan, new: Plan, allowed: float, progress: Progress) -> tuple[Speed, Speed] | None:
-    """Both speeds, where the new build clearly loses more than is allowed. Faster decoding makes up for reading."""
+    """The old and the new speed, if the new build is clearly slower than allowed. Faster decode can make up for
+    slower prefill.
+    """
     before, after, label = Candidate(old), Candidate(new), "Timing the old and the new build in turns"
     progress.update(label)
     try:

@@ -39,6 +39,7 @@ def check(plan: Plan, progress: Progress) -> list[Check]:
 
 
 def _fault(plan: Plan, question: Question, event: Event) -> str | None:
+    """What is wrong with one answer, if anything."""
     said = secrets.excerpt(str(event["reply"]), 300)
     if event["status"] != 200:
         return f"the engine answered HTTP {event['status']}: {said}"
@@ -57,7 +58,9 @@ def _fault(plan: Plan, question: Question, event: Event) -> str | None:
 
 
 def _unsettled(plan: Plan, questions: list[Question], answers: list[Event]) -> dict[str, str | None]:
-    """The subjects with no right answer, and what was wrong first. A second try mends no refusal."""
+    """Each subject that has no right answer yet, with its first fault. After an HTTP error, a later right answer
+    does not count.
+    """
     left: dict[str, str | None] = dict.fromkeys(question.subject for question in questions)
     refused = set()
     for question, event in zip(questions, answers, strict=False):
@@ -71,7 +74,7 @@ def _unsettled(plan: Plan, questions: list[Question], answers: list[Event]) -> d
 
 
 def failure(events: dict[str, Event]) -> tuple[str, str] | None:
-    """The cause and the words, where the engine gave no answer."""
+    """The cause and a description, if the engine gave no answer at all."""
     if event := events.get("unstartable"):
         return "engine_missing", f"the engine could not be started: {event['message']}"
     if event := events.get("exited"):

@@ -5,7 +5,7 @@ import time
 from pinwright.checks import bridge
 from pinwright.checks.bridge import Event
 from pinwright.checks.check import Check
-from pinwright.engines.choosing import select_cards
+from pinwright.engines.choosing import select_gpus
 from pinwright.engines.interface import Plan
 from pinwright.errors import Finding
 from pinwright.explain.causes import Case, pin_causes
@@ -20,7 +20,7 @@ SLOWEST_PINNING = GIB // 4  # a second
 
 
 def why_skipped(plan: Plan) -> str | None:
-    gpus, machine = [card.gpu for card in plan.footprint.cards], plan.machine
+    gpus, machine = [use.gpu for use in plan.footprint.gpus], plan.machine
     if plan.build.backend == "cpu" or not gpus:
         return "the plan uses no GPU" + (
             f"; the GPUs are {machine.unknown['gpus']}" if "gpus" in machine.unknown else ""
@@ -45,16 +45,14 @@ def check(plan: Plan, progress: Progress) -> list[Check]:
         "vram": [
             {"bytes": c.planned}
             | ({} if c.gpu.vram_free_gib is None else {"nvml_free": int(c.gpu.vram_free_gib * GIB)})
-            for c in footprint.cards
+            for c in footprint.gpus
         ],
         "decode": {"cells": footprint.context, "cell_bytes": footprint.cell_bytes, "resident": footprint.resident},
     }
     events: list[Event] = []
     reached, pinned_at = 0, None
     progress.update(LABEL, 0, footprint.pinned)
-    for event in bridge.run(
-        job, 60 + footprint.pinned / SLOWEST_PINNING, select_cards([c.gpu for c in footprint.cards])
-    ):
+    for event in bridge.run(job, 60 + footprint.pinned / SLOWEST_PINNING, select_gpus([c.gpu for c in footprint.gpus])):
         if event["event"] == "progress":
             progress.update(LABEL, reached := min(event["done"], footprint.pinned), footprint.pinned)
             continue
@@ -127,6 +125,7 @@ def _summary(events: list[Event], pinned: int) -> str:
 
 
 def _stop(plan: Plan, stop: Event) -> tuple[str, list[Finding]]:
+    """Describes why the rehearsal stopped, and finds the causes."""
     if stop["event"] == "vram_refused":
         words = f"VRAM was refused after {size(stop['held'])} of {size(stop['planned'])}: {stop['message']}"
         return words, _explained(plan, {"device_alloc": words}, words)
@@ -160,7 +159,9 @@ def _stop(plan: Plan, stop: Event) -> tuple[str, list[Finding]]:
 
 
 def _ceiling(machine: Machine, stop: Event) -> dict[Method, int]:
-    """A refusal of `alloc` alone may be WSL's own small cap. Any other refusal is the pool, and a fault is none."""
+    """The pin ceiling that a refusal shows. If only `alloc` was refused it may be WSL's own small cap; otherwise
+    it is the pool that both methods share.
+    """
     errors = stop.get("errors") or {"register": stop["message"]}
     refused = [method for method, said in errors.items() if REFUSAL.search(said)]
     if refused == ["alloc"] and (machine.under_wsl or len(errors) > 1):

@@ -32,11 +32,11 @@ class Run(NamedTuple):
 
 
 def timeout_of(plan: Plan) -> float:
-    """The default grows with the model."""
+    """How long the engine may take to load. The default grows with the model's size."""
     seconds: float = plan.settings["validation.timeout_seconds"]
     if plan.settings.asked("validation.timeout_seconds"):
         return seconds
-    to_load = plan.footprint.ram + sum(card.needed for card in plan.footprint.cards)
+    to_load = plan.footprint.ram + sum(use.needed for use in plan.footprint.gpus)
     seconds += TO_READ_AN_IMAGE if "projector" in plan.model.sidecars else 0
     return round(seconds + (1800 if plan.footprint.unsized else to_load / SLOWEST_LOAD))
 

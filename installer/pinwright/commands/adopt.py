@@ -75,7 +75,7 @@ def _plan(machine: Machine, request: Request, profile: Profile, found: Found) ->
         and PureWindowsPath(config["exe"]).name == config["exe"]
         and "engine.path" not in request.given
     ):
-        state.generated, state.managed = {"exe": config["exe"]}, ["exe"]  # not on PATH, so setup fetches it
+        state.generated, state.managed = {"exe": config["exe"]}, ["exe"]  # not on PATH, so setup downloads it
     return planned(observe.intent(ADOPT, machine, request, profile, adopted=(state, config)))
 
 

@@ -7,7 +7,7 @@ import click
 
 from pinwright.checks import bridge
 from pinwright.checks.pins import SLOWEST_PINNING
-from pinwright.engines.choosing import select_cards
+from pinwright.engines.choosing import select_gpus
 from pinwright.errors import Finding, errors_in
 from pinwright.machine import ceilings, detect
 from pinwright.machine.facts import Machine, Method
@@ -33,16 +33,16 @@ ENDINGS = {
 @click.option("--cap-gib", type=click.FloatRange(0.001, 1e6), help="Stop here.  [default: 75% of RAM]")
 def probe(terminal: Terminal, cap_gib: float | None) -> Result:
     machine = detect.detect()
-    cards = [gpu for gpu in machine.nvidia if gpu.visible][:1]
+    gpus = [gpu for gpu in machine.nvidia if gpu.visible][:1]
     cap = int(cap_gib * GIB) if cap_gib else int(DEFAULT_CAP * machine.usable_ram)
     reason = (
         f"the GPUs are {machine.unknown['gpus']}" if "gpus" in machine.unknown else "there is no visible NVIDIA GPU"
     )
     methods: dict[str, dict[str, Any]] = {method: {"stop": "skipped", "detail": reason} for method in METHODS}
-    if cards:
+    if gpus:
         with transaction.exclusive("probe", terminal.progress):
             for method in METHODS:
-                methods[method] = result = _measure(machine, method, cap, select_cards(cards), terminal.progress)
+                methods[method] = result = _measure(machine, method, cap, select_gpus(gpus), terminal.progress)
                 if result["stop"] in ENDINGS:
                     held = {method: result["held_bytes"]}
                     machine = ceilings.learn(machine, held if result["stop"] == "refused" else {}, held)

@@ -29,7 +29,7 @@ class Change(NamedTuple):
 
 @dataclass(frozen=True)
 class Claims:
-    """What this run's request says about items."""
+    """Which items this run's request decides, even where the user has edited them."""
 
     value: Collection[str] = ()  # a changed request sets these, over any hand edit
     presence: Collection[str] = ()  # it adds or removes these, and keeps a hand-edited value
@@ -71,7 +71,7 @@ def hand_edits(base: Config, disk: Config, template: Template) -> list[Change]:
 
 
 def with_items(config: Config, names: Collection[str], source: Config, template: Template) -> Config:
-    """A config in which these items are as the source has them, or absent where it has not."""
+    """Copies these items from `source` into a config, and removes those that `source` lacks."""
     kept = {name: item for name, item in items_of(config, template).items() if name not in names}
     taken = {name: item for name, item in items_of(source, template).items() if name in names}
     return _assemble(kept | taken, config, source, template)
@@ -117,7 +117,7 @@ def _settle_conflict(group: list[str], result: Items, base: Items, claims: Claim
 
 
 def _assemble(items: Items, layout: Config, new: Config, template: Template) -> Config:
-    """Keeps the layout's order and spellings. Something new goes after what precedes it in the generated config."""
+    """Builds a config from items, in the order and spelling of `layout`. A new item goes where it stands in `new`."""
     config: Config = {}
     for key in layout | new:
         shape = layout.get(key, new.get(key))
@@ -154,7 +154,7 @@ def _arrange(items: Items, layout: Flags, new: Flags) -> list[str]:
 
 
 def followed(value: Any, moved: Mapping[str, str]) -> Any:
-    """With each text in it, at any depth, replaced as `moved` says."""
+    """Replaces each moved path in a value, at any depth."""
     if isinstance(value, dict):
         return {key: followed(item, moved) for key, item in value.items()}
     if isinstance(value, list):

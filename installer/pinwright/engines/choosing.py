@@ -12,9 +12,9 @@ from pinwright.texts import suggestion
 from pinwright.units import short_tokens
 
 
-def asked_gpus(settings: Settings, cards: list[Gpu]) -> list[Gpu]:
-    """The cards that `engine.gpus` names, in its order; none if it names none."""
-    by_index = {card.index: card for card in cards}
+def asked_gpus(settings: Settings, gpus: list[Gpu]) -> list[Gpu]:
+    """The GPUs that `engine.gpus` names, in its order; none if it names none."""
+    by_index = {gpu.index: gpu for gpu in gpus}
     wanted = settings["engine.gpus"] or []
     if settings.asked("engine.gpus") and (absent := [index for index in wanted if index not in by_index]):
         raise Unmet(
@@ -41,13 +41,15 @@ def no_gpu(machine: Machine, engine: str, wanted: str) -> Failed:
 
 
 def capability(gpu: Gpu) -> float:
-    """A machine file may leave it out, which is no reason to refuse."""
+    """The GPU's compute capability. If a machine file leaves it out, a common one is assumed."""
     return float(".".join(gpu.compute_capability.split(".")[:2])) if gpu.compute_capability else 8.6
 
 
-def select_cards(cards: list[Gpu]) -> dict[str, str]:
-    """By UUID, since CUDA and NVML may number the cards differently. A machine file may give only the number."""
-    names = ",".join(card.uuid or str(card.index) for card in cards)
+def select_gpus(gpus: list[Gpu]) -> dict[str, str]:
+    """The variables that select these GPUs. UUIDs are used where known, since CUDA and NVML may number GPUs
+    differently.
+    """
+    names = ",".join(gpu.uuid or str(gpu.index) for gpu in gpus)
     return {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": names}
 
 

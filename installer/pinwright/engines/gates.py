@@ -70,6 +70,7 @@ class Gates:
             raise Unmet("engine_too_old", sentence(self.why(name)), self.remedy(name))
 
     def on(self, flag: Flag) -> list[str]:
+        """The features that a flag needs."""
         return [
             name
             for name, feature in self.template.features.items()
@@ -96,7 +97,7 @@ class Gates:
         return {forms[name][0].spellings[0] for names, _ in self.build.listed for name in names if name in forms}
 
     def unsure(self, flag: Flag) -> bool:
-        """With an unknown version a gated flag is neither taken away nor put back."""
+        """Whether we cannot tell if the build runs a flag. Such a flag is neither removed nor put back."""
         dated = any(form.since or form.until for form in self.template.forms.get(flag.name, ()))
         return self.build.version is None and (dated or any(name not in self.build.evidence for name in self.on(flag)))
 

@@ -1,4 +1,4 @@
-"""What the engines share in finding and fetching a build and a model."""
+"""What the engines share in finding and installing a build and a model."""
 
 import os
 from collections.abc import Callable, Sequence

@@ -19,14 +19,14 @@ FILLER = "The sun was up and the sea was calm so we went out in the boat to look
 
 
 def counting_prompts(chunk: int, context: int, lead: str = "") -> list[str]:
-    """One prompt longer than a prefill chunk, where the context allows, and a short one in reserve."""
+    """A prompt that is longer than one prefill chunk, if the context allows, and a short one to fall back on."""
     sentences = min(chunk + 32, context - 160) // 20
     short = f"{lead}{COUNTING}"
     return [" ".join([FILLER] * sentences) + f"\n\n{short}", short] if sentences > 0 else [short]
 
 
 def counting(path: str, body: dict[str, Any], chunk: int, context: int) -> Question:
-    """For a chat route, or for one that goes on from raw text."""
+    """A question that asks the model to continue counting, on a chat route or a completion route."""
     if "chat" in path:
         prompts = counting_prompts(chunk, context, "Reply with only the next five numbers: ")
         bodies: list[dict[str, Any]] = [{"messages": [{"role": "user", "content": prompt}]} for prompt in prompts]

@@ -22,7 +22,7 @@ class Model:
     path: PurePath
     shape: Any  # the engine's own; None where the model is not at hand
     download: Download | None = None
-    download_bytes: int = 0  # still to fetch
+    download_bytes: int = 0  # still to download
     ready: bool = True
     sidecars: Mapping[str, "Sidecar"] = field(default_factory=dict)  # by role: projector, draft
     findings: Sequence[Finding] = ()
@@ -31,12 +31,16 @@ class Model:
 
 
 class Sidecar(NamedTuple):
+    """A file that is loaded beside the model: a vision projector or a draft model."""
+
     path: PurePath
     bytes: int
     shape: Any = None
 
 
 class Gate(NamedTuple):
+    """Whether a build has a feature that depends on its version."""
+
     feature: str
     open: bool
     min_engine: str
@@ -51,7 +55,9 @@ class Pin(NamedTuple):
     required: bool
 
 
-class Card(NamedTuple):
+class GpuUse(NamedTuple):
+    """The VRAM that a config takes on one GPU."""
+
     gpu: Gpu
     planned: int
     needed: int  # less than planned where the engine fills whatever is free
@@ -66,7 +72,7 @@ class Footprint:
     ram: int = 0
     mapped: int = 0  # the part of `ram` that the OS may drop and read again
     growth: int = 0
-    cards: list[Card] = field(default_factory=list)
+    gpus: list[GpuUse] = field(default_factory=list)
     pins: list[Pin] = field(default_factory=list)
     cell_bytes: int = 0  # of the streamed KV cache, in one layer
     resident: int = 0
@@ -78,7 +84,7 @@ class Footprint:
 
     @property
     def vram(self) -> int:
-        return sum(card.planned for card in self.cards)
+        return sum(use.planned for use in self.gpus)
 
     @property
     def pinned(self) -> int:
@@ -146,12 +152,12 @@ class Offer(NamedTuple):
 
 @dataclass(frozen=True)
 class Measured:
-    """What this run has found out by trying, for the next plan to go by."""
+    """What this run has found out by trying. The next plan allows for it."""
 
     pin_limit_gib: float | None = None
     refused_flags: Mapping[str, str] = field(default_factory=dict)  # with the binary's words
     sizing: Sizing | None = None
-    fetched: frozenset[str] = frozenset()  # the sources that have had their turn
+    installed_from: frozenset[str] = frozenset()  # the sources that have had their turn
     passed_over: Mapping[str, str] = field(default_factory=dict)  # sources whose build could not be used, and why
 
 
@@ -166,6 +172,8 @@ class Needs(NamedTuple):
 
 
 class Question(NamedTuple):
+    """Something to ask the engine in a trial, and how to judge the answer."""
+
     requests: list[dict[str, Any]]  # sent in turn until one is not refused as too long
     fault: Callable[[Any], str | None]  # what is wrong with a reply
     right: str  # what a right one shows

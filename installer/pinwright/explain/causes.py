@@ -19,6 +19,8 @@ LOWEST_SCORE, MOST_CAUSES = 1, 5
 
 @dataclass(frozen=True)
 class Case:
+    """The evidence from one log, and the machine that it came from."""
+
     machine: Machine
     evidence: Evidence
 
@@ -93,7 +95,7 @@ class Case:
         }[name]
 
     def _sizes(self) -> tuple[float | None, float | None]:
-        """In GiB: the call that failed, and how much was wanted in all. A bare size is one bank's, not the total."""
+        """In GiB: the size of the call that failed, and how much was wanted in all."""
         calls, totals = [], []
         for signal in SIZED_SIGNALS:
             line = self.evidence.lines.get(signal, "")
@@ -172,7 +174,7 @@ def pin_causes(machine: Machine, engine: str, evidence: str) -> list[Finding]:
 
 
 def advised(finding: Finding, machine: Machine, engine: str) -> Finding:
-    """Planning finds that something does not fit. This adds why that is so on this machine, and the remedy."""
+    """Adds to a plan's finding that something does not fit: why that is so on this machine, and the remedy."""
     if finding.cause == "pin_ceiling" and machine.wddm and "The plan must pin" in finding.message:
         cause = pin_causes(machine, engine, finding.message)[0]
     elif (

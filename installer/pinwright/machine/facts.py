@@ -70,7 +70,7 @@ class Gpu(Strict):
 
     @property
     def shares_ram(self) -> bool:
-        """By kind. Size tells little: a laptop may give its integrated GPU more than the card beside it has."""
+        """By kind. Size tells little: a laptop may give its integrated GPU more than the GPU beside it has."""
         if self.integrated is not None:
             return self.integrated
         if self.vendor == "nvidia":
@@ -155,7 +155,7 @@ class Machine(Strict):
         return [gpu for gpu in self.gpus if gpu.vendor == "nvidia"]
 
     @property
-    def has_card_choice(self) -> bool:
+    def has_gpu_choice(self) -> bool:
         return len(self.nvidia) > 1 or any((gpu.uuid or "").startswith("MIG-") for gpu in self.nvidia)
 
     @property

@@ -1,4 +1,4 @@
-"""Which programs hold a card's memory, or the RAM."""
+"""Which programs hold a GPU's memory, or the RAM."""
 
 import contextlib
 import os
@@ -12,13 +12,13 @@ from pinwright.units import MIB, size
 MOST_NAMED = 4
 
 
-def _on_card(gpu: Gpu) -> dict[int, int]:
+def _on_gpu(gpu: Gpu) -> dict[int, int]:
     held: dict[int, int] = {}
     with contextlib.suppress(Exception):  # whatever the driver does, the shortage is still to be reported
         pynvml.nvmlInit()
-        card = pynvml.nvmlDeviceGetHandleByIndex(gpu.index)
+        device = pynvml.nvmlDeviceGetHandleByIndex(gpu.index)
         for listed in (pynvml.nvmlDeviceGetComputeRunningProcesses, pynvml.nvmlDeviceGetGraphicsRunningProcesses):
-            held |= {each.pid: each.usedGpuMemory or 0 for each in listed(card)}  # Windows gives no sizes
+            held |= {each.pid: each.usedGpuMemory or 0 for each in listed(device)}  # Windows gives no sizes
     return held
 
 
@@ -29,12 +29,12 @@ def named(pid: int) -> str:
 
 
 def holders(gpu: Gpu | None) -> list[str]:
-    """The largest first. With no card, those of the RAM."""
+    """The largest first. With no GPU, those of the RAM."""
     if gpu is None:
         sizes = {each.pid: each.info["memory_info"] for each in psutil.process_iter(["memory_info"])}
         held = {pid: memory.rss for pid, memory in sizes.items() if memory and memory.rss > 256 * MIB}
     else:
-        held = _on_card(gpu) if gpu.vendor == "nvidia" else {}
+        held = _on_gpu(gpu) if gpu.vendor == "nvidia" else {}
     held.pop(os.getpid(), None)
     largest = sorted(held, key=lambda pid: -held[pid])[:MOST_NAMED]
     return [named(pid) + (f" with {size(held[pid])}" if held[pid] else "") for pid in largest]

@@ -132,7 +132,7 @@ def pci_gpus(root: Path) -> Found:
             if VENDORS[vendor] == "intel":  # its integrated GPU always has this place on the bus
                 gpus[-1]["integrated"] = device.name.endswith("00:02.0")
     module = re.search(r" (\d+\.\d+[.\d]*) ", _text(root / "proc/driver/nvidia/version"))
-    sign = f"the NVIDIA kernel module {module[1]} is loaded" if module else "an NVIDIA card is on the PCI bus"
+    sign = f"the NVIDIA kernel module {module[1]} is loaded" if module else "an NVIDIA GPU is on the PCI bus"
     return {"gpus": gpus, "nvidia_expected": sign if module or has_nvidia else None}
 
 

@@ -69,7 +69,7 @@ class Asker:
             else {"vram_gib": None}
         )
 
-    def card(self, index: int, handle: object) -> Found:
+    def gpu(self, index: int, handle: object) -> Found:
         fact = f"gpus.{index}"
         capability = self.ask(f"{fact}.compute_capability", "DeviceGetCudaComputeCapability", handle)
         model = (
@@ -77,7 +77,7 @@ class Asker:
         )
         width = self.ask(f"{fact}.bandwidth_gbps", "DeviceGetMemoryBusWidth", handle)
         clock = self.ask(f"{fact}.bandwidth_gbps", "DeviceGetMaxClockInfo", handle, MEMORY_CLOCK)
-        # The most that card and board allow, since an idle link slows down.
+        # The most that GPU and board allow, since an idle link slows down.
         generation = self.ask(f"{fact}.bus_gbps", "DeviceGetMaxPcieLinkGeneration", handle)
         lanes = self.ask(f"{fact}.bus_gbps", "DeviceGetMaxPcieLinkWidth", handle)
         return self.memory(fact, handle) | {
@@ -92,7 +92,7 @@ class Asker:
         }
 
     def with_slice(self, gpus: list[Found], uuid: str) -> list[Found]:
-        """A MIG slice takes the place of its card."""
+        """A MIG slice takes the place of its GPU."""
         handle = self.ask("gpus.mig", "DeviceGetHandleByUUID", uuid)
         parent = handle and self.ask("gpus.mig", "DeviceGetDeviceHandleFromMigDeviceHandle", handle)
         index = (parent and self.ask("gpus.mig", "DeviceGetIndex", parent)) or 0
@@ -120,7 +120,7 @@ def read(nvml: Any, environ: Mapping[str, str]) -> dict[str, Any]:
     nvml.nvmlInit()
     try:
         handles = [asker.ask(f"gpus.{n}", "DeviceGetHandleByIndex", n) for n in range(nvml.nvmlDeviceGetCount())]
-        gpus = [asker.card(index, handle) for index, handle in enumerate(handles) if handle is not None]
+        gpus = [asker.gpu(index, handle) for index, handle in enumerate(handles) if handle is not None]
         if selection and selection.startswith("MIG-"):
             gpus = asker.with_slice(gpus, selection.partition(",")[0].strip())
         driver = asker.ask("driver", "SystemGetDriverVersion")
@@ -135,7 +135,7 @@ def read(nvml: Any, environ: Mapping[str, str]) -> dict[str, Any]:
 
 
 def in_visible_order(gpus: list[dict[str, Any]], selection: str | None) -> list[dict[str, Any]]:
-    """CUDA keeps the variable's order and stops at its first invalid entry. Hidden cards come last, marked so."""
+    """CUDA keeps the variable's order and stops at its first invalid entry. Hidden GPUs come last, marked so."""
     if selection is None:
         return gpus
     shown: list[dict[str, Any]] = []

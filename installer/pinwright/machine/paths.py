@@ -13,17 +13,18 @@ THIS_OS = {"win32": "windows", "darwin": "macos"}.get(sys.platform, "linux")
 
 
 def spelled(machine: Machine, text: str) -> PurePath:
-    """`~` is this user's home, which says nothing about a machine with another OS."""
+    """A path in the machine's own style. `~` is expanded only if the machine has this OS."""
     return machine.path(os.path.expanduser(text) if machine.os == THIS_OS else text)
 
 
 def beside(config: Mapping[str, Any], text: str) -> str:
-    """A path in a config, which counts from the config's working folder."""
+    """Resolves a path in a config against the config's working folder."""
     text = os.path.expanduser(text)
     return text if PureWindowsPath(text).anchor else os.path.join(config.get("cwd") or ".", text)
 
 
 def home_on(machine: Machine) -> PurePath:
+    """Where Pinwright's home is, or would be, on a machine."""
     if (machine.os == "windows") == (os.name == "nt"):
         return machine.path(home.root())
     return machine.path("C:/Pinwright" if machine.os == "windows" else "/opt/pinwright")

@@ -34,7 +34,7 @@ def core_kinds(records: bytes) -> Found:
 
 
 def adapters(entries: list[dict[str, Any]], present: list[str] | None) -> Found:
-    """The registry keeps the entry of a card that was removed, so each present device claims one, the latest first."""
+    """The registry keeps the entry of a GPU that was removed, so each present device claims one, the latest first."""
     left, gpus, expected = Counter(_model(device) for device in present or ()), list[Found](), None
     for values in reversed(entries):
         model = _model(str(values.get("MatchingDeviceId", "")))

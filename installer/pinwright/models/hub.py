@@ -99,10 +99,10 @@ def resolve(repo: str, revision: str | None, choose: Callable[[list[HubFile]], l
                 hub.hf_hub_url(repo, chosen[0].name, revision=revision), timeout=30
             ).commit_hash
     except Failed as error:
-        for held in models.held(repo) if error.cause == "no_network" else ():
-            if revision in (None, held.revision):
+        for copy in models.on_disk(repo) if error.cause == "no_network" else ():
+            if revision in (None, copy.revision):
                 try:
-                    return held.model_copy(update={"files": choose(held.files)})
+                    return copy.model_copy(update={"files": choose(copy.files)})
                 except BadInput:
                     continue
         raise

@@ -45,7 +45,7 @@ def _ram(plan: Plan) -> Iterator[Finding]:
 
 
 def _ram_limit(machine: Machine, needed: int) -> str:
-    """A limit that can be lifted, or the RAM itself."""
+    """The cause of a lack of RAM: a limit that the user can raise, or the RAM itself."""
     host = windows_ram_gib(machine)
     if machine.usable_ram_gib < machine.ram_gib:
         return "cgroup_limit"
@@ -54,7 +54,7 @@ def _ram_limit(machine: Machine, needed: int) -> str:
 
 def _vram(plan: Plan) -> Iterator[Finding]:
     limit = plan.settings["memory.vram_limit_gib"] if "memory.vram_limit_gib" in plan.template.settings else None
-    for gpu, _, needed in plan.footprint.cards:
+    for gpu, _, needed in plan.footprint.gpus:
         needs = f"The plan needs {size(needed)} of VRAM"
         if gpu.vram_gib and (gpu.vendor == "apple" or not gpu.shares_ram) and needed > gpu.vram_gib * GIB:
             yield Finding("vram_exhausted", "error", f"{needs}, and the {gpu.name} has {size(gpu.vram_gib * GIB)}.")
@@ -81,7 +81,7 @@ def _pins(plan: Plan) -> Iterator[Finding]:
 
 
 def _calls(machine: Machine, pins: list[Pin]) -> Iterator[Finding]:
-    """The rehearsal pins in small slices, so it cannot meet the limits on one call."""
+    """Limits on the size of one pin. The rehearsal pins in small slices, so it would not find these."""
     largest = max((pin.bytes for pin in pins), default=0)
     words = f"The engine pins {size(largest)} in one call"
     if largest >= 2 * GIB and re.match(r"6\.11\b", machine.kernel or ""):
@@ -164,7 +164,7 @@ def shortages(machine: Machine, footprint: Footprint) -> list[Shortage]:
         (None, footprint.ram - footprint.mapped, free)
         for free in (machine.ram_available_gib, machine.cgroup_headroom_gib)
     ]
-    needs += [(card.gpu, card.needed, card.gpu.vram_free_gib) for card in footprint.cards]
+    needs += [(use.gpu, use.needed, use.gpu.vram_free_gib) for use in footprint.gpus]
     return [
         Shortage(gpu, needed, int(free * GIB))
         for gpu, needed, free in needs

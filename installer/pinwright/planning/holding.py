@@ -24,6 +24,7 @@ def inputs_of(intent: Intent, state: State, config: Config) -> str:
 
 
 def is_held(intent: Intent) -> bool:
+    """Whether the profile keeps its flags as they were last generated."""
     previous, measured = intent.previous, intent.measured
     if not intent.mode.replans or not intent.on_disk or intent.request.update:
         return False

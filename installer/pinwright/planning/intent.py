@@ -70,7 +70,7 @@ def without_ended_overrides(state: State, config: Config, request: Request, temp
 
 
 def changed_keys(template: Template, request: Request, previous: State, edited: Values) -> frozenset[str]:
-    """`edited` are the settings that hand edits spell out. Asking for what is already there changes nothing."""
+    """The settings whose requested value is new. Asking for a value that a hand edit already states changes nothing."""
     valued = {key for owner in template.owners.values() for key in owner.value}
     return frozenset(
         key
@@ -91,7 +91,7 @@ def settings_for(template: Template, request: Request, edited: Values, changed: 
 
 
 def settings_as_found(template: Template, request: Request, previous: State, found: Values) -> Settings:
-    """For judging a config: what it spells out holds, whatever its request has come to say since."""
+    """The settings for checking a config. What the config states outranks its request, which may have changed since."""
     table = dict(request.settings(template, Layer(HAND_EDIT, "as the config has it", found)).table)
     stale = {"model.id", "engine.backend", "engine.source"} - set(found) - set(request.given)
     if "engine.backend" in table and table["engine.backend"].value == previous.backend:
@@ -102,7 +102,7 @@ def settings_as_found(template: Template, request: Request, previous: State, fou
 
 
 def fixed_flags(template: Template, settings: Settings, base: Config, disk: Config, changed: frozenset[str]) -> Flags:
-    """The flags that will be in the config whatever is proposed, so that a proposal can allow for them."""
+    """The user's own flags. They end up in the config whatever is proposed, so a proposal must allow for them."""
     claimed = {item for item, owner in template.owners.items() if changed.intersection(owner.value)}
     claimed |= {name for group in template.exclusive if claimed.intersection(group) for name in group}
     edited = {edit.item for edit in hand_edits(base, disk, template)} - claimed
@@ -113,7 +113,7 @@ def fixed_flags(template: Template, settings: Settings, base: Config, disk: Conf
 
 
 def outranked(intent: Intent) -> Iterator[Finding]:
-    """Says so where a setting that the user wrote has no effect."""
+    """Findings for the settings that the user wrote and that have no effect."""
     for layer in intent.request.from_files:
         if layer.name == EMPTY:
             message = f"{layer.source} is empty, as a failed copy leaves a file, so it changes nothing."

@@ -80,6 +80,7 @@ def _flags(facts: Facts, config: Config) -> Flags:
 
 
 def _spelled(facts: Facts, config: Config) -> tuple[Config, list[tuple[str, str]]]:
+    """Spells a config's flags as this build takes them. Also returns each change of spelling."""
     flags, migrations = migrate(_flags(facts, config).folded(), facts.build.version)
     return config | {"args": flags.folded().words} if config else {}, migrations
 
@@ -89,6 +90,7 @@ def _extra(facts: Facts) -> Flags:
 
 
 def _with_extras(facts: Facts, generated: Config) -> Config:
+    """The generated config with extra.args, extra.env and the origin guard, less what this build cannot run."""
     template, gates, extra = facts.intent.template, facts.gates(generated), _extra(facts)
     if "extra.args" in facts.intent.changed:
         for flag in extra:
@@ -126,13 +128,14 @@ def _set_by(facts: Facts, keys: Collection[str], base: Config, new: Config) -> s
 
 
 def _following_edits(facts: Facts, disk: Config, new: Config) -> set[str]:
-    """The items that the plan only copied from a hand edit. Recorded as generated, they would no longer be edits."""
+    """The items whose planned value was only copied from a hand edit. They must stay recorded as edits."""
     template, table = facts.intent.template, facts.settings.table
     edited = {item for item, key in template.reads.items() if key in table and table[key].layer == HAND_EDIT}
     return edited - {edit.item for edit in hand_edits(disk, new, template)}
 
 
 def _claims(facts: Facts, base: Config, disk: Config, new: Config) -> tuple[Claims, list[str]]:
+    """What the request decides. For an adopted config, also the items that Pinwright manages from now on."""
     template, previous, changed = facts.intent.template, facts.intent.previous, facts.intent.changed
     adopted, value = previous.adopted and bool(disk), _set_by(facts, changed, base, new) | set(facts.build.brings)
     value -= _following_edits(facts, disk, new)
@@ -153,6 +156,7 @@ def _claims(facts: Facts, base: Config, disk: Config, new: Config) -> tuple[Clai
 
 
 def _overrides(facts: Facts, base: Config, disk: Config, new: Config, overridden: list[str]) -> dict[str, Override]:
+    """Remembers what a PINWRIGHT_ variable replaces, so that it can be put back when the variable is gone."""
     intent, template = facts.intent, facts.intent.template
     previous, from_environment = intent.previous, set(intent.request.environment) - set(intent.request.flags)
     overrides = {key: override for key, override in previous.overrides.items() if key in from_environment}
@@ -197,6 +201,7 @@ def _parking(intent: Intent, gates: Gates, flag: Flag) -> Parked | None:
 def _changes(
     facts: Facts, after: Config, migrations: list[tuple[str, str]], parked: list[Parked], overridden: list[str]
 ) -> list[Change]:
+    """Each difference from the config on disk, with its reason."""
     intent, template, build = facts.intent, facts.intent.template, facts.build
     flags, was = _flags(facts, intent.on_disk), intent.previous.parked
     changes = [

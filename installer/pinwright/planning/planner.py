@@ -1,4 +1,4 @@
-"""The one planner. Judging a config as it stands is planning with no change allowed."""
+"""The one planner. Checking a config as it stands is planning with no change allowed."""
 
 from collections.abc import Iterator
 from dataclasses import replace

@@ -13,6 +13,7 @@ from pinwright.texts import digest
 
 
 def basis(machine: Machine, state: State) -> dict[str, str]:
+    """What a tuning depends on."""
     hardware = [machine.cpu.name, machine.cpu.fast_cores, round(machine.ram_gib), [gpu.name for gpu in machine.gpus]]
     return {
         "machine": digest([hardware, machine.driver]),
@@ -28,7 +29,9 @@ def stale(machine: Machine, state: State) -> list[str]:
 
 
 def standing(facts: Facts, state: State) -> Tuning | None:
-    """The tuning that a new plan takes over. A stale one stays on record, for `status` to speak of, with no flags."""
+    """The tuned flags that a new plan keeps. An outdated tuning loses its flags but stays on record, so that
+    `status` can mention it.
+    """
     intent, tuning = facts.intent, state.tuning
     if not tuning:
         return None
@@ -51,7 +54,7 @@ def _placing(fixed: Flags, template: Template) -> str:
 
 
 def result(intent: Intent, state: State, words: list[str], when: str) -> Tuning:
-    """`words` on top of what was tuned before."""
+    """A record of tuning that adds `words` to the flags that were tuned before."""
     template = intent.template
     flags = Flags.parse(state.tuning.args if state.tuning else [], template).overlaid(Flags.parse(words, template))
     return Tuning(
@@ -60,20 +63,23 @@ def result(intent: Intent, state: State, words: list[str], when: str) -> Tuning:
 
 
 def laid_over(facts: Facts, generated: Config, tuning: Tuning) -> tuple[Facts, Config]:
+    """Applies the tuned flags to a generated config, and marks their settings as measured."""
     template = facts.intent.template
     flags, table = Flags.parse(tuning.args, template), dict(facts.settings.table)
     for flag in flags:
         key, value = template.reads.get(flag.name, flag.name), "".join(flag.values)
         if key not in table or table[key].layer in ("default", RECOMMENDED):
             table[key] = Setting(
-                int(value) if value.isdecimal() else value, MEASURED, f"the fastest in a race on {tuning.when[:10]}"
+                int(value) if value.isdecimal() else value,
+                MEASURED,
+                f"the fastest in a benchmark on {tuning.when[:10]}",
             )
     args = Flags.parse(generated["args"], template).overlaid(flags).words
     return replace(facts, settings=Settings(table)), generated | {"args": args}
 
 
 def users_flags(intent: Intent) -> set[str]:
-    """Those that the user has set or deleted, by hand or by a request."""
+    """The flags that the user has set or deleted, by hand or by a request. `tune` leaves them alone."""
     template = intent.template
     names = {flag.name for flag in intent.fixed} | {
         edit.item for edit in hand_edits(intent.previous.generated, intent.config, template)

@@ -107,7 +107,7 @@ class Profile:
         return reading.from_text(text, self.folder / name) if text else {}
 
     def filed(self, request: Request) -> Request:
-        """A run's request, laid over the shared files and this profile's own."""
+        """This run's request, on top of the system's and the user's files and this profile's own."""
         shared = (("system", home.system_file()), ("user", home.user_file()))
         layers = [Layer(layer, str(path), reading.from_file(path)) for layer, path in shared if path.exists()]
         layers += [
@@ -117,7 +117,7 @@ class Profile:
         return request.over(layers, self.record.state.engine if self.record else None)
 
     def request_texts(self, request: Request) -> dict[str, str | None]:
-        """The request's two files as they are to be."""
+        """The new contents of pinwright.toml and from.toml."""
         before, text, snapshot = self.values(REQUEST), self.text(REQUEST) or request_files.NEW_FILE, self.text(SNAPSHOT)
         before.pop("name", None)
         if before != request.saved:
@@ -147,7 +147,9 @@ class Profile:
         return self.record, self.config
 
     def refuse_newer(self) -> None:
-        """For the commands that get past a damaged file. One from a later release they must still leave alone."""
+        """Raises if a later release wrote this profile. Commands that tolerate a damaged file must still leave
+        such a one alone.
+        """
         for part in ("record", "config"):
             try:
                 getattr(self, part)
@@ -200,6 +202,7 @@ class Profile:
         _finish_removal(mark)
 
     def holds(self, name: str, content: bytes | str | None) -> bool:
+        """Whether a file of the profile already has this content, with or without a byte order mark."""
         data = self.raw[name] if name in self.raw else transaction.content_of(self.folder / name)
         return (data and data.removeprefix(codecs.BOM_UTF8)) == (
             content.encode() if isinstance(content, str) else content

@@ -14,6 +14,8 @@ NEVER_PLANNED = "never"  # the `planned_for` of a config that has only been adop
 
 
 class Parked(Strict):
+    """A flag that the build cannot run. It is kept here until a build can."""
+
     words: list[str]
     why: str
     key: str = "args"  # the list that it was in
@@ -30,7 +32,7 @@ class Validation(Strict):
 
 
 class Override(Strict):
-    """What a PINWRIGHT_ variable took the place of. It returns when the variable goes."""
+    """The values that a PINWRIGHT_ variable replaced. They are put back when the variable is gone."""
 
     items: list[str]
     config: Config
@@ -40,10 +42,10 @@ class Override(Strict):
 
 
 class Sizing(Strict):
-    """The engine's own answer to what a config will take."""
+    """How much memory a config takes, as the engine itself measured it."""
 
     of: str  # a digest of the build, the model and the flags
-    buffers: list[list[int]]  # bytes of weights, KV, compute and the rest: the host's, then each card's
+    buffers: list[list[int]]  # bytes of weights, KV, compute and the rest: the host's, then each GPU's
     excess: list[int] = []  # by how much it has outgrown the formula, in the same order, where a plan did not fit
 
 
@@ -56,13 +58,13 @@ class Tuning(Strict):
 
 
 class State(Strict):
-    """What one commit settled."""
+    """Everything that one commit decided."""
 
     engine: str
     version: str | None = None
     backend: str | None = None
     source: str | None = None
-    install: str | None = None  # the folder, where Pinwright fetched the engine
+    install: str | None = None  # the folder, where Pinwright downloaded the engine
     model_id: str | None = None
     model_path: str | None = None
     download: Download | None = None
@@ -82,7 +84,7 @@ class State(Strict):
     planned_for: str | None = None  # a digest of the hardware and the hand edits that `generated` was made for
 
     def fingerprint(self, config: Config) -> str:
-        """By which a router tells that a profile has changed."""
+        """A digest that lets a router tell when one of its members has changed."""
         return digest([config, self.version])
 
 

@@ -134,7 +134,7 @@ class EngineKeys(Strict):
     version: Annotated[
         Text, BeforeValidator(lambda v: v, json_schema_input_type=str | int), AfterValidator(_version)
     ] = key("One version or a range; the newest by default")
-    path: Text = key("Use this install instead of fetching one")
+    path: Text = key("Use this install instead of downloading one")
     backend: Annotated[Literal["auto", "cpu", "cuda", "vulkan", "metal", "rocm"], Lower] = key(
         "llama.cpp: what it computes on"
     )
@@ -145,7 +145,7 @@ class EngineKeys(Strict):
         "llama.cpp: a mirror of upstream's releases API"
     )
     source_archive: Text = key("llama.cpp: the source archive or folder to compile")
-    gpus: Annotated[list[int] | None, BeforeValidator(_indices)] = key("The cards to use, numbered as nvidia-smi does")
+    gpus: Annotated[list[int] | None, BeforeValidator(_indices)] = key("The GPUs to use, numbered as nvidia-smi does")
     cuda: Annotated[
         Literal["auto", "12", "13"],
         BeforeValidator(lambda v: str(v).lower(), json_schema_input_type=Literal["auto", 12, 13]),
@@ -182,7 +182,7 @@ class MemoryKeys(Strict):
     cpu_layers: Count = key("llama.cpp and FreeToken: layers whose experts stay on the CPU")
     pin_experts: Switch = key("llama.cpp: pin the weights that stay in RAM instead of mapping them")
     pin_limit_gib: Gib = key("Plan to pin no more than this")
-    vram_limit_gib: Gib = key("Plan to use no more than this on each card")
+    vram_limit_gib: Gib = key("Plan to use no more than this on each GPU")
 
 
 class ServerKeys(Strict):

@@ -23,7 +23,9 @@ class Request:
         return replace(self, flags=self.flags | values)
 
     def over(self, filed: list[Layer], engine: str | None) -> "Request":
-        """What a profile saved for its engine means nothing to another."""
+        """Adds the stored layers. If the request changes the engine, the settings saved for the old engine are
+        dropped.
+        """
         saved = _flattened(layer for layer in filed if layer.name in ("profile", "from"))
         was = saved.get("engine.name") or engine
         if was and self.given.get("engine.name", was) != was:

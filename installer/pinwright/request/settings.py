@@ -54,14 +54,14 @@ class Settings:
         return self.table[key].value if key in self.table else None
 
     def asked(self, key: str) -> bool:
-        """Whether the request states this. Only such values are refused; hand edits are parked instead."""
+        """Whether the request states this setting. Only such values can be refused; a hand edit is parked instead."""
         return key in self.table and self.table[key].layer not in NOT_ASKED
 
     def env(self) -> dict[str, str]:
         return {key.removeprefix(ENV_KEY): self[key] for key in self.table if key.startswith(ENV_KEY)}
 
     def recommending(self, reasons: Reasons) -> "Settings":
-        """With these values wherever the layers leave one open."""
+        """Adds these values for the settings that no layer sets."""
         fresh = {
             key: Setting(value, RECOMMENDED, why)
             for key, (value, why) in reasons.items()
@@ -71,14 +71,14 @@ class Settings:
 
 
 class Choices:
-    """Collects what one call recommends and remarks, for it to return. What it was given stays as it is."""
+    """Collects the recommendations and warnings that an engine makes while it proposes a config."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.findings: list[Finding] = []
 
     def choose(self, key: str, value: T, why: str) -> T:
-        """The given value if there is one, else this recommendation."""
+        """Returns the value that was asked for, or else records and returns this recommendation."""
         self.settings = self.settings.recommending({key: (value, why)})
         chosen: T = self.settings[key]
         return chosen

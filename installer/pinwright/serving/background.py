@@ -81,6 +81,7 @@ def _explained(profile: Profile, words: str) -> Failed:
 
 
 def as_service(name: str, progress: Progress) -> None:
+    """Starts a profile through its service manager, and waits until it answers."""
     with starting.ready_to_start(name) as (launch, _):  # here a cause can still be told
         pass
     services.of(name).start()
@@ -92,7 +93,7 @@ def as_service(name: str, progress: Progress) -> None:
 
 
 def stop(name: str) -> Callable[[str, Progress], object] | None:
-    """Returns what starts it again in the same way, or None if it was not running."""
+    """Stops a profile. Returns a function that starts it again in the same way, or None if it was not running."""
     service = services.of(name)
     with contextlib.suppress(Failed, OSError):  # neither a damaged profile nor a full disk may prevent a stop
         crashes.keep(name, Profile(name).config or {})

@@ -1,15 +1,15 @@
-"""Mends a chat template that refuses a system message after the first, as coding agents send one."""
+"""Repairs a chat template that refuses a system message after the first, as coding agents send one."""
 
 import re
 
 REFUSAL = re.compile(r"""raise_exception\(\s*(['"])System message must be at the beginning\.?\1\s*\)""")
 # For a template whose turns we cannot write: it is shown such a message as the user's.
 AS_USER_TURNS = (
-    "{%- set mended = namespace(messages=[]) -%}{%- for message in messages -%}"
+    "{%- set fixed = namespace(messages=[]) -%}{%- for message in messages -%}"
     "{%- if message.role == 'system' and not loop.first -%}"
-    "{%- set mended.messages = mended.messages + [{'role': 'user', 'content': message.content}] -%}"
-    "{%- else -%}{%- set mended.messages = mended.messages + [message] -%}{%- endif -%}{%- endfor -%}"
-    "{%- set messages = mended.messages -%}"
+    "{%- set fixed.messages = fixed.messages + [{'role': 'user', 'content': message.content}] -%}"
+    "{%- else -%}{%- set fixed.messages = fixed.messages + [message] -%}{%- endif -%}{%- endfor -%}"
+    "{%- set messages = fixed.messages -%}"
 )
 
 

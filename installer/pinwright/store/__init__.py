@@ -1,1 +1,1 @@
-"""What Pinwright keeps on disk, and the record of what it created there."""
+"""Downloads, and the record of every file that Pinwright created."""

@@ -1,4 +1,4 @@
-"""The folders of the builds that Pinwright fetches."""
+"""The folders of the builds that Pinwright downloads."""
 
 import contextlib
 import math

@@ -19,7 +19,9 @@ def folder_of(download: Download) -> Path:
 
 
 def missing(download: Download) -> list[HubFile]:
-    """Goes by size and time of change, so that a model which nobody touched is not hashed again."""
+    """The files that are absent or changed. It goes by size and time of change, so an untouched model is not
+    hashed again.
+    """
     folder = folder_of(download)
     known = receipt(folder)["files"]
     return [file for file in download.files if known.get(file.name, {}).get("stamp", ()) != stamp(folder / file.name)]
@@ -30,7 +32,7 @@ def receipt(folder: Path) -> dict[str, Any]:
 
 
 def note(download: Download, name: str, sha256: str | None, sound: bool = True) -> None:
-    """Records a file as ours. Without `sound` the next setup hashes or fetches it again."""
+    """Records a file as ours. Unless it is `sound`, the next setup hashes or downloads it again."""
     known = receipt(folder_of(download))["files"]
     known[name] = {"sha256": sha256, "stamp": stamp(folder_of(download) / name) if sound else []}
     disk.write_json(
@@ -38,8 +40,8 @@ def note(download: Download, name: str, sha256: str | None, sound: bool = True) 
     )
 
 
-def held(repo: str) -> list[Download]:
-    """What is here of a repository, newest first. It stands in for the hub when there is no network."""
+def on_disk(repo: str) -> list[Download]:
+    """The revisions of a repository that are on disk, newest first. They are used when the hub cannot be reached."""
     found = sorted(
         (home.root() / "models" / repo.replace("/", "--")).glob(f"*/{RECEIPT}"), key=lambda p: -p.stat().st_mtime
     )

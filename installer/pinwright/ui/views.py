@@ -79,11 +79,11 @@ def show_memory(terminal: Terminal, plan: Plan) -> None:
     bars = [
         (
             "VRAM",
-            card.planned,
-            int((card.gpu.vram_gib or facts.ram_gib) * GIB),
-            card.gpu.name if len(footprint.cards) > 1 else "",
+            use.planned,
+            int((use.gpu.vram_gib or facts.ram_gib) * GIB),
+            use.gpu.name if len(footprint.gpus) > 1 else "",
         )
-        for card in footprint.cards
+        for use in footprint.gpus
     ]
     bars = bars or [("VRAM", 0, int(sum(gpu.vram_gib or 0 for gpu in facts.gpus) * GIB), "")]
     bars += [

@@ -1,4 +1,4 @@
-"""A stand-in for upstream's Strata, written from its published behaviour. It imports nothing of Pinwright.
+"""A fake for upstream's Strata, written from its published behaviour. It imports nothing of Pinwright.
 
 Its repository holds four releases. setup.py and server.py, beside this file, are the programs in them.
 """

@@ -4,11 +4,11 @@ import math
 import re
 
 from pinwright.config.flags import Config, Flags, flags_of
-from pinwright.engines.choosing import asked_gpus, capability, no_gpu, require_context, select_cards
+from pinwright.engines.choosing import asked_gpus, capability, no_gpu, require_context, select_gpus
 from pinwright.engines.freetoken.catalogue import ENTRIES, TEMPLATE
 from pinwright.engines.freetoken.shape import Checkpoint, Shape
 from pinwright.engines.interface import Facts
-from pinwright.engines.values import Card, Footprint, Offer, Pin
+from pinwright.engines.values import Footprint, GpuUse, Offer, Pin
 from pinwright.errors import Finding, Unmet
 from pinwright.machine.ceilings import ceiling
 from pinwright.machine.facts import Gpu, Machine
@@ -24,7 +24,7 @@ WSL_DEFAULT_SHARE = 0.4
 CONTEXTS = (131072, 65536, 32768, 16384, 8192)
 
 
-def card_for(machine: Machine, settings: Settings) -> Gpu:
+def gpu_for(machine: Machine, settings: Settings) -> Gpu:
     if machine.os != "linux" or machine.arch not in ("x86_64", "amd64"):
         remedy = "On Windows, use WSL 2, FreeToken's own desktop app, or --engine llama.cpp."
         raise Unmet(
@@ -67,10 +67,10 @@ def least_vram(shape: Shape, context: int, requests: int = 4, slots: int | None 
 
 def propose(facts: Facts) -> tuple[Config, Choices]:
     machine, settings, choices = facts.machine, facts.settings, Choices(facts.settings)
-    card = card_for(machine, settings)
-    choices.choose("engine.gpus", [card.index], "the card with the most memory")
+    gpu = gpu_for(machine, settings)
+    choices.choose("engine.gpus", [gpu.index], "the GPU with the most memory")
     shape = shape_of(facts, facts.intent.fixed)
-    free = int((card.vram_gib or 0) * GIB) - HELD_BY_OTHERS
+    free = int((gpu.vram_gib or 0) * GIB) - HELD_BY_OTHERS
     limit = settings["memory.vram_limit_gib"]
     ratio = (
         MEMORY_RATIO
@@ -96,7 +96,7 @@ def propose(facts: Facts) -> tuple[Config, Choices]:
     args += ["--max-seq-len-override", str(context), "--kv-reserve-tokens", str(context)]
     if ratio != MEMORY_RATIO:
         args += ["--memory-ratio", f"{ratio:g}"]
-    env = select_cards([card]) if machine.has_card_choice else {}
+    env = select_gpus([gpu]) if machine.has_gpu_choice else {}
     if shape and shape.experts:
         unpinned, budget = _pin_budget(facts, choices, shape)
         args += ["--moe-backend", "offload", *unpinned]
@@ -193,14 +193,14 @@ def estimate(facts: Facts, config: Config) -> Footprint:
     least = least_vram(shape, context, flags.count("--max-running-requests", 4), slots)
     ratio = min(1, max(0.001, flags.number("--memory-ratio", MEMORY_RATIO)))
     usable = [gpu for gpu in machine.nvidia if gpu.vram_gib]
-    cards = [gpu for gpu in usable if gpu.index in (facts.settings["engine.gpus"] or ())][:1] or usable[:1]
+    gpus = [gpu for gpu in usable if gpu.index in (facts.settings["engine.gpus"] or ())][:1] or usable[:1]
     return Footprint(
         context=min(context, flags.count("--max-seq-len-override", shape.trained_context)),
         kv=context * shape.kv_per_token,
         ram=BASE_RAM + (0 if fused else shape.bank_bytes),
-        cards=[
-            Card(gpu, max(least, int(ratio * ((gpu.vram_gib or 0) * GIB - HELD_BY_OTHERS))), int(least / ratio))
-            for gpu in cards
+        gpus=[
+            GpuUse(gpu, max(least, int(ratio * ((gpu.vram_gib or 0) * GIB - HELD_BY_OTHERS))), int(least / ratio))
+            for gpu in gpus
         ],
         pins=[
             Pin("experts", layers, shape.experts * term, ["register"], required=True) for term in shape.banks if layers

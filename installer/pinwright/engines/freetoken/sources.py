@@ -47,7 +47,7 @@ def read_model(intent: Intent, build: Build, model_id: str) -> Model:
     if intent.settings.table["model.id"].layer == HAND_EDIT and download is None:
         return Model(
             model_id, machine.path(model_id), known
-        )  # the config names the repository, so the engine fetches it
+        )  # the config names the repository, so the engine downloads it
     if repo.count("/") != 1:
         ids = [e.id for e in ENTRIES]
         raise BadInput(

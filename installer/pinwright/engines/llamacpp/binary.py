@@ -98,7 +98,9 @@ def devices(exe: PurePath | str, backend: str) -> list[Gpu]:
 
 
 def why_useless(exe: PurePath | str, backend: str) -> str | None:
-    """A GPU backend that lacks a library is skipped in silence, so starting is not enough."""
+    """Why a build cannot be used here, if so. A GPU backend that lacks a library is skipped silently, so starting
+    proves too little.
+    """
     code, text = said(exe, "--version")
     if code != 0 and "using config file" not in text:
         last = secrets.excerpt("".join(text.strip().splitlines()[-1:]), 200)
@@ -109,7 +111,9 @@ def why_useless(exe: PurePath | str, backend: str) -> str | None:
 
 
 def knows_architecture(exe: PurePath | str, architecture: str) -> bool | None:
-    """No flag lists them, but a file that names one and nothing more is refused in two different ways."""
+    """No flag lists the architectures, so the server is given a file that holds only the name. Its error shows
+    whether it knows it.
+    """
     key, name = b"general.architecture", architecture.encode()
     header = struct.pack("<4sIQQQ", b"GGUF", 3, 0, 1, len(key)) + key + struct.pack("<IQ", 8, len(name)) + name
     with tempfile.TemporaryDirectory(prefix="pinwright-") as scratch:
@@ -125,7 +129,7 @@ def knows_architecture(exe: PurePath | str, architecture: str) -> bool | None:
 
 
 def behaves_like(entries: list[tuple[list[str], int]]) -> str | None:
-    """The oldest build whose flags match the help best."""
+    """Guesses the version of a binary from its --help: the oldest build whose flags match best."""
     listed = {name: bool(count) for names, count in entries for name in names}
     if not listed:
         return None

@@ -36,7 +36,7 @@ class Catalogue(Data):
     architectures: dict[str, str]
     sampling: dict[str, str]
     bandwidths: dict[str, float]
-    card_sizes: dict[str, float]
+    vram_sizes: dict[str, float]
     models: list[Entry]
 
     @cached_property

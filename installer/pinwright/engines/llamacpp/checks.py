@@ -82,7 +82,9 @@ def _judge_likeness(reply: Any) -> str | None:
 
 
 def _green_strip(width: int = 448, height: int = 112) -> str:
-    """Some models scale an image up and cut it into tiles, and a strip makes a third as many as a square."""
+    """A PNG as a data URL. It is a strip because some models cut an image into tiles, and a square would make
+    three times as many.
+    """
 
     def chunk(kind: bytes, data: bytes) -> bytes:
         return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
@@ -94,7 +96,7 @@ def _green_strip(width: int = 448, height: int = 112) -> str:
 
 
 def _look_at_image() -> Question:
-    """Green, because a blind model guesses white, blue or red."""
+    """The image is green, because a model that cannot see guesses white, blue or red."""
 
     def fault(reply: Any) -> str | None:
         text = read_answer(reply).text
@@ -109,7 +111,9 @@ def _look_at_image() -> Question:
 
 
 def timed(context: int, on_gpu: bool) -> list[list[dict[str, Any]]]:
-    """A prompt deep enough to show a slow build and fill a large micro-batch. The others suit a poor vocabulary."""
+    """The requests for a benchmark. The first prompt is long enough to fill a large micro-batch; the shorter ones
+    are used if it is refused.
+    """
     # The penalty and the two subjects keep it from repeating itself, which would flatter a cache of experts.
     body = {"n_predict": 48, "ignore_eos": True, "temperature": 0, "repeat_penalty": 2, "cache_prompt": False}
     words = min(8192 if on_gpu else 384, context - 128)

@@ -29,7 +29,7 @@ def trial(plan: Plan, port: int, log: Path) -> Trial:
         asked = router.questions_for(plan.config, plan.facts.intent.members, checks_answer)
         return Trial(config, TEMPLATE.health, asked, (checks.CHAT_PAGE,))
     asked = checks.for_model(plan.flags, plan.model.shape, context, checks_answer)
-    timed = [] if plan.model.embeds else checks.timed(context, bool(plan.footprint.cards))
+    timed = [] if plan.model.embeds else checks.timed(context, bool(plan.footprint.gpus))
     return Trial(config, TEMPLATE.health, asked, (checks.CHAT_PAGE,), timed=timed)
 
 

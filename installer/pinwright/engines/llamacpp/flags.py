@@ -5,14 +5,14 @@ from dataclasses import replace
 
 from pinwright.config.flags import Config, Flags
 from pinwright.engines import choosing
-from pinwright.engines.choosing import no_gpu, require_context, select_cards
+from pinwright.engines.choosing import no_gpu, require_context, select_gpus
 from pinwright.engines.interface import Facts
 from pinwright.engines.llamacpp import offload, placement, speculative
 from pinwright.engines.llamacpp.catalogue import CATALOGUE, TEMPLATE
 from pinwright.engines.llamacpp.memory import formula
-from pinwright.engines.llamacpp.memory.footprint import LARGEST_PROMPT_CACHE, flags_in_force, rooms
+from pinwright.engines.llamacpp.memory.footprint import LARGEST_PROMPT_CACHE, flags_in_force, memory_limits
 from pinwright.engines.llamacpp.memory.formula import ALL_LAYERS, Layout
-from pinwright.engines.llamacpp.memory.gpus import capacity, cards_of, device_flags
+from pinwright.engines.llamacpp.memory.gpus import capacity, device_flags, gpus_of
 from pinwright.engines.llamacpp.shape import Shape, overridden
 from pinwright.errors import Finding, hint
 from pinwright.machine.ceilings import ceiling, ram_reserve
@@ -26,22 +26,20 @@ CHECKPOINTS = 8
 def propose(facts: Facts) -> tuple[Config, Choices]:
     """Flags are written in their oldest spelling. The template's migrations then spell them for the build."""
     machine, settings, backend = facts.machine, facts.settings, facts.build.backend
-    choices, cards = Choices(settings), cards_of(facts)
-    if backend != "cpu" and not cards:
+    choices, gpus = Choices(settings), gpus_of(facts)
+    if backend != "cpu" and not gpus:
         raise no_gpu(machine, f"llama.cpp's {backend} backend", "a GPU")
     args = ["--model", str(facts.model.path), "--host", settings["server.host"], "--port", str(settings["server.port"])]
     shape = facts.model.shape and overridden(facts.model.shape, flags_in_force(facts.build, facts.intent.fixed))
     companions = _projector_flags(facts) + speculative.flags(facts, choices)
-    layout = _layout(facts, choices, shape, cards, companions)
-    if cards and backend != "metal":
-        # A card that gets no layer is left out, so that it is not even given a context.
-        used = [(gpu, share) for gpu, share in zip(cards, layout.split, strict=False) if share]
+    layout = _layout(facts, choices, shape, gpus, companions)
+    if gpus and backend != "metal":
+        # A GPU that gets no layer is left out, so that it is not even given a context.
+        used = [(gpu, share) for gpu, share in zip(gpus, layout.split, strict=False) if share]
         if used and not settings["engine.gpus"]:
-            cards, layout = [gpu for gpu, _ in used], replace(layout, split=tuple(share for _, share in used))
-        choices.choose(
-            "engine.gpus", [gpu.index for gpu in cards], "the fewest cards that hold the model, largest first"
-        )
-    choices.findings.extend(_doubts(facts, cards, layout))
+            gpus, layout = [gpu for gpu, _ in used], replace(layout, split=tuple(share for _, share in used))
+        choices.choose("engine.gpus", [gpu.index for gpu in gpus], "the fewest GPUs that hold the model, largest first")
+    choices.findings.extend(_doubts(facts, gpus, layout))
     args += ["--ctx-size", str(layout.context), "--parallel", "1"]
     if threads := machine.cpu.fast_cores:
         why = "one for each performance core that may be used; more than that can collapse decoding"
@@ -52,16 +50,16 @@ def propose(facts: Facts) -> tuple[Config, Choices]:
             args += ["--batch-size", str(choices.choose("--batch-size", layout.ubatch, "it caps the micro-batch"))]
     if layout.k_type != "f16":
         args += ["--cache-type-k", layout.k_type, "--cache-type-v", layout.v_type]
-    if "f" not in layout.v_type or (cards and not facts.gates().has("flash-by-default") and facts.build.version):
+    if "f" not in layout.v_type or (gpus and not facts.gates().has("flash-by-default") and facts.build.version):
         args += ["--flash-attn"]  # a quantised V cache without it crashes the engine
-    args += _gpu_flags(facts, choices, shape, layout) if cards else []
-    args += device_flags(backend, cards) + companions + _use_flags(facts, layout)
+    args += _gpu_flags(facts, choices, shape, layout) if gpus else []
+    args += device_flags(backend, gpus) + companions + _use_flags(facts, layout)
     if shape and facts.build.version:
         spare = machine.usable_ram - ram_reserve(machine) - formula.buffers(shape, layout)[0].total
         args += ["--fit", "off", "--cache-ram", str(min(LARGEST_PROMPT_CACHE, max(0, spare // 4 // MIB // 256 * 256)))]
         if any(layer.windowed or layer.state for layer in shape.layers):
             args += ["--ctx-checkpoints", str(CHECKPOINTS)]
-    env = select_cards(cards) if backend == "cuda" and machine.has_card_choice else {}
+    env = select_gpus(gpus) if backend == "cuda" and machine.has_gpu_choice else {}
     if settings["server.api_key"]:
         env[TEMPLATE.key_variable] = settings[
             "server.api_key"
@@ -84,7 +82,7 @@ def _projector_flags(facts: Facts) -> list[str]:
     return ["--mmproj", str(projector.path)] if projector and "--mmproj" not in facts.intent.fixed else []
 
 
-def _doubts(facts: Facts, cards: list[Gpu], layout: Layout) -> Iterator[Finding]:
+def _doubts(facts: Facts, gpus: list[Gpu], layout: Layout) -> Iterator[Finding]:
     machine, settings, backend = facts.machine, facts.settings, facts.build.backend
     if backend == "cpu" and not settings.asked("engine.backend") and (machine.nvidia or "gpus" in machine.unknown):
         message = f"This profile runs on the CPU: {settings.table['engine.backend'].why}."
@@ -94,16 +92,14 @@ def _doubts(facts: Facts, cards: list[Gpu], layout: Layout) -> Iterator[Finding]
             message,
             hint("Once the GPU works", "setup", "--yes", "--set", "engine.backend=cuda"),
         )
-    if cards and not layout.gpu_layers and not settings.asked("memory.gpu_layers"):
-        yield Finding(
-            "gpu_unused", "warning", f"No layer of this model fits on the {cards[0].name} beside the reserve."
-        )
+    if gpus and not layout.gpu_layers and not settings.asked("memory.gpu_layers"):
+        yield Finding("gpu_unused", "warning", f"No layer of this model fits on the {gpus[0].name} beside the reserve.")
     if settings["model.use"] == "coding" and layout.context < placement.AGENT_CONTEXTS[-1]:
         message = f"Coding agents need a context of 32K or more, and this profile has {short_tokens(layout.context)}."
         yield Finding(
             "short_context", "warning", message, hint("To see what each model gets", "models", "--use", "coding")
         )
-    for gpu in cards:
+    for gpu in gpus:
         if gpu.vram_gib is None and gpu.vendor != "apple":
             message = (
                 f"The memory of the {gpu.name} is unknown, so {size(capacity(machine, gpu))} is assumed until a build "
@@ -112,7 +108,7 @@ def _doubts(facts: Facts, cards: list[Gpu], layout: Layout) -> Iterator[Finding]
             yield Finding("vram_unknown", "warning", message)
 
 
-def _layout(facts: Facts, choices: Choices, shape: Shape | None, cards: list[Gpu], companions: list[str]) -> Layout:
+def _layout(facts: Facts, choices: Choices, shape: Shape | None, gpus: list[Gpu], companions: list[str]) -> Layout:
     machine, settings = facts.machine, facts.settings
     kv_type = choosing.kv_type(TEMPLATE, choices, "", "") if settings["memory.kv_type"] else None
     fixed = facts.intent.fixed
@@ -137,25 +133,25 @@ def _layout(facts: Facts, choices: Choices, shape: Shape | None, cards: list[Gpu
         )
     require_context(settings, shape.trained_context)
     features = facts.gates().features
-    ours = Flags.parse(["--parallel", "1", *companions, *(["--flash-attn"] if cards else [])], TEMPLATE)
+    ours = Flags.parse(["--parallel", "1", *companions, *(["--flash-attn"] if gpus else [])], TEMPLATE)
     given = flags_in_force(facts.build, ours.overlaid(fixed))
     base = formula.layout_of(given, shape, [], features)
     settings = Settings(
         {**settings.table, **{key: Setting(value, HAND_EDIT, "") for key, value in _stated(fixed, base).items()}}
     )
-    likely = replace(base, context=settings["model.context"] or placement.GPU_CONTEXTS[0], gpu_layers=len(cards))
-    taken, *room = rooms(facts, cards, given, likely)
+    likely = replace(base, context=settings["model.context"] or placement.GPU_CONTEXTS[0], gpu_layers=len(gpus))
+    taken, *vram_limits = memory_limits(facts, gpus, given, likely)
     smaller = machine.model_copy(update={"ram_gib": max(0.001, machine.usable_ram_gib - taken / GIB)})
-    layout = placement.choose(smaller, settings, shape, base, room, kv_type, "cpu-experts" in features)
-    if cards:
-        layout = offload.with_micro_batch(facts, choices, settings, shape, layout, room)
-        layout = offload.with_expert_cache(facts, choices, settings, shape, layout, cards, room)
+    layout = placement.choose(smaller, settings, shape, base, vram_limits, kv_type, "cpu-experts" in features)
+    if gpus:
+        layout = offload.with_micro_batch(facts, choices, settings, shape, layout, vram_limits)
+        layout = offload.with_expert_cache(facts, choices, settings, shape, layout, gpus, vram_limits)
     if layout.context == shape.trained_context:
         limit = "the model's trained length"
     elif settings["model.use"] == "coding":
         limit = "the most that fits of what coding agents need"
-    elif not cards:
-        limit = "a CPU reads long prompts slowly"
+    elif not gpus:
+        limit = "prefill is slow on a CPU"
     elif layout.context == placement.GPU_CONTEXTS[0]:
         limit = "enough for most uses, and a longer one slows the engine"
     else:
@@ -166,11 +162,11 @@ def _layout(facts: Facts, choices: Choices, shape: Shape | None, cards: list[Gpu
         layout.k_type,
         "full precision fits" if layout.k_type == "f16" else "half the size of f16, which did not fit",
     )
-    if cards:
-        fits = f"what fits in {size(max(0, sum(room)))} of VRAM, after a reserve"
+    if gpus:
+        fits = f"what fits in {size(max(0, sum(vram_limits)))} of VRAM, after a reserve"
         choices.choose("memory.gpu_layers", min(layout.gpu_layers, len(shape.layers) + 1), fits)
         if shape.has_experts:
-            why = "the card caches the most used experts" if layout.expert_cache else f"the experts beyond {fits}"
+            why = "the GPU caches the most used experts" if layout.expert_cache else f"the experts beyond {fits}"
             choices.choose("memory.cpu_layers", layout.cpu_experts, why)
     return layout
 

@@ -1,4 +1,4 @@
-"""The rules for speed: the micro-batch, and a cache of experts on the card."""
+"""Speeds up a model that is partly in RAM: a larger micro-batch, and a cache of experts in VRAM."""
 
 from dataclasses import replace
 
@@ -15,53 +15,60 @@ from pinwright.request.settings import Choices, Settings
 from pinwright.units import MIB
 
 CACHED_MICRO_BATCH = 4096
-COPIED = "weights in RAM are copied to the card once for each micro-batch"
+COPIED = "weights in RAM are copied to the GPU once for each micro-batch"
 
 
 def with_micro_batch(
-    facts: Facts, choices: Choices, settings: Settings, shape: Shape, layout: Layout, room: list[int]
+    facts: Facts, choices: Choices, settings: Settings, shape: Shape, layout: Layout, vram_limits: list[int]
 ) -> Layout:
     if _is_batched(facts):
         return layout
-    larger = placement.with_micro_batch(shape, layout, room, settings)
+    larger = placement.with_micro_batch(shape, layout, vram_limits, settings)
     if larger.ubatch != layout.ubatch:
         why = COPIED
         if given_up := larger.cpu_experts - layout.cpu_experts:
-            why += f", which is worth {given_up} more layer{'s' * (given_up > 1)} of experts in RAM"
+            why += f", which is worth {given_up} more {'layers' if given_up > 1 else 'layer'} of experts in RAM"
         choices.choose("--ubatch-size", larger.ubatch, why)
     return larger
 
 
 def with_expert_cache(
-    facts: Facts, choices: Choices, settings: Settings, shape: Shape, layout: Layout, cards: list[Gpu], room: list[int]
+    facts: Facts,
+    choices: Choices,
+    settings: Settings,
+    shape: Shape,
+    layout: Layout,
+    gpus: list[Gpu],
+    vram_limits: list[int],
 ) -> Layout:
-    """It slows prompts a little and pins most experts, so the CPU must be what decoding waits for."""
+    """The cache slows prefill a little and pins most experts, so it is used only where decode is limited by the CPU."""
     machine = facts.machine
     if facts.build.backend != "cuda" or not facts.gates().has("expert-cache") or _is_placed(facts, settings):
         return layout
-    pays = layout.cpu_experts >= len(shape.layers) / 4 and speed.bus_outruns_cpu(machine, cards)
-    if not pays or not (cached := placement.with_expert_cache(shape, layout, room)):
+    pays = layout.cpu_experts >= len(shape.layers) / 4 and speed.bus_outruns_cpu(machine, gpus)
+    if not pays or not (cached := placement.with_expert_cache(shape, layout, vram_limits)):
         return layout
     if not _is_batched(facts) and layout.context >= CACHED_MICRO_BATCH:
-        wider = placement.with_expert_cache(shape, replace(layout, ubatch=CACHED_MICRO_BATCH), room)
+        wider = placement.with_expert_cache(shape, replace(layout, ubatch=CACHED_MICRO_BATCH), vram_limits)
         cached = wider if wider and wider.expert_cache >= 0.9 * cached.expert_cache else cached
-    cached = placement.with_whole_layers(shape, cached, room)
+    cached = placement.with_whole_layers(shape, cached, vram_limits)
     most = ceiling(machine, "alloc", settings["memory.pin_limit_gib"]).bytes
     if formula.buffers(shape, cached)[0].total > min(placement.PINNED_SHARE * most, machine.usable_ram / 2):
         return layout
     if "--ubatch-size" in choices.settings.table or cached.ubatch != layout.ubatch:
         choices.choose("--ubatch-size", cached.ubatch, f"{COPIED}, which is worth a little of the cache")
-    why = "the bus brings an expert to the card sooner than this CPU computes it"
+    why = "the bus brings an expert to the GPU sooner than this CPU computes it"
     choices.choose("--moe-cache-mib", cached.expert_cache // MIB, why)
     return cached
 
 
 def _is_batched(facts: Facts) -> bool:
+    """Whether the batch sizes are already decided."""
     return "--ubatch-size" in facts.intent.fixed or "--batch-size" in facts.intent.fixed or facts.model.embeds
 
 
 def _is_placed(facts: Facts, settings: Settings) -> bool:
-    """By the user, or by a tune whose flags leave no room for a cache."""
+    """Whether the user, or an earlier tune, has already decided where the experts go."""
     intent, fixed, written = facts.intent, facts.intent.fixed, facts.intent.previous.generated
     tuned = set(intent.previous.tuning.args if intent.previous.tuning else ())
     deleted = {edit.item for edit in hand_edits(written, intent.config, TEMPLATE) if not edit.after}

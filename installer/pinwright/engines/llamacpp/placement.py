@@ -8,9 +8,9 @@ from pinwright.engines.llamacpp.memory.formula import (
     Layout,
     buffers,
     compute_bytes,
+    copied_expert_bytes,
     kv_bytes,
     scratch_bytes,
-    visiting_bytes,
 )
 from pinwright.engines.llamacpp.shape import Shape
 from pinwright.machine.ceilings import ram_reserve
@@ -24,28 +24,28 @@ MICRO_BATCHES = (2048, 1024)
 PINNED_SHARE = 0.9  # of the pin ceiling, for weights in RAM
 
 
-def _spread(shape: Shape, layout: Layout, room: list[int]) -> Layout | None:
-    """Fills the cards in order, the best first. None if they cannot hold this layout."""
-    split = [0] * len(room)
+def _spread(shape: Shape, layout: Layout, vram_limits: list[int]) -> Layout | None:
+    """Fills the GPUs in order, the best first. None if they cannot hold this layout."""
+    split = [0] * len(vram_limits)
     working = compute_bytes(shape, layout) + scratch_bytes(shape, layout)
-    card, used = 0, working + visiting_bytes(shape, layout)
+    gpu, used = 0, working + copied_expert_bytes(shape, layout)
     sizes = [
         layer.dense + (layer.experts if n >= layout.cpu_experts else 0) + kv_bytes(shape, layer, layout)
         for n, layer in enumerate(shape.layers)
     ]
     sizes.append(shape.head_bytes)
     for size in sizes[max(0, len(sizes) - layout.gpu_layers) :]:
-        while card < len(room) - 1 and used + size > room[card]:
-            card, used = card + 1, working
-        split[card] += 1
+        while gpu < len(vram_limits) - 1 and used + size > vram_limits[gpu]:
+            gpu, used = gpu + 1, working
+        split[gpu] += 1
         used += size
-    placed = replace(layout, split=tuple(split) if any(split) else (1,) * len(room))
-    return placed if fits(shape, placed, room) else None
+    placed = replace(layout, split=tuple(split) if any(split) else (1,) * len(vram_limits))
+    return placed if fits(shape, placed, vram_limits) else None
 
 
-def fit(shape: Shape, layout: Layout, room: list[int], settings: Settings, can_keep_experts: bool) -> Layout:
-    """Experts leave the GPU before whole layers do, since a token reads only a few of them."""
-    if not room:
+def fit(shape: Shape, layout: Layout, vram_limits: list[int], settings: Settings, can_keep_experts: bool) -> Layout:
+    """Offloads as much as fits. Experts move to RAM before whole layers do, since a token reads only a few of them."""
+    if not vram_limits:
         return layout
     count, layers, experts = len(shape.layers), settings["memory.gpu_layers"], settings["memory.cpu_layers"]
     kept = [experts or 0]
@@ -53,9 +53,14 @@ def fit(shape: Shape, layout: Layout, room: list[int], settings: Settings, can_k
         kept = list(range(count + 1))
     offloaded = [layers] if layers is not None else [ALL_LAYERS, *range(count, -1, -1)]
     steps = [(offloaded[0], n) for n in kept] + [(n, kept[-1]) for n in offloaded[1:]]
-    trials = (_spread(shape, replace(layout, gpu_layers=on_gpu, cpu_experts=on_cpu), room) for on_gpu, on_cpu in steps)
+    trials = (
+        _spread(shape, replace(layout, gpu_layers=on_gpu, cpu_experts=on_cpu), vram_limits) for on_gpu, on_cpu in steps
+    )
     last = replace(
-        layout, gpu_layers=steps[-1][0], cpu_experts=steps[-1][1], split=tuple(max(1, free >> 20) for free in room)
+        layout,
+        gpu_layers=steps[-1][0],
+        cpu_experts=steps[-1][1],
+        split=tuple(max(1, free >> 20) for free in vram_limits),
     )
     return next(filter(None, trials), last)
 
@@ -79,18 +84,20 @@ def choose(
     settings: Settings,
     shape: Shape,
     base: Layout,
-    room: list[int],
+    vram_limits: list[int],
     kv_type: str | None,
     can_keep_experts: bool,
 ) -> Layout:
     """The longest context with every layer on the GPU and the rest within RAM; failing that, the smallest."""
-    for candidate in _candidates(shape, base, bool(room), settings, kv_type):
-        layout = fit(shape, candidate, room, settings, can_keep_experts)
-        host, cards = buffers(shape, layout)
-        whole = not room or layout.gpu_layers > len(shape.layers) or settings["memory.gpu_layers"] is not None
-        whole = whole and fits(shape, layout, room)
+    for candidate in _candidates(shape, base, bool(vram_limits), settings, kv_type):
+        layout = fit(shape, candidate, vram_limits, settings, can_keep_experts)
+        host, devices = buffers(shape, layout)
+        whole = not vram_limits or layout.gpu_layers > len(shape.layers) or settings["memory.gpu_layers"] is not None
+        whole = whole and fits(shape, layout, vram_limits)
         needed = settings["model.use"] == "coding" and layout.k_type != "f16"
-        crowds_experts = layout.cpu_experts and sum(card.kv for card in cards) > sum(room) / 4 and not needed
+        crowds_experts = (
+            layout.cpu_experts and sum(device.kv for device in devices) > sum(vram_limits) / 4 and not needed
+        )
         if whole and not crowds_experts and host.total <= machine.usable_ram - ram_reserve(machine):
             return layout
     # A smaller KV cache gains nothing where it lies in RAM and RAM is not what is short.
@@ -99,40 +106,52 @@ def choose(
     return wide if roomy and not layout.gpu_layers and not kv_type else layout
 
 
-def with_micro_batch(shape: Shape, layout: Layout, room: list[int], settings: Settings) -> Layout:
-    """Weights in RAM are copied to the card for each micro-batch, so a larger one is worth a few layers of experts."""
+def with_micro_batch(shape: Shape, layout: Layout, vram_limits: list[int], settings: Settings) -> Layout:
+    """Weights in RAM are copied to the GPU once for each micro-batch, so a larger micro-batch speeds up prefill.
+    That is worth moving a few more layers' experts to RAM.
+    """
     count = len(shape.layers)
     in_ram = layout.cpu_experts or layout.gpu_layers <= count or any(layer.on_host for layer in shape.layers)
     for rows in MICRO_BATCHES if in_ram and layout.gpu_layers else ():
-        larger = fit(shape, replace(layout, ubatch=rows), room, settings, bool(layout.cpu_experts))
+        larger = fit(shape, replace(layout, ubatch=rows), vram_limits, settings, bool(layout.cpu_experts))
         given_up = larger.cpu_experts - layout.cpu_experts <= max(2, count // 10)
         kept = min(larger.gpu_layers, count + 1) >= min(layout.gpu_layers, count + 1) - (
             0 if layout.gpu_layers > count else 1
         )
-        if rows <= layout.context and given_up and kept and fits(shape, larger, room):
+        if rows <= layout.context and given_up and kept and fits(shape, larger, vram_limits):
             return larger
     return layout
 
 
-def with_expert_cache(shape: Shape, layout: Layout, room: list[int]) -> Layout | None:
-    """All experts in RAM, and their place on the cards as a cache. One that holds under a quarter does not help."""
-    return _caching(shape, replace(layout, cpu_experts=len(shape.layers)), room, 1 / 4) if layout.cpu_experts else None
+def with_expert_cache(shape: Shape, layout: Layout, vram_limits: list[int]) -> Layout | None:
+    """Keeps all experts in RAM, and uses the spare VRAM as a cache for them. A cache that holds under a quarter of
+    them does not help.
+    """
+    return (
+        _caching(shape, replace(layout, cpu_experts=len(shape.layers)), vram_limits, 1 / 4)
+        if layout.cpu_experts
+        else None
+    )
 
 
-def with_whole_layers(shape: Shape, cached: Layout, room: list[int]) -> Layout:
-    """A whole layer is never copied, so up to a third of a cache goes to them while it holds a third of the rest."""
-    most = cached.expert_cache // 3 // max(layer.experts for layer in shape.layers) if len(room) == 1 else 0
+def with_whole_layers(shape: Shape, cached: Layout, vram_limits: list[int]) -> Layout:
+    """Keeping some layers' experts on the GPU speeds up prefill. They get up to a third of the cache's VRAM, as
+    long as the cache can still hold a third of the remaining experts.
+    """
+    most = cached.expert_cache // 3 // max(layer.experts for layer in shape.layers) if len(vram_limits) == 1 else 0
     trials = (replace(cached, cpu_experts=cached.cpu_experts - whole) for whole in range(most, 0, -1))
-    return next(filter(None, (_caching(shape, trial, room, 1 / 3) for trial in trials)), cached)
+    return next(filter(None, (_caching(shape, trial, vram_limits, 1 / 3) for trial in trials)), cached)
 
 
-def _caching(shape: Shape, layout: Layout, room: list[int], least_share: float) -> Layout | None:
-    held = buffers(shape, replace(layout, expert_cache=0))[1]
-    spare = min(free - card.total for free, card in zip(room, held, strict=True)) * len(room)
+def _caching(shape: Shape, layout: Layout, vram_limits: list[int], least_share: float) -> Layout | None:
+    on_devices = buffers(shape, replace(layout, expert_cache=0))[1]
+    spare = min(free - device.total for free, device in zip(vram_limits, on_devices, strict=True)) * len(vram_limits)
     if spare < least_share * sum(layer.experts for layer in shape.layers[: layout.cpu_experts]):
         return None
     return replace(layout, expert_cache=spare // (64 * MIB) * 64 * MIB)
 
 
-def fits(shape: Shape, layout: Layout, room: list[int]) -> bool:
-    return all(held.total <= free for held, free in zip(buffers(shape, layout)[1], room, strict=True))
+def fits(shape: Shape, layout: Layout, vram_limits: list[int]) -> bool:
+    return all(
+        on_devices.total <= free for on_devices, free in zip(buffers(shape, layout)[1], vram_limits, strict=True)
+    )

@@ -18,7 +18,7 @@ from pinwright.engines.llamacpp.catalogue import TEMPLATE
 from pinwright.engines.llamacpp.memory.formula import DEVICE_OVERHEAD
 from pinwright.engines.llamacpp.memory.gpus import budgets
 from pinwright.engines.llamacpp.models import picking
-from pinwright.engines.values import Card, Footprint, Launch, Member, Question
+from pinwright.engines.values import Footprint, GpuUse, Launch, Member, Question
 from pinwright.errors import BadInput, Failed, Unmet, hint
 from pinwright.machine.ceilings import ceiling, ram_reserve
 from pinwright.machine.paths import beside, home_on
@@ -32,7 +32,7 @@ ROUTERS_OWN = (
     "--host", "--port", "--api-key", "--api-key-file", "--alias", "--api-prefix", "--ssl-key-file", "--ssl-cert-file",
     "--log-file", "--cors-origins",
 )  # fmt: skip
-CARDS = "CUDA_VISIBLE_DEVICES"
+VISIBLE_DEVICES = "CUDA_VISIBLE_DEVICES"
 
 
 def propose(facts: Facts) -> tuple[Config, Choices]:
@@ -45,9 +45,9 @@ def propose(facts: Facts) -> tuple[Config, Choices]:
         "--sleep-idle-seconds",
         str(choices.choose("--sleep-idle-seconds", IDLE_SECONDS, "an idle model gives its memory back")),
     ]
-    env, cards = _environment(members), _cards(members)
-    if cards:
-        env[CARDS] = ",".join(cards)
+    env, gpus = _environment(members), _visible_devices(members)
+    if gpus:
+        env[VISIBLE_DEVICES] = ",".join(gpus)
     # A model that was behind a key stays behind one.
     keys = [key for member in members.values() for key in stated_keys(member.config, TEMPLATE)]
     key_files = [
@@ -63,7 +63,7 @@ def propose(facts: Facts) -> tuple[Config, Choices]:
         "--hf-repo" in flags_of(member.config, TEMPLATE) for member in members.values()
     ):  # or it offers all of the hub's cache
         env["LLAMA_CACHE"] = str(home_on(facts.machine) / "run" / "no-models")
-    models = {name: _member_flags(facts, name, member, cards) for name, member in members.items()}
+    models = {name: _member_flags(facts, name, member, gpus) for name, member in members.items()}
     preset(models)
     return {"exe": facts.build.exe, "args": args, "env": env, MODELS: models}, choices
 
@@ -73,7 +73,7 @@ def _environment(members: Mapping[str, Member]) -> dict[str, str]:
     env: dict[str, str] = {}
     for name, member in members.items():
         for variable, value in member.config.get("env", {}).items():
-            if variable not in (CARDS, TEMPLATE.key_variable) and env.setdefault(variable, value) != value:
+            if variable not in (VISIBLE_DEVICES, TEMPLATE.key_variable) and env.setdefault(variable, value) != value:
                 message = (
                     f"The profile {name} sets {variable} differently from another, and a router has one environment."
                 )
@@ -81,19 +81,19 @@ def _environment(members: Mapping[str, Member]) -> dict[str, str]:
     return env
 
 
-def _cards(members: Mapping[str, Member]) -> list[str]:
-    listed = (member.config.get("env", {}).get(CARDS, "").split(",") for member in members.values())
-    return list(dict.fromkeys(card.strip() for cards in listed for card in cards if card.strip()))
+def _visible_devices(members: Mapping[str, Member]) -> list[str]:
+    listed = (member.config.get("env", {}).get(VISIBLE_DEVICES, "").split(",") for member in members.values())
+    return list(dict.fromkeys(gpu.strip() for gpus in listed for gpu in gpus if gpu.strip()))
 
 
-def _member_flags(facts: Facts, name: str, member: Member, cards: list[str]) -> list[str]:
+def _member_flags(facts: Facts, name: str, member: Member, gpus: list[str]) -> list[str]:
     flags = migrate(flags_of(member.config, TEMPLATE).without(ROUTERS_OWN), facts.build.version)[0]
-    own = _cards({name: member})
+    own = _visible_devices({name: member})
     changed = [
         word for flag in TEMPLATE.file_flags if flag in flags for word in (flag, beside(member.config, flags.get(flag)))
     ]
-    if own and flags.get("--device") != "none":  # its cards have other numbers among the router's
-        changed += ["--device", ",".join(f"CUDA{cards.index(card)}" for card in own)]
+    if own and flags.get("--device") != "none":  # its GPUs have other numbers among the router's
+        changed += ["--device", ",".join(f"CUDA{gpus.index(gpu)}" for gpu in own)]
     if aliases := [
         alias for flag in flags_of(member.config, TEMPLATE).named("--alias") for alias in flag.values if alias != name
     ]:
@@ -134,9 +134,9 @@ def _largest(sizes: Iterable[int], count: int) -> int:
 def _load(facts: Facts, count: int) -> Footprint:
     """The worst that any `count` of the members can take together."""
     prints = [member.footprint for member in facts.intent.members.values()]
-    gpus = {card.gpu.index: card.gpu for each in prints for card in each.cards}
+    gpus = {use.gpu.index: use.gpu for each in prints for use in each.gpus}
     vram = {
-        index: _largest((c.planned for each in prints for c in each.cards if c.gpu.index == index), count)
+        index: _largest((c.planned for each in prints for c in each.gpus if c.gpu.index == index), count)
         for index in gpus
     }
     pinned = sorted(prints, key=lambda each: -each.pinned)[:count]
@@ -146,7 +146,7 @@ def _load(facts: Facts, count: int) -> Footprint:
         kv=_largest((each.kv for each in prints), count),
         ram=ram,
         mapped=ram - _largest((each.ram - each.mapped for each in prints), count),
-        cards=[Card(gpu, vram[index], vram[index]) for index, gpu in gpus.items()],
+        gpus=[GpuUse(gpu, vram[index], vram[index]) for index, gpu in gpus.items()],
         pins=[pin for each in pinned for pin in each.pins],
     )
 
@@ -157,10 +157,12 @@ def _most_at_once(facts: Facts) -> tuple[int, str]:
         return 1, "not every model can be sized"
     for count in range(2, len(members) + 1):
         load = _load(facts, count)
-        room = budgets(machine, facts.settings, [card.gpu for card in load.cards])
+        vram_limits = budgets(machine, facts.settings, [use.gpu for use in load.gpus])
         limits = {
             "RAM": load.ram <= machine.usable_ram - ram_reserve(machine),
-            "VRAM": all(card.planned <= free + DEVICE_OVERHEAD for card, free in zip(load.cards, room, strict=True)),
+            "VRAM": all(
+                use.planned <= free + DEVICE_OVERHEAD for use, free in zip(load.gpus, vram_limits, strict=True)
+            ),
             "pin ceiling": load.pinned <= ceiling(machine, "alloc", facts.settings["memory.pin_limit_gib"]).bytes,
         }
         for what in (what for what, holds in limits.items() if not holds):

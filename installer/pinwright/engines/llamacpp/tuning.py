@@ -13,7 +13,7 @@ from pinwright.request.settings import HAND_EDIT, Setting, Settings
 from pinwright.units import MIB
 
 MICRO_BATCHES = (4096, 2048, 1024, 512)
-Way = Literal["both", "layers", "cache"]  # how a card holds experts
+Way = Literal["both", "layers", "cache"]  # how a GPU holds experts
 
 
 def candidates(plan: Plan) -> list[list[str]]:
@@ -21,22 +21,22 @@ def candidates(plan: Plan) -> list[list[str]]:
     if not plan.model.shape or plan.model.embeds:
         return []
     arranged = footprint.arrangement(plan.facts, plan.config)
-    flags, shape, layout, cards = arranged
-    found = _on_cards(plan, arranged) if cards and layout.gpu_layers else [["--ubatch-size", "256"]]
+    flags, shape, layout, gpus = arranged
+    found = _on_gpus(plan, arranged) if gpus and layout.gpu_layers else [["--ubatch-size", "256"]]
     if plan.footprint.expected.get("cpu_weights", 0) > formula.resident_lookup(shape) and not layout.expert_cache:
         cpu = plan.machine.cpu
         cores = cpu.fast_cores or 1
         counts = dict.fromkeys([cores, cores * 3 // 4, cores // 2, cpu.cores or cores])
         found[1:1] = [["--threads", str(n)] for n in counts if n and n != flags.count("--threads", cores)]
-    if not cards and "f" in layout.v_type and plan.gates.has("flash-by-default"):
+    if not gpus and "f" in layout.v_type and plan.gates.has("flash-by-default"):
         found.append(["--flash-attn", "off" if layout.flash else "on"])
     return found
 
 
-def _on_cards(plan: Plan, arranged: Arrangement) -> list[list[str]]:
+def _on_gpus(plan: Plan, arranged: Arrangement) -> list[list[str]]:
     """The other ways to hold experts, and each micro-batch with the room that it leaves."""
-    flags, shape, layout, cards = arranged
-    room = footprint.rooms(plan.facts, cards, flags, layout)[1:]
+    flags, shape, layout, gpus = arranged
+    vram_limits = footprint.memory_limits(plan.facts, gpus, flags, layout)[1:]
     theirs = any(name in plan.facts.intent.fixed for name in ("--n-cpu-moe", "--moe-cache-mib")) or "--cpu-moe" in flags
     theirs = theirs or plan.settings.asked("memory.cpu_layers")
     if theirs or not shape.has_experts or not plan.gates.has("cpu-experts"):
@@ -45,12 +45,12 @@ def _on_cards(plan: Plan, arranged: Arrangement) -> list[list[str]]:
     may_cache = plan.gates.has("expert-cache") and any(pin.name == "experts" for pin in plan.footprint.pins)
 
     def placed(rows: int, way: Way) -> Layout | None:
-        layers = placement.fit(shape, replace(layout, ubatch=rows, expert_cache=0), room, settings, True)
+        layers = placement.fit(shape, replace(layout, ubatch=rows, expert_cache=0), vram_limits, settings, True)
         if way != "layers":
-            cached = placement.with_expert_cache(shape, layers, room) if may_cache else None
-            return placement.with_whole_layers(shape, cached, room) if cached and way == "both" else cached
-        # Fewer layers of experts in RAM would need another split among several cards.
-        return layers if len(cards) == 1 else replace(layers, cpu_experts=max(layers.cpu_experts, layout.cpu_experts))
+            cached = placement.with_expert_cache(shape, layers, vram_limits) if may_cache else None
+            return placement.with_whole_layers(shape, cached, vram_limits) if cached and way == "both" else cached
+        # Fewer layers of experts in RAM would need another split among several GPUs.
+        return layers if len(gpus) == 1 else replace(layers, cpu_experts=max(layers.cpu_experts, layout.cpu_experts))
 
     way: Way = "layers" if not layout.expert_cache else "both" if layout.cpu_experts < len(shape.layers) else "cache"
     first, second = (other for other in get_args(Way) if other != way)

@@ -53,7 +53,7 @@ class Package(BaseModel):
         return versions.parts(str((self.min_driver or {}).get("nvidia", 0)))
 
     def obstacle(self, machine: Machine, backend: str, cuda: str | None, server: str | None) -> str | None:
-        cards, glibc = hardware.ranked(machine)[:2], OLDEST_GLIBC.get(_processor(machine), "0")
+        gpus, glibc = hardware.ranked(machine)[:2], OLDEST_GLIBC.get(_processor(machine), "0")
         if self.backend != backend or (cuda and self.variant not in ("", f"cuda{cuda}")):
             return "it is for another backend"
         if backend == "cuda" and machine.driver and versions.parts(machine.driver) < self.driver:
@@ -65,13 +65,13 @@ class Package(BaseModel):
                 f"it needs Strata's server {self.min_runtime}, and this is {server}; engine.run_upstream_setup lets "
                 f"--update renew that"
             )
-        return next((f"it is not built for the {gpu.name}" for gpu in cards[:1] if not self._covers(gpu)), None)
+        return next((f"it is not built for the {gpu.name}" for gpu in gpus[:1] if not self._covers(gpu)), None)
 
     def _covers(self, gpu: Gpu) -> bool:
         if gpu.vendor == "amd":
             return bool(re.search(CATALOGUE.amd_variants.get(self.variant, "$^"), gpu.name))
         own, built = round(10 * capability(gpu)), re.findall(r"(compute_)?(\d+)", str(self.archs))
-        # Machine code runs on later cards of its generation, and PTX on any later card.
+        # Machine code runs on later GPUs of its generation, and PTX on any later GPU.
         return not built or any(int(n) <= own and (ptx or int(n) // 10 == own // 10) for ptx, n in built)
 
 

@@ -1,4 +1,4 @@
-"""Which cards Strata uses, and what it needs of the machine."""
+"""Which GPUs Strata uses, and what it needs of the machine."""
 
 from pinwright.engines.choosing import asked_gpus, capability, no_gpu
 from pinwright.engines.strata.catalogue import LIMITS
@@ -12,13 +12,13 @@ def amd_only(machine: Machine) -> bool:
 
 
 def ranked(machine: Machine) -> list[Gpu]:
-    """Best first. Cards older than 7.5 count only where there is no newer one."""
+    """Best first. GPUs older than 7.5 count only where there is no newer one."""
     if amd_only(machine):
         amd = [gpu for gpu in machine.gpus if gpu.vendor == "amd"]
-        cards = [gpu.model_copy(update={"index": index}) for index, gpu in enumerate(amd)]
+        gpus = [gpu.model_copy(update={"index": index}) for index, gpu in enumerate(amd)]
     else:
-        cards = [gpu for gpu in machine.nvidia if gpu.visible and capability(gpu) >= 6 and machine.wsl != 1]
-    return sorted((gpu for gpu in cards if gpu.vram_gib), key=lambda gpu: (-capability(gpu), -(gpu.vram_gib or 0)))
+        gpus = [gpu for gpu in machine.nvidia if gpu.visible and capability(gpu) >= 6 and machine.wsl != 1]
+    return sorted((gpu for gpu in gpus if gpu.vram_gib), key=lambda gpu: (-capability(gpu), -(gpu.vram_gib or 0)))
 
 
 def choose(machine: Machine, settings: Settings, single: bool) -> tuple[list[Gpu], str]:
@@ -35,18 +35,18 @@ def choose(machine: Machine, settings: Settings, single: bool) -> tuple[list[Gpu
         and not single
         and not (pair[0].vram_gib or 0) >= LIMITS.second_gpu_vram > (pair[1].vram_gib or 0)
     ):
-        return pair, "the two best cards"
-    return usable[:1], "the budget mode runs on one card" if single and len(pair) == 2 else "the best card"
+        return pair, "the two best GPUs"
+    return usable[:1], "the budget mode runs on one GPU" if single and len(pair) == 2 else "the best GPU"
 
 
 def cuda_generation(machine: Machine) -> tuple[str, str]:
-    cards = ranked(machine)
-    old = (machine.driver_major or 580) < 580 or bool(cards and capability(cards[0]) < 7.5)
-    why = "CUDA 13 needs driver 580 and compute capability 7.5" if old else "the driver and the cards allow it"
+    gpus = ranked(machine)
+    old = (machine.driver_major or 580) < 580 or bool(gpus and capability(gpus[0]) < 7.5)
+    why = "CUDA 13 needs driver 580 and compute capability 7.5" if old else "the driver and the GPUs allow it"
     return "12" if old else "13", why
 
 
-def check(machine: Machine, cards: list[Gpu], cuda: str, backend: str, covers_blackwell: bool) -> None:
+def check(machine: Machine, gpus: list[Gpu], cuda: str, backend: str, covers_blackwell: bool) -> None:
     features = machine.cpu.features
     if machine.arch not in ("x86_64", "amd64") or (features and not {"avx2", "avx512"} & set(features)):
         raise Unmet(
@@ -54,21 +54,21 @@ def check(machine: Machine, cards: list[Gpu], cuda: str, backend: str, covers_bl
         )
     if backend != "cuda":
         return
-    blackwell = max(map(capability, cards)) >= 12
+    blackwell = max(map(capability, gpus)) >= 12
     oldest = 528 if machine.os == "windows" else 525
     if cuda == "13" or blackwell:
         oldest = 575 if cuda == "12" and covers_blackwell else 580
     if machine.driver_major and machine.driver_major < oldest:
         raise Unmet(
             "driver_too_old",
-            f"Strata needs NVIDIA driver {oldest} or newer for this card and CUDA "
+            f"Strata needs NVIDIA driver {oldest} or newer for this GPU and CUDA "
             f"{'13' if oldest == 580 else cuda}, and "
             f"this is {machine.driver}.",
             "Update the driver; under WSL, the one in Windows.",
         )
     if cuda == "12" and blackwell and not covers_blackwell:
         raise Unmet("unsupported_setting", "engine.cuda: compute capability 12.0 needs CUDA 13.")
-    if cuda == "13" and min(map(capability, cards)) < 7.5:
+    if cuda == "13" and min(map(capability, gpus)) < 7.5:
         raise Unmet(
             "unsupported_setting",
             "engine.cuda: CUDA 13 needs compute capability 7.5 or more.",

@@ -35,7 +35,7 @@ def _is_from_feed(exe: str) -> bool:
 
 
 def _install(intent: Intent) -> tuple[Install, str | None]:
-    """And the engine, where engine.path names that."""
+    """The Strata install. Also the engine's binary, if engine.path names that."""
     machine, given, exe = intent.machine, intent.settings["engine.path"], intent.config.get("exe", "")
     path = spelled(machine, given) if given else home_on(machine) / "engines/strata/Strata"
     if os.path.isfile(path):
@@ -92,7 +92,7 @@ def find_build(intent: Intent) -> Build:
     build, settings = _as_wanted(intent, _installed(intent)), intent.settings
     if intent.mode.allows_missing_files or not all(map(os.path.exists, build.install.server)):
         return build
-    may_run_setup = settings["engine.run_upstream_setup"] and BY_UPSTREAM not in intent.measured.fetched
+    may_run_setup = settings["engine.run_upstream_setup"] and BY_UPSTREAM not in intent.measured.installed_from
     if may_run_setup and not build.install.packaged:
         to_newest = intent.request.update and not versions.exact(settings["engine.version"])
         if (build.older_version and not build.managed) or (to_newest and upstream.is_behind(build.install)):
@@ -140,7 +140,7 @@ def _installed(intent: Intent) -> StrataBuild:
 
 
 def _as_wanted(intent: Intent, build: StrataBuild) -> StrataBuild:
-    """As it will be once upstream has brought it to the version that is asked for."""
+    """The build as it will be once upstream has brought it to the version that is asked for."""
     wanted, version = intent.settings["engine.version"], build.version
     exact = versions.exact(wanted)
     if exact and (not intent.mode.is_local or version is None):
@@ -152,7 +152,7 @@ def _as_wanted(intent: Intent, build: StrataBuild) -> StrataBuild:
             return replace(build, why="the engine is not here to ask; set engine.version")
         version, why = pick_version(intent, intent.previous.version, lambda: TEMPLATE.releases)
         return replace(build, version=version, why=why)
-    if not wanted and BY_UPSTREAM in intent.measured.fetched and build.install.has_moved:
+    if not wanted and BY_UPSTREAM in intent.measured.installed_from and build.install.has_moved:
         wanted = exact = OLDEST_AFTER_THE_MOVE  # upstream exits 0 when its engine step fails
     if not version or TEMPLATE.satisfies(version, wanted) or not intent.mode.replans:
         return build
@@ -165,7 +165,9 @@ def _as_wanted(intent: Intent, build: StrataBuild) -> StrataBuild:
 
 
 def _from_feed(intent: Intent, build: StrataBuild) -> StrataBuild:
-    """A ready-made engine beside the present one, where an update or a request calls for it."""
+    """A ready-made engine from upstream's feed, if an update or the request calls for one. It is installed beside
+    the present one.
+    """
     install, settings, installed = build.install, intent.settings, build.installed_version
     wanted, asked = settings["engine.version"], settings["engine.source"] == FROM_FEED
     damaged = build.managed and not build.is_present

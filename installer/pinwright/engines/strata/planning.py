@@ -38,10 +38,10 @@ class Proposal:
             and self.ram < self.entry.size.arena / GIB_IN_GB + LIMITS.budget_mode_below_spare_ram
         )
         self.budgeted = tight or self.settings["memory.ram_budget_gib"] is not None
-        self.cards: list[Gpu]
-        self.cards, why = hardware.choose(self.machine, self.settings, single=self.budgeted)
-        self.choices.choose("engine.gpus", [card.index for card in self.cards], why)
-        self.vram = min(card.vram_gib or 0 for card in self.cards)
+        self.gpus: list[Gpu]
+        self.gpus, why = hardware.choose(self.machine, self.settings, single=self.budgeted)
+        self.choices.choose("engine.gpus", [gpu.index for gpu in self.gpus], why)
+        self.vram = min(gpu.vram_gib or 0 for gpu in self.gpus)
         self.context = self._context()
         short = self.context <= LIMITS.longest_fp16_context
         self.kv_type = kv_type(
@@ -49,7 +49,7 @@ class Proposal:
         )
         so_far = {
             "args": ["--kv", self.kv_type],
-            "gpu": [card.index for card in self.cards],
+            "gpu": [gpu.index for gpu in self.gpus],
             "backend": self.build.backend,
         }
         self.gates = facts.gates(so_far)
@@ -57,14 +57,14 @@ class Proposal:
     def config(self) -> Config:
         machine, build, settings = self.machine, self.build, self.settings
         in_use = self.facts.intent.config.get("cuda") == 12
-        hardware.check(machine, self.cards, build.cuda, build.backend, in_use or self.gates.has("cuda12-blackwell"))
+        hardware.check(machine, self.gpus, build.cuda, build.backend, in_use or self.gates.has("cuda12-blackwell"))
         on_amd = [name for name in ("amd", "amd-on-windows") if TEMPLATE.features[name].when in self.gates.conditions]
         for feature in (self.entry and self.entry.size.feature, *on_amd):
             if feature and build.version:
                 self.gates.require(feature)
-        if any((card.uuid or "").startswith("MIG-") for card in self.cards):
+        if any((gpu.uuid or "").startswith("MIG-") for gpu in self.gpus):
             self.choices.warn(
-                "mig_ignored", "Strata's server selects cards by number, and cannot be held to one MIG slice."
+                "mig_ignored", "Strata's server selects GPUs by number, and cannot be held to one MIG slice."
             )
         images, streaming = self._images(), self._streaming()
         args = [*self._model_flags(), "--max-context", str(self.context)]
@@ -92,11 +92,11 @@ class Proposal:
             "host": settings["server.host"],
         }
         config |= {
-            "gpu": [card.index for card in self.cards] if len(self.cards) > 1 else self.cards[0].index,
+            "gpu": [gpu.index for gpu in self.gpus] if len(self.gpus) > 1 else self.gpus[0].index,
             "gpus_asked": True,
         }
         optional = {
-            "layer_split": "auto" if len(self.cards) > 1 else None,
+            "layer_split": "auto" if len(self.gpus) > 1 else None,
             "cuda": 12 if build.cuda == "12" and build.backend == "cuda" else None,
             "backend": "hip" if build.backend == "hip" else None,
             "api_key": settings["server.api_key"],
@@ -134,7 +134,7 @@ class Proposal:
         if asked == "off" and not swaps:
             return []
         self.choices.choose(
-            "model.draft", sizing.drafter(self.facts, None, self.cards), "the server's choice for this model and card"
+            "model.draft", sizing.drafter(self.facts, None, self.gpus), "the server's choice for this model and GPU"
         )
         return ["--spec", "4", "--spec-min-p", "0.5", "--mtp", str(self.facts.model.path.parent.parent / "mtp/rt")]
 
@@ -153,7 +153,7 @@ class Proposal:
         recommended = next(tokens for vram, tokens in steps if self.vram >= vram)
         why = f"for {self.vram:.0f} GiB of VRAM" + (" in the budget mode" if self.budgeted else "")
         if self.facts.gates().has("default-128k"):
-            recommended, why = 131072, "upstream's default on every card"
+            recommended, why = 131072, "upstream's default on every GPU"
         context = self.choices.choose("model.context", recommended, why)
         if context > LONGEST_CONTEXT and self.settings.asked("model.context"):
             raise Unmet(
@@ -224,7 +224,7 @@ class Proposal:
         entry = self.entry
         if not entry or self.budgeted or entry.family.budgeted:
             return []
-        arena, held = entry.size.arena, sizing.held_gb(entry, self.cards, self.context, self.kv_type, images)
+        arena, held = entry.size.arena, sizing.held_gb(entry, self.gpus, self.context, self.kv_type, images)
         resident = self.ram >= arena - held + LIMITS.low_ram_below_spare_ram and not self._closed_gate(
             "--resident-experts"
         )
@@ -240,7 +240,7 @@ class Proposal:
             mode == "mmap"
             and self.ram
             - LIMITS.least_system_ram
-            + sum(max(0, (card.vram_gib or 0) - LIMITS.dense_vram) for card in self.cards)
+            + sum(max(0, (gpu.vram_gib or 0) - LIMITS.dense_vram) for gpu in self.gpus)
             < arena
         ):
             self.choices.findings.append(

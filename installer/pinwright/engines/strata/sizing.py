@@ -8,7 +8,7 @@ from pinwright.engines.interface import Facts
 from pinwright.engines.strata import hardware
 from pinwright.engines.strata.build import strata_build
 from pinwright.engines.strata.catalogue import CATALOGUE, LIMITS, TEMPLATE, Entry
-from pinwright.engines.values import Card, Footprint, Pin
+from pinwright.engines.values import Footprint, GpuUse, Pin
 from pinwright.errors import Finding
 from pinwright.machine.ceilings import ceiling
 from pinwright.machine.facts import Gpu, Machine, Method
@@ -31,10 +31,10 @@ def kv_gb(context: int, kv_type: str) -> float:
     return context * (LAYERS + 1) * CELL.get(kv_type, CELL["fp16"]) / GB
 
 
-def held_gb(entry: Entry, cards: list[Gpu], context: int, kv_type: str, images: bool) -> float:
-    """The experts that the cards keep in low-RAM mode."""
+def held_gb(entry: Entry, gpus: list[Gpu], context: int, kv_type: str, images: bool) -> float:
+    """The GB of experts that stay in VRAM in the low-RAM mode."""
     beside = LIMITS.dense_vram + kv_gb(max(0, context - 32768), kv_type)
-    free = sum(max(0, (gpu.vram_gib or 0) - beside) for gpu in cards)
+    free = sum(max(0, (gpu.vram_gib or 0) - beside) for gpu in gpus)
     return min(entry.size.arena, max(0, free - LIMITS.vram_reserve_mib / 1000 if images else free))
 
 
@@ -51,12 +51,12 @@ def prefill_chunk(flags: Flags) -> int:
     return int(rows) if rows.isdecimal() and len(rows) < 8 and int(rows) else PLE_CHUNK
 
 
-def _largest_chunk(facts: Facts, flags: Flags, cards: list[Gpu], env: dict[str, str]) -> int:
-    one_card = len(cards) == 1 and cards[0].vendor == "nvidia" and capability(cards[0]) >= 7
+def _largest_chunk(facts: Facts, flags: Flags, gpus: list[Gpu], env: dict[str, str]) -> int:
+    one_gpu = len(gpus) == 1 and gpus[0].vendor == "nvidia" and capability(gpus[0]) >= 7
     grows = (
         flags.get("--prefill") == "auto" and facts.gates().has("large-prefill") and env.get("STRATA_NV_CHUNK") != "0"
     )
-    return LARGEST_CHUNK if one_card and grows else prefill_chunk(flags)
+    return LARGEST_CHUNK if one_gpu and grows else prefill_chunk(flags)
 
 
 def slots_of(flags: Flags, config: Config) -> int:
@@ -80,8 +80,8 @@ def server_reaches(build: Build, product: str) -> bool:
     return bool(known and TEMPLATE.reaches(known, CATALOGUE.products[product]))
 
 
-def drafter(facts: Facts, drafting: str | None, cards: list[Gpu]) -> str:
-    """The one that the server will start the engine with."""
+def drafter(facts: Facts, drafting: str | None, gpus: list[Gpu]) -> str:
+    """The draft method that Strata's server will choose."""
     entry: Entry | None = facts.model.shape
     if not (server_reaches(facts.build, "0.2.16") and facts.gates().has("draft")):
         return "mtp"
@@ -92,30 +92,30 @@ def drafter(facts: Facts, drafting: str | None, cards: list[Gpu]) -> str:
         and entry.size_name == "IQ3_S"
         and any(
             g.vendor == "nvidia" and LIMITS.no_dflash2_vram[0] <= (g.vram_gib or 0) < LIMITS.no_dflash2_vram[1]
-            for g in cards
+            for g in gpus
         )
     )
     return "dflash2" if entry and entry.family.dflash2 and not tight else "mtp"
 
 
-def cards_of(machine: Machine, config: Config) -> list[Gpu]:
+def gpus_of(machine: Machine, config: Config) -> list[Gpu]:
     given = config.get("gpu", list(config.get("gpu_roles") or ()))
     wanted = [str(index).strip() for index in (given if isinstance(given, list) else str(given).split(","))]
     usable = hardware.ranked(machine)
     return [gpu for index in wanted for gpu in usable if str(gpu.index) == index] or usable[:1]
 
 
-def _arena(entry: Entry, flags: Flags, cards: list[Gpu], context: int, kv_type: str) -> int:
+def _arena(entry: Entry, flags: Flags, gpus: list[Gpu], context: int, kv_type: str) -> int:
     if "--resident-budget-gib" in flags:
         return min(entry.arena_bytes, int(flags.number("--resident-budget-gib", 0) * GIB))
     if "--resident-experts" in flags or "--resident-cpu-experts" in flags:
         return int(
-            entry.arena_bytes * (1 - held_gb(entry, cards, context, kv_type, "--vision" in flags) / entry.size.arena)
+            entry.arena_bytes * (1 - held_gb(entry, gpus, context, kv_type, "--vision" in flags) / entry.size.arena)
         )
     return 0 if "--mmap-experts" in flags else entry.arena_bytes
 
 
-def _arena_pin(arena: int, whole: bool, cards: list[Gpu], env: dict[str, str], machine: Machine, others: int) -> int:
+def _arena_pin(arena: int, whole: bool, gpus: list[Gpu], env: dict[str, str], machine: Machine, others: int) -> int:
     cap = env.get("STRATA_ARENA_PIN_GIB", "").strip().lower()
     if not whole:
         return 0 if env.get("STRATA_RESIDENT_PIN") == "0" else arena
@@ -125,7 +125,7 @@ def _arena_pin(arena: int, whole: bool, cards: list[Gpu], env: dict[str, str], m
         return min(arena, max(0, ceiling(machine, "register").bytes - others - 2 * ARENA_MARGIN))
     if cap.replace(".", "", 1).isdecimal():
         return min(arena, int(float(cap) * GIB)) or arena
-    return min(arena, WDDM_SPLIT_ARENA) if machine.wddm and len(cards) > 1 else arena
+    return min(arena, WDDM_SPLIT_ARENA) if machine.wddm and len(gpus) > 1 else arena
 
 
 def estimate(facts: Facts, config: Config) -> Footprint:
@@ -139,22 +139,22 @@ def estimate(facts: Facts, config: Config) -> Footprint:
     slots = slots_of(flags, config)
     asked = flags.count("--kv-resident", 0)
     resident = min(context, max(asked, SMALLEST_RESIDENT)) if asked > 0 else context
-    cards = cards_of(machine, config)
+    gpus = gpus_of(machine, config)
     pins = [Pin("embedding", 1, EMBEDDING, ["alloc"], required=False)]
     if resident < context:
         methods = kv_methods(facts, env)
         pins.append(Pin("kv", LAYERS * kv_copies(slots), context * cell + 1024, methods, required=True))
-        if "--mtp" in flags and drafter(facts, config.get("drafting"), cards) == "mtp":
+        if "--mtp" in flags and drafter(facts, config.get("drafting"), gpus) == "mtp":
             pins.append(Pin("kv-draft", 1, context * draft_cell + 1024, methods, required=False))
-    rows = _largest_chunk(facts, flags, cards, facts.environ | env)
+    rows = _largest_chunk(facts, flags, gpus, facts.environ | env)
     staging = [] if "--no-ple" in flags else [Pin("ple", 2, rows * PLE_ROW, ["alloc"], required=False)]
     others = sum(pin.count * pin.bytes for pin in pins + staging)
-    arena = _arena(entry, flags, cards, context, kv_type) if entry else 0
+    arena = _arena(entry, flags, gpus, context, kv_type) if entry else 0
     whole = not any(name in flags for name in TEMPLATE.alternatives[0])
-    if pinned := _arena_pin(arena, whole, cards, facts.environ | env, machine, others):
+    if pinned := _arena_pin(arena, whole, gpus, facts.environ | env, machine, others):
         pins.append(Pin("experts", 1, pinned, ["register"], required=False))
-    # Every card holds the dense weights and its share of the KV cache. The expert cache then fills what is left.
-    needed = (LIMITS.dense_vram - 1) * GIB + resident * slots * (LAYERS * cell + draft_cell) // max(1, len(cards))
+    # Every GPU holds the dense weights and its share of the KV cache. The expert cache then fills what is left.
+    needed = (LIMITS.dense_vram - 1) * GIB + resident * slots * (LAYERS * cell + draft_cell) // max(1, len(gpus))
     reserve = flags.count("--vram-reserve-mib", LIMITS.vram_reserve_mib) * MIB
     findings = []
     if context > NATIVE_CONTEXT and "--rope-scaling" not in flags:
@@ -165,7 +165,7 @@ def estimate(facts: Facts, config: Config) -> Footprint:
         kv=context * cell * LAYERS * (kv_copies(slots) if resident < context else slots),
         ram=BASE_RAM + arena + others + (int(LIMITS.ple_table_gb * GB) if flags.get("--ple-io") == "ram" else 0),
         growth=flags.count("--conversation-cache-mib", 0) * MIB,
-        cards=[Card(gpu, max(needed, int((gpu.vram_gib or 0) * GIB) - reserve), needed) for gpu in cards],
+        gpus=[GpuUse(gpu, max(needed, int((gpu.vram_gib or 0) * GIB) - reserve), needed) for gpu in gpus],
         pins=pins + staging,
         cell_bytes=cell,
         resident=resident,

@@ -1,4 +1,4 @@
-"""Where a Strata model lies, and what a config says of it."""
+"""Strata's models: which suits a machine, where one lies, and what a config says about it."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""Hands what is missing to git and to Strata's own setup, and only with the user's consent."""
+"""Finds what a Strata install lacks, and has git and Strata's own setup supply it, with the user's consent."""
 
 import os
 import shutil
@@ -43,7 +43,9 @@ def missing(plan: Plan) -> list[str]:
 
 
 def _absent(plan: Plan) -> list[str]:
-    """The image encoder comes with an engine from the feed."""
+    """The model's files that are still missing. The image encoder is left out if it will come with an engine from
+    the feed.
+    """
     coming = str(plan.build.root) if strata_build(plan.build).package and not plan.build.ready else "\0"
     return [path for path in lacking(plan) if not path.startswith(coming)]
 
@@ -97,8 +99,8 @@ def _preparing(plan: Plan) -> list[list[str]]:
     words += ["--context", str(max(n for n in (8192, 32768, 65536, 131072) if n <= max(8192, plan.footprint.context)))]
     words += ["--vision", ("gpu" if vision.get("gpu") else "cpu") if isinstance(vision, dict) else "no"]
     words += ["--data-dir", str(plan.model.path.parent.parent)]
-    if cards := [str(card.gpu.index) for card in plan.footprint.cards]:
-        words += ["--gpus" if len(cards) > 1 else "--gpu", ",".join(cards)]
+    if gpus := [str(use.gpu.index) for use in plan.footprint.gpus]:
+        words += ["--gpus" if len(gpus) > 1 else "--gpu", ",".join(gpus)]
     if plan.config.get("cuda") == 12:
         words += ["--cuda", "12"]
     if any(flag in plan.flags for flag in LOW_RAM_FLAGS):
@@ -114,7 +116,9 @@ def describe(plan: Plan, steps: list[list[str]]) -> str:
 def run(plan: Plan, steps: list[list[str]], progress: Progress) -> None:
     install = strata_build(plan.build).install
     if not steps:
-        message = f"Still needed: {', and '.join(missing(plan))}. Pinwright cannot fetch a model outside its catalogue."
+        message = (
+            f"Still needed: {', and '.join(missing(plan))}. Pinwright cannot download a model outside its catalogue."
+        )
         raise Unmet("upstream_setup_needed", message)
     if not plan.settings["engine.run_upstream_setup"]:
         remedy = "Run them yourself and then Pinwright again, or allow it with --set engine.run_upstream_setup=true."
@@ -146,7 +150,7 @@ def _is_git(install: Install) -> bool:
 
 
 def is_behind(install: Install) -> bool:
-    """Where that cannot be told, upstream's own update is left to find out."""
+    """Whether upstream has newer commits. If that cannot be told we assume so, and upstream's update finds out."""
     if not _is_git(install):
         return True
     there = (_git(install, "ls-remote", "origin", "HEAD") or "").split()[:1]
@@ -184,7 +188,7 @@ LOW_RAM_FLAGS = ("--mmap-experts", "--resident-experts")
 
 
 def lacking(plan: Plan) -> list[str]:
-    """The files that are still to be made or fetched."""
+    """The files that are still to be made or downloaded."""
     config, flags, entry = plan.config, plan.flags, plan.model.shape
     wanted = [Path(beside(config, flags.get(flag))) for flag in TEMPLATE.file_flags if flags.get(flag)]
     install = strata_build(plan.build).install

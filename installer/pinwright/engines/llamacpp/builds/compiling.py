@@ -1,4 +1,4 @@
-"""A release compiled for this machine's CPU and cards."""
+"""Compiles a release for this machine's CPU and GPUs. Tools that the machine lacks come from conda-forge."""
 
 import os
 import re
@@ -88,8 +88,8 @@ def _options(facts: Facts) -> list[str]:
     if build.backend in BACKENDS:
         options.append(BACKENDS[build.backend])
     if build.backend == "cuda":
-        cards = sorted({f"{round(capability(gpu) * 10)}-real" for gpu in machine.nvidia})
-        options += [f"CMAKE_CUDA_ARCHITECTURES={';'.join(cards)}", "GGML_CUDA_NCCL=OFF"]
+        gpus = sorted({f"{round(capability(gpu) * 10)}-real" for gpu in machine.nvidia})
+        options += [f"CMAKE_CUDA_ARCHITECTURES={';'.join(gpus)}", "GGML_CUDA_NCCL=OFF"]
     if _given(facts.intent):
         options.append("LLAMA_USE_PREBUILT_UI=OFF")  # the build would download it
     return [f"-D{option}" for option in options] + shlex.split(os.environ.get("CMAKE_ARGS", ""))
@@ -139,7 +139,7 @@ STEP = re.compile(r"\[ *(\d+)(?:/(\d+)|%)\]")
 
 
 def _nvcc_folder(cuda_major: int) -> str | None:
-    """A toolkit that is newer than the driver or the cards allow is of no use."""
+    """A toolkit that is newer than the driver or the GPUs allow is of no use."""
     homes = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"]
     for nvcc in filter(None, [shutil.which("nvcc"), *(shutil.which("nvcc", path=f"{h}/bin") for h in homes if h)]):
         release = re.search(r"release (\d+)", programs.ask([nvcc, "--version"])[1])

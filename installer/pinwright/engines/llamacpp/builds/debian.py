@@ -1,4 +1,4 @@
-"""Debian's current llama.cpp, with the C library that it needs, in one folder."""
+"""Debian's current llama.cpp. apt downloads it and its C library into one private folder, without root."""
 
 import os
 import platform
@@ -130,7 +130,7 @@ def _current() -> str:
 
 
 def _install(facts: Facts, progress: Progress) -> list[Path]:
-    build, label = facts.build, f"Fetching Debian's {facts.build}"
+    build, label = facts.build, f"Downloading Debian's {facts.build}"
     if (current := _current()) != build.version:
         raise Unusable(f"Debian has replaced build {build.version} with {current}")
     progress.update(label)

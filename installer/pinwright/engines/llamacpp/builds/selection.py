@@ -1,4 +1,4 @@
-"""Of the builds that Pinwright can fetch, the first that suits the machine; and fetching it."""
+"""Picks the first source that has a suitable build for the machine, and installs that build."""
 
 import os
 from dataclasses import replace
@@ -38,7 +38,9 @@ def _build(intent: Intent, backend: str, source: str, found: Found, why: str, la
     inside = "" if source != "conda-forge" else {"windows": "Library/bin"}.get(machine.os, "bin")
     exe = root / inside / machine.program("llama-server")
     ready = builds.is_complete(root, exe)
-    fetched = 0 if ready else found.download_bytes or supplier.megabytes.get(backend, supplier.megabytes["cpu"]) * MIB
+    download_bytes = (
+        0 if ready else found.download_bytes or supplier.megabytes.get(backend, supplier.megabytes["cpu"]) * MIB
+    )
     return Build(
         engine=TEMPLATE.name,
         version=found.version,
@@ -49,8 +51,8 @@ def _build(intent: Intent, backend: str, source: str, found: Found, why: str, la
         exe=str(exe),
         ready=ready,
         managed=True,
-        download_bytes=fetched,
-        disk_bytes=int(supplier.unpacks_to * fetched),
+        download_bytes=download_bytes,
+        disk_bytes=int(supplier.unpacks_to * download_bytes),
         findings=() if ready else found.findings,
     )
 
@@ -70,7 +72,7 @@ def _current(intent: Intent, backend: str) -> Build | None:
 
 
 def _is_listed(wanted: str | None) -> bool:
-    """No formula leads from a release to its build."""
+    """Whether we know the build number of every release that a version or range names."""
     releases = [number for number in versions.NUMBER.findall(wanted or "") if "." in number]
     return {versions.parts(release) for release in releases} <= set(map(versions.parts, TEMPLATE.tags))
 
@@ -168,6 +170,7 @@ def _best_of(intent: Intent, backend: str, supplier: Supplier) -> Build:
 
 
 def _explained(intent: Intent, build: Build, passed: dict[str, Failed]) -> Build:
+    """Adds why each earlier source was passed over, and a warning if the build is a slow one."""
     findings = [
         Finding("source_passed_over", "info", f"{source} was passed over: {str(error).rstrip('.')}.")
         for source, error in passed.items()

@@ -30,6 +30,6 @@ class Supplier:
 
 
 def runs_toolkit(machine: Machine, toolkit: float) -> bool:
-    """Whether the driver and every card suit a build made with this CUDA toolkit."""
-    cards = [capability(gpu) for gpu in machine.nvidia if gpu.visible] or [8.6]
-    return toolkit < 13 or ((machine.driver_major or 580) >= 580 and min(cards) >= 7.5)
+    """Whether the driver and every GPU suit a build made with this CUDA toolkit."""
+    gpus = [capability(gpu) for gpu in machine.nvidia if gpu.visible] or [8.6]
+    return toolkit < 13 or ((machine.driver_major or 580) >= 580 and min(gpus) >= 7.5)

@@ -1,4 +1,4 @@
-"""The archives that upstream builds for each release."""
+"""The archives that upstream builds for each release, as GitHub's API or a mirror of it lists them."""
 
 import json
 import os

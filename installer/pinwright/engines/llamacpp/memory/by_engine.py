@@ -1,4 +1,4 @@
-"""Asks llama.cpp's own allocator what a config will take. It reads only a header, so a stand-in will do."""
+"""Asks llama.cpp itself how much memory a config will take. It reads only the model's header for that."""
 
 import contextlib
 import os
@@ -46,27 +46,27 @@ def _sizer(facts: Facts, config: Config) -> Sizer | None:
     return Sizer([str(beside)], env) if beside.is_file() else None
 
 
-def _ask(facts: Facts, sizer: Sizer, model: PurePath, words: list[str], cards: int) -> list[Buffers] | None:
+def _ask(facts: Facts, sizer: Sizer, model: PurePath, words: list[str], gpus: int) -> list[Buffers] | None:
     # It leaves repacked weights out of its table.
     code, text = programs.run([*sizer.command, "--model", str(model), *words, "--no-repack", "-fitp", "on"], sizer.env)
     rows = {name: Buffers(*(int(mib) * MIB for mib in sizes)) for name, *sizes in ROW.findall(text)}
-    return _in_order(facts, rows, cards) if code == 0 else None
+    return _in_order(facts, rows, gpus) if code == 0 else None
 
 
-def _in_order(facts: Facts, rows: dict[str, Buffers], cards: int) -> list[Buffers] | None:
-    """The host's buffers, then each card's."""
-    if not (host := rows.pop("Host", None)) or len(rows) != cards:
+def _in_order(facts: Facts, rows: dict[str, Buffers], gpus: int) -> list[Buffers] | None:
+    """The buffers as a list: the host's first, then each GPU's. None if the table does not have those rows."""
+    if not (host := rows.pop("Host", None)) or len(rows) != gpus:
         return None
-    if not cards and "BLAS:" in binary.said(facts.build.exe, "--list-devices")[1]:
+    if not gpus and "BLAS:" in binary.said(facts.build.exe, "--list-devices")[1]:
         host.compute //= 2  # BLAS and the CPU each count the one buffer that they share
     return [host, *rows.values()]
 
 
 def _main_model(facts: Facts, sizer: Sizer, path: PurePath, arranged: Arrangement) -> list[Buffers] | None:
-    flags, shape, layout, cards = arranged
+    flags, shape, layout, gpus = arranged
     deciding = flags.with_items([flag for flag in flags if flag.name in TEMPLATE.memory_flags]).without(SERVER_ONLY)
     ours = ["--ctx-size", str(layout.context), "--parallel", "1" if layout.unified else str(layout.slots)]
-    found = _ask(facts, sizer, path, deciding.overlaid(Flags.parse(ours, TEMPLATE)).words, len(cards))
+    found = _ask(facts, sizer, path, deciding.overlaid(Flags.parse(ours, TEMPLATE)).words, len(gpus))
     # The sizer keeps room for every token's logits, and the server does not.
     unused = formula.compute_bytes(shape, replace(layout, few_logits=False)) - formula.compute_bytes(shape, layout)
     host, guessed = formula.buffers(shape, layout)
@@ -76,34 +76,36 @@ def _main_model(facts: Facts, sizer: Sizer, path: PurePath, arranged: Arrangemen
         formula_excess = like.kv - real.kv
         is_only_rounding = 0 <= formula_excess < MIB
         real.kv = guess.kv if is_only_rounding else guess.kv - formula_excess
-    for card, guess in zip((found or [])[1:], guessed, strict=False):
+    for device, guess in zip((found or [])[1:], guessed, strict=False):
         if unused:
-            card.compute = max(guess.compute, card.compute - unused) if card.compute > unused else card.compute
-        _set_cache_apart(card, guess, layout.expert_cache // len(cards))
+            device.compute = max(guess.compute, device.compute - unused) if device.compute > unused else device.compute
+        _set_cache_apart(device, guess, layout.expert_cache // len(gpus))
     return found
 
 
-def _set_cache_apart(card: Buffers, guess: Buffers, cache: int) -> None:
-    card.beside = guess.beside
-    if cache and card.kv > guess.kv + cache / 2:  # the engine counts the cache of experts as KV
-        card.kv, card.beside = guess.kv, guess.beside - cache + card.kv - guess.kv
+def _set_cache_apart(device: Buffers, guess: Buffers, cache: int) -> None:
+    device.beside = guess.beside
+    if cache and device.kv > guess.kv + cache / 2:  # the engine counts the cache of experts as KV
+        device.kv, device.beside = guess.kv, guess.beside - cache + device.kv - guess.kv
 
 
 def _with_head(
     facts: Facts, sizer: Sizer, model: PurePath, head: PurePath | None, arranged: Arrangement
 ) -> list[Buffers] | None:
-    """A head changes the model's own buffers too: its layer is loaded, and recurrent state is kept for each guess."""
-    flags, shape, layout, cards = arranged
+    """Measures a model together with its MTP head, which changes the model's own buffers too: one more layer is
+    loaded, and recurrent state is kept for each drafted token.
+    """
+    flags, shape, layout, gpus = arranged
     if not footprint.drafts_with_head(flags) or not facts.gates().has("draft-heads"):
         return None
     if "--model-draft" in flags and not head:
         return None
     stated = flags.overlaid(Flags.parse(["--ctx-size", str(layout.context)], TEMPLATE))
     tables = _tables_with_head(facts, sizer, model, head, stated)
-    if len(tables) != 2 or not (found := _in_order(facts, dict(tables[0]), len(cards))):
+    if len(tables) != 2 or not (found := _in_order(facts, dict(tables[0]), len(gpus))):
         return None
-    for card, guess in zip(found[1:], formula.buffers(shape, layout)[1], strict=True):
-        _set_cache_apart(card, guess, layout.expert_cache // len(cards))
+    for gpu, guess in zip(found[1:], formula.buffers(shape, layout)[1], strict=True):
+        _set_cache_apart(gpu, guess, layout.expert_cache // len(gpus))
     for device, own in tables[1].items():
         if device in tables[0]:
             tables[0][device].beside += own.total if head else own.total - own.model  # the same weights
@@ -111,17 +113,17 @@ def _with_head(
 
 
 def _draft(facts: Facts, sizer: Sizer, path: PurePath | None, arranged: Arrangement) -> Sequence[int]:
-    flags, _, layout, cards = arranged
-    on_gpu = bool(cards) and footprint.draft_on_gpu(flags)
+    flags, _, layout, gpus = arranged
+    on_gpu = bool(gpus) and footprint.draft_on_gpu(flags)
     words = ["--ctx-size", str(layout.context), "--ubatch-size", str(layout.ubatch)]
     words += [word for own, plain in DRAFT_FLAGS.items() if own in flags for word in (plain, flags.get(own))]
     words += [word for flag in flags.named("--device") for word in flag.words] if on_gpu else ["--device", "none"]
-    found = _ask(facts, sizer, path, words, len(cards) if on_gpu else 0) if path else None
+    found = _ask(facts, sizer, path, words, len(gpus) if on_gpu else 0) if path else None
     return [buffers.total for buffers in found] if found else footprint.draft_allowance(facts, flags, layout)
 
 
 def _sidecar(facts: Facts, role: str, scratch: contextlib.ExitStack) -> PurePath | None:
-    """The file itself, or a stand-in while it is still on the hub."""
+    """The projector's or draft's file, or a header-only copy while it is still on the hub."""
     sidecar, download = facts.model.sidecars.get(role), facts.model.download
     if sidecar and os.path.exists(sidecar.path):
         return sidecar.path
@@ -135,7 +137,7 @@ def _sidecar(facts: Facts, role: str, scratch: contextlib.ExitStack) -> PurePath
 
 
 def _everything(facts: Facts, sizer: Sizer, arranged: Arrangement) -> list[Buffers] | None:
-    """A projector or a draft that the build cannot size keeps its allowance."""
+    """Measures the model, its draft and its projector. Whatever this build cannot measure keeps its estimate."""
     model, flags = facts.model, arranged.flags
     with contextlib.ExitStack() as scratch:
         path: PurePath | None = model.path
@@ -153,8 +155,8 @@ def _everything(facts: Facts, sizer: Sizer, arranged: Arrangement) -> list[Buffe
     seeing = footprint.projector_allowance(facts, flags, arranged.layout)
     _add(found, told or seeing)
     if facts.build.backend == "cuda":
-        for _, on_card in (seeing, footprint.draft_allowance(facts, flags, arranged.layout)):
-            _add(found, (0, COMPANION_OVERHEAD if on_card else 0))
+        for _, on_device in (seeing, footprint.draft_allowance(facts, flags, arranged.layout)):
+            _add(found, (0, COMPANION_OVERHEAD if on_device else 0))
     return found
 
 
@@ -172,17 +174,19 @@ def measure(facts: Facts, config: Config) -> Sizing | None:
     if not (found := _everything(facts, sizer, arranged)):
         return None
     rows = [list(astuple(buffers)) for buffers in found]
-    return Sizing(of=footprint.question(facts, arranged.flags), buffers=rows, excess=_excess(facts, arranged, found))
+    return Sizing(of=footprint.sizing_key(facts, arranged.flags), buffers=rows, excess=_excess(facts, arranged, found))
 
 
 def _excess(facts: Facts, arranged: Arrangement, found: list[Buffers]) -> list[int]:
-    """Where the answer does not fit, the next plan leaves room for what the formula missed."""
+    """For each device where the measurement does not fit: by how much it exceeds the formula. The next plan leaves
+    that much free.
+    """
     machine, earlier = facts.machine, facts.intent.sizing.excess if facts.intent.sizing else []
-    rooms = [machine.usable_ram - ram_reserve(machine), *budgets(machine, facts.settings, arranged.cards)]
+    rooms = [machine.usable_ram - ram_reserve(machine), *budgets(machine, facts.settings, arranged.gpus)]
     guessed = footprint.by_formula(facts, arranged)
     return [
-        max(known, real.total - guess.total) if real.total > room else known
-        for real, guess, room, known in zip(found, guessed, rooms, chain(earlier, repeat(0)), strict=False)
+        max(known, real.total - guess.total) if real.total > limit else known
+        for real, guess, limit, known in zip(found, guessed, rooms, chain(earlier, repeat(0)), strict=False)
     ]
 
 
@@ -203,7 +207,7 @@ def _start(facts: Facts, sizer: Sizer, words: list[str]) -> str:
 
 
 def _projector_bytes(facts: Facts, sizer: Sizer, path: PurePath, flags: Flags) -> tuple[int, int] | None:
-    """Its weights and largest graph: on the host, and on a card. The server then fails for want of a model."""
+    """The projector's memory, in RAM and in VRAM. The server prints it and then fails, since it is given no model."""
     words = [word for flag in flags if flag.name in (*PROJECTOR_FLAGS, "--flash-attn") for word in flag.words]
     with tempfile.TemporaryDirectory(prefix="pinwright-") as empty:
         words += ["--model", str(Path(empty, "absent.gguf")), "--mmproj", str(path), "--verbosity", "5"]
@@ -229,6 +233,6 @@ def _tables_with_head(
 
 
 def _table(text: str) -> dict[str, Buffers]:
-    """Only a card's row has a description."""
+    """Only a GPU's row has a description."""
     rows = TABLE_ROW.findall(text)
-    return {name: Buffers(*(int(mib) * MIB for mib in sizes)) for name, card, *sizes in rows if card or name == "Host"}
+    return {name: Buffers(*(int(mib) * MIB for mib in sizes)) for name, gpu, *sizes in rows if gpu or name == "Host"}

@@ -8,10 +8,10 @@ from pinwright.engines.interface import Facts
 from pinwright.engines.llamacpp.catalogue import TEMPLATE
 from pinwright.engines.llamacpp.memory import formula
 from pinwright.engines.llamacpp.memory.formula import DEVICE_OVERHEAD, Buffers, Layout
-from pinwright.engines.llamacpp.memory.gpus import borrowed, budgets, capacity, cards_of
+from pinwright.engines.llamacpp.memory.gpus import budgets, capacity, gpus_of, shared_with_ram
 from pinwright.engines.llamacpp.memory.speed import measured_rates, tokens_per_second
 from pinwright.engines.llamacpp.shape import Shape, overridden
-from pinwright.engines.values import Card, Footprint, Pin
+from pinwright.engines.values import Footprint, GpuUse, Pin
 from pinwright.errors import Finding
 from pinwright.machine.facts import Gpu
 from pinwright.texts import digest
@@ -32,22 +32,22 @@ class Arrangement(NamedTuple):
     flags: Flags
     shape: Shape
     layout: Layout
-    cards: list[Gpu]
+    gpus: list[Gpu]
 
 
 def arrangement(facts: Facts, config: Config) -> Arrangement:
     flags = flags_in_force(facts.build, flags_of(config, TEMPLATE))
-    cards = [] if flags.get("--device") == "none" else cards_of(facts)
-    shape, vram = overridden(facts.model.shape, flags), [capacity(facts.machine, gpu) for gpu in cards]
-    return Arrangement(flags, shape, formula.layout_of(flags, shape, list(vram), facts.gates().features), cards)
+    gpus = [] if flags.get("--device") == "none" else gpus_of(facts)
+    shape, vram = overridden(facts.model.shape, flags), [capacity(facts.machine, gpu) for gpu in gpus]
+    return Arrangement(flags, shape, formula.layout_of(flags, shape, list(vram), facts.gates().features), gpus)
 
 
 def sizes_model_or_draft(flag: Flag) -> bool:
     return flag.name in (*TEMPLATE.memory_flags, "--spec-type") or "draft" in flag.name
 
 
-def question(facts: Facts, flags: Flags) -> str:
-    """What the engine's answer depends on."""
+def sizing_key(facts: Facts, flags: Flags) -> str:
+    """A digest of everything that the engine's memory measurement depends on."""
     deciding = [
         str(flag) for flag in flags if sizes_model_or_draft(flag) or flag.name in (*PROJECTOR_FLAGS, "--mmproj")
     ]
@@ -55,14 +55,14 @@ def question(facts: Facts, flags: Flags) -> str:
 
 
 def projector_allowance(facts: Facts, flags: Flags, layout: Layout) -> tuple[int, int]:
-    """On the host, and on the first card."""
+    """An estimate of the projector's memory: in RAM, and on the first GPU."""
     projector = facts.model.sidecars.get("projector")
     count = projector.bytes + PROJECTOR_WORK if projector and "--mmproj" in flags else 0
     return (0, count) if layout.gpu_layers and "--no-mmproj-offload" not in flags else (count, 0)
 
 
 def draft_allowance(facts: Facts, flags: Flags, layout: Layout) -> tuple[int, int]:
-    """On the host, and on the first card."""
+    """An estimate of the draft model's memory: in RAM, and on the first GPU."""
     draft = facts.model.sidecars.get("draft")
     if "--model-draft" not in flags:
         count = DRAFT_WORK if "draft-mtp" in flags.get("--spec-type") else 0
@@ -78,14 +78,14 @@ def companions(facts: Facts, flags: Flags, layout: Layout) -> tuple[int, int]:
     return projector[0] + draft[0], projector[1] + draft[1]
 
 
-def rooms(facts: Facts, cards: list[Gpu], flags: Flags, layout: Layout) -> list[int]:
-    """What the model's own formula leaves out of the RAM, and then what each card has for it."""
-    excess = [*(facts.intent.sizing.excess if facts.intent.sizing else ()), *[0] * (1 + len(cards))]
-    others = [*companions(facts, flags, layout), *[0] * len(cards)]
-    taken, *on_cards = (more + other for more, other in zip(excess, others, strict=False))
+def memory_limits(facts: Facts, gpus: list[Gpu], flags: Flags, layout: Layout) -> list[int]:
+    """First the RAM that is needed beyond the model's own buffers, then the VRAM that each GPU has left for them."""
+    excess = [*(facts.intent.sizing.excess if facts.intent.sizing else ()), *[0] * (1 + len(gpus))]
+    others = [*companions(facts, flags, layout), *[0] * len(gpus)]
+    taken, *on_gpus = (more + other for more, other in zip(excess, others, strict=False))
     return [
         taken,
-        *(free - lost for free, lost in zip(budgets(facts.machine, facts.settings, cards), on_cards, strict=False)),
+        *(free - lost for free, lost in zip(budgets(facts.machine, facts.settings, gpus), on_gpus, strict=False)),
     ]
 
 
@@ -94,28 +94,28 @@ def draft_on_gpu(flags: Flags) -> bool:
 
 
 def drafts_with_head(flags: Flags) -> bool:
-    """A head works on the model's hidden states, where a simple draft is a model of its own."""
+    """Whether the draft works on the model's hidden states, as MTP does, and is not a model of its own."""
     return any(kind.startswith("draft-") and kind != "draft-simple" for kind in flags.get("--spec-type").split(","))
 
 
 def by_formula(facts: Facts, arranged: Arrangement) -> list[Buffers]:
-    """The host's buffers, then each card's."""
-    host, held = formula.buffers(arranged.shape, arranged.layout)
-    for buffers, count in zip([host, *held], companions(facts, arranged.flags, arranged.layout), strict=False):
+    """The host's buffers, then each GPU's."""
+    host, on_devices = formula.buffers(arranged.shape, arranged.layout)
+    for buffers, count in zip([host, *on_devices], companions(facts, arranged.flags, arranged.layout), strict=False):
         buffers.beside += count
-    return [host, *held]
+    return [host, *on_devices]
 
 
 def _buffers(facts: Facts, arranged: Arrangement) -> tuple[list[Buffers], str]:
     intent = facts.intent
     answer = intent.sizing if intent.mode.installs else intent.measured.sizing
-    if answer and answer.of == question(facts, arranged.flags) and len(answer.buffers) == 1 + len(arranged.cards):
+    if answer and answer.of == sizing_key(facts, arranged.flags) and len(answer.buffers) == 1 + len(arranged.gpus):
         return [Buffers(*row) for row in answer.buffers], "engine"
     return by_formula(facts, arranged), "formula"
 
 
 def flags_in_force(build: Build, flags: Flags) -> Flags:
-    """With those of config.ini beneath them."""
+    """A config's flags, on top of those that the build reads from config.ini."""
     return Flags.parse(build.implied_flags, TEMPLATE).overlaid(flags)
 
 
@@ -124,18 +124,18 @@ def estimate(facts: Facts, config: Config) -> Footprint:
         context = flags_of(config, TEMPLATE).count("--ctx-size", 0) or 4096
         return Footprint(context, unsized=f"the model {facts.model.id} is not at hand")
     machine, features = facts.machine, facts.gates().features
-    flags, shape, layout, cards = arranged = arrangement(facts, config)
-    (host, *held), sized_by = _buffers(facts, arranged)
+    flags, shape, layout, gpus = arranged = arrangement(facts, config)
+    (host, *on_devices), sized_by = _buffers(facts, arranged)
     mode = flags.get("--load-mode", "auto")
     mapped = "--no-mmap" not in flags and mode in ("auto", "mmap", "mmap+mlock")
     pins = []
-    if facts.build.backend == "cuda" and cards and layout.gpu_layers:
+    if facts.build.backend == "cuda" and gpus and layout.gpu_layers:
         if not mapped and "--no-host" not in flags:
             pins.append(Pin("experts", 1, host.model, ["alloc"], required=False))
         pins.append(Pin("compute", 1, host.compute, ["alloc"], required=False))
     cache = flags.count("--cache-ram", LARGEST_PROMPT_CACHE) if "prompt-cache-limit" in features else 0
     checkpoint = sum(formula.kv_bytes(shape, layer, layout) for layer in shape.layers if layer.windowed or layer.state)
-    kv = host.kv + sum(card.kv for card in held)
+    kv = host.kv + sum(device.kv for device in on_devices)
     # With --fit on the engine places things itself, and a formula follows only some of what -ot can say.
     self_placed = not flags.get("--n-gpu-layers").isdecimal() and flags.get("--fit") != "off"
     self_placed |= "--override-tensor" in flags and sized_by == "formula"
@@ -143,23 +143,23 @@ def estimate(facts: Facts, config: Config) -> Footprint:
     return Footprint(
         context=layout.context,
         kv=kv,
-        ram=host.total + borrowed(cards, held),
+        ram=host.total + shared_with_ram(gpus, on_devices),
         mapped=host.model if mapped and "--mlock" not in flags and "mlock" not in mode else 0,
         growth=(cache * MIB if cache >= 0 else machine.usable_ram) + checkpoint * flags.count("--swa-checkpoints", 32),
-        cards=[
-            Card(gpu, total := card.total + DEVICE_OVERHEAD, 0 if self_placed else total)
-            for gpu, card in zip(cards, held, strict=True)
-            if card.total
+        gpus=[
+            GpuUse(gpu, total := device.total + DEVICE_OVERHEAD, 0 if self_placed else total)
+            for gpu, device in zip(gpus, on_devices, strict=True)
+            if device.total
         ],
         pins=pins,
         sized_by=sized_by,
-        decode_tps=None if facts.model.embeds else round(tokens_per_second(machine, shape, layout, cards), 1),
+        decode_tps=None if facts.model.embeds else round(tokens_per_second(machine, shape, layout, gpus), 1),
         findings=[Finding("context_too_long", "warning", capped)]
         if layout.context // layout.slots > shape.trained_context
         else [],
         expected={
             "kv": kv,
-            "gpu_model": sum(card.model for card in held),
+            "gpu_model": sum(device.model for device in on_devices),
             "pinned_model": sum(pin.bytes for pin in pins if pin.name == "experts"),
             "cpu_weights": host.model - (shape.embedding_bytes if layout.gpu_layers else 0),
         },
@@ -170,7 +170,7 @@ def speeds(facts: Facts, config: Config, decode_tps: float | None) -> dict[str, 
     """What a measured decode speed says about this machine's memory bandwidth."""
     if not decode_tps or not facts.model.shape or facts.model.embeds:
         return {}
-    flags, shape, layout, cards = arrangement(facts, config)
+    flags, shape, layout, gpus = arrangement(facts, config)
     if layout.expert_cache or "--spec-type" in flags:
         return {}
-    return measured_rates(facts.machine, shape, layout, cards if layout.gpu_layers else [], decode_tps)
+    return measured_rates(facts.machine, shape, layout, gpus if layout.gpu_layers else [], decode_tps)

@@ -32,7 +32,7 @@ class Layout:
     v_type: str = "f16"
     gpu_layers: int = 0  # the output layer counts as one
     cpu_experts: int = 0  # the experts of this many first layers stay in RAM
-    split: tuple[float, ...] = ()  # one share for each card
+    split: tuple[float, ...] = ()  # one share for each GPU
     slots: int = 1
     unified: bool = False
     ubatch: int = 512
@@ -111,33 +111,33 @@ def compute_bytes(shape: Shape, layout: Layout) -> int:
 
 
 def scratch_bytes(shape: Shape, layout: Layout) -> int:
-    """A card's kernels keep an 8-bit copy of a layer's activations, in a pool that the engine does not log."""
+    """A GPU's kernels keep an 8-bit copy of a layer's activations, in a pool that the engine does not log."""
     return min(layout.ubatch, layout.context) * shape.activations
 
 
-def visiting_bytes(shape: Shape, layout: Layout) -> int:
-    """A long prompt runs on the first card even for experts in RAM, which are copied there a tensor at a time."""
+def copied_expert_bytes(shape: Shape, layout: Layout) -> int:
+    """During prefill, experts that are kept in RAM are copied to the first GPU, one tensor at a time."""
     in_ram = max(0, layout.cpu_experts, len(shape.layers) + 1 - layout.gpu_layers)
     moved = [layer.on_host for layer in shape.layers] + [layer.experts for layer in shape.layers[:in_ram]]
     return max(moved) // 3
 
 
 def resident_lookup(shape: Shape) -> int:
-    """A large table stays on the disk."""
+    """The bytes of the per-layer embedding table that are loaded. A large table stays on disk."""
     return shape.lookup_bytes if shape.lookup_bytes <= LAZY_ABOVE else 0
 
 
 def buffers(shape: Shape, layout: Layout) -> tuple[Buffers, list[Buffers]]:
-    """The host's buffers, and each card's."""
+    """The host's buffers, and each GPU's."""
     host = Buffers(model=shape.embedding_bytes + resident_lookup(shape) + sum(layer.on_host for layer in shape.layers))
-    cards = [Buffers() for _ in layout.split]
+    devices = [Buffers() for _ in layout.split]
     count = len(shape.layers)
-    offloaded = min(layout.gpu_layers, count + 1) if cards else 0
+    offloaded = min(layout.gpu_layers, count + 1) if devices else 0
     first = count + 1 - offloaded
     bounds = [share / sum(layout.split) for share in accumulate(layout.split)]
 
     def place(n: int) -> Buffers:
-        return host if n < first else cards[min(bisect_right(bounds, (n - first) / offloaded), len(cards) - 1)]
+        return host if n < first else devices[min(bisect_right(bounds, (n - first) / offloaded), len(devices) - 1)]
 
     for n, layer in enumerate(shape.layers):
         place(n).model += layer.dense
@@ -150,10 +150,10 @@ def buffers(shape: Shape, layout: Layout) -> tuple[Buffers, list[Buffers]]:
     if not offloaded:
         # As the engine's sizer counts it. RAM is not short enough for the difference to matter.
         host.compute += compute_bytes(shape, replace(layout, few_logits=False))
-        return host, cards
+        return host, devices
     host.compute += 4 * layout.ubatch * (round_up(layout.context, 256) + 4 * shape.width)
-    for card in cards:
-        card.compute = compute_bytes(shape, layout)
-        card.beside = layout.expert_cache // len(cards) + scratch_bytes(shape, layout)
-    cards[0].compute += visiting_bytes(shape, layout)
-    return host, cards
+    for device in devices:
+        device.compute = compute_bytes(shape, layout)
+        device.beside = layout.expert_cache // len(devices) + scratch_bytes(shape, layout)
+    devices[0].compute += copied_expert_bytes(shape, layout)
+    return host, devices

@@ -1,4 +1,4 @@
-"""The GPUs that a backend will use, and how much of each."""
+"""Which backend and GPUs to use, and how much VRAM of each."""
 
 from collections.abc import Mapping, Sequence
 
@@ -11,10 +11,10 @@ from pinwright.machine.facts import Gpu, Machine
 from pinwright.request.settings import Settings
 from pinwright.units import GIB
 
-SMALLEST_CARD_GIB = 4
+SMALLEST_GPU_GIB = 4
 
 
-def cards_for(machine: Machine, settings: Settings, backend: str, listed: Sequence[Gpu] = ()) -> list[Gpu]:
+def gpus_for(machine: Machine, settings: Settings, backend: str, listed: Sequence[Gpu] = ()) -> list[Gpu]:
     """`listed` are the devices as the build itself names them, which is better than our guess of their order."""
     if backend == "cpu":
         return []
@@ -23,22 +23,22 @@ def cards_for(machine: Machine, settings: Settings, backend: str, listed: Sequen
         return asked_gpus(settings, machine.nvidia) or sorted(shown, key=lambda gpu: -(gpu.vram_gib or 0))
     usable = [gpu for gpu in machine.gpus if backend != "rocm" or gpu.vendor == "amd"]
     gpus = list(listed) or [
-        gpu.model_copy(update={"index": index, "vram_gib": gpu.vram_gib or by_name(CATALOGUE.card_sizes, gpu)})
+        gpu.model_copy(update={"index": index, "vram_gib": gpu.vram_gib or by_name(CATALOGUE.vram_sizes, gpu)})
         for index, gpu in enumerate(usable)
     ]
     discrete = sorted((gpu for gpu in gpus if not gpu.shares_ram), key=lambda gpu: -(gpu.vram_gib or 0))
     return asked_gpus(settings, gpus) or discrete or gpus[:1]
 
 
-def cards_of(facts: Facts) -> list[Gpu]:
-    return cards_for(facts.machine, facts.settings, facts.build.backend, facts.build.devices)
+def gpus_of(facts: Facts) -> list[Gpu]:
+    return gpus_for(facts.machine, facts.settings, facts.build.backend, facts.build.devices)
 
 
-def device_flags(backend: str, cards: list[Gpu]) -> list[str]:
-    """Without them a second backend, or Vulkan itself, takes the cards that were left out."""
-    if not cards:
+def device_flags(backend: str, gpus: list[Gpu]) -> list[str]:
+    """Names the GPUs to use. Without that, a second backend or Vulkan would also take the ones that were left out."""
+    if not gpus:
         return ["--device", "none"]
-    numbers = range(len(cards)) if backend == "cuda" else [gpu.index for gpu in cards]  # CUDA's are renumbered
+    numbers = range(len(gpus)) if backend == "cuda" else [gpu.index for gpu in gpus]  # CUDA's are renumbered
     name = {"cuda": "CUDA", "vulkan": "Vulkan", "rocm": "ROCm"}.get(backend)
     return ["--device", ",".join(f"{name}{number}" for number in numbers)] if name else []
 
@@ -49,25 +49,26 @@ def by_name(table: Mapping[str, float], gpu: Gpu) -> float | None:
 
 def capacity(machine: Machine, gpu: Gpu) -> int:
     if not gpu.shares_ram:
-        return int(GIB * (gpu.vram_gib or SMALLEST_CARD_GIB))
+        return int(GIB * (gpu.vram_gib or SMALLEST_GPU_GIB))
     if gpu.vendor in ("apple", "nvidia") and gpu.vram_gib:
         return min(int(GIB * gpu.vram_gib), machine.usable_ram - ram_reserve(machine))
     share = {"apple": 0.65, "nvidia": 0.9}.get(gpu.vendor or "", 0.5)
     return int(GIB * max(share * machine.usable_ram_gib, min(gpu.vram_gib or 0, machine.usable_ram_gib)))
 
 
-def budgets(machine: Machine, settings: Settings, cards: list[Gpu]) -> list[int]:
-    """For the engine's buffers: each card, less a fixed reserve for the desktop."""
+def budgets(machine: Machine, settings: Settings, gpus: list[Gpu]) -> list[int]:
+    """The VRAM that the engine's buffers may take on each GPU, after a fixed reserve for the desktop."""
     reserve = int(1.5 * GIB) if machine.wddm else GIB
     limit = settings["memory.vram_limit_gib"]
     return [
         min(capacity(machine, gpu) - reserve, int((1e6 if limit is None else limit) * GIB)) - DEVICE_OVERHEAD
-        for gpu in cards
+        for gpu in gpus
     ]
 
 
-def borrowed(cards: list[Gpu], held: list[Buffers]) -> int:
-    return sum(buffers.total for gpu, buffers in zip(cards, held, strict=True) if gpu.shares_ram)
+def shared_with_ram(gpus: list[Gpu], on_devices: list[Buffers]) -> int:
+    """The bytes on integrated GPUs, which also count as RAM."""
+    return sum(buffers.total for gpu, buffers in zip(gpus, on_devices, strict=True) if gpu.shares_ram)
 
 
 OLDEST_DRIVER = 525
@@ -75,10 +76,10 @@ OLDEST_DRIVER = 525
 
 def best_backend(machine: Machine, built: set[str] | None = None) -> tuple[str, str]:
     """`built` is what a given binary has. Its GPU counts even when hidden, so that the decode reports the loss."""
-    cards = [gpu for gpu in machine.nvidia if gpu.visible or built]
+    devices = [gpu for gpu in machine.nvidia if gpu.visible or built]
     others = [gpu for gpu in machine.gpus if gpu.vendor != "nvidia" or built]
     options = [
-        ("cuda", cards if (machine.driver_major or OLDEST_DRIVER) >= OLDEST_DRIVER and machine.wsl != 1 else []),
+        ("cuda", devices if (machine.driver_major or OLDEST_DRIVER) >= OLDEST_DRIVER and machine.wsl != 1 else []),
         ("metal", [gpu for gpu in others if gpu.vendor == "apple"]),
         ("rocm", [gpu for gpu in others if gpu.vendor == "amd"] if built else []),
         ("vulkan", others if machine.os != "macos" and not machine.wsl else []),
@@ -94,7 +95,7 @@ def best_backend(machine: Machine, built: set[str] | None = None) -> tuple[str, 
         return (
             "cpu",
             f"driver {machine.driver} is older than {OLDEST_DRIVER}"
-            if cards
+            if devices
             else "CUDA_VISIBLE_DEVICES hides every GPU",
         )
     return "cpu", "this build has no backend for the GPU" if machine.gpus else "no GPU was found"

@@ -1,4 +1,4 @@
-"""GGUF files that other programs have fetched. They are only ever read."""
+"""GGUF files that other programs have downloaded. They are only ever read."""
 
 import contextlib
 import os

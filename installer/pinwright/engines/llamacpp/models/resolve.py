@@ -62,7 +62,7 @@ def _with_draft_choice(intent: Intent, build: Build) -> Settings:
 
 
 def _without_costly_draft(intent: Intent, build: Build, model: Model) -> Model:
-    """A head that would not be used is not fetched."""
+    """Leaves out an MTP file that would not fit, so that it is not downloaded."""
     draft, download = model.sidecars.get("draft"), model.download
     if not draft or intent.mode.keeps_config or not model.shape:
         return model
@@ -139,16 +139,16 @@ def _from_hub(intent: Intent, model_id: str) -> Model:
     try:
         found_shape = shape.from_header(gguf.read_local(models.folder_of(download) / download.files[0].name), model_id)
     except BadInput:
-        missing = missing or download.files  # damaged since it was fetched
+        missing = missing or download.files  # damaged since it was downloaded
         if entry and (download is STARTER or not intent.mode.installs):
             found_shape = shape.from_entry(entry)
         else:
             found_shape = shape.from_header(remote_header(download), model_id) if intent.mode.replans else None
-    to_fetch = 2 * STARTER.size if missing and download is STARTER else sum(file.size for file in missing)
+    to_download = 2 * STARTER.size if missing and download is STARTER else sum(file.size for file in missing)
     sidecars = _sidecars(folder, download.files)
     if entry and not intent.mode.installs and "model.use" in intent.changed:
         sidecars = {**_assumed(intent, model_id, entry).sidecars, **sidecars}
-    return Model(model_id, folder / download.files[0].name, found_shape, download, to_fetch, not missing, sidecars)
+    return Model(model_id, folder / download.files[0].name, found_shape, download, to_download, not missing, sidecars)
 
 
 def _assumed(intent: Intent, model_id: str, entry: Entry) -> Model:
@@ -160,14 +160,14 @@ def _assumed(intent: Intent, model_id: str, entry: Entry) -> Model:
         for role in _roles(intent)
         if sizes[role]
     }
-    to_fetch = entry.bytes + sum(each.bytes for each in sidecars.values())
+    to_download = entry.bytes + sum(each.bytes for each in sidecars.values())
     return Model(
-        model_id, folder / f"{entry.id}-{entry.quant}.gguf", shape.from_entry(entry), None, to_fetch, False, sidecars
+        model_id, folder / f"{entry.id}-{entry.quant}.gguf", shape.from_entry(entry), None, to_download, False, sidecars
     )
 
 
 def _already_here(intent: Intent, model_id: str, repo: str, quant: str) -> Model | None:
-    """Another program's copy, where it is whole and has what is asked for. A profile keeps to the one that it has."""
+    """A complete copy that another program has downloaded. A profile keeps the copy that it already uses."""
     revision, used = intent.settings["model.revision"], Path(intent.previous.model_path or ".")
     for folder, listed in sorted(other_programs.copies_of(repo), key=lambda copy: not used.is_relative_to(copy[0])):
         with contextlib.suppress(BadInput):

@@ -1,4 +1,4 @@
-"""The starter model, which its publisher offers only as safetensors: fetched and converted to Q8_0 without torch."""
+"""The starter model, which its publisher offers only as safetensors: downloaded and converted to Q8_0 without torch."""
 
 import json
 import os

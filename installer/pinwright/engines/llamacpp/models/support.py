@@ -49,7 +49,7 @@ def findings(intent: Intent, build: Build, model: Model) -> list[Finding]:
 
 
 def ollama_findings(model_id: str, header: gguf.Header) -> list[Finding]:
-    """Ollama mends its own files as it loads them. Upstream does not."""
+    """Ollama repairs its own files as it loads them. Upstream does not."""
     architecture = header.metadata.get("general.architecture")
     sections = header.metadata.get(f"{architecture}.rope.dimension_sections")
     if architecture not in CATALOGUE.first_builds:

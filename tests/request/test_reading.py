@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from pinwright.cli import main
-from support import WSL, linux, profile_bytes, run
+from support import TESTS, WSL, linux, profile_bytes, run
 
 CLEAN = (
     '# mine\n[engine]\nname = "strata"\nversion = "0.1.45"\n[model]\ncontext = 131072\n[memory]\nkv_streaming = "on"\n'
@@ -163,7 +163,7 @@ def test_schema_lists_every_documented_key(cli):
         for name, section in definitions.items()
         for key in section["properties"]
     }
-    manual = (Path(__file__).parents[1] / "docs/configuration.md").read_text(encoding="utf-8")
+    manual = (TESTS.parent / "docs/configuration.md").read_text(encoding="utf-8")
     assert len(keys) > 25 and not [key for key in keys if f"`{key}`" not in manual]
 
 

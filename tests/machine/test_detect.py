@@ -180,7 +180,7 @@ def test_cuda_visible_devices(selection, shown):
     assert [gpu["index"] for gpu in nvidia.in_visible_order(gpus, selection) if gpu.get("visible", True)] == shown
 
 
-def test_a_card_without_its_driver_is_unknown_not_absent(root, monkeypatch):
+def test_a_gpu_without_its_driver_is_unknown_not_absent(root, monkeypatch):
     monkeypatch.setattr(nvidia, "_library_loads", lambda: False)
     tree = root(
         {"proc/driver/nvidia/version": "NVRM version: NVIDIA UNIX x86_64 Kernel Module  550.54.14  Thu Feb 22\n"}

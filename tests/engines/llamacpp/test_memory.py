@@ -1,4 +1,4 @@
-"""What `setup` does with the sizer's answer. A stand-in gives a card's row; tests/real and tests/gpu ask real ones."""
+"""What `setup` does with the sizer's answer. A fake gives a GPU's row; tests/real and tests/gpu ask real ones."""
 
 import json
 import sys

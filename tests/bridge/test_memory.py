@@ -160,7 +160,7 @@ def test_no_huge_pages_on_fragmented_ram(tmp_path):
     assert huge_pages_help(2 * GIB, buddyinfo) and not huge_pages_help(40 * GIB, buddyinfo)
 
 
-def test_the_kernels_ship_for_the_oldest_card_and_driver():
+def test_the_kernels_ship_for_the_oldest_gpu_and_driver():
     ptx = files("pinwright_bridge").joinpath("kernels.ptx").read_text()
     assert ".version 8.0" in ptx and ".target sm_60" in ptx  # CUDA 12.0, which driver 525 brings
     assert set(re.findall(r"\.entry (\w+)", ptx)) == {"fill", "audit", "ingest", "attend", "project"}

@@ -90,7 +90,7 @@ def test_probe_is_kept_and_steers_the_plan():
     assert "--kv-resident" not in run("plan", *STRATA, "--context", "1M", env=environment)["args"]
 
 
-# Machines are as reported. Assumed where a report is silent: a 24 GiB card, a 16 GiB one beside 64 GB, a 128 GiB host
+# Machines are as reported. Assumed where a report is silent: a 24 GiB GPU, a 16 GiB one beside 64 GB, a 128 GiB host
 # behind the 62.8 GiB guest and behind Docker Desktop, and 64 GiB under the cgroup. FreeToken's releases do not run on
 # native Windows, so those cases get Strata, whose engine cannot run here: for them only the rehearsal is followed.
 def windows(ram, vram):

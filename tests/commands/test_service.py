@@ -1,4 +1,4 @@
-"""`service`: a real systemd user manager, and stand-ins for launchd and the Task Scheduler."""
+"""`service`: a real systemd user manager, and fakes for launchd and the Task Scheduler."""
 
 import os
 import signal
@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from inline_snapshot import snapshot
 
 import generated
 from fakes import installs
@@ -118,3 +119,15 @@ def test_with_no_user_manager_it_names_the_other_way(cli, port, monkeypatch, tmp
     monkeypatch.delenv("DBUS_SESSION_BUS_ADDRESS", raising=False)
     assert "pinwright start --detach" in cli("service", "enable", ODD, code=1).said
     assert not list(tmp_path.glob("config/systemd/user/*"))
+
+
+def test_the_screen_for_disabling(screen, installed):
+    installed()
+    assert screen("service", "disable") + screen("service", "enable", "other", code=2) == snapshot()
+
+
+def test_autostart_in_a_request_enables_and_disables_the_service(cli, port, systemd):
+    assert cli("setup", "--yes", "--set=server.autostart=true")["changed"] and http(port, "/health")
+    assert cli("status")["service"] and not cli("setup", "--yes")["changed"]
+    cli("setup", "--yes", "--set=server.autostart=false")
+    assert not cli("status")["service"] and not http(port, "/health")

@@ -51,7 +51,7 @@ def test_an_edit_made_after_a_crash_outlives_the_recovery(cli, home):
     assert profile_bytes(home) == old | {"engine.json": mine.encode()}
 
 
-def test_a_card_that_is_partly_in_use_gets_the_request_that_fits_what_is_free():
+def test_a_gpu_that_is_partly_in_use_gets_the_request_that_fits_what_is_free():
     shared = faked(linux(64) | {"gpus": [gpu(24) | {"vram_free_gib": 0.5}]}, {})
     refused = run("setup", "--yes", *request("pinned"), env=shared, code=1)
     assert refused.causes[:2] == ["busy", "nearest_request"] and "memory.vram_limit_gib" in refused["nearest"]
@@ -66,7 +66,7 @@ def test_validate_takes_a_profiles_name_as_the_other_commands_do():
     assert (result["name"], result["verdict"]) == ("two", "passed")
 
 
-def test_a_card_that_the_engine_does_not_see_is_no_fault_of_the_flags():
+def test_a_gpu_that_the_engine_does_not_see_is_no_fault_of_the_flags():
     result = run("setup", "--yes", *request("no-device"), env=ON_GPU, code=1)
     assert result.causes[0] == "no_usable_gpu" and "CUDA_VISIBLE_DEVICES" in result.said
     typed = run("setup", "--yes", *request("no-device"), "--set=extra.args=--device CUDA7", env=ON_GPU, code=1)

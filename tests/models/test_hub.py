@@ -77,8 +77,8 @@ def test_a_failed_download_says_why_and_running_again_finishes_it(hub, request_,
     hub.fault = fault
     assert run(*request_, code=1).causes[0] == cause and not (home / "profiles").exists()
     hub.fault, hub.sent = None, 0
-    fetched, whole = Path(run(*request_)["args"][1]).read_bytes(), hub.repos["acme/m"]["m-Q8_0.gguf"]
-    assert fetched == whole
+    installed_from, whole = Path(run(*request_)["args"][1]).read_bytes(), hub.repos["acme/m"]["m-Q8_0.gguf"]
+    assert installed_from == whole
     assert cause != "no_network" or hub.sent <= len(whole) / 2 + 2 * ours.CHUNK + 1000  # it resumed
 
 

@@ -1,4 +1,4 @@
-"""Upstream's releases, and their faults. The archives here hold a stand-in; tests/real serves real builds."""
+"""Upstream's releases, and their faults. The archives here hold a fake; tests/real serves real builds."""
 
 import platform
 import socket
@@ -10,6 +10,7 @@ import pytest
 import generated
 from fakes import installs
 from fakes.releases import releases
+from pinwright.store import web
 from support import profile_bytes, run
 
 pytestmark = pytest.mark.skipif((sys.platform, platform.machine()) != ("linux", "x86_64"), reason="Linux archives")

@@ -1,4 +1,4 @@
-"""llama.cpp's rules for speed, and what `tune` races against them, for a 30B MoE on a 12 GiB card."""
+"""llama.cpp's rules for speed, and what `tune` benchmarks against them, for a 30B MoE on a 12 GiB GPU."""
 
 import json
 
@@ -54,7 +54,7 @@ def test_the_micro_batch_grows_only_where_weights_are_copied(cli):
         (pc(64), "extra.args=--load-mode mmap", False),
     ],
 )
-def test_experts_are_cached_on_the_card_where_that_pays(cli, machine, option, cached):
+def test_experts_are_cached_on_the_gpu_where_that_pays(cli, machine, option, cached):
     plan = cli("plan", *MOE, *([f"--set={option}"] if option else []), machine=machine)
     assert ("--moe-cache-mib" in plan["args"]) == cached
     assert plan["memory"]["vram_bytes"] <= (machine["gpus"][0]["vram_gib"] - 1) * GIB
@@ -102,7 +102,7 @@ def test_no_cache_is_added_beneath_a_tune_that_placed_layers(cli, home):
 
 
 @pytest.mark.parametrize("bus", [32, 64])
-def test_the_other_placement_is_raced_first_and_every_candidate_fits(bus):
+def test_the_other_placement_is_benchmarked_first_and_every_candidate_fits(bus):
     plan = plan_for(pc(bus))
     found = plan.engine.tuning_candidates(plan)
     assert bool(number(found[0], "--moe-cache-mib")) == (bus == 32) and "--n-cpu-moe" in found[0]
@@ -111,8 +111,8 @@ def test_the_other_placement_is_raced_first_and_every_candidate_fits(bus):
     assert any("--threads" in words for words in found) == (bus == 32)
     for words in found:
         args = plan.flags.overlaid(Flags.parse(words, plan.engine.template)).words
-        (card,) = plan.engine.estimate(plan.facts, plan.config | {"args": args}).cards
-        assert 10.5 * GIB < card.needed <= 11 * GIB
+        (use,) = plan.engine.estimate(plan.facts, plan.config | {"args": args}).gpus
+        assert 10.5 * GIB < use.needed <= 11 * GIB
 
 
 def test_experts_that_the_user_placed_stay_where_they_are():

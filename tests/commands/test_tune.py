@@ -1,4 +1,4 @@
-"""Races, on a stand-in whose speed depends on one flag. benchmarks/steadiness.py races real builds."""
+"""Races, on a fake whose speed depends on one flag. benchmarks/steadiness.py benchmarks real builds."""
 
 import json
 import random
@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from inline_snapshot import snapshot
 
 import generated
 from fakes import installs
@@ -44,7 +45,7 @@ def test_a_flag_at_its_default_is_no_new_candidate(setup):
 
 
 @posix
-def test_what_the_user_set_is_not_raced(setup):
+def test_what_the_user_set_is_not_benchmarked(setup):
     run(*setup, "--set=extra.args=-ub 128")
     assert all("128" in each["args"] for each in run("tune")["tuning"]["candidates"])
 
@@ -154,3 +155,14 @@ def test_freetoken_has_nothing_to_tune():
     run("setup", "--yes", *request, env=environment)
     tuned = run("tune", env=environment)
     assert "nothing_to_tune" in tuned.causes and not tuned["changed"]
+
+
+def test_the_screen_for_a_winner(screen, installed):
+    installed("default", behaviour="tunable")
+    assert screen("tune", env=faked(linux(64))) == snapshot()
+
+
+def test_the_screen_for_a_running_profile(screen, cli, installed):
+    installed()
+    cli("start", "--detach")
+    assert screen("tune", code=1) == snapshot()

@@ -90,7 +90,7 @@ def test_what_would_be_a_guess_is_refused_by_name(name, text, words):
     assert words in str(error.value)
 
 
-def test_a_containers_address_cards_and_paths_are_those_of_the_host(cli):
+def test_a_containers_address_gpus_and_paths_are_those_of_the_host(cli):
     Path("run.txt").write_text(
         "docker run -p 127.0.0.1:9000:8000 --gpus device=1 -v vol:/v llama.cpp:server -m /v/m.gguf --host "
         "0.0.0.0 --port 8000"

@@ -8,6 +8,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+from inline_snapshot import snapshot
 
 import generated
 from fakes import installs
@@ -181,3 +182,11 @@ def test_ansible_reports_changed_then_unchanged_and_check_mode_changes_nothing(t
         assert play(request) == (True, False) and bool(http(port, "/health")) == runs
         assert play(request) == (False, False)
     assert not profile_bytes(home)
+
+
+def test_the_screen_for_a_prediction(screen):
+    assert screen("validate", "--model", "qwen3.5-9b", machine=linux(64, 12)) == snapshot()
+
+
+def test_the_screen_for_a_misspelt_key(screen):
+    assert screen("validate", "--set", "server.prot=1", code=2) == snapshot()

@@ -1,4 +1,4 @@
-"""Setting up, updating and starting, with stand-in servers for engines that fail or cannot be had."""
+"""Setting up, updating and starting, with fake servers for engines that fail or cannot be had."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""Strata on its three layouts, against the stand-in for upstream, on a machine that says that it is WSL."""
+"""Strata on its three layouts, against the fake for upstream, on a machine that says that it is WSL."""
 
 import json
 import os

@@ -36,12 +36,12 @@ def test_experts_are_mapped_where_they_cannot_be_pinned(cli):
     assert "--load-mode" not in result["args"] and not result.pin("experts")
 
 
-def test_a_model_that_fits_the_best_card_uses_only_that(cli):
+def test_a_model_that_fits_the_best_gpu_uses_only_that(cli):
     result = cli("plan", "--model", "qwen3-8b", machine=linux(64, 6, 24))
     assert result["env"]["CUDA_VISIBLE_DEVICES"] == "1" and "--tensor-split" not in result["args"]
 
 
-def test_two_cards_share_the_layers(cli):
+def test_two_gpus_share_the_layers(cli):
     result = cli("plan", "--model", "qwen3-32b", machine=linux(64, 16, 12))
     shares = result["args"][result["args"].index("--tensor-split") + 1].split(",")
     assert sum(map(int, shares)) == 65 and result["env"]["CUDA_VISIBLE_DEVICES"] == "0,1"
@@ -87,7 +87,7 @@ def test_other_gpus_skip_the_cuda_checks(cli, machine, backend):
         ("580.97", "12.0", {"7700": "cuda130"}),
     ],
 )
-def test_the_package_variant_follows_the_card_and_driver(driver, capability, variants):
+def test_the_package_variant_follows_the_gpu_and_driver(driver, capability, variants):
     offered = [tuple(pair.split()) for pair in ("9222 cpu", "7700 cuda130", "7700 cuda129", "6800 cuda126")]
     machine = Machine.model_validate(linux(64, driver=driver, gpus=[gpu(24, capability)]))
     assert conda_forge.suitable(machine, "cuda", offered) == variants
@@ -190,7 +190,7 @@ def test_freetoken_above_the_ceiling(cli):
     )
 
 
-def test_a_card_is_charged_for_the_drivers_context(cli):
+def test_a_gpu_is_charged_for_the_drivers_context(cli):
     """On the GPU, llama-server takes some 600 MiB that its log does not list."""
     result = cli("plan", "--model", generated.write_gguf("m.gguf"), "--context", 256, machine=linux(64, 24))
     assert 500 << 20 < result["memory"]["vram_bytes"] - result["expected"]["gpu_model"] < 700 << 20

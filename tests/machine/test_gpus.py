@@ -15,12 +15,12 @@ from support import linux as linux_machine
 
 
 class Nvml:
-    """A handle is a card's table of answers."""
+    """A handle is a GPU's table of answers."""
 
-    def __init__(self, driver, cards, slices=None):
+    def __init__(self, driver, gpus, slices=None):
         self.nvmlInit = self.nvmlShutdown = lambda: None
-        self.nvmlSystemGetDriverVersion, self.nvmlDeviceGetCount = lambda: driver, lambda: len(cards)
-        self.nvmlDeviceGetHandleByIndex, self.nvmlDeviceGetHandleByUUID = cards.__getitem__, (slices or {}).__getitem__
+        self.nvmlSystemGetDriverVersion, self.nvmlDeviceGetCount = lambda: driver, lambda: len(gpus)
+        self.nvmlDeviceGetHandleByIndex, self.nvmlDeviceGetHandleByUUID = gpus.__getitem__, (slices or {}).__getitem__
 
     def __getattr__(self, name):
         def query(handle, *_):

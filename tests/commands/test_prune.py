@@ -1,0 +1,7 @@
+"""`prune`, as a user sees it."""
+
+from inline_snapshot import snapshot
+
+
+def test_the_screen_for_nothing_to_free(screen):
+    assert screen("prune", code=2) + screen("prune", "--dry-run") == snapshot()
