@@ -1,4 +1,4 @@
-"""Compiles kernels.cu to kernels.ptx, which any driver from 525 can load on any card from Pascal on.
+"""Compiles kernels.cu to kernels.ptx, which any driver from 525 can load on any GPU from Pascal on.
 
 Needs the `lint` extra, for NVRTC 12.0. With --check it only says whether the file is up to date.
 """

@@ -90,12 +90,12 @@ class Driver:
         self._call("cuStreamSynchronize", self._stream)
 
     def load(self, ptx: str) -> None:
-        """The driver compiles it for whichever card this is."""
+        """The driver compiles it for whichever GPU this is."""
         try:
             self._module = self._call("cuModuleLoadData", ptx.encode() + b"\0")
         except DriverError as error:
             if re.search("PTX|JIT|NO_BINARY|INVALID_IMAGE|NOT_SUPPORTED", error.name):
-                raise Unavailable(f"this driver cannot compile the kernels for this card ({error})") from error
+                raise Unavailable(f"this driver cannot compile the kernels for this GPU ({error})") from error
             raise
 
     def describe(self) -> dict[str, Any]:

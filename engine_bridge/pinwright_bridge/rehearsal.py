@@ -55,19 +55,19 @@ class Rehearsal:
         self._banks: list[list[Block]] = []
 
     def hold_vram(self) -> bool:
-        for ordinal, card in reversed(list(enumerate(self._job.get("vram", [])))):
+        for ordinal, gpu in reversed(list(enumerate(self._job.get("vram", [])))):
             self._driver.use(ordinal)
             free = self._driver.free_vram()
             # On WDDM, CUDA's figure leaves out what other processes hold.
-            size = max(0, min(card["bytes"], min(free, card.get("nvml_free", free)) - VRAM_MARGIN))
+            size = max(0, min(gpu["bytes"], min(free, gpu.get("nvml_free", free)) - VRAM_MARGIN))
             for at in range(0, size, GIB):
                 try:
                     pointer = self._driver.device_alloc(min(GIB, size - at))
                 except DriverError as error:
-                    self._emit("vram_refused", held=at, planned=card["bytes"], message=str(error))
+                    self._emit("vram_refused", held=at, planned=gpu["bytes"], message=str(error))
                     return False
                 (self._owner if ordinal else self._first_card).callback(self._driver.device_free, pointer)
-            self._emit("vram", held=size, planned=card["bytes"])
+            self._emit("vram", held=size, planned=gpu["bytes"])
         return True
 
     def hold(self, pin: Job) -> bool:

@@ -123,11 +123,16 @@ def test_with_no_user_manager_it_names_the_other_way(cli, port, monkeypatch, tmp
 
 def test_the_screen_for_disabling(screen, installed):
     installed()
-    assert screen("service", "disable") + screen("service", "enable", "other", code=2) == snapshot()
+    assert screen("service", "disable") + screen("service", "enable", "other", code=2) == snapshot("""\
+default does not start at login.
+error: There is no profile named other.
+  There are: default.
+""")
 
 
 def test_autostart_in_a_request_enables_and_disables_the_service(cli, port, systemd):
-    assert cli("setup", "--yes", "--set=server.autostart=true")["changed"] and http(port, "/health")
-    assert cli("status")["service"] and not cli("setup", "--yes")["changed"]
-    cli("setup", "--yes", "--set=server.autostart=false")
+    setup = ("setup", "--yes", "--name", ODD)
+    assert cli(*setup, "--set=server.autostart=true")["changed"] and http(port, "/health")
+    assert cli("status")["service"] and not cli(*setup)["changed"]
+    cli(*setup, "--set=server.autostart=false")
     assert not cli("status")["service"] and not http(port, "/health")

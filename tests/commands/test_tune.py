@@ -159,10 +159,35 @@ def test_freetoken_has_nothing_to_tune():
 
 def test_the_screen_for_a_winner(screen, installed):
     installed("default", behaviour="tunable")
-    assert screen("tune", env=faked(linux(64))) == snapshot()
+    assert screen("tune", env=faked(linux(64))) == snapshot("""\
+Benchmarking: 0%
+Starting the engine and decoding...
+
+default: tokens/s, the median of each setting's turns
+  Settings                       Prefill  Decode  Turns
+  as it was                               80.0    3
+  --ubatch-size 256                       120.0   3      kept
+  --threads 1                             80.0    1
+  --flash-attn off                        80.0    1
+  --ubatch-size 256 --threads 1           120.0   1
+  --ubatch-size 256 --flash-attn off
+                                          120.0   1
+
+Changes to engine.json
+  + --ubatch-size 256
+      faster here
+
+To undo it:
+  pinwright rollback default
+""")
 
 
 def test_the_screen_for_a_running_profile(screen, cli, installed):
     installed()
     cli("start", "--detach")
-    assert screen("tune", code=1) == snapshot()
+    assert screen("tune", code=1) == snapshot("""\
+error: The profile default is running, as process PID, and a second copy is
+  never loaded beside it.
+  Stop it first:
+    pinwright stop default
+""")

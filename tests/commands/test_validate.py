@@ -185,8 +185,30 @@ def test_ansible_reports_changed_then_unchanged_and_check_mode_changes_nothing(t
 
 
 def test_the_screen_for_a_prediction(screen):
-    assert screen("validate", "--model", "qwen3.5-9b", machine=linux(64, 12)) == snapshot()
+    assert screen("validate", "--model", "qwen3.5-9b", machine=linux(64, 12)) == snapshot("""\
+default on machine.json: llama.cpp 12774, model qwen3.5-9b
+  predicted config: the flags suit llama.cpp 12774; 669.73 MiB of RAM and 6.61
+            GiB of VRAM
+  predicted pins: 96.95 MiB to pin, by arithmetic alone
+  predicted memory-decode: nothing is run for a --machine file
+  predicted engine-decode: nothing is run for a --machine file
+  predicted exposure: nothing is run for a --machine file
+
+Verdict: predicted
+""")
 
 
 def test_the_screen_for_a_misspelt_key(screen):
-    assert screen("validate", "--set", "server.prot=1", code=2) == snapshot()
+    assert screen("validate", "--set", "server.prot=1", code=2) == snapshot("""\
+request
+  failed    config: the command line: unknown key server.prot.
+  skipped   pins: bad input
+  skipped   memory-decode: bad input
+  skipped   engine-decode: bad input
+  skipped   exposure: bad input
+
+error: the command line: unknown key server.prot.
+  Did you mean server.port?
+
+Verdict: failed
+""")

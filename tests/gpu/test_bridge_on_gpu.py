@@ -13,6 +13,7 @@ from pinwright_bridge import MIB, PAGE, allocators
 from pinwright_bridge.allocators import ExpertBanks, KvHostCopy
 from pinwright_bridge.driver import Driver, DriverError
 from pinwright_bridge.pages import advise, view
+from support import TESTS
 
 pytestmark = pytest.mark.gpu
 SPIN = """
@@ -112,3 +113,19 @@ def test_lost_page_fails(driver):
 def test_cuda_and_nvml_agree_on_the_gpus_size(driver):
     gpu = detect.detect().nvidia[0]
     assert nvidia._by_cuda(gpu.model_dump()) == {"vram_gib": pytest.approx(gpu.vram_gib, rel=0.02), "integrated": False}
+
+
+def test_a_driver_compiles_ptx_only_up_to_its_own_cuda_version():
+    """The choice among upstream's CUDA archives rests on this. CUDA 13.N writes PTX 9.N."""
+    from cuda.bindings import driver as cuda
+
+    Driver().use(0)
+    minor = cuda.cuDriverGetVersion()[1] % 1000 // 10
+    ptx = (TESTS.parent / "engine_bridge/pinwright_bridge/kernels.ptx").read_text()
+
+    def load(version):
+        return cuda.cuModuleLoadData(ptx.replace(".version 8.0", f".version {version}").encode() + b"\0")[0]
+
+    major = cuda.cuDriverGetVersion()[1] // 1000 - 4
+    assert load(f"{major}.{minor}") == cuda.CUresult.CUDA_SUCCESS
+    assert load(f"{major}.{minor + 2}") == cuda.CUresult.CUDA_ERROR_UNSUPPORTED_PTX_VERSION

@@ -15,15 +15,13 @@ pytestmark = pytest.mark.real
 
 def test_from_nothing_to_a_chat_answer(home):
     port = free_port()
-    said = run("setup", "--yes", *CPU, "--set", f"server.port={port}", text=True).out
+    said = run("setup", "--yes", "--set=engine.backend=cpu", "--set", f"server.port={port}", text=True).out
     start, curl = (next(line for line in said.splitlines() if word in line) for word in (" start default", "curl "))
-    assert "Verdict: passed" in said and "a download of" in said
+    assert "Verdict: passed" in said and "To download it" in said
     with started(home, port, ["sh", "-c", start]):
         question = {"messages": [{"role": "user", "content": "What is the capital of France?"}], "temperature": 0}
-        assert (
-            "Paris"
-            in http(port, "/v1/chat/completions", question | {"max_tokens": 20})["choices"][0]["message"]["content"]
-        )
+        reply = http(port, "/v1/chat/completions", question | {"max_tokens": 20}, run("status", "--key")["key"])
+        assert "Paris" in reply["choices"][0]["message"]["content"]
         assert not shutil.which("curl") or json.loads(subprocess.check_output(curl, shell=True))["choices"]
         assert run("validate", code=1).causes[0] == "busy"
     before = profile_bytes(home)
