@@ -56,7 +56,15 @@ KEYS = {
 
 
 def write_gguf(
-    path, architecture="qwen3", layers=2, width=256, experts=8, vocabulary=VOCABULARY, split_tensors=0, head=None
+    path,
+    architecture="qwen3",
+    layers=2,
+    width=256,
+    experts=8,
+    vocabulary=VOCABULARY,
+    split_tensors=0,
+    head=None,
+    quant=None,
 ):
     """`head` is a qwen35's draft head: "inside" the model, or "alone" in the file."""
     writer = gguf.GGUFWriter(path, architecture, split_max_tensors=split_tensors)
@@ -94,7 +102,11 @@ def write_gguf(
             weights[: len(special)] = 0  # so that it never writes half a character or stops early
         wide = len(shape) == 1 or name.endswith(("gate_inp", "conv1d"))
         suffix = "" if name.endswith((".bias", "ssm_a")) else ".weight"
-        writer.add_tensor(name + suffix, weights.astype(np.float32 if wide else np.float16))
+        if quant and not wide:
+            kind = gguf.GGMLQuantizationType[quant]
+            writer.add_tensor(name + suffix, gguf.quantize(weights.astype(np.float32), kind), raw_dtype=kind)
+        else:
+            writer.add_tensor(name + suffix, weights.astype(np.float32 if wide else np.float16))
     return _written(writer, path)
 
 

@@ -38,7 +38,7 @@ from pinwright.engines.installing import program_at_path
 from pinwright.engines.interface import Engine
 from pinwright.engines.launch import plain_launch
 from pinwright.engines.trials import counting, on_loopback
-from pinwright.engines.values import Footprint, Model, Needs, Offer, Review, Trial
+from pinwright.engines.values import Footprint, Model, Needs, Offer, Recommendation, Review, Trial
 from pinwright.request.settings import Choices
 
 TEMPLATE = shipped.load("toy")
@@ -66,7 +66,7 @@ ENGINE = Engine(
     read_config=lambda config: {},
     needs=lambda plan: Needs([], 0),
     offers=lambda: [Offer("teddy", 0)],
-    recommend=lambda machine, settings: ("teddy", "the only one"),
+    recommend=lambda machine, settings: Recommendation("teddy", "the only one"),
     propose=propose,
     estimate=lambda facts, config: Footprint(64, ram=1),
     launch=lambda template, config, path: plain_launch(template, config),

@@ -27,6 +27,7 @@ from pinwright.profiles import relocation
 from pinwright.profiles.profile import Profile, profile_names
 from pinwright.profiles.record import Record, State
 from pinwright.request import reading
+from pinwright.request.keys import BEST
 from pinwright.request.request import DEFAULT_ENGINE, Request
 from pinwright.request.settings import Reasons, Settings, Values
 from pinwright.templates import Template
@@ -68,6 +69,8 @@ def intent(
         if isinstance(value, str) and os.path.expanduser(value) == edited.get(key)
     }
     changed = changed_keys(template, request, previous, edited)
+    if request.flags.get("model.id") == BEST and "model.use" in changed:
+        changed |= {"model.id"}
     settings = settings_for(template, request, edited, changed)
     return Intent(
         template=template,
@@ -156,6 +159,8 @@ def facts(intent: Intent) -> Facts:
     build = replace(build, moved={**moved, **build.moved})
     intent = replace(intent, template=engine.for_build(build).template)
     settings = intent.settings.recommending({**build.reasons, "engine.version": (build.version, build.why)})
+    if settings["model.id"] == BEST:
+        settings = _with_best_model(engine, intent, settings)
     settings = settings.recommending(_unnamed_model(engine, intent, settings))
     if served := list(intent.members or (intent.previous.members if mode.keeps_config else ())):
         model = Model(", ".join(served), intent.machine.path("."), None)
@@ -164,6 +169,15 @@ def facts(intent: Intent) -> Facts:
     else:
         model = Model("of this config", intent.machine.path("."), None)
     return Facts(intent, settings.recommending(model.reasons), build, model, dict(os.environ) if mode.is_local else {})
+
+
+def _with_best_model(engine: Engine, intent: Intent, settings: Settings) -> Settings:
+    """`best` is resolved once. The profile then keeps that model, however the recommendation moves."""
+    if intent.previous.model_id and "model.id" not in intent.changed:
+        model_id, why = intent.previous.model_id, "this profile's model"
+    else:
+        model_id, why, _ = engine.recommend(intent.machine, settings)
+    return Settings({**settings.table, "model.id": settings.table["model.id"]._replace(value=model_id, why=why)})
 
 
 def _unnamed_model(engine: Engine, intent: Intent, settings: Settings) -> Reasons:
@@ -176,4 +190,4 @@ def _unnamed_model(engine: Engine, intent: Intent, settings: Settings) -> Reason
         return {}
     if starter and settings["model.use"] in (None, "chat", "coding"):
         return {"model.id": (starter, "the starter: a small download that proves the set-up")}
-    return {"model.id": engine.recommend(intent.machine, settings)}
+    return {"model.id": engine.recommend(intent.machine, settings)[:2]}

@@ -71,6 +71,14 @@ def propose(mode: Mode, machine: Machine, request: Request, profile: Profile, me
         raise
 
 
+def trial_plan(machine: Machine, values: Values) -> Plan | Failed:
+    """What a new profile would get for these settings alone."""
+    try:
+        return planned(observe.intent(PLAN, machine, Request(values), Profile("default", blank=True)))
+    except Failed as error:
+        return error
+
+
 def offer_what_is_free(busy: Failed, plan: Plan, request: Request, profile: Profile) -> None:
     """Adds the nearest request that fits beside what other programs are using right now."""
     free = [use.gpu.vram_free_gib for use in plan.footprint.gpus if use.gpu.vram_free_gib is not None]

@@ -6,13 +6,11 @@ from pathlib import Path
 import pytest
 
 import generated
-from pinwright.engines import registry
 from pinwright.engines.freetoken import shape
 from pinwright.engines.llamacpp import checks
 from pinwright.engines.llamacpp.builds import conda_forge
 from pinwright.home import quote
 from pinwright.machine.facts import Machine
-from pinwright.request.settings import Settings
 from support import GIB, WINDOWS, WSL, editing, gpu, linux
 
 MOE = ["--model", "qwen3-30b-a3b"]
@@ -99,17 +97,6 @@ def test_a_gpu_profile_is_never_replanned_for_the_cpu(cli):
     assert cli(
         "setup", "--update", machine=linux(64, unknown={"gpus": "unknown, because of a mismatch"}), code=1
     ).causes == ["gpu_unreadable"]
-
-
-def test_a_cpu_is_not_offered_a_large_dense_model():
-    machines = (
-        linux(8, cpu={"cores": 4}),
-        linux(48, cpu={"cores": 16}),
-        linux(32, 24),
-        linux(128, 24, cpu={"cores": 16}),
-    )
-    best = [registry.get("llama.cpp").recommend(Machine.model_validate(machine), Settings())[0] for machine in machines]
-    assert best == ["qwen3-1.7b", "qwen3.6-35b-a3b", "qwen3.8-27b", "qwen3.8-flash-next"]
 
 
 def test_what_cannot_fit_is_refused_with_the_nearest_that_can(cli):

@@ -18,6 +18,7 @@ class Hub(ThreadingHTTPServer):
         self.repos, self.sent = {}, 0
         self.fault = None  # for whole-file downloads: cut, stall, corrupt, login, loop, gzip, long, or an HTTP status
         self.hashes = True
+        self.quantised = []  # pairs of a repository and one that holds its GGUF files
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, kwargs={"poll_interval": 0.02}, daemon=True).start()
@@ -46,6 +47,9 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         path = unquote(self.path)
+        if path.startswith("/api/models?"):
+            found = [repo for base, repo in self.server.quantised if f"filter=base_model:quantized:{base}&" in path]
+            return self.reply(200, json.dumps([{"id": repo} for repo in found]).encode())
         listing, file = (
             re.match(r"/api/models/([^/]+/[^/]+)/tree/", path),
             re.match(r"/([^/]+/[^/]+)/resolve/[^/]+/(.*)", path),

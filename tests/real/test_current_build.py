@@ -7,6 +7,7 @@ import anthropic
 import openai
 import pytest
 
+import generated
 from fakes.releases import releases
 from support import editing, free_port, processes_of, profile_bytes, run, wait_until
 
@@ -76,3 +77,20 @@ def test_a_template_that_refuses_a_late_system_message_is_repaired(current, home
     mended = run("connect", "codex", "--yes", code=1)  # its context is still too short
     assert mended["changed"] and "late_system_refused" not in mended.causes
     wait_until(lambda: not processes_of(home), 10)
+
+
+def test_one_quant_is_chosen_from_a_hubs_files_and_only_that_is_downloaded(current, hub, home):
+    kinds = {"Q4_K_M": "Q4_0", "Q5_K_M": "Q5_0", "Q8_0": "Q8_0", "F16": None}  # those that the gguf package can write
+    files = {f"m-{tag}.gguf": generated.write_gguf("m.gguf", quant=kind).read_bytes() for tag, kind in kinds.items()}
+    hub.repos["acme/m-GGUF"] = files
+    options = [CPU, f"--set=engine.path={current}", "--set=validation.check_answer=false", "--context", 256]
+
+    def downloaded():
+        return {path.name for path in home.glob("models/acme*/*/*.gguf")}
+
+    first = run("setup", "--yes", "--model", "acme/m-GGUF", *options)
+    assert (first["verdict"], first["model"]["quant"], downloaded()) == ("passed", "Q8_0", {"m-Q8_0.gguf"})
+    assert first["model"]["alternatives"][0]["quant"] == "Q5_K_M"
+    assert run("setup", "--yes", "--set=model.quant=q4_k_m")["verdict"] == "passed"
+    assert run("setup", "--update")["model"]["quant"] == "Q4_K_M" and downloaded() == {"m-Q8_0.gguf", "m-Q4_K_M.gguf"}
+    run("remove", "default", "--yes")

@@ -1,4 +1,4 @@
-"""List the models that fit, and those already on disk."""
+"""List the models that fit, with the recommended one marked."""
 
 from functools import partial
 from pathlib import Path
@@ -6,90 +6,147 @@ from typing import Any
 
 import click
 
-from pinwright import disk, observe
+from pinwright import advice, disk
 from pinwright.engines import registry
 from pinwright.engines.interface import Engine
-from pinwright.errors import Failed, hint
+from pinwright.engines.values import Recommendation
+from pinwright.errors import Failed, Finding, hint
 from pinwright.machine.facts import Machine
-from pinwright.mode import PLAN
 from pinwright.models import gguf
-from pinwright.profiles.profile import Profile
-from pinwright.propose import planned
-from pinwright.request.request import Request
+from pinwright.propose import as_options, trial_plan
+from pinwright.request.request import DEFAULT_ENGINE, Request
 from pinwright.ui import options
 from pinwright.ui.result import Result
 from pinwright.ui.terminal import Terminal
+from pinwright.ui.views import rounded_size, rounded_speed
 from pinwright.units import short_tokens, size
 
+Row = dict[str, Any]
+MOST_SHOWN = 8
 
-@options.command("models", "models --use coding")
+
+@options.command("models", "models --use coding", "models --all")
 @click.option(
     "--use",
     type=click.Choice(["chat", "coding", "vision", "embedding"], case_sensitive=False),
     help="Only models for this.",
 )
+@click.option("--all", "every", is_flag=True, help="Every model of every engine, and all those on disk.")
 @options.machine
-def models(terminal: Terminal, use: str | None, machine: Path | None) -> Result:
-    facts, rows = options.machine_of(machine), []
-    for engine in registry.every():
-        for offer in engine.offers():
-            if use in (None, *offer.uses):
-                known = {"uses": list(offer.uses), "bytes": offer.download_bytes, "superseded": offer.superseded}
-                rows.append(_row(facts, engine, offer.id, use) | known)
-        for name, path in () if machine else engine.discover().models:
-            row = _row(facts, engine, name, None)
-            if row["fits"] and _row(facts, engine, name, "vision")["fits"]:
-                row["uses"].append("vision")
-            if use in (None, *row["uses"]):
-                length = sum(disk.size_of(path.with_name(shard)) for shard in gguf.shard_names(path.name))
-                rows.append(row | {"bytes": length, "path": str(path)})
-    return Result({"models": rows}, show=partial(_show, rows=rows))
+def models(terminal: Terminal, use: str | None, every: bool, machine: Path | None) -> Result:
+    facts, default, asked = options.machine_of(machine), registry.get(DEFAULT_ENGINE), {"model.use": use} if use else {}
+    recommended = default.recommend(facts, Request(asked).settings(default.template))
+    rows = []
+    for engine in registry.every() if every or terminal.as_json else [default]:
+        rows += _catalogue_rows(facts, engine, use) + ([] if machine else _rows_on_disk(facts, engine, use))
+    for row in rows:
+        row["recommended"] = (row["engine"], row["id"]) == (DEFAULT_ENGINE, recommended.id)
+    notes = list(advice.beyond(facts, default, recommended, asked))
+    show = partial(_show, rows=rows, recommended=recommended, notes=notes, every=every, options=as_options(asked))
+    return Result({"models": rows}, notes, show)
 
 
-def _row(machine: Machine, engine: Engine, model_id: str, use: str | None) -> dict[str, Any]:
-    row: dict[str, Any] = {
-        "id": model_id, "engine": engine.template.name, "uses": ["chat", "coding"], "bytes": 0, "fits": False,
-        "context": None, "decode_tps": None, "path": None, "why": None, "superseded": False,
+def _catalogue_rows(machine: Machine, engine: Engine, use: str | None) -> list[Row]:
+    rows = []
+    for offer in engine.offers():
+        if use in (None, *offer.uses):
+            row = _row(machine, engine, offer.id, use)
+            known = {"uses": list(offer.uses), "bytes": row["bytes"] or offer.download_bytes, "about": offer.about}
+            rows.append(row | known | {"superseded": offer.superseded})
+    return rows
+
+
+def _rows_on_disk(machine: Machine, engine: Engine, use: str | None) -> list[Row]:
+    rows = []
+    for name, path, has_projector in engine.discover().models:
+        row = _row(machine, engine, name, None)
+        if row["fits"] and has_projector and _row(machine, engine, name, "vision")["fits"]:
+            row["uses"].append("vision")
+        if use in (None, *row["uses"]):
+            length = sum(disk.size_of(path.with_name(shard)) for shard in gguf.shard_names(path.name))
+            rows.append(row | {"bytes": length, "path": str(path)})
+    return rows
+
+
+def _row(machine: Machine, engine: Engine, model_id: str, use: str | None) -> Row:
+    row: Row = {
+        "id": model_id, "engine": engine.template.name, "uses": ["chat", "coding"], "about": "", "quant": None,
+        "bytes": 0, "fits": False, "from_disk_bytes": 0, "context": None, "prompt_tps": None, "decode_tps": None,
+        "path": None, "why": None, "superseded": False,
     }  # fmt: skip
-    asked = {"engine.name": engine.template.name, "model.id": model_id, "model.use": use or "auto"}
-    try:
-        plan = planned(observe.intent(PLAN, machine, Request(asked), Profile("default", blank=True)))
-    except Failed as error:
-        return row | {"why": str(error).splitlines()[0]}
-    if plan.model.embeds:
-        row["uses"] = ["embedding"]
-    here = plan.model.ready and plan.mode.is_local
+    plan = trial_plan(machine, {"engine.name": engine.template.name, "model.id": model_id, "model.use": use or "auto"})
+    if isinstance(plan, Failed):
+        return row | {"why": str(plan).splitlines()[0]}
+    footprint = plan.footprint
     return row | {
-        "fits": True,
-        "context": plan.footprint.context,
-        "decode_tps": plan.footprint.decode_tps,
-        "path": str(plan.model.path) if here else None,
+        "uses": ["embedding"] if plan.model.embeds else row["uses"],
+        "quant": plan.model.quant,
+        "bytes": plan.model.download_bytes,
+        "fits": not footprint.from_disk,
+        "from_disk_bytes": footprint.from_disk,
+        "context": footprint.context,
+        "prompt_tps": footprint.prompt_tps,
+        "decode_tps": footprint.decode_tps,
+        "path": str(plan.model.path) if plan.model.ready and plan.mode.is_local else None,
+        "why": f"It would stream {size(footprint.from_disk)} from disk." if footprint.from_disk else None,
     }
 
 
-def _show(terminal: Terminal, rows: list[dict[str, Any]]) -> None:
-    for engine in dict.fromkeys(row["engine"] for row in rows):
-        own = [row for row in rows if row["engine"] == engine and (row["path"] or not row["superseded"])]
-        fitting = [row for row in own if row["fits"]]
-        terminal.heading(engine)
-        terminal.table(["Model", "For", "Size", "Context", "Tokens/s", "On disk"], [*map(_cells, fitting)])
-        for row in own:
-            if row["path"] and not row["fits"]:
-                terminal.prose(f"{row['id']}: {row['why']}", indent=2)
-        if unfit := [row for row in own if not row["fits"] and not row["path"]]:
-            names = ", ".join(row["id"] for row in unfit)
-            terminal.prose(f"Too large here: {names}." if fitting else unfit[0]["why"], indent=2)
-    terminal.line()
-    terminal.hint(hint("Speeds are estimates. Set one up with", "setup", "--yes", "--model", "MODEL"))
+def _show(
+    terminal: Terminal,
+    rows: list[Row],
+    recommended: Recommendation,
+    notes: list[Finding],
+    every: bool,
+    options: list[str],
+) -> None:
+    if every:
+        for engine in dict.fromkeys(row["engine"] for row in rows):
+            terminal.heading(engine)
+            _show_all(
+                terminal, [row for row in rows if row["engine"] == engine and (row["path"] or not row["superseded"])]
+            )
+        terminal.line()
+    else:
+        _show_table(terminal, _shortlist(rows))
+        terminal.prose("Speeds are estimates, in tokens/s. --all lists every model and engine.")
+    terminal.hint(hint(f"* is {recommended.why}", "setup", "--yes", "--model", "best", *options))
+    for note in notes:
+        terminal.hint(hint(note.message, *(note.hint.command if every else ())))
 
 
-def _cells(row: dict[str, Any]) -> list[str]:
-    speed = f"{row['decode_tps']:.{int(row['decode_tps'] < 10)}f}" if row["decode_tps"] else ""
-    return [
-        row["id"],
-        ", ".join(row["uses"]),
-        size(row["bytes"]),
-        short_tokens(row["context"]),
-        speed,
-        "yes" if row["path"] else "",
+def _shortlist(rows: list[Row]) -> list[Row]:
+    """The recommended model, its neighbours in capability, and a few that are already on disk."""
+    fitting = [row for row in rows if row["fits"] and not row["superseded"]]
+    on_disk = [row for row in fitting if row["path"] and not row["about"]][:2]
+    listed = [row for row in reversed(fitting) if row["about"]]
+    best = next((at for at, row in enumerate(listed) if row["recommended"]), 0)
+    return listed[max(0, best - 2) :][:MOST_SHOWN] + on_disk
+
+
+def _show_all(terminal: Terminal, rows: list[Row]) -> None:
+    _show_table(terminal, [row for row in rows if row["fits"]])
+    others = [row for row in rows if not row["fits"]]
+    for row in others:
+        if row["path"]:
+            terminal.prose(f"{row['id']}: {row['why']}", indent=2)
+    if streamed := [row["id"] for row in others if row["from_disk_bytes"] and not row["path"]]:
+        terminal.prose(f"Only by streaming from disk, which is slow: {', '.join(streamed)}.", indent=2)
+    if unfit := [row for row in others if not row["from_disk_bytes"] and not row["path"]]:
+        names = ", ".join(row["id"] for row in unfit)
+        terminal.prose(f"Too large here: {names}." if len(unfit) < len(rows) else unfit[0]["why"], indent=2)
+
+
+def _show_table(terminal: Terminal, rows: list[Row]) -> None:
+    cells = [
+        [
+            f"{'*' if row['recommended'] else ' '} {row['id']}",
+            row["quant"] or "",
+            "on disk" if row["path"] else rounded_size(row["bytes"]),
+            short_tokens(row["context"]),
+            rounded_speed(row["prompt_tps"]),
+            rounded_speed(row["decode_tps"]),
+        ]
+        for row in rows
     ]
+    terminal.table(["  Model", "Quant", "Download", "Context", "Prefill", "Decode"], cells)

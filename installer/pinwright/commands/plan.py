@@ -1,15 +1,18 @@
 """Show what setup would do, and change nothing."""
 
 import json
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pinwright import recording, secrets
+from pinwright import advice, observe, recording, secrets
 from pinwright.engines import registry
-from pinwright.errors import BadInput, Finding, Hint, hint
+from pinwright.engines.interface import Plan
+from pinwright.errors import BadInput, Finding, Hint, Unmet, hint
 from pinwright.machine.facts import Machine
 from pinwright.mode import PLAN
 from pinwright.outcome import Outcome
+from pinwright.planning import capacity
 from pinwright.profiles import members
 from pinwright.profiles.profile import Profile, profile_names
 from pinwright.propose import propose
@@ -20,17 +23,20 @@ from pinwright.ui.terminal import Terminal
 from pinwright.units import size
 
 
-@options.command("plan --engine strata --context 1M", "plan --update")
+@options.command("plan --model best", "plan --engine strata --context 1M", "plan --update")
 @options.update
 @options.request
 @options.machine
-def plan(terminal: Terminal, machine: Path | None, **asked: Any) -> Result:
-    return plan_profiles(options.machine_of(machine), options.request_of(asked))
+@options.verbose
+def plan(terminal: Terminal, machine: Path | None, verbose: bool, **asked: Any) -> Result:
+    return plan_profiles(options.machine_of(machine), options.request_of(asked), verbose)
 
 
-def plan_profiles(machine: Machine, request: Request) -> Result:
+def plan_profiles(machine: Machine, request: Request, verbose: bool = False) -> Result:
     outcomes = [_plan(machine, request, name) for name in profiles_for(request)]
-    return Result.of(outcomes, _show, "profiles" if request.update and not request.name else None)
+    return Result.of(
+        outcomes, partial(_show, verbose=verbose), "profiles" if request.update and not request.name else None
+    )
 
 
 def profiles_for(request: Request) -> list[str]:
@@ -60,35 +66,45 @@ def _plan(machine: Machine, request: Request, name: str) -> Outcome:
             outcome.notes.append(Finding("other_machine", "info", message))
         outcome.plan = planned = propose(PLAN, machine, request, profile)
         outcome.config_path, outcome.changed = profile.config_path, recording.would_change(profile, planned)
-        outcome.notes += planned.gates.problems(planned.config)
+        outcome.notes += planned.gates.problems(planned.config) + advice.for_plan(planned)
+    if isinstance(outcome.error, Unmet):
+        engine = observe.engine_of(request, Profile(name, blank=True))
+        outcome.notes += advice.for_refusal(machine, engine, request.values)
     return outcome
 
 
-def _show(terminal: Terminal, outcome: Outcome) -> None:
+def _show(terminal: Terminal, outcome: Outcome, verbose: bool) -> None:
     if planned := outcome.plan:
         terminal.heading(views.title_of(outcome, planned))
-        for key, (value, layer, why) in sorted(planned.settings.table.items()):
-            terminal.line(f"  {key} = {json.dumps(secrets.mask_all(value), ensure_ascii=False)}")
-            terminal.prose(f"{layer}: {why}", indent=6)
-        if closed := [
-            gate for gate in planned.gates.every() if not gate.open and not gate.why.startswith("applies only")
-        ]:
-            terminal.heading("Closed gates")
-            for gate in closed:
-                terminal.prose(f"{gate.feature}: {gate.why}", indent=2)
-        terminal.heading("Flags")
-        for flag in planned.flags:
-            terminal.line(f"  {flag}")
-        for name, value in planned.config.get("env", {}).items():
-            terminal.line(f"  {name}={value}")
+        views.show_choices(terminal, planned)
         views.show_memory(terminal, planned)
-        for pin in planned.footprint.pins:
-            methods = " or else ".join(pin.methods) + ("" if pin.required else ", optional")
-            terminal.prose(f"{pin.name}: {pin.count} x {size(pin.bytes)}, by {methods}", indent=9)
         views.show_downloads(terminal, planned)
+        if verbose:
+            _show_details(terminal, planned)
         views.show_changes(terminal, planned)
     terminal.findings(outcome.findings)
     if not outcome.error:
-        terminal.heading(
-            "Setup would change this profile. Nothing was changed now." if outcome.changed else "Nothing to change."
-        )
+        more = "" if verbose else " --verbose shows every setting and flag."
+        terminal.line()
+        terminal.prose(("Setup would change this profile." if outcome.changed else "Nothing to change.") + more)
+
+
+def _show_details(terminal: Terminal, planned: Plan) -> None:
+    for pin in planned.footprint.pins:
+        methods = " or else ".join(pin.methods) + ("" if pin.required else ", optional")
+        terminal.prose(f"pin {pin.name}: {pin.count} x {size(pin.bytes)}, by {methods}", indent=2)
+    if planned.footprint.pins:
+        terminal.prose(f"pin ceiling: {capacity.pin_ceiling(planned)}", indent=2)
+    terminal.heading("Settings")
+    for key, (value, layer, why) in sorted(planned.settings.table.items()):
+        terminal.line(f"  {key} = {json.dumps(secrets.mask_all(value), ensure_ascii=False)}")
+        terminal.prose(f"{layer}: {why}", indent=6)
+    if closed := [gate for gate in planned.gates.every() if not gate.open and not gate.why.startswith("applies only")]:
+        terminal.heading("Closed gates")
+        for gate in closed:
+            terminal.prose(f"{gate.feature}: {gate.why}", indent=2)
+    terminal.heading("Flags")
+    for flag in planned.flags:
+        terminal.line(f"  {flag}")
+    for name, value in planned.config.get("env", {}).items():
+        terminal.line(f"  {name}={value}")

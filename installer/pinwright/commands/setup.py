@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from pinwright import home
+from pinwright import advice, home
 from pinwright.apply import Apply
 from pinwright.commands.plan import plan_profiles, profiles_for
 from pinwright.commands.service import enable
@@ -27,7 +27,6 @@ from pinwright.serving import clients, running
 from pinwright.ui import options, views
 from pinwright.ui.result import Result
 from pinwright.ui.terminal import Terminal
-from pinwright.units import size
 
 
 @options.command(
@@ -126,9 +125,4 @@ def _show_next_steps(terminal: Terminal, name: str, plan: Plan, folder: Path) ->
     ]
     terminal.hint(hint("Repeat this install", "setup", *files, *(["--name", name] if name != "default" else [])))
     terminal.hint(hint(f"Connect a client ({', '.join(clients.names())})", "connect", "openai", "--name", name))
-    if plan.model.id == plan.template.starter:
-        better, why = plan.engine.recommend(plan.machine, plan.settings)
-        if better != plan.model.id:
-            download = next(offer.download_bytes for offer in plan.engine.offers() if offer.id == better)
-            words = f"This small model proves the set-up. {better} is {why}. To download it ({size(download)})"
-            terminal.hint(hint(words, "setup", "--yes", "--name", name, "--model", better))
+    terminal.findings(advice.for_plan(plan))

@@ -18,6 +18,7 @@ from pinwright.engines.values import (
     Needs,
     Observed,
     Offer,
+    Recommendation,
     Refusal,
     Review,
     Trial,
@@ -54,14 +55,17 @@ class Intent:
     @property
     def sizing(self) -> Sizing | None:
         """The engine's last measurement of its memory. It applies for as long as the profile keeps its model."""
-        if self.measured.sizing or "model.id" in self.changed:
+        if self.measured.sizing or self.changed & {"model.id", "model.quant"}:
             return self.measured.sizing
         return self.previous.sizing
 
     def download_of(self, model_id: str) -> Download | None:
         """The files that the profile already has of a model. They change only on request."""
-        is_same = model_id == self.previous.model_id and "model.revision" not in self.changed
-        return self.previous.download if is_same else None
+        return self.previous.download if self.keeps(model_id) and "model.revision" not in self.changed else None
+
+    def keeps(self, model_id: str) -> bool:
+        """Whether the profile already has this model, and the request asks for no other quant of it."""
+        return model_id == self.previous.model_id and "model.quant" not in self.changed
 
 
 @dataclass(frozen=True)
@@ -144,7 +148,7 @@ class Engine:
 
     # Planning. These are pure.
     offers: Callable[[], list[Offer]]  # the catalogue, from least to most capable
-    recommend: Callable[[Machine, Settings], tuple[str, str]]  # a model, and why
+    recommend: Callable[[Machine, Settings], Recommendation]
     propose: Callable[[Facts], tuple[Config, Choices]]
     estimate: Callable[[Facts, Config], Footprint]
     tuning_candidates: Callable[[Plan], list[list[str]]] = lambda plan: []  # flags that may be faster, likeliest first

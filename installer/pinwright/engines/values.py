@@ -27,7 +27,26 @@ class Model:
     sidecars: Mapping[str, "Sidecar"] = field(default_factory=dict)  # by role: projector, draft
     findings: Sequence[Finding] = ()
     embeds: bool = False
+    quant: str | None = None
+    alternatives: Sequence["Alternative"] = ()
     reasons: Reasons = field(default_factory=dict)  # the settings that finding it settled
+
+
+class Alternative(NamedTuple):
+    """Another quant that the user may prefer."""
+
+    kind: str  # better or faster
+    quant: str
+    bytes: int
+    context: int
+    decode_tps: float
+    is_split: bool  # between the GPU and RAM
+
+
+class Recommendation(NamedTuple):
+    id: str
+    why: str
+    giant: str | None = None  # a more capable model that also runs here, but is a very large download
 
 
 class Sidecar(NamedTuple):
@@ -61,13 +80,14 @@ class GpuUse(NamedTuple):
     gpu: Gpu
     planned: int
     needed: int  # less than planned where the engine fills whatever is free
+    capacity: int = 0  # where that is not the GPU's own VRAM
 
 
 @dataclass(frozen=True)
 class Footprint:
     """What a config will take. `ram` is at start-up and includes the pins and the mapped files."""
 
-    context: int
+    context: int  # of one request
     kv: int = 0
     ram: int = 0
     mapped: int = 0  # the part of `ram` that the OS may drop and read again
@@ -78,7 +98,9 @@ class Footprint:
     resident: int = 0
     expected: dict[str, int] = field(default_factory=dict)  # what the running engine should report
     findings: list[Finding] = field(default_factory=list)
-    decode_tps: float | None = None  # an estimate
+    from_disk: int = 0  # bytes of weights that fit nowhere, and are read from disk as they are needed
+    prompt_tps: float | None = None  # estimates
+    decode_tps: float | None = None
     sized_by: str = "formula"
     unsized: str | None = None  # why the figures are missing or incomplete
 
@@ -127,7 +149,7 @@ class Discovered(NamedTuple):
     """What other programs have left on this machine that an engine could use."""
 
     configs: Sequence[Path] = ()
-    models: Sequence[tuple[str, Path]] = ()  # each with its id for `--model`
+    models: Sequence[tuple[str, Path, bool]] = ()  # each one's id for `--model`, its file, and if it has a projector
 
 
 class Member(NamedTuple):
@@ -148,6 +170,7 @@ class Offer(NamedTuple):
     pinned_bytes: int = 0  # what the engine must pin of it
     uses: Sequence[str] = ("chat", "coding")
     superseded: bool = False
+    about: str = ""
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,7 @@ class Header:
     metadata: dict[str, Any]
     tensors: dict[str, int]  # bytes, by name
     length: int = 0
+    parameters: int = 0
 
 
 class _Reader:
@@ -120,10 +121,11 @@ def read_header(read: Callable[[int, int], bytes], length: int, name: str) -> He
         reader.string(): reader.value(reader.number("I"))
         for _ in range(reader.limit(reader.number("Q"), MOST_ITEMS, "keys"))
     }
-    table = []
+    table, parameters = [], 0
     for _ in range(tensor_count):
         tensor = reader.string()
         elements = math.prod(reader.number("Q") for _ in range(reader.limit(reader.number("I"), 4, "dimensions")))
+        parameters += elements
         block = BLOCKS.get(reader.number("I"))
         table.append((reader.number("Q"), tensor, block and elements // block[0] * block[1]))
     alignment = metadata.get("general.alignment")
@@ -141,7 +143,7 @@ def read_header(read: Callable[[int, int], bytes], length: int, name: str) -> He
     arrays = {
         key: value.tolist() for key, value in metadata.items() if isinstance(value, memoryview) and key.startswith(own)
     }
-    return Header(metadata | arrays, tensors, reader.at)
+    return Header(metadata | arrays, tensors, reader.at, parameters)
 
 
 def shard_names(name: str) -> list[str]:
@@ -153,7 +155,8 @@ def shard_names(name: str) -> list[str]:
 
 
 def join(headers: list[Header]) -> Header:
-    return Header(headers[0].metadata, {name: count for header in headers for name, count in header.tensors.items()})
+    tensors = {name: count for header in headers for name, count in header.tensors.items()}
+    return Header(headers[0].metadata, tensors, parameters=sum(header.parameters for header in headers))
 
 
 def read_local(path: Path) -> Header:

@@ -4,7 +4,7 @@ import json
 import logging
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 from pathlib import PurePosixPath
 from typing import Any
@@ -109,6 +109,14 @@ def resolve(repo: str, revision: str | None, choose: Callable[[list[HubFile]], l
     if not commit or not commit.isalnum():
         raise Failed("hub_refused", f"The hub named no commit for {repo}.")
     return Download(repo=repo, revision=commit, files=chosen)
+
+
+def gguf_versions(repo: str) -> list[str]:
+    """The repositories that the hub lists as GGUF quantisations of this one."""
+    with suppress(Failed), _hub(repo) as hub:
+        found = hub.list_models(filter=[f"base_model:quantized:{repo}", "gguf"], sort="downloads", limit=5)
+        return [model.id for model in found]
+    return []
 
 
 def _stays_inside(name: str) -> bool:

@@ -22,7 +22,12 @@ COMMON_SETTINGS = (
     "model.use",
     "engine.releases_url",
     "memory.pin_limit_gib",
-    "server.",
+    "server.host",
+    "server.port",
+    "server.api_key",
+    "server.allow",
+    "server.profiles",
+    "server.autostart",
     "validation.",
     "extra.",
 )
@@ -42,6 +47,9 @@ def _ram(plan: Plan) -> Iterator[Finding]:
     elif footprint.ram + footprint.growth > machine.usable_ram:
         message = f"Caches may grow by {size(footprint.growth)} after the start, which is more RAM than is left."
         yield Finding("tight_ram", "warning", message)
+    if footprint.from_disk:
+        message = f"{size(footprint.from_disk)} of {plan.model.id} fit in neither RAM nor VRAM, and stream from disk."
+        yield Finding("streams_from_disk", "info", message)
 
 
 def _ram_limit(machine: Machine, needed: int) -> str:
@@ -54,7 +62,7 @@ def _ram_limit(machine: Machine, needed: int) -> str:
 
 def _vram(plan: Plan) -> Iterator[Finding]:
     limit = plan.settings["memory.vram_limit_gib"] if "memory.vram_limit_gib" in plan.template.settings else None
-    for gpu, _, needed in plan.footprint.gpus:
+    for gpu, _, needed, _ in plan.footprint.gpus:
         needs = f"The plan needs {size(needed)} of VRAM"
         if gpu.vram_gib and (gpu.vendor == "apple" or not gpu.shares_ram) and needed > gpu.vram_gib * GIB:
             yield Finding("vram_exhausted", "error", f"{needs}, and the {gpu.name} has {size(gpu.vram_gib * GIB)}.")

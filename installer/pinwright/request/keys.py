@@ -10,8 +10,9 @@ from pinwright import files, shipped, units, versions
 from pinwright.schemas import SCHEMA, Strict
 from pinwright.texts import suggestion
 
+BEST = "best"  # as a model's id, the one that is recommended
 SWITCH_WORDS = {"true": "on", "yes": "on", "1": "on", "false": "off", "no": "off", "0": "off"}
-DRAFTERS = ("mtp", "dflash2")
+DRAFTERS = ("mtp", "dflash2", "ngram")
 WINDOWS_DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
 
 
@@ -63,6 +64,10 @@ def _switch(value: object) -> object:
 
 def _draft(value: object) -> object:
     return _switch(value) if _switch(value) in ("auto", "off", *DRAFTERS) else value
+
+
+def _quant(text: str) -> str:
+    return "auto" if text.lower() == "auto" else text.upper()
 
 
 def _number(value: object) -> object:
@@ -157,10 +162,15 @@ class EngineKeys(Strict):
 
 
 class ModelKeys(Strict):
-    id: Text = key("A catalogue id, a hub repository[:quant] or address, ollama:NAME, or a local file or folder")
+    id: Annotated[Text, AfterValidator(lambda text: BEST if text.lower() == BEST else text)] = key(
+        "best, a catalogue id or hub repository[:quant], a hub address, ollama:NAME, or a local file or folder"
+    )
+    quant: Annotated[str, Field(pattern=r"^[\w.-]+$"), AfterValidator(_quant)] = key(
+        "llama.cpp: auto, or a tag such as IQ4_XS"
+    )
     use: Annotated[Literal["auto", "chat", "coding", "vision", "embedding"], Lower] = key("What the model is for")
     draft: Annotated[Text, BeforeValidator(_draft, json_schema_input_type=str | bool)] = key(
-        "Speculative decoding: auto or off; for llama.cpp a draft model's file, for Strata mtp or dflash2"
+        "Speculative decoding: auto, off or mtp; for llama.cpp also ngram or a draft model's file, for Strata dflash2"
     )
     chat_template: Text = key("llama.cpp: a Jinja file to use in place of the model's own chat template")
     revision: Text = key("A hub branch, tag or full commit; main by default")
@@ -202,6 +212,10 @@ class ServerKeys(Strict):
     profiles: Annotated[
         list[Annotated[str, AfterValidator(check_name)]], Field(max_length=64), BeforeValidator(_names)
     ] = key("llama.cpp: serve these profiles at one address, each under its own name")
+    slots: Annotated[
+        Annotated[int, Field(ge=1, le=64)] | None,
+        BeforeValidator(_number, json_schema_input_type=int | Literal["auto"]),
+    ] = key("How many requests are served at once. Each gets the whole of model.context")
     autostart: bool = key("Start the profile now and at each login, as `service enable` does")
 
 

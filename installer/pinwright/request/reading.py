@@ -10,7 +10,7 @@ from urllib.parse import parse_qs, unquote
 
 from pinwright import files, schemas, secrets
 from pinwright.errors import BadInput, Finding
-from pinwright.request.keys import DRAFTERS, Keys
+from pinwright.request.keys import BEST, DRAFTERS, Keys
 from pinwright.request.request import EMPTY, Request
 from pinwright.request.settings import ENV_KEY, Layer, Values
 
@@ -38,7 +38,7 @@ def from_table(data: Values, source: object, folder: Path) -> Values:
         "model.chat_template",
     ):
         text = values.get(key, "auto")
-        if text not in ("auto", "off", *DRAFTERS) and (
+        if text not in ("auto", "off", BEST, *DRAFTERS) and (
             key != "model.id" or looks_like_path(text) or os.path.exists(folder / text)
         ):
             values[key] = text if re.match(r"~|[\\/]|[A-Za-z]:[\\/]", text) else os.path.abspath(folder / text)

@@ -100,6 +100,7 @@ require = click.option(
     multiple=True,
     help="Exit 77 if this check could not run.",
 )
+verbose = click.option("--verbose", "-v", is_flag=True, help="Also show the details.")
 detach = click.option("--detach", "-d", is_flag=True, help="Run it in the background, and return once it answers.")
 
 
@@ -108,9 +109,7 @@ def request(function: Function) -> Function:
     options = [
         name,
         engine,
-        click.option(
-            "--model", metavar="ID", help="A catalogue id, a hub repository[:quant], or a local file or folder."
-        ),
+        click.option("--model", metavar="ID", help="best, a catalogue id or hub repository[:quant], or a local file."),
         click.option("--context", metavar="TOKENS", help="Such as 8192, 128K or 1M."),
         sets,
         click.option("--from", "from_files", type=FILE, multiple=True, help="A TOML request. Later files win."),

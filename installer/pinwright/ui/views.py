@@ -7,14 +7,35 @@ from pinwright.machine.ceilings import ceiling
 from pinwright.machine.facts import Machine
 from pinwright.outcome import Outcome
 from pinwright.planning import capacity
+from pinwright.request.settings import MEASURED, RECOMMENDED
 from pinwright.ui.terminal import Terminal
-from pinwright.units import GIB, size
+from pinwright.units import GIB, short_tokens, size
 
-BAR = 30
+BAR = 20
+DECISIONS = {
+    "model.quant": "Quant",
+    "model.context": "Context",
+    "memory.kv_type": "KV cache",
+    "memory.kv_streaming": "KV streaming",
+    "memory.low_ram": "Low RAM",
+    "memory.gpu_layers": "GPU layers",
+    "memory.cpu_layers": "CPU experts",
+    "model.draft": "Draft",
+    "server.slots": "Slots",
+}
 
 
 def joined(*parts: object) -> str:
     return ", ".join(str(part) for part in parts if part)
+
+
+def rounded_size(count: float) -> str:
+    return f"{count / GIB:.1f} GiB" if count >= GIB else size(count)
+
+
+def rounded_speed(tps: float | None) -> str:
+    """An estimate is good to two digits at best."""
+    return f"{float(f'{tps:.2g}'):g}" if tps else ""
 
 
 def show_machine(terminal: Terminal, facts: Machine) -> None:
@@ -75,46 +96,58 @@ def show_memory(terminal: Terminal, plan: Plan) -> None:
     terminal.heading(f"Memory, sized by {'the engine' if footprint.sized_by == 'engine' else 'formula'}")
     if footprint.unsized:
         terminal.prose(f"Not fully sized: {footprint.unsized}.", indent=2)
-    most = capacity.pin_ceiling(plan)
-    bars = [
-        (
-            "VRAM",
-            use.planned,
-            int((use.gpu.vram_gib or facts.ram_gib) * GIB),
-            use.gpu.name if len(footprint.gpus) > 1 else "",
-        )
-        for use in footprint.gpus
-    ]
-    bars = bars or [("VRAM", 0, int(sum(gpu.vram_gib or 0 for gpu in facts.gpus) * GIB), "")]
-    bars += [
-        (
-            "RAM",
-            footprint.ram,
-            facts.usable_ram,
-            f"caches may add {size(footprint.growth)} later" if footprint.growth else "",
-        )
-    ]
-    bars += [("Pinned", footprint.pinned, most.bytes, most.why if footprint.pinned else "")]
+    for use in footprint.gpus:
+        total = use.capacity or int((use.gpu.vram_gib or facts.ram_gib) * GIB)
+        _show_bar(terminal, "VRAM", use.planned, total, use.gpu.name if len(footprint.gpus) > 1 else "")
+    _show_bar(
+        terminal,
+        "RAM",
+        footprint.ram,
+        facts.usable_ram,
+        f"caches may add {rounded_size(footprint.growth)}" if footprint.growth else "",
+    )
+    if footprint.pinned:
+        most = capacity.pin_ceiling(plan)
+        _show_bar(terminal, "Pinned", footprint.pinned, most.bytes, "measured" if most.measured else "estimated")
+
+
+def _show_bar(terminal: Terminal, label: str, used: int, total: int, note: str) -> None:
     full, empty = "\u2588\u2591" if terminal.unicode else "#."
-    for label, used, total, note in bars:
-        filled = min(BAR, -(-used * BAR // max(1, total)))
-        figures = f"{size(used) if used else 'none'} of {size(total)}" if total or used else "no GPU"
-        terminal.line(f"  {label:<7}{full * filled}{empty * (BAR - filled)}  {figures}")
-        if note:
-            terminal.prose(note, indent=9)
+    filled = min(BAR, -(-used * BAR // max(1, total)))
+    terminal.line(
+        f"  {label:<7}{full * filled}{empty * (BAR - filled)}  {joined(f'{size(used)} of {size(total)}', note)}"
+    )
+
+
+def show_choices(terminal: Terminal, plan: Plan) -> None:
+    """What was decided, with the estimated speed and the neighbouring quants."""
+    footprint, table, rows = plan.footprint, plan.settings.table, dict[str, object]()
+    for key, label in DECISIONS.items():
+        if key in table and table[key].layer != "default" and table[key].value not in ("off", 0):
+            value, layer, why = table[key]
+            shown = short_tokens(value) if key == "model.context" else value
+            rows[label] = f"{shown}: {why}" if layer in (RECOMMENDED, MEASURED) else f"{shown}, your choice"
+    speeds = [
+        f"{kind} {rounded_speed(tps)}"
+        for kind, tps in (("prefill", footprint.prompt_tps), ("decode", footprint.decode_tps))
+        if tps
+    ]
+    rows["Speed"] = speeds and f"{' and '.join(speeds)} tokens/s, estimated"
+    for kind, quant, count, context, decode_tps, is_split in plan.model.alternatives:
+        rows[kind.capitalize()] = joined(
+            f"model.quant={quant}",
+            rounded_size(count),
+            short_tokens(context),
+            f"decode {rounded_speed(decode_tps)}",
+            is_split and "partly in RAM",
+        )
+    terminal.rows(rows)
 
 
 def show_downloads(terminal: Terminal, plan: Plan) -> None:
-    sizes = {
-        f"{plan.build.engine} {plan.build.version}": plan.build.download_bytes,
-        plan.model.id: plan.model.download_bytes,
-    }
-    if any(sizes.values()):
-        terminal.heading("To download")
-        for what, count in sizes.items():
-            if count:
-                terminal.prose(f"{what}: about {size(count)}", indent=2)
-        terminal.prose(f"Disk space needed: about {size(plan.needs.disk_bytes)}", indent=2)
+    sizes = {"the engine": plan.build.download_bytes, "the model": plan.model.download_bytes}
+    if parts := [f"{size(count)} for {what}" for what, count in sizes.items() if count]:
+        terminal.prose(f"about {' and '.join(parts)}; {size(plan.needs.disk_bytes)} on disk", "  Download ")
 
 
 def show_changes(terminal: Terminal, plan: Plan) -> None:

@@ -199,7 +199,7 @@ class Wizard:
         recommended = (
             (saved, "your saved answer")
             if saved
-            else engine.recommend(machine, self.profile.filed(self.request).settings(engine.template))
+            else engine.recommend(machine, self.profile.filed(self.request).settings(engine.template))[:2]
         )
         answer = self._select("Which model?", options | {OTHER: (OTHER, None)}, *recommended)
         if answer != OTHER:

@@ -8,7 +8,7 @@ from pinwright.engines.choosing import asked_gpus, capability, no_gpu, require_c
 from pinwright.engines.freetoken.catalogue import ENTRIES, TEMPLATE
 from pinwright.engines.freetoken.shape import Checkpoint, Shape
 from pinwright.engines.interface import Facts
-from pinwright.engines.values import Footprint, GpuUse, Offer, Pin
+from pinwright.engines.values import Footprint, GpuUse, Offer, Pin, Recommendation
 from pinwright.errors import Finding, Unmet
 from pinwright.machine.ceilings import ceiling
 from pinwright.machine.facts import Gpu, Machine
@@ -215,10 +215,10 @@ def offers() -> list[Offer]:
     return [Offer(each.name, each.size, each.shape(set()).bank_bytes) for each in checkpoints]
 
 
-def recommend(machine: Machine, settings: Settings) -> tuple[str, str]:
+def recommend(machine: Machine, settings: Settings) -> Recommendation:
     vram = max((gpu.vram_gib or 0 for gpu in machine.nvidia), default=0) * GIB
     for entry in reversed(ENTRIES):
         shape = Checkpoint(entry.id, entry.config).shape(set())
         if shape.bank_bytes <= PIN_SHARE * ceiling(machine, "register").bytes and least_vram(shape, 8192) <= 0.6 * vram:
-            return entry.id, "the most capable model whose experts can all be pinned"
-    return ENTRIES[0].id, "the smallest model"
+            return Recommendation(entry.id, "the most capable model whose experts can all be pinned")
+    return Recommendation(ENTRIES[0].id, "the smallest model")

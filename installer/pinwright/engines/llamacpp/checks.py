@@ -43,13 +43,13 @@ def for_model(flags: Flags, shape: Shape | None, context: int, check_answer: boo
     if "--embedding" in flags:
         request = {"path": "/v1/embeddings", "body": {"input": [text for row in LIKENESSES for text in row]}}
         return [Question([request], _judge_likeness, "it told like meanings from like words")]
-    chunk, per_slot = flags.count("--ubatch-size", 512), context // max(1, flags.count("--parallel", 1))
+    chunk = flags.count("--ubatch-size", 512)
     raw = {"n_predict": 16, "temperature": 0, "cache_prompt": False}
     if not check_answer or (shape and not shape.chat_template and "--chat-template-file" not in flags):
-        questions = [counting("/completion", raw, chunk, per_slot)]
+        questions = [counting("/completion", raw, chunk, context)]
     else:
         # Instruct models may not go on from raw text, and very small ones do not follow an instruction.
-        questions = [_count_in_chat(chunk, per_slot), counting("/completion", raw, 0, 0), _count_in_chat(0, 0)]
+        questions = [_count_in_chat(chunk, context), counting("/completion", raw, 0, 0), _count_in_chat(0, 0)]
     return [*questions, _look_at_image()] if "--mmproj" in flags else questions
 
 

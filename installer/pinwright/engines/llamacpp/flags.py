@@ -3,24 +3,24 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from pinwright.config.flags import Config, Flags
-from pinwright.engines import choosing
+from pinwright.config.flags import Config
 from pinwright.engines.choosing import no_gpu, require_context, select_gpus
 from pinwright.engines.interface import Facts
-from pinwright.engines.llamacpp import offload, placement, speculative
-from pinwright.engines.llamacpp.catalogue import CATALOGUE, TEMPLATE
+from pinwright.engines.llamacpp import offload, placement, search, situation, speculative
+from pinwright.engines.llamacpp.catalogue import CATALOGUE, SEARCH, TEMPLATE
 from pinwright.engines.llamacpp.memory import formula
-from pinwright.engines.llamacpp.memory.footprint import LARGEST_PROMPT_CACHE, flags_in_force, memory_limits
+from pinwright.engines.llamacpp.memory.footprint import LARGEST_PROMPT_CACHE
 from pinwright.engines.llamacpp.memory.formula import ALL_LAYERS, Layout
-from pinwright.engines.llamacpp.memory.gpus import capacity, device_flags, gpus_of
-from pinwright.engines.llamacpp.shape import Shape, overridden
+from pinwright.engines.llamacpp.memory.gpus import capacity, device_flags, gpus_of, shared_with_ram
+from pinwright.engines.llamacpp.shape import Shape
 from pinwright.errors import Finding, hint
 from pinwright.machine.ceilings import ceiling, ram_reserve
 from pinwright.machine.facts import Gpu
-from pinwright.request.settings import HAND_EDIT, Choices, Setting, Settings, Values
-from pinwright.units import GIB, MIB, short_tokens, size
+from pinwright.request.settings import Choices
+from pinwright.units import MIB, short_tokens, size
 
 CHECKPOINTS = 8
+CACHE_STEP = 256 * MIB
 
 
 def propose(facts: Facts) -> tuple[Config, Choices]:
@@ -30,9 +30,10 @@ def propose(facts: Facts) -> tuple[Config, Choices]:
     if backend != "cpu" and not gpus:
         raise no_gpu(machine, f"llama.cpp's {backend} backend", "a GPU")
     args = ["--model", str(facts.model.path), "--host", settings["server.host"], "--port", str(settings["server.port"])]
-    shape = facts.model.shape and overridden(facts.model.shape, flags_in_force(facts.build, facts.intent.fixed))
-    companions = _projector_flags(facts) + speculative.flags(facts, choices)
-    layout = _layout(facts, choices, shape, gpus, companions)
+    if settings.asked("memory.cpu_layers") and settings["memory.cpu_layers"]:
+        facts.gates().require("cpu-experts")
+    choice = _searched(facts, choices) if facts.model.shape else None
+    shape, layout = (choice.quant.shape, choice.layout) if choice else (None, _unsized_layout(facts, choices))
     if gpus and backend != "metal":
         # A GPU that gets no layer is left out, so that it is not even given a context.
         used = [(gpu, share) for gpu, share in zip(gpus, layout.split, strict=False) if share]
@@ -40,7 +41,7 @@ def propose(facts: Facts) -> tuple[Config, Choices]:
             gpus, layout = [gpu for gpu, _ in used], replace(layout, split=tuple(share for _, share in used))
         choices.choose("engine.gpus", [gpu.index for gpu in gpus], "the fewest GPUs that hold the model, largest first")
     choices.findings.extend(_doubts(facts, gpus, layout))
-    args += ["--ctx-size", str(layout.context), "--parallel", "1"]
+    args += ["--ctx-size", str(layout.context), "--parallel", str(layout.slots)]
     if threads := machine.cpu.fast_cores:
         why = "one for each performance core that may be used; more than that can collapse decoding"
         args += ["--threads", str(choices.choose("--threads", threads, why))]
@@ -53,17 +54,14 @@ def propose(facts: Facts) -> tuple[Config, Choices]:
     if "f" not in layout.v_type or (gpus and not facts.gates().has("flash-by-default") and facts.build.version):
         args += ["--flash-attn"]  # a quantised V cache without it crashes the engine
     args += _gpu_flags(facts, choices, shape, layout) if gpus else []
-    args += device_flags(backend, gpus) + companions + _use_flags(facts, layout)
+    args += device_flags(backend, gpus) + situation.projector_flags(facts) + speculative.flags(facts, choices, choice)
+    args += _use_flags(facts, layout)
     if shape and facts.build.version:
-        spare = machine.usable_ram - ram_reserve(machine) - formula.buffers(shape, layout)[0].total
-        args += ["--fit", "off", "--cache-ram", str(min(LARGEST_PROMPT_CACHE, max(0, spare // 4 // MIB // 256 * 256)))]
-        if any(layer.windowed or layer.state for layer in shape.layers):
-            args += ["--ctx-checkpoints", str(CHECKPOINTS)]
+        args += ["--fit", "off", *_prompt_cache_flags(facts, shape, layout, gpus)]
     env = select_gpus(gpus) if backend == "cuda" and machine.has_gpu_choice else {}
     if settings["server.api_key"]:
-        env[TEMPLATE.key_variable] = settings[
-            "server.api_key"
-        ]  # not a flag, which every user of the machine could read
+        # Not a flag, which every user of the machine could read.
+        env[TEMPLATE.key_variable] = settings["server.api_key"]
     return {"exe": facts.build.exe, "args": args, "env": env}, choices
 
 
@@ -75,11 +73,6 @@ def _use_flags(facts: Facts, layout: Layout) -> list[str]:
     sampling = CATALOGUE.sampling.get(f"{name}:{facts.settings['model.use']}") or CATALOGUE.sampling.get(name, "")
     template = facts.settings["model.chat_template"]
     return [*sampling.split(), *(["--chat-template-file", str(facts.machine.path(template))] if template else [])]
-
-
-def _projector_flags(facts: Facts) -> list[str]:
-    projector = facts.model.sidecars.get("projector")
-    return ["--mmproj", str(projector.path)] if projector and "--mmproj" not in facts.intent.fixed else []
 
 
 def _doubts(facts: Facts, gpus: list[Gpu], layout: Layout) -> Iterator[Finding]:
@@ -94,8 +87,10 @@ def _doubts(facts: Facts, gpus: list[Gpu], layout: Layout) -> Iterator[Finding]:
         )
     if gpus and not layout.gpu_layers and not settings.asked("memory.gpu_layers"):
         yield Finding("gpu_unused", "warning", f"No layer of this model fits on the {gpus[0].name} beside the reserve.")
-    if settings["model.use"] == "coding" and layout.context < placement.AGENT_CONTEXTS[-1]:
-        message = f"Coding agents need a context of 32K or more, and this profile has {short_tokens(layout.context)}."
+    if settings["model.use"] == "coding" and layout.request_context < SEARCH.uses["coding"].least:
+        message = (
+            f"Coding agents need a context of 32K or more, and this profile has {short_tokens(layout.request_context)}."
+        )
         yield Finding(
             "short_context", "warning", message, hint("To see what each model gets", "models", "--use", "coding")
         )
@@ -108,79 +103,65 @@ def _doubts(facts: Facts, gpus: list[Gpu], layout: Layout) -> Iterator[Finding]:
             yield Finding("vram_unknown", "warning", message)
 
 
-def _layout(facts: Facts, choices: Choices, shape: Shape | None, gpus: list[Gpu], companions: list[str]) -> Layout:
-    machine, settings = facts.machine, facts.settings
-    kv_type = choosing.kv_type(TEMPLATE, choices, "", "") if settings["memory.kv_type"] else None
-    fixed = facts.intent.fixed
-    if shape and facts.model.embeds:
-        choices.choose("model.context", min(2048, shape.trained_context), "one input, which is read in one batch")
-        settings = choices.settings
-    if typed := fixed.get("--cache-type-k") or fixed.get("--cache-type-v"):
-        kv_type = typed  # the other half follows, since CUDA has attention kernels only for equal pairs
-    elif not kv_type and fixed.get("--flash-attn") == "off":
-        kv_type = choosing.kv_type(TEMPLATE, choices, "f16", "a quantised cache needs flash attention")
-    if settings.asked("memory.cpu_layers") and settings["memory.cpu_layers"]:
-        facts.gates().require("cpu-experts")
-    if shape is None:
-        context = choices.choose("model.context", 4096, "a safe size: the model is not at hand")
-        layers = settings["memory.gpu_layers"]
-        return Layout(
-            context,
-            kv_type or "f16",
-            kv_type or "f16",
-            ALL_LAYERS if layers is None else layers,
-            settings["memory.cpu_layers"] or 0,
-        )
-    require_context(settings, shape.trained_context)
-    features = facts.gates().features
-    ours = Flags.parse(["--parallel", "1", *companions, *(["--flash-attn"] if gpus else [])], TEMPLATE)
-    given = flags_in_force(facts.build, ours.overlaid(fixed))
-    base = formula.layout_of(given, shape, [], features)
-    settings = Settings(
-        {**settings.table, **{key: Setting(value, HAND_EDIT, "") for key, value in _stated(fixed, base).items()}}
+def _prompt_cache_flags(facts: Facts, shape: Shape, layout: Layout, gpus: list[Gpu]) -> list[str]:
+    """A side request displaces the conversation, which then survives only in the prompt cache."""
+    machine, (host, on_gpus) = facts.machine, formula.buffers(shape, layout)
+    checkpoints = CHECKPOINTS * formula.checkpoint_bytes(shape, layout)
+    spare = machine.usable_ram - ram_reserve(machine) - host.total - checkpoints * layout.slots
+    spare -= shared_with_ram(machine, gpus, on_gpus) if len(gpus) == len(on_gpus) else 0
+    wanted = spare // 4
+    if facts.settings["model.use"] == "coding":  # as much as one whole conversation takes, if there is that much
+        conversation = sum(formula.kv_by_layer(shape, layout)) // layout.slots + checkpoints
+        wanted = max(wanted, min(spare, conversation + CACHE_STEP))
+    mib = min(LARGEST_PROMPT_CACHE, max(0, wanted // CACHE_STEP * CACHE_STEP // MIB))
+    return ["--cache-ram", str(mib), *(["--ctx-checkpoints", str(CHECKPOINTS)] if checkpoints else [])]
+
+
+def _unsized_layout(facts: Facts, choices: Choices) -> Layout:
+    settings, kv_type = facts.settings, situation.kv_type(facts) or "f16"
+    context, slots = (
+        choices.choose("model.context", 4096, "a safe size: the model is not at hand"),
+        settings["server.slots"] or 1,
     )
-    likely = replace(base, context=settings["model.context"] or placement.GPU_CONTEXTS[0], gpu_layers=len(gpus))
-    taken, *vram_limits = memory_limits(facts, gpus, given, likely)
-    smaller = machine.model_copy(update={"ram_gib": max(0.001, machine.usable_ram_gib - taken / GIB)})
-    layout = placement.choose(smaller, settings, shape, base, vram_limits, kv_type, "cpu-experts" in features)
-    if gpus:
-        layout = offload.with_micro_batch(facts, choices, settings, shape, layout, vram_limits)
-        layout = offload.with_expert_cache(facts, choices, settings, shape, layout, gpus, vram_limits)
-    if layout.context == shape.trained_context:
-        limit = "the model's trained length"
-    elif settings["model.use"] == "coding":
-        limit = "the most that fits of what coding agents need"
-    elif not gpus:
-        limit = "prefill is slow on a CPU"
-    elif layout.context == placement.GPU_CONTEXTS[0]:
-        limit = "enough for most uses, and a longer one slows the engine"
-    else:
-        limit = "a longer one would crowd the weights off the GPU"
-    choices.choose("model.context", layout.context, limit)
-    choices.choose(
-        "memory.kv_type",
-        layout.k_type,
-        "full precision fits" if layout.k_type == "f16" else "half the size of f16, which did not fit",
-    )
-    if gpus:
-        fits = f"what fits in {size(max(0, sum(vram_limits)))} of VRAM, after a reserve"
+    layers = ALL_LAYERS if settings["memory.gpu_layers"] is None else settings["memory.gpu_layers"]
+    return Layout(context * slots, kv_type, kv_type, layers, settings["memory.cpu_layers"] or 0, slots=slots)
+
+
+def _searched(facts: Facts, choices: Choices) -> search.Choice:
+    require_context(facts.settings, facts.model.shape.trained_context)
+    given = situation.of(facts)
+    choice = search.best(given, [situation.own_quant(facts)])
+    shape, layout, settings = choice.quant.shape, choice.layout, given.settings
+    if given.gpus:
+        limits = search.limits_beside_mtp(given, choice.quant, layout)
+        layout = offload.with_micro_batch(facts, choices, settings, shape, layout, limits)
+        layout = offload.with_expert_cache(facts, choices, settings, shape, layout, given.gpus, limits)
+        fits = f"what fits in {size(max(0, sum(limits)))} of VRAM, after a reserve"
         choices.choose("memory.gpu_layers", min(layout.gpu_layers, len(shape.layers) + 1), fits)
         if shape.has_experts:
             why = "the GPU caches the most used experts" if layout.expert_cache else f"the experts beyond {fits}"
             choices.choose("memory.cpu_layers", layout.cpu_experts, why)
-    return layout
+    choices.choose("model.context", layout.request_context, _why_this_context(facts, given, choice))
+    why = "full precision fits" if layout.k_type == "f16" else "a larger KV cache would not fit beside the rest"
+    choices.choose("memory.kv_type", layout.k_type, why)
+    if layout.slots > 1:
+        choices.choose("server.slots", layout.slots, "an agent's side requests need not wait, and the VRAM is there")
+    return choice._replace(layout=layout)
 
 
-def _stated(fixed: Flags, layout: Layout) -> Values:
-    """The settings that the user's own flags decide."""
-    stated = {}
-    if "--ctx-size" in fixed:
-        stated["model.context"] = layout.context
-    if fixed.get("--n-gpu-layers").isdecimal():
-        stated["memory.gpu_layers"] = fixed.count("--n-gpu-layers", 0)
-    if "--cpu-moe" in fixed or "--n-cpu-moe" in fixed:
-        stated["memory.cpu_layers"] = layout.cpu_experts
-    return stated
+def _why_this_context(facts: Facts, given: search.Situation, choice: search.Choice) -> str:
+    context = choice.layout.request_context
+    if facts.model.embeds:
+        return "one input, which is read in one batch"
+    if context == choice.quant.shape.trained_context:
+        return "the model's trained length"
+    if facts.settings["model.use"] == "coding":
+        return "what coding agents need" if context == given.use.needed else "the most that fits of what agents need"
+    if not given.gpus:
+        return "prefill is slow on a CPU"
+    if context == given.use.contexts[0]:
+        return "enough for most uses, and a longer one slows the engine"
+    return "a longer one would crowd the weights off the GPU"
 
 
 def _gpu_flags(facts: Facts, choices: Choices, shape: Shape | None, layout: Layout) -> list[str]:

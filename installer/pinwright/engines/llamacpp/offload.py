@@ -45,7 +45,8 @@ def with_expert_cache(
     machine = facts.machine
     if facts.build.backend != "cuda" or not facts.gates().has("expert-cache") or _is_placed(facts, settings):
         return layout
-    pays = layout.cpu_experts >= len(shape.layers) / 4 and speed.bus_outruns_cpu(machine, gpus)
+    hardware = speed.rated(machine, gpus)
+    pays = layout.cpu_experts >= len(shape.layers) / 4 and hardware.bus >= hardware.cpu.weights
     if not pays or not (cached := placement.with_expert_cache(shape, layout, vram_limits)):
         return layout
     if not _is_batched(facts) and layout.context >= CACHED_MICRO_BATCH:

@@ -1,7 +1,8 @@
-"""Chooses the context, the KV type, and which layers and experts go where."""
+"""Which layers and experts go on which GPU, and which stay in RAM."""
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import accumulate
 
 from pinwright.engines.llamacpp.memory.formula import (
     ALL_LAYERS,
@@ -9,17 +10,13 @@ from pinwright.engines.llamacpp.memory.formula import (
     buffers,
     compute_bytes,
     copied_expert_bytes,
-    kv_bytes,
+    kv_by_layer,
     scratch_bytes,
 )
 from pinwright.engines.llamacpp.shape import Shape
-from pinwright.machine.ceilings import ram_reserve
-from pinwright.machine.facts import Machine
 from pinwright.request.settings import Settings
 from pinwright.units import MIB
 
-GPU_CONTEXTS, CPU_CONTEXTS = (32768, 16384, 8192), (8192, 4096, 2048)
-AGENT_CONTEXTS = (65536, 32768)  # a coding agent's first request alone holds up to 40K
 MICRO_BATCHES = (2048, 1024)
 PINNED_SHARE = 0.9  # of the pin ceiling, for weights in RAM
 
@@ -30,8 +27,8 @@ def _spread(shape: Shape, layout: Layout, vram_limits: list[int]) -> Layout | No
     working = compute_bytes(shape, layout) + scratch_bytes(shape, layout)
     gpu, used = 0, working + copied_expert_bytes(shape, layout)
     sizes = [
-        layer.dense + (layer.experts if n >= layout.cpu_experts else 0) + kv_bytes(shape, layer, layout)
-        for n, layer in enumerate(shape.layers)
+        layer.dense + (layer.experts if n >= layout.cpu_experts else 0) + kv
+        for n, (layer, kv) in enumerate(zip(shape.layers, kv_by_layer(shape, layout), strict=True))
     ]
     sizes.append(shape.head_bytes)
     for size in sizes[max(0, len(sizes) - layout.gpu_layers) :]:
@@ -41,6 +38,21 @@ def _spread(shape: Shape, layout: Layout, vram_limits: list[int]) -> Layout | No
         used += size
     placed = replace(layout, split=tuple(split) if any(split) else (1,) * len(vram_limits))
     return placed if fits(shape, placed, vram_limits) else None
+
+
+def _within_total(shape: Shape, layout: Layout, steps: list[tuple[int, int]], vram: int) -> Iterator[Layout]:
+    """Leaves out the steps whose weights and KV cache alone are too large, which is far quicker than placing them."""
+    count, kv = len(shape.layers), kv_by_layer(shape, layout)
+    dense = [
+        0,
+        *accumulate(layer.dense + size * layout.kv_on_gpu for layer, size in zip(shape.layers, kv, strict=True)),
+    ]
+    experts = [0, *accumulate(layer.experts for layer in shape.layers)]
+    for on_gpu, on_cpu in steps:
+        first = min(count, max(0, count + 1 - on_gpu))
+        weights = dense[count] - dense[first] + experts[count] - experts[min(count, max(first, on_cpu))]
+        if not on_gpu or weights + shape.head_bytes <= vram:
+            yield replace(layout, gpu_layers=on_gpu, cpu_experts=on_cpu)
 
 
 def fit(shape: Shape, layout: Layout, vram_limits: list[int], settings: Settings, can_keep_experts: bool) -> Layout:
@@ -53,57 +65,11 @@ def fit(shape: Shape, layout: Layout, vram_limits: list[int], settings: Settings
         kept = list(range(count + 1))
     offloaded = [layers] if layers is not None else [ALL_LAYERS, *range(count, -1, -1)]
     steps = [(offloaded[0], n) for n in kept] + [(n, kept[-1]) for n in offloaded[1:]]
-    trials = (
-        _spread(shape, replace(layout, gpu_layers=on_gpu, cpu_experts=on_cpu), vram_limits) for on_gpu, on_cpu in steps
-    )
-    last = replace(
-        layout,
-        gpu_layers=steps[-1][0],
-        cpu_experts=steps[-1][1],
-        split=tuple(max(1, free >> 20) for free in vram_limits),
-    )
-    return next(filter(None, trials), last)
-
-
-def _candidates(shape: Shape, base: Layout, on_gpu: bool, settings: Settings, kv_type: str | None) -> Iterator[Layout]:
-    usual: tuple[int, ...] = GPU_CONTEXTS if on_gpu else CPU_CONTEXTS
-    if settings["model.use"] == "coding":
-        usual = (*AGENT_CONTEXTS, *GPU_CONTEXTS[1:], *usual)
-    contexts = (
-        [settings["model.context"]] if settings["model.context"] else [min(n, shape.trained_context) for n in usual]
-    )
-    quantisable = shape.head_size % 32 == 0 and not shape.latent
-    kinds = ["f16", "q8_0"] if quantisable else ["f16"]
-    for cells in dict.fromkeys(contexts):
-        for kind in [kv_type] if kv_type else kinds:
-            yield replace(base, context=cells, k_type=kind, v_type=kind, flash=base.flash or "f" not in kind)
-
-
-def choose(
-    machine: Machine,
-    settings: Settings,
-    shape: Shape,
-    base: Layout,
-    vram_limits: list[int],
-    kv_type: str | None,
-    can_keep_experts: bool,
-) -> Layout:
-    """The longest context with every layer on the GPU and the rest within RAM; failing that, the smallest."""
-    for candidate in _candidates(shape, base, bool(vram_limits), settings, kv_type):
-        layout = fit(shape, candidate, vram_limits, settings, can_keep_experts)
-        host, devices = buffers(shape, layout)
-        whole = not vram_limits or layout.gpu_layers > len(shape.layers) or settings["memory.gpu_layers"] is not None
-        whole = whole and fits(shape, layout, vram_limits)
-        needed = settings["model.use"] == "coding" and layout.k_type != "f16"
-        crowds_experts = (
-            layout.cpu_experts and sum(device.kv for device in devices) > sum(vram_limits) / 4 and not needed
-        )
-        if whole and not crowds_experts and host.total <= machine.usable_ram - ram_reserve(machine):
-            return layout
-    # A smaller KV cache gains nothing where it lies in RAM and RAM is not what is short.
-    wide = replace(layout, k_type="f16", v_type="f16", flash=base.flash)
-    roomy = buffers(shape, wide)[0].total <= machine.usable_ram - ram_reserve(machine)
-    return wide if roomy and not layout.gpu_layers and not kv_type else layout
+    for step in _within_total(shape, layout, steps, sum(vram_limits) - compute_bytes(shape, layout)):
+        if placed := _spread(shape, step, vram_limits):
+            return placed
+    shares = tuple(max(1, free // MIB) for free in vram_limits)
+    return replace(layout, gpu_layers=steps[-1][0], cpu_experts=steps[-1][1], split=shares)
 
 
 def with_micro_batch(shape: Shape, layout: Layout, vram_limits: list[int], settings: Settings) -> Layout:

@@ -218,6 +218,7 @@ def questions_for(config: Config, members: Mapping[str, Member], checks_answer: 
         with contextlib.suppress(BadInput):
             found = shape.from_header(gguf.read_local(Path(beside(config, flags.get("--model")))), name)
         context = flags.count("--ctx-size", 0) or (found.trained_context if found else 4096)
+        context //= max(1, flags.count("--parallel", 1))
         checked = checks_answer and (name not in members or members[name].checks_answer)
         for requests, fault, right, subject in checks.for_model(flags, found, context, checked):
             routed = [request | {"body": request["body"] | {"model": name}} for request in requests]

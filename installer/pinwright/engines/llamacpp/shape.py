@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pinwright.config.flags import Flags
 from pinwright.engines.llamacpp.catalogue import CATALOGUE, Entry
@@ -46,7 +46,8 @@ class Shape:
     chat_template: bool
     embeds: bool
     activations: int  # floats that one token's widest layer holds at once
-    draft_layers: int  # a draft head inside the file
+    draft_layers: int  # an MTP head inside the file
+    bits: float  # for each weight, on average
     tensors: Mapping[str, int] = field(repr=False)
 
     @property
@@ -141,6 +142,7 @@ def from_header(header: Header, name: str) -> Shape:
             number("expert_used_count") * (width + 3 * number("expert_feed_forward_length")),
         ),
         draft_layers=number("nextn_predict_layers") if any(".nextn." in name for name in header.tensors) else 0,
+        bits=8 * sum(header.tensors.values()) / header.parameters if header.parameters else 16,
         tensors=header.tensors,
         embeds=bool(number("pooling_type")) or header.metadata.get(f"{architecture}.attention.causal") is False,
     )
@@ -165,12 +167,30 @@ def from_entry(entry: Entry) -> Shape:
     for n in range(count):
         tensors[f"blk.{n}.attn.weight"] = dense
         tensors |= {f"blk.{n}.ffn_{role}_exps.weight": experts // 3 for role in ("up", "gate", "down")}
-    metadata = {f"{entry.architecture}.{key}": value for key, value in header.items()}
-    return from_header(
-        Header(
-            {**metadata, "general.architecture": entry.architecture, "tokenizer.ggml.tokens": entry.vocabulary}, tensors
-        ),
-        entry.id,
+    if header.get("nextn_predict_layers"):
+        tensors[f"blk.{count - 1}.nextn.eh_proj.weight"] = 0  # its size is in the layer's
+    metadata: dict[str, Any] = {f"{entry.architecture}.{key}": value for key, value in header.items()}
+    metadata |= {"general.architecture": entry.architecture, "tokenizer.ggml.tokens": entry.vocabulary}
+    return from_header(Header(metadata, tensors, parameters=entry.parameters), entry.id)
+
+
+def resized(shape: Shape, factor: float) -> Shape:
+    """The same model in a quant whose file is `factor` times as large."""
+    return replace(
+        shape,
+        layers=[
+            layer._replace(
+                dense=int(layer.dense * factor),
+                experts=int(layer.experts * factor),
+                on_host=int(layer.on_host * factor),
+            )
+            for layer in shape.layers
+        ],
+        embedding_bytes=int(shape.embedding_bytes * factor),
+        output_bytes=int(shape.output_bytes * factor),
+        lookup_bytes=int(shape.lookup_bytes * factor),
+        bits=shape.bits * factor,
+        tensors={name: int(count * factor) for name, count in shape.tensors.items()},
     )
 
 

@@ -1,62 +1,104 @@
-"""Speculative decoding, with the model's own MTP head or with a draft model that the user names."""
+"""Speculative decoding: with the model's MTP head, with n-grams, or with a draft model that the user names."""
 
-from pinwright.engines.build import Build
-from pinwright.engines.gates import Gates
+from pinwright.engines.choosing import capability
 from pinwright.engines.interface import Facts
-from pinwright.engines.llamacpp.catalogue import TEMPLATE
-from pinwright.engines.llamacpp.memory import formula
-from pinwright.engines.llamacpp.memory.footprint import DRAFT_WORK
-from pinwright.engines.llamacpp.memory.formula import ALL_LAYERS, Layout
-from pinwright.engines.llamacpp.memory.gpus import budgets, gpus_for
-from pinwright.engines.llamacpp.placement import AGENT_CONTEXTS
+from pinwright.engines.llamacpp.catalogue import SEARCH
+from pinwright.engines.llamacpp.memory import speed
+from pinwright.engines.llamacpp.search import Choice
 from pinwright.engines.llamacpp.shape import Shape
-from pinwright.machine.facts import Machine
+from pinwright.errors import BadInput, Unmet
+from pinwright.machine.facts import Gpu
+from pinwright.request.keys import DRAFTERS
 from pinwright.request.settings import Choices, Settings
 
 KINDS = {"mtp-": "draft-mtp", "dflash-": "draft-dflash", "eagle3-": "draft-eagle3", "dspark-": "draft-dspark"}
-SHORTEST_CONTEXT = 16384
+BLACKWELL = 12  # its compute capability
 
 
-def possible(settings: Settings, build: Build) -> bool:
-    """Speculative decoding pays only where checking several tokens costs little more than one, which means on a
-    discrete GPU.
-    """
-    on_device = build.backend in ("cuda", "vulkan", "rocm")
-    return settings["model.draft"] is None and on_device and Gates(TEMPLATE, build).has("draft-heads")
+def named_file(settings: Settings) -> str | None:
+    asked: str | None = settings["model.draft"]
+    return None if asked in ("off", *DRAFTERS) else asked
 
 
-def affordable(machine: Machine, settings: Settings, build: Build, shape: Shape, head_bytes: int) -> bool:
-    """Whether the whole model still fits in VRAM beside the MTP head."""
-    vram_limits = budgets(machine, settings, gpus_for(machine, settings, build.backend, build.devices))
-    context = settings["model.context"] or (
-        AGENT_CONTEXTS[0] if settings["model.use"] == "coding" else SHORTEST_CONTEXT
-    )
-    layout = Layout(min(context, shape.trained_context), "q8_0", "q8_0", ALL_LAYERS, split=(1,), few_logits=True)
-    return bool(vram_limits) and formula.buffers(shape, layout)[1][0].total + head_bytes + DRAFT_WORK <= sum(
-        vram_limits
-    )
+def _is_left_to_us(facts: Facts) -> bool:
+    return not any(name in facts.intent.fixed for name in ("--model-draft", "--spec-type", "--spec-default"))
 
 
-def flags(facts: Facts, choices: Choices) -> list[str]:
-    settings, build, shape, file = facts.settings, facts.build, facts.model.shape, facts.model.sidecars.get("draft")
-    if settings["model.draft"] == "off" or {"--model-draft", "--spec-type"} & {
-        flag.name for flag in facts.intent.fixed
-    }:
+def depth_for(gpus: list[Gpu]) -> int:
+    if gpus and min(speed.ratings(gpu)[0] for gpu in gpus) >= SEARCH.fast_gbps:
+        return SEARCH.fast_mtp_depth
+    is_blackwell = gpus and all(gpu.vendor == "nvidia" and capability(gpu) >= BLACKWELL for gpu in gpus)
+    return SEARCH.blackwell_mtp_depth if is_blackwell else SEARCH.mtp_depth
+
+
+def mtp_depths(settings: Settings, features: set[str], gpus: list[Gpu]) -> list[int]:
+    """The depths to search, where 0 is off. Published runs show no gain on Metal, and none is known on a CPU."""
+    if settings["model.draft"] == "mtp":
+        return [depth_for(gpus)]
+    may_pay = gpus and gpus[0].vendor != "apple" and "draft-heads" in features
+    return [depth_for(gpus), 0] if may_pay and settings["model.draft"] is None else [0]
+
+
+def mtp_bytes(shape: Shape, file_bytes: int | None) -> int | None:
+    """What a model's MTP head adds to its download. None if it has none."""
+    return 0 if shape.draft_layers else file_bytes
+
+
+def own_mtp_bytes(facts: Facts) -> int | None:
+    """The same, unless the user has chosen another draft."""
+    if named_file(facts.settings) or not _is_left_to_us(facts):
+        return None
+    file = facts.model.sidecars.get("draft")
+    return mtp_bytes(facts.model.shape, file.bytes if file else None)
+
+
+def named_flags(facts: Facts) -> list[str]:
+    """For a draft model that the user names. Its file's name says which kind it is."""
+    if not (named_file(facts.settings) and _is_left_to_us(facts)):
         return []
-    inside = (
-        shape
-        and shape.draft_layers
-        and possible(settings, build)
-        and affordable(facts.machine, settings, build, shape, 0)
-    )
-    if not file and not inside:
-        choices.choose("model.draft", "off", "the model has no draft head that this build and a GPU's memory allow")
-        return []
-    choices.choose("model.draft", "auto", "the model's own draft head, which fits beside it")
-    kind = (
-        next((kind for mark, kind in KINDS.items() if mark in file.path.name), "draft-simple") if file else "draft-mtp"
-    )
+    path = facts.model.sidecars["draft"].path
+    kind = next((kind for mark, kind in KINDS.items() if mark in path.name), "draft-simple")
+    words = ["--model-draft", str(path), *(["--spec-type", kind] if facts.gates().has("draft-heads") else [])]
+    return words + _depth_flags(SEARCH.mtp_depth) if kind == "draft-mtp" else words
+
+
+def _depth_flags(depth: int) -> list[str]:
+    return ["--draft-max", str(depth), "--draft-p-min", "0"]
+
+
+def mtp_flags(facts: Facts, depth: int, *other_kinds: str) -> list[str]:
+    file = None if facts.model.shape.draft_layers else facts.model.sidecars["draft"]
     words = ["--model-draft", str(file.path)] if file else []
-    if facts.gates().has("draft-heads"):
-        words += ["--spec-type", kind]
-    return [*words, "--draft-max", "2", "--draft-p-min", "0"] if kind == "draft-mtp" else words
+    return [*words, "--spec-type", ",".join(["draft-mtp", *other_kinds]), *_depth_flags(depth)]
+
+
+def flags(facts: Facts, choices: Choices, choice: Choice | None) -> list[str]:
+    asked = facts.settings["model.draft"]
+    if asked == "dflash2":
+        raise BadInput("bad_value", "model.draft: llama.cpp takes auto, off, mtp, ngram or a draft model's file.")
+    if asked == "off" or named_file(facts.settings) or not _is_left_to_us(facts):
+        return named_flags(facts)
+    if asked:
+        facts.gates().require("draft-heads" if asked == "mtp" else "ngram-drafts")
+    depth = choice.layout.mtp_depth if choice else 0
+    if asked == "mtp" and choice and not depth:
+        raise Unmet("unsupported_setting", f"model.draft: {facts.model.id} has no MTP head.", "Use auto or ngram.")
+    ngrams = ["ngram-mod"] if asked == "ngram" or (choice and not asked and _ngrams_pay(facts, choice)) else []
+    if depth:
+        also = ", and n-grams for edits" if ngrams else ""
+        choices.choose("model.draft", "mtp", f"the model's MTP head, {depth} tokens at a time{also}")
+        return mtp_flags(facts, depth, *ngrams)
+    if ngrams:
+        choices.choose("model.draft", "ngram", "an edit mostly repeats text that is already in the context")
+        return ["--spec-type", *ngrams]
+    has_head = choice and choice.quant.mtp_bytes is not None
+    choices.choose(
+        "model.draft", "off", "MTP would not pay here, or would not fit" if has_head else "no draft pays here"
+    )
+    return []
+
+
+def _ngrams_pay(facts: Facts, choice: Choice) -> bool:
+    """Checking a long draft touches most experts, so with experts in RAM that is left to `tune`."""
+    is_coding = facts.settings["model.use"] == "coding" and not facts.model.embeds
+    return is_coding and facts.gates().has("ngram-drafts") and not choice.layout.cpu_experts

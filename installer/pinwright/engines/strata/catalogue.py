@@ -50,8 +50,18 @@ class Limits(Data):
     no_dflash2_vram: tuple[float, float]
 
 
+class Speed(Data):
+    decode: float
+    prefill: float
+    fastest_decode: float
+    amd_decode_share: float
+    amd_prefill_share: float
+    disk_slowdown: float
+
+
 class Catalogue(Data):
     limits: Limits
+    speed: Speed
     repository: str
     products: dict[str, str]
     feeds: str

@@ -128,6 +128,25 @@ def _arena_pin(arena: int, whole: bool, gpus: list[Gpu], env: dict[str, str], ma
     return min(arena, WDDM_SPLIT_ARENA) if machine.wddm and len(gpus) > 1 else arena
 
 
+def _from_disk(entry: Entry, flags: Flags, machine: Machine, in_vram: float, in_ram: int) -> int:
+    """The bytes of experts that are in neither VRAM nor RAM. Mapped experts get whatever RAM the system can spare."""
+    if "--mmap-experts" in flags:
+        in_ram = max(0, machine.usable_ram - LIMITS.least_system_ram * GIB)
+    elif "--resident-budget-gib" not in flags:
+        return 0
+    return max(0, entry.arena_bytes - int(in_vram * GB) - in_ram)
+
+
+def speeds(entry: Entry, in_vram: float, from_disk: int, is_amd: bool) -> tuple[float, float]:
+    """Estimates of prefill and decode. Decode waits for the experts that are not in VRAM."""
+    rates, disk_penalty = CATALOGUE.speed, (CATALOGUE.speed.disk_slowdown - 1) * from_disk / GB
+    decode = min(rates.fastest_decode, rates.decode / max(1, entry.size.arena - in_vram + disk_penalty))
+    prefill = rates.prefill / (entry.size.arena + disk_penalty)
+    if is_amd:
+        prefill, decode = prefill * rates.amd_prefill_share, decode * rates.amd_decode_share
+    return round(prefill), round(decode, 1)
+
+
 def estimate(facts: Facts, config: Config) -> Footprint:
     flags, machine, env = flags_of(config, TEMPLATE), facts.machine, config.get("env", {})
     context = max(1, flags.count("--max-context", 4096))
@@ -160,8 +179,14 @@ def estimate(facts: Facts, config: Config) -> Footprint:
     if context > NATIVE_CONTEXT and "--rope-scaling" not in flags:
         message = f"The context of {context} is above the model's {NATIVE_CONTEXT}, and there is no --rope-scaling."
         findings.append(Finding("context_too_long", "warning", message, "Add --rope-scaling yarn and --rope-scale."))
+    in_vram = held_gb(entry, gpus, resident, kv_type, "--vision" in flags) if entry else 0
+    from_disk = _from_disk(entry, flags, machine, in_vram, arena) if entry else 0
+    prompt_tps, decode_tps = speeds(entry, in_vram, from_disk, facts.build.backend == "hip") if entry else (None, None)
     return Footprint(
         context=context,
+        from_disk=from_disk,
+        prompt_tps=prompt_tps,
+        decode_tps=decode_tps,
         kv=context * cell * LAYERS * (kv_copies(slots) if resident < context else slots),
         ram=BASE_RAM + arena + others + (int(LIMITS.ple_table_gb * GB) if flags.get("--ple-io") == "ram" else 0),
         growth=flags.count("--conversation-cache-mib", 0) * MIB,

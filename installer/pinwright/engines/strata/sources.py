@@ -11,7 +11,7 @@ from pinwright.engines.interface import Intent
 from pinwright.engines.strata import layouts
 from pinwright.engines.strata.build import strata_build
 from pinwright.engines.strata.catalogue import CATALOGUE, ENTRIES, TEMPLATE, Entry
-from pinwright.engines.values import Model, Offer
+from pinwright.engines.values import Model, Offer, Recommendation
 from pinwright.errors import BadInput
 from pinwright.machine.facts import Machine
 from pinwright.machine.paths import beside, spelled
@@ -47,6 +47,7 @@ def read_model(intent: Intent, build: Build, model_id: str) -> Model:
         None,
         0 if ready else max(0, int(entry.size.download * GB) - had),
         ready,
+        quant=entry.size_name,
         reasons={"engine.data_dir": (usual, "where upstream's setup keeps it")},
     )
 
@@ -85,6 +86,6 @@ def offers() -> list[Offer]:
     return [Offer(entry.id, int(entry.size.download * GB)) for entry in ranked]
 
 
-def recommend(machine: Machine, settings: Settings) -> tuple[str, str]:
+def recommend(machine: Machine, settings: Settings) -> Recommendation:
     entry, why = recommended_size(machine, "qwen")
-    return entry.id, why
+    return Recommendation(entry.id, why)

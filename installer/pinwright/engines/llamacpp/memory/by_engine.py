@@ -71,7 +71,9 @@ def _main_model(facts: Facts, sizer: Sizer, path: PurePath, arranged: Arrangemen
     unused = formula.compute_bytes(shape, replace(layout, few_logits=False)) - formula.compute_bytes(shape, layout)
     host, guessed = formula.buffers(shape, layout)
     # It cannot share one cache among slots, each of which adds a window or a state. And it rounds down to a MiB.
-    host_asked, asked = formula.buffers(shape, replace(layout, slots=1) if layout.unified else layout)
+    host_asked, asked = formula.buffers(
+        shape, replace(layout, slots=1 if layout.unified else layout.slots, mtp_depth=0)
+    )
     for real, like, guess in zip(found or [], [host_asked, *asked], [host, *guessed], strict=False):
         formula_excess = like.kv - real.kv
         is_only_rounding = 0 <= formula_excess < MIB

@@ -9,7 +9,8 @@ from pinwright.engines.llamacpp.catalogue import TEMPLATE
 from pinwright.engines.llamacpp.memory import formula
 from pinwright.engines.llamacpp.memory.formula import DEVICE_OVERHEAD, Buffers, Layout
 from pinwright.engines.llamacpp.memory.gpus import budgets, capacity, gpus_of, shared_with_ram
-from pinwright.engines.llamacpp.memory.speed import measured_rates, tokens_per_second
+from pinwright.engines.llamacpp.memory.speed import estimate as estimate_speed
+from pinwright.engines.llamacpp.memory.speed import hardware_of, measured_rates
 from pinwright.engines.llamacpp.shape import Shape, overridden
 from pinwright.engines.values import Footprint, GpuUse, Pin
 from pinwright.errors import Finding
@@ -18,7 +19,7 @@ from pinwright.texts import digest
 from pinwright.units import MIB
 
 LARGEST_PROMPT_CACHE = 8192  # MiB, the engine's own default
-PROJECTOR_WORK, DRAFT_WORK = 300 * MIB, 512 * MIB  # their compute buffers, and a draft head's KV cache
+PROJECTOR_WORK = 300 * MIB  # its compute buffer
 PROJECTOR_FLAGS = (
     "--no-mmproj-offload",
     "--mmproj-device",
@@ -63,13 +64,13 @@ def projector_allowance(facts: Facts, flags: Flags, layout: Layout) -> tuple[int
 
 def draft_allowance(facts: Facts, flags: Flags, layout: Layout) -> tuple[int, int]:
     """An estimate of the draft model's memory: in RAM, and on the first GPU."""
-    draft = facts.model.sidecars.get("draft")
+    draft, work = facts.model.sidecars.get("draft"), formula.mtp_bytes(facts.model.shape, layout)
     if "--model-draft" not in flags:
-        count = DRAFT_WORK if "draft-mtp" in flags.get("--spec-type") else 0
+        count = work if layout.mtp_depth else 0
     elif draft and draft.shape and not drafts_with_head(flags):
         count = formula.buffers(draft.shape, Layout(layout.context, ubatch=layout.ubatch))[0].total
     else:
-        count = DRAFT_WORK + draft.bytes if draft else 0
+        count = work + draft.bytes if draft else 0
     return (0, count) if layout.gpu_layers and draft_on_gpu(flags) else (count, 0)
 
 
@@ -134,26 +135,28 @@ def estimate(facts: Facts, config: Config) -> Footprint:
             pins.append(Pin("experts", 1, host.model, ["alloc"], required=False))
         pins.append(Pin("compute", 1, host.compute, ["alloc"], required=False))
     cache = flags.count("--cache-ram", LARGEST_PROMPT_CACHE) if "prompt-cache-limit" in features else 0
-    checkpoint = sum(formula.kv_bytes(shape, layer, layout) for layer in shape.layers if layer.windowed or layer.state)
+    checkpoint = formula.checkpoint_bytes(shape, layout) * layout.slots
     kv = host.kv + sum(device.kv for device in on_devices)
     # With --fit on the engine places things itself, and a formula follows only some of what -ot can say.
     self_placed = not flags.get("--n-gpu-layers").isdecimal() and flags.get("--fit") != "off"
     self_placed |= "--override-tensor" in flags and sized_by == "formula"
     capped = f"The context is above the trained {shape.trained_context}: the engine caps it, yet allocates all of it."
+    speed = estimate_speed(hardware_of(machine, gpus if layout.gpu_layers else []), shape, layout)
     return Footprint(
-        context=layout.context,
+        context=layout.request_context,
         kv=kv,
-        ram=host.total + shared_with_ram(gpus, on_devices),
+        ram=host.total + shared_with_ram(machine, gpus, on_devices),
         mapped=host.model if mapped and "--mlock" not in flags and "mlock" not in mode else 0,
         growth=(cache * MIB if cache >= 0 else machine.usable_ram) + checkpoint * flags.count("--swa-checkpoints", 32),
         gpus=[
-            GpuUse(gpu, total := device.total + DEVICE_OVERHEAD, 0 if self_placed else total)
+            GpuUse(gpu, total := device.total + DEVICE_OVERHEAD, 0 if self_placed else total, capacity(machine, gpu))
             for gpu, device in zip(gpus, on_devices, strict=True)
             if device.total
         ],
         pins=pins,
         sized_by=sized_by,
-        decode_tps=None if facts.model.embeds else round(tokens_per_second(machine, shape, layout, gpus), 1),
+        prompt_tps=round(speed.prefill),
+        decode_tps=None if facts.model.embeds else round(speed.decode, 1),
         findings=[Finding("context_too_long", "warning", capped)]
         if layout.context // layout.slots > shape.trained_context
         else [],
@@ -171,6 +174,6 @@ def speeds(facts: Facts, config: Config, decode_tps: float | None) -> dict[str, 
     if not decode_tps or not facts.model.shape or facts.model.embeds:
         return {}
     flags, shape, layout, gpus = arrangement(facts, config)
-    if layout.expert_cache or "--spec-type" in flags:
+    if layout.expert_cache or "--spec-type" in flags or "--model-draft" in flags:
         return {}
     return measured_rates(facts.machine, shape, layout, gpus if layout.gpu_layers else [], decode_tps)

@@ -22,6 +22,8 @@ BYTES_PER_ELEMENT = {
 ALL_LAYERS = 999
 DEFAULT_BATCH = 2048  # it caps the micro-batch
 LAZY_ABOVE = 4 * GIB
+DEFAULT_MTP_DEPTH = 3
+MTP_WORK = 256 * MIB  # the head's compute buffer and workspace
 DEVICE_OVERHEAD = 640 * MIB  # the context and the libraries' workspaces, which the engine does not log
 
 
@@ -42,6 +44,12 @@ class Layout:
     latent_values: bool = False  # older builds keep a V half for MLA too
     few_logits: bool = False  # newer servers keep room only for the logits that they sample
     expert_cache: int = 0  # bytes
+    mtp_depth: int = 0  # how many tokens the model's MTP head drafts at a time
+
+    @property
+    def request_context(self) -> int:
+        """`context` is that of all slots together, and they divide it unless they share one KV cache."""
+        return self.context if self.unified else self.context // self.slots
 
 
 @dataclass
@@ -72,6 +80,7 @@ def layout_of(flags: Flags, shape: Shape, vram: list[float], features: set[str])
         if "flash-by-default" not in features
         else flags.get("--flash-attn") not in ("off", "0", "false", "disabled")
     )
+    depth = flags.count("--spec-draft-n-max", flags.count("--draft-max", DEFAULT_MTP_DEPTH))
     return Layout(
         context=context if context > 0 else shape.trained_context,
         k_type=flags.get("--cache-type-k", "f16"),
@@ -88,6 +97,7 @@ def layout_of(flags: Flags, shape: Shape, vram: list[float], features: set[str])
         latent_values="mla-without-v" not in features,
         few_logits="few-logits" in features and "--embedding" not in flags,
         expert_cache=max(0, flags.count("--moe-cache-mib", 0)) * MIB,
+        mtp_depth=depth if "draft-mtp" in flags.get("--spec-type") else 0,
     )
 
 
@@ -98,7 +108,34 @@ def kv_bytes(shape: Shape, layer: Layer, layout: Layout) -> int:
         cells = round_up(min(cells, shape.window * (layout.slots // streams) + layout.ubatch), 256)
     values = 0 if shape.latent and not layout.latent_values else layer.values
     cell = layer.keys * BYTES_PER_ELEMENT.get(layout.k_type, 2) + values * BYTES_PER_ELEMENT.get(layout.v_type, 2)
-    return int(streams * cells * cell) + layer.state * layout.slots
+    # A recurrent state cannot be rewound, so the engine keeps a copy for each drafted token.
+    return int(streams * cells * cell) + layer.state * layout.slots * (1 + layout.mtp_depth)
+
+
+def kv_by_layer(shape: Shape, layout: Layout) -> list[int]:
+    """A search asks this hundreds of times, and a model has only a few kinds of layer."""
+    kinds = [(layer.keys, layer.values, layer.windowed, layer.state) for layer in shape.layers]
+    sizes = {
+        kind: kv_bytes(shape, layer, layout) for kind, layer in dict(zip(kinds, shape.layers, strict=True)).items()
+    }
+    return [sizes[kind] for kind in kinds]
+
+
+def checkpoint_bytes(shape: Shape, layout: Layout) -> int:
+    """Recurrent and sliding-window layers cannot be rewound, so the prompt cache needs checkpoints of them."""
+    one_slot = replace(layout, context=layout.request_context, slots=1, mtp_depth=0)
+    return sum(kv_bytes(shape, layer, one_slot) for layer in shape.layers if layer.windowed or layer.state)
+
+
+def least_vram(shape: Shape, layout: Layout) -> int:
+    """A quick lower bound on what it takes to hold the whole model on GPUs."""
+    weights = sum(layer.dense + layer.experts for layer in shape.layers) + shape.head_bytes
+    return weights + (sum(kv_by_layer(shape, layout)) if layout.kv_on_gpu else 0)
+
+
+def mtp_bytes(shape: Shape, layout: Layout) -> int:
+    """What an MTP head takes beside its weights: a compute buffer, and one layer's KV cache in f16."""
+    return MTP_WORK + 2 * layout.context * max(layer.keys + layer.values for layer in shape.layers)
 
 
 def compute_bytes(shape: Shape, layout: Layout) -> int:
@@ -139,10 +176,11 @@ def buffers(shape: Shape, layout: Layout) -> tuple[Buffers, list[Buffers]]:
     def place(n: int) -> Buffers:
         return host if n < first else devices[min(bisect_right(bounds, (n - first) / offloaded), len(devices) - 1)]
 
-    for n, layer in enumerate(shape.layers):
-        place(n).model += layer.dense
-        (host if n < layout.cpu_experts else place(n)).model += layer.experts
-        (place(n) if layout.kv_on_gpu else host).kv += kv_bytes(shape, layer, layout)
+    for n, (layer, kv) in enumerate(zip(shape.layers, kv_by_layer(shape, layout), strict=True)):
+        device = place(n)
+        device.model += layer.dense
+        (host if n < layout.cpu_experts else device).model += layer.experts
+        (device if layout.kv_on_gpu else host).kv += kv
     place(count).model += (
         shape.head_bytes if offloaded or shape.architecture in CATALOGUE.doubled_embeddings else shape.output_bytes
     )

@@ -1,6 +1,7 @@
 """Which backend and GPUs to use, and how much VRAM of each."""
 
 from collections.abc import Mapping, Sequence
+from typing import TypeVar
 
 from pinwright.engines.choosing import asked_gpus
 from pinwright.engines.interface import Facts
@@ -12,6 +13,7 @@ from pinwright.request.settings import Settings
 from pinwright.units import GIB
 
 SMALLEST_GPU_GIB = 4
+T = TypeVar("T")
 
 
 def gpus_for(machine: Machine, settings: Settings, backend: str, listed: Sequence[Gpu] = ()) -> list[Gpu]:
@@ -43,8 +45,14 @@ def device_flags(backend: str, gpus: list[Gpu]) -> list[str]:
     return ["--device", ",".join(f"{name}{number}" for number in numbers)] if name else []
 
 
-def by_name(table: Mapping[str, float], gpu: Gpu) -> float | None:
+def by_name(table: Mapping[str, T], gpu: Gpu) -> T | None:
     return next((value for name, value in table.items() if name.lower() in gpu.name.lower()), None)
+
+
+def carve_out(machine: Machine, gpu: Gpu) -> int:
+    """The memory that the firmware sets aside for an integrated AMD GPU. The system does not count it as RAM."""
+    own = (each for each in machine.gpus if each.vendor == gpu.vendor == "amd" and each.shares_ram)
+    return int(GIB * max((each.vram_gib or 0 for each in own), default=0)) if gpu.shares_ram else 0
 
 
 def capacity(machine: Machine, gpu: Gpu) -> int:
@@ -53,7 +61,8 @@ def capacity(machine: Machine, gpu: Gpu) -> int:
     if gpu.vendor in ("apple", "nvidia") and gpu.vram_gib:
         return min(int(GIB * gpu.vram_gib), machine.usable_ram - ram_reserve(machine))
     share = {"apple": 0.65, "nvidia": 0.9}.get(gpu.vendor or "", 0.5)
-    return int(GIB * max(share * machine.usable_ram_gib, min(gpu.vram_gib or 0, machine.usable_ram_gib)))
+    stated = min(int(GIB * (gpu.vram_gib or 0)), carve_out(machine, gpu) + machine.usable_ram)
+    return max(int(share * machine.usable_ram), stated)
 
 
 def budgets(machine: Machine, settings: Settings, gpus: list[Gpu]) -> list[int]:
@@ -66,9 +75,10 @@ def budgets(machine: Machine, settings: Settings, gpus: list[Gpu]) -> list[int]:
     ]
 
 
-def shared_with_ram(gpus: list[Gpu], on_devices: list[Buffers]) -> int:
-    """The bytes on integrated GPUs, which also count as RAM."""
-    return sum(buffers.total for gpu, buffers in zip(gpus, on_devices, strict=True) if gpu.shares_ram)
+def shared_with_ram(machine: Machine, gpus: list[Gpu], on_devices: list[Buffers]) -> int:
+    """The bytes on integrated GPUs that also count as RAM."""
+    integrated = [(gpu, buffers) for gpu, buffers in zip(gpus, on_devices, strict=True) if gpu.shares_ram]
+    return sum(max(0, buffers.total - carve_out(machine, gpu)) for gpu, buffers in integrated)
 
 
 OLDEST_DRIVER = 525

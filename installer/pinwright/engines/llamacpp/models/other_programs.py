@@ -96,15 +96,14 @@ def _blobs(root: Path, manifest: dict[str, Any]) -> dict[str, Path]:
     return {}
 
 
-def every() -> list[tuple[str, Path]]:
-    """Each model's id for `--model`, and its file."""
+def every() -> list[tuple[str, Path, bool]]:
+    """Each model's id for `--model`, its file, and whether a projector lies near it."""
     places = [(folder, "**/*") for _, folder in repositories()] + [(folder, "*") for folder in _flat_caches()]
-    paths = [
-        folder / file.name
-        for folder, pattern in places
-        for file in listing(folder, pattern)
-        if picking.is_model(file.name) and gguf.shard_names(file.name)[0] == file.name
-    ]
-    return [(str(path), path) for path in dict.fromkeys(paths)] + [
-        (name, b["model"]) for name, b in ollama_models().items()
-    ]
+    found: dict[str, tuple[Path, bool]] = {}
+    for folder, pattern in places:
+        names = [file.name for file in listing(folder, pattern)]
+        has_projector = any(picking.role_of(name) == "projector" for name in names)
+        firsts = [name for name in names if picking.is_model(name) and gguf.shard_names(name)[0] == name]
+        found |= {str(folder / name): (folder / name, has_projector) for name in firsts}
+    found |= {name: (blobs["model"], "projector" in blobs) for name, blobs in ollama_models().items()}
+    return [(name, *details) for name, details in found.items()]

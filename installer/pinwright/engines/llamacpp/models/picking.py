@@ -1,7 +1,7 @@
 """Which files of a repository or folder are the model, by llama.cpp's own rule."""
 
 import re
-from pathlib import PurePosixPath
+from pathlib import PurePosixPath, PureWindowsPath
 
 from pinwright.errors import BadInput
 from pinwright.models import gguf
@@ -9,6 +9,11 @@ from pinwright.store.hub_files import HubFile
 
 NOT_MODELS = ("mmproj", "imatrix", "mtp-", "dflash-", "eagle3-", "dspark-")
 SIDECAR_MARKS = {"projector": "mmproj", "draft": "mtp-"}
+TAG = re.compile(
+    r"(?<![a-z0-9])(?:UD-)?(?:[IT]?Q\d(?:_[A-Z\d]+)*|B?F16|F32|MXFP4(?:_MOE)?|NVFP4)(?=[-.])", re.IGNORECASE
+)
+# The older types lose more at the same size, and other tags belong to forks of llama.cpp.
+MODERN = re.compile(r"(UD-)?(IQ[234]_(XXS|XS|S|M|NL)|Q[2-6]_K(_(S|M|L|XL))?|Q8_0)")
 
 
 def _base(name: str) -> str:
@@ -24,7 +29,9 @@ def role_of(name: str) -> str | None:
 
 
 def _with_quant(names: list[str], quant: str) -> list[str]:
-    return list(filter(re.compile(rf"(^|[-./]){re.escape(quant)}[-./]", re.IGNORECASE).search, names))
+    """Q4_K_M also finds UD-Q4_K_M, but a file with exactly that tag comes first."""
+    matching = filter(re.compile(rf"(^|[-./]){re.escape(quant)}[-./]", re.IGNORECASE).search, names)
+    return sorted(matching, key=lambda name: tag_of(name) != quant.upper())
 
 
 def model_files(listed: list[HubFile], where: str, quant: str) -> list[HubFile]:
@@ -47,6 +54,38 @@ def model_files(listed: list[HubFile], where: str, quant: str) -> list[HubFile]:
     if absent := [name for name in names if name not in by_name]:
         raise BadInput("model_missing", f"{where} lacks {absent[0]}, a part of this split model.")
     return [by_name[name] for name in names]
+
+
+def tag_of(name: str) -> str | None:
+    """The quant that a file's name states, such as UD-Q4_K_XL."""
+    found = TAG.findall(PureWindowsPath(name).name)
+    return found[-1].upper() if found else None
+
+
+def _quants_beside(listed: list[HubFile], model: str) -> dict[str, str]:
+    """By quant, the first file of each complete copy of the same model as the file `model`."""
+
+    def without_quant(name: str) -> str:
+        return TAG.sub("", gguf.SHARD.sub(".gguf", _base(name))).lower()
+
+    names, found = {file.name for file in listed}, dict[str, str]()
+    for name in [model, *(file.name for file in listed if is_model(file.name))]:
+        tag, parts = tag_of(name), gguf.shard_names(name)
+        is_candidate = name == model or (tag and MODERN.fullmatch(tag) and without_quant(name) == without_quant(model))
+        if tag and is_candidate and names.issuperset(parts):
+            found.setdefault(tag, parts[0])
+    return found
+
+
+def sizes_by_quant(listed: list[HubFile], model: str) -> dict[str, int]:
+    sizes = {file.name: file.size for file in listed}
+    return {
+        tag: sum(map(sizes.__getitem__, gguf.shard_names(name))) for tag, name in _quants_beside(listed, model).items()
+    }
+
+
+def file_of(listed: list[HubFile], model: str, quant: str) -> str:
+    return _quants_beside(listed, model)[quant]
 
 
 def _quant(name: str) -> tuple[str, int]:

@@ -1,0 +1,201 @@
+"""A model from the catalogue or from a hub repository: which of its files to take, and where they are."""
+
+import contextlib
+from dataclasses import replace
+from pathlib import Path, PurePath
+
+from pinwright.engines.build import Build
+from pinwright.engines.interface import Facts, Intent
+from pinwright.engines.llamacpp import shape, speculative
+from pinwright.engines.llamacpp.catalogue import CATALOGUE, Entry
+from pinwright.engines.llamacpp.models import other_programs, picking, quants
+from pinwright.engines.llamacpp.models.starter import STARTER
+from pinwright.engines.values import Model, Sidecar
+from pinwright.errors import BadInput, Failed, hint
+from pinwright.machine.paths import home_on
+from pinwright.models import gguf, hub
+from pinwright.store import models
+from pinwright.store.hub_files import Download, HubFile
+from pinwright.texts import suggestion
+from pinwright.units import GB
+
+
+class HubModel:
+    def __init__(self, intent: Intent, build: Build, model_id: str) -> None:
+        self.intent, self.build, self.id, self.entry = intent, build, model_id, CATALOGUE.entry(model_id)
+        repo, _, in_id = (part.strip() for part in model_id.partition(":"))
+        self.repo = self.entry.repo if self.entry else repo
+        if self.repo.count("/") != 1:
+            message = f"model.id: {model_id} is not a file, a hub repository (owner/name:quant) or a catalogue id."
+            likely = suggestion(repo, [each.id for each in CATALOGUE.models])
+            raise BadInput("unknown_model", message, hint(f"{likely} To list them".strip(), "models"))
+        kept = picking.tag_of(intent.previous.model_path or "") if intent.keeps(model_id) else None
+        # The quant that is already decided, if any.
+        self.quant: str = in_id or intent.settings["model.quant"] or kept or ""
+        if self.entry and self.entry.single_quant:
+            self.quant = self.quant or self.entry.quant
+
+    def read(self) -> Model:
+        intent = self.intent
+        if self.repo == STARTER.repo:
+            picking.model_files(STARTER.files, self.id, self.quant)  # it has only one quant
+            return self._downloaded(STARTER)
+        if kept := intent.download_of(self.id):
+            if intent.mode.installs and intent.changed & {"model.use", "model.draft"}:  # other sidecars may be needed
+                self.quant = kept.files[0].name
+                return self._from_listing(kept.revision)
+            return self._with_alternatives(self._downloaded(kept))
+        copy = self._already_here(self.quant or (self.entry.quant if self.entry else "Q4_K_M"))
+        if copy and (self.quant or not self._may_search(copy) or not quants.choose(self._facts(copy), {}).spills):
+            return self._with_alternatives(copy)
+        try:
+            if self.entry and not intent.mode.installs:
+                model = self._from_catalogue(self.entry)
+            else:
+                model = self._from_listing(intent.settings["model.revision"])
+        except Failed as error:
+            if not (copy and error.cause == "no_network"):
+                raise
+            return copy
+        chosen_copy = None if self.quant else self._already_here(model.quant or "")
+        return replace(chosen_copy, reasons=model.reasons, alternatives=model.alternatives) if chosen_copy else model
+
+    @property
+    def _roles(self) -> list[str]:
+        """The sidecars that the request may need."""
+        settings = self.intent.settings
+        wanted = {"projector": settings["model.use"] == "vision", "draft": settings["model.draft"] in (None, "mtp")}
+        return [role for role, is_wanted in wanted.items() if is_wanted]
+
+    def _facts(self, model: Model) -> Facts:
+        return Facts(self.intent, self.intent.settings, self.build, model, {})
+
+    def _may_search(self, model: Model) -> bool:
+        is_for_text = model.shape and not model.shape.embeds and self.intent.settings["model.use"] != "embedding"
+        return bool(is_for_text and self.intent.mode.replans and not speculative.named_file(self.intent.settings))
+
+    def _with_alternatives(self, model: Model, sizes: dict[str, int] | None = None) -> Model:
+        if sizes is None:
+            sizes = quants.estimated_sizes(self.entry) if self.entry else {}
+        if not self._may_search(model) or len(sizes) < 2:
+            return model
+        return replace(model, alternatives=quants.alternatives(self._facts(model), sizes))
+
+    def _from_catalogue(self, entry: Entry) -> Model:
+        """As the catalogue describes it, so that a plan needs no network."""
+        sizes = quants.estimated_sizes(entry)
+        tag = next((tag for tag in sizes if self.quant.upper() in (tag, tag.removeprefix("UD-"))), self.quant.upper())
+        model = self._assumed(entry, tag or entry.quant, self._roles)
+        if not self._may_search(model):
+            return model
+        choice = quants.choose(self._facts(model), {} if tag else sizes)
+        model = self._assumed(entry, choice.quant.tag, self._roles_for(choice.layout.mtp_depth))
+        return self._with_alternatives(model if tag else quants.with_reason(model, choice))
+
+    def _roles_for(self, mtp_depth: int) -> list[str]:
+        """An MTP head that would not be used is not downloaded."""
+        return [role for role in self._roles if role != "draft" or mtp_depth]
+
+    def _assumed(self, entry: Entry, tag: str, roles: list[str]) -> Model:
+        if not (count := CATALOGUE.bytes_at(entry, tag)):
+            known = CATALOGUE.quants_of(entry)
+            message = f"{entry.id} is not known to have a quant {tag}. Its usual ones: {', '.join(known)}."
+            raise BadInput("unknown_model", message, suggestion(tag, known))
+        folder = home_on(self.intent.machine) / "models" / entry.repo.replace("/", "--") / "main"
+        sizes = {"projector": entry.projector_gb, "draft": entry.draft_gb}
+        sidecars = {
+            role: Sidecar(folder / f"{picking.SIDECAR_MARKS[role].rstrip('-')}-{entry.id}.gguf", int(sizes[role] * GB))
+            for role in roles
+            if sizes[role]
+        }
+        return Model(
+            id=self.id,
+            path=folder / f"{entry.id}-{tag}.gguf",
+            shape=shape.resized(shape.from_entry(entry), count / entry.bytes),
+            download_bytes=count + sum(each.bytes for each in sidecars.values()),
+            ready=False,
+            sidecars=sidecars,
+            quant=tag,
+        )
+
+    def _from_listing(self, revision: str | None) -> Model:
+        """Reads one file's header, and takes the other quants' sizes from the repository's list of files."""
+        listing = hub.resolve(self.repo, revision, self._gguf_files)
+
+        def at(quant: str, roles: list[str]) -> Model:
+            return self._downloaded(listing.model_copy(update={"files": self._files(listing.files, quant, roles)}))
+
+        first = listing.files[0].name
+        model, sizes = at(first, self._roles), picking.sizes_by_quant(listing.files, first)
+        if not self._may_search(model):
+            return model
+        choice = quants.choose(self._facts(model), {} if self.quant else sizes)
+        name = (
+            first if choice.quant.tag in ("", model.quant) else picking.file_of(listing.files, first, choice.quant.tag)
+        )
+        model = at(name, self._roles_for(choice.layout.mtp_depth))
+        was_chosen = not self.quant and len(sizes) > 1
+        return self._with_alternatives(quants.with_reason(model, choice) if was_chosen else model, sizes)
+
+    def _gguf_files(self, listed: list[HubFile]) -> list[HubFile]:
+        """The named or the usual quant first, then all the others."""
+        files = [file for file in listed if file.name.lower().endswith(".gguf")]
+        if not files and any(file.name.endswith((".safetensors", ".bin")) for file in listed):
+            raise _not_gguf(self.repo)
+        has_usual = self.entry and any(picking.tag_of(file.name) == self.entry.quant for file in files)
+        first = picking.model_files(
+            files, self.repo, self.quant or (self.entry.quant if self.entry and has_usual else "")
+        )
+        return first + [file for file in files if file not in first]
+
+    def _files(self, listed: list[HubFile], quant: str, roles: list[str]) -> list[HubFile]:
+        shards = picking.model_files(listed, self.repo, quant)
+        return shards + [file for role in roles if (file := picking.sidecar(listed, shards[0].name, role))]
+
+    def _downloaded(self, download: Download) -> Model:
+        """A model whose files are known, whether or not they have arrived."""
+        intent, entry, name = self.intent, self.entry, download.files[0].name
+        folder, missing, tag = download.under(home_on(intent.machine)), models.missing(download), picking.tag_of(name)
+        found: shape.Shape | None
+        try:
+            found = shape.from_header(gguf.read_local(models.folder_of(download) / name), self.id)
+        except BadInput:
+            missing = missing or download.files  # damaged since it was downloaded
+            if entry and (download is STARTER or not intent.mode.installs):
+                found = shape.resized(
+                    shape.from_entry(entry), (CATALOGUE.bytes_at(entry, tag or "") or entry.bytes) / entry.bytes
+                )
+            else:
+                found = shape.from_header(hub.remote_header(download), self.id) if intent.mode.replans else None
+        to_download = 2 * STARTER.size if missing and download is STARTER else sum(file.size for file in missing)
+        sidecars = _sidecars(folder, download.files)
+        if entry and not intent.mode.installs and "model.use" in intent.changed:
+            sidecars = {**self._assumed(entry, entry.quant, self._roles).sidecars, **sidecars}
+        return Model(self.id, folder / name, found, download, to_download, not missing, sidecars, quant=tag)
+
+    def _already_here(self, quant: str) -> Model | None:
+        """A complete copy that another program has downloaded. A profile keeps the copy that it already uses."""
+        revision, used = self.intent.settings["model.revision"], Path(self.intent.previous.model_path or ".")
+        copies = other_programs.copies_of(self.repo) if self.intent.mode.is_local and quant else []
+        for folder, listed in sorted(copies, key=lambda copy: not used.is_relative_to(copy[0])):
+            with contextlib.suppress(BadInput):
+                files = self._files(listed, quant, self._roles)
+                sidecars, path = _sidecars(folder, files), folder / files[0].name
+                if revision in (None, folder.name) and ("projector" in sidecars or "projector" not in self._roles):
+                    found = shape.from_header(gguf.read_local(path), str(path))
+                    return Model(self.id, path, found, sidecars=sidecars, quant=picking.tag_of(path.name))
+        return None
+
+
+def _sidecars(folder: PurePath, files: list[HubFile]) -> dict[str, Sidecar]:
+    return {role: Sidecar(folder / file.name, file.size) for file in files[1:] if (role := picking.role_of(file.name))}
+
+
+def _not_gguf(repo: str) -> BadInput:
+    """Anyone can publish a conversion, so the user chooses whom to trust."""
+    message = f"{repo} holds no GGUF file, and llama.cpp loads no other kind."
+    if not (found := hub.gguf_versions(repo)):
+        return BadInput("unknown_model", message, "The hub lists no GGUF version of it. Convert it, and name the file.")
+    message += " The hub lists these GGUF versions of it, the most downloaded first:"
+    listed = "".join(f"\n  {name}" for name in found)
+    return BadInput("unknown_model", message + listed, "Name one whose publisher you trust, with --model.")
