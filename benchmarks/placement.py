@@ -1,15 +1,12 @@
-"""A 30B MoE on a GPU with 11.5 GiB free: the engine's defaults, our plan, our tuned plan, and the best of a grid.
+"""A 30B MoE on a GPU with 11.5 GiB free: our plan beside the engine's defaults, without and with the usual advice.
 
-Usage: placement.py LLAMA_SERVER MODEL [TUNE_SECONDS], with the model from random_moe.py. Another process holds all but
-11.5 GiB while the plans are made and the defaults are fitted. Then it lets go, so that six engines can take turns,
-which needs 70 GiB of VRAM and 100 GiB of RAM. The grid owes nothing to our sizing: NVML gives each point its room.
+Usage: placement.py LLAMA_SERVER MODEL [TUNE_SECONDS], with the model from `random_models.py moe`. Another process holds
+all but 11.5 GiB while each engine is placed, and then lets go, so that they can take turns. With TUNE_SECONDS it also
+compares `tune` with the best of a grid, which needs 70 GiB of VRAM and 100 GiB of RAM. NVML sizes the grid's points.
 """
 
 import contextlib
-import math
 import os
-import statistics
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -18,79 +15,15 @@ import pynvml
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
-from random_moe import EXPERT_BYTES_A_LAYER, LAYERS
+from contest import MIB, Contestant, compare, gpu_with_only, running, set_up
+from random_models import EXPERT_BYTES_A_LAYER
+from random_models import MOE_LAYERS as LAYERS
 
-from support import GIB, free_port, http, run, wait_until
+from support import GIB, run
 
-FREE, MIB, SLACK = int(11.5 * GIB), 2**20, 64 * 2**20
+FREE, SLACK = int(11.5 * GIB), 64 * MIB
+USUAL_ADVICE = "-b 4096 -ub 4096 -ctk q8_0 -ctv q8_0 --load-mode none"
 MICRO_BATCHES, ROUNDS, FINALISTS = (1024, 2048, 4096), 5, 3
-HOLDER = f"""from pinwright_bridge.driver import Driver
-driver = Driver(); driver.device_alloc(driver.free_vram() - {FREE}); print(flush=True); input()"""
-
-
-class Contestant:
-    def __init__(self, name, argv):
-        self.name, self.argv, self.speeds, self.vram = name, argv, [], 0
-
-    def turn(self, number):
-        """Each round has its own prompt, since a repeated one would flatter a cache of experts."""
-        body = {"n_predict": 64, "ignore_eos": True, "cache_prompt": False, "temperature": 0, "repeat_penalty": 2}
-        start = 1000 + 8192 * number
-        reply = http(self.port, "/completion", body | {"prompt": list(range(start, start + 8192))})
-        if reply and number:  # the first warms it up
-            self.speeds.append((reply["timings"]["prompt_per_second"], reply["timings"]["predicted_per_second"]))
-        running = pynvml.nvmlDeviceGetComputeRunningProcesses(pynvml.nvmlDeviceGetHandleByIndex(0))
-        self.vram = sum(each.usedGpuMemory for each in running if each.pid == self.process.pid)
-
-    @property
-    def speed(self):
-        return [statistics.median(column) for column in zip(*self.speeds, strict=True)] or [math.nan] * 2
-
-    @property
-    def score(self):
-        return math.sqrt(math.prod(self.speed))
-
-
-@contextlib.contextmanager
-def running(field):
-    with contextlib.ExitStack() as stack:
-        for each in field:
-            each.port, each.speeds = free_port(), []
-            argv = [*each.argv, "--port", str(each.port)]
-            each.process = stack.enter_context(subprocess.Popen(argv, stderr=subprocess.DEVNULL))
-        for each in field:
-            stack.callback(each.process.kill)
-        wait_until(lambda: all(each.process.poll() is not None or http(each.port, "/health") for each in field), 300)
-        yield field
-
-
-def race(field, rounds):
-    for number in range(1 + rounds):
-        for each in field:
-            each.turn(number)
-    for each in field if rounds else ():
-        print(f"| {each.name} | {each.speed[0]:.0f} | {each.speed[1]:.1f} | {each.vram / MIB:.0f} |", flush=True)
-
-
-@contextlib.contextmanager
-def card_in_use():
-    with subprocess.Popen([sys.executable, "-c", HOLDER], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
-        holder.stdout.readline()
-        try:
-            yield
-        finally:
-            holder.kill()
-
-
-def plans(exe, model, seconds):
-    request = ["--model", model, "--set", f"engine.path={exe}", "--set", "validation.check_answer=false"]
-    busy = run("setup", "--yes", *request, code=1)
-    print(busy.said, flush=True)
-    plain = run("setup", "--yes", *request, *(f"--set={key}={value}" for key, value in busy["nearest"].items()))
-    print(plain.flags, plain["memory"], plain["verdict"], plain.said, sep="\n", flush=True)
-    tuned = run("tune", "--budget", seconds)
-    print(*({**row, "args": None} for row in tuned["tuning"]["candidates"]), tuned.said, sep="\n", flush=True)
-    return plain, tuned
 
 
 def grid(argv):
@@ -104,7 +37,7 @@ def grid(argv):
 
     bare = [point(f"-b {rows} -ub {rows} -ncmoe {LAYERS} --load-mode mmap") for rows in MICRO_BATCHES]
     with running(bare):
-        race(bare, 0)
+        compare(bare, 0)
     for rows, least in zip(MICRO_BATCHES, bare, strict=True):
         room, batch = FREE - SLACK - least.vram, f"-b {rows} -ub {rows}"
         most = room // EXPERT_BYTES_A_LAYER
@@ -113,28 +46,34 @@ def grid(argv):
             cache = room - whole * EXPERT_BYTES_A_LAYER
             heat.append(f"{batch} -ncmoe {LAYERS - whole} --moe-cache-mib {cache // MIB}")
         with running([point(words) for words in heat]) as field:
-            race(field, 2)
+            compare(field, 2)
         found += [each for each in field if each.speeds and each.vram <= FREE]
     return sorted(found, key=lambda each: -each.score)
 
 
-def main(exe, model, seconds="300"):
+def main(exe, model, seconds=None):
     pynvml.nvmlInit()
+    with gpu_with_only(FREE):
+        planned = set_up(exe, model)
+        tuned = seconds and run("tune", "--budget", seconds)
+    field = [Contestant("Pinwright", [exe, *planned["args"]])]
+    if tuned:
+        field += [Contestant("tuned", [exe, *tuned["args"]]), *grid(field[0].argv)[:FINALISTS]]
     with contextlib.ExitStack() as stack:
-        with card_in_use():
-            results = plans(exe, model, seconds)
-            (defaults,) = stack.enter_context(running([Contestant("defaults", [exe, "-m", model, "-c", "32768"])]))
-        plain, tuned = (Contestant(n, [exe, *r["args"]]) for n, r in zip(("untuned", "tuned"), results, strict=True))
-        print("| Settings | Prompt | Decode | VRAM, MiB |\n| --- | --- | --- | --- |")
-        finalists = grid(plain.argv)[:FINALISTS]
-        print("| The final | | | |")
-        race([defaults, *stack.enter_context(running([plain, tuned, *finalists]))], ROUNDS)
-    best = max(finalists, key=lambda each: each.score)
-    print("untuned to defaults:", *(f"{a / b:.2f}" for a, b in zip(plain.speed, defaults.speed, strict=True)))
-    print(f"tuned to the grid's best: {tuned.score / best.score:.3f}")
-    for result, each in zip(results, (plain, tuned), strict=True):
-        planned = result["memory"]["vram_bytes"]
-        print(f"{each.name}: planned {planned / MIB:.0f} MiB, {planned / each.vram:.3f} of NVML's")
+        baselines = [
+            Contestant(words or "defaults", [exe, "-m", model, "-c", "32768", *words.split()])
+            for words in ("", USUAL_ADVICE)
+        ]
+        for each in baselines:
+            with gpu_with_only(FREE):
+                stack.enter_context(running([each]))
+        print("| Settings | Prefill | Decode | VRAM, MiB |\n| --- | --- | --- | --- |")
+        compare([*baselines, *stack.enter_context(running(field))], ROUNDS)
+    for each in baselines:
+        print(f"against {each.name}:", *(f"{a / b:.2f}" for a, b in zip(field[0].speed, each.speed, strict=True)))
+    print(f"planned VRAM: {planned['memory']['vram_bytes'] / field[0].vram:.3f} of NVML's")
+    if tuned:
+        print(f"tuned against the grid's best: {field[1].score / max(each.score for each in field[2:]):.3f}")
 
 
 if __name__ == "__main__":

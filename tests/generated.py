@@ -65,11 +65,13 @@ def write_gguf(
     split_tensors=0,
     head=None,
     quant=None,
+    trained_context=32768,
 ):
     """`head` is a qwen35's draft head: "inside" the model, or "alone" in the file."""
     writer = gguf.GGUFWriter(path, architecture, split_max_tensors=split_tensors)
     keys = {
-        "block_count": layers, "context_length": 32768, "embedding_length": width, "feed_forward_length": width,
+        "block_count": layers, "context_length": trained_context, "embedding_length": width,
+        "feed_forward_length": width,
         "attention.head_count": width // 64, "attention.head_count_kv": 2, "attention.key_length": 64,
         "attention.value_length": 64, **KEYS.get(architecture, {}),
     }  # fmt: skip

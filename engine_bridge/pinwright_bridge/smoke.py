@@ -34,7 +34,9 @@ def run(job: Job, emit: Emit) -> None:
         if _await_ready(engine, job, emit):
             emit("ready", seconds=time.monotonic() - started)
             _probe(job, emit)
-            all(_ask(engine, job, requests, emit) for requests in job["questions"])
+            if all(_ask(engine, job, requests, emit) for requests in job["questions"]) and job.get("lingers"):
+                emit("idle")
+                engine.wait()  # the caller now asks it more, and then closes our standard input
     finally:
         asked = processes.stop_tree(os.getpid(), job.get("grace_seconds", 5))
         engine.kill()

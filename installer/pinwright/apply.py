@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from pinwright import observe, recording, versions
 from pinwright.checks import benchmark, suite
+from pinwright.checks.check import Check, verdict_of
 from pinwright.checks.config import check_config
 from pinwright.config.flags import Flags
 from pinwright.config.merge import with_items
@@ -113,7 +114,9 @@ class Apply:
     def _is_good_enough(self, profile: Profile, plan: Plan, outcome: Outcome) -> bool:
         previous, verdict = plan.facts.intent.previous, outcome.verdict
         is_update = self.request.update or previous.version != plan.build.version
-        if verdict == "degraded" and is_update and previous.validation and previous.validation.verdict == "passed":
+        # A lost prompt cache holds an update back as a slower one is held back, which is no failure.
+        is_degraded = verdict_of([check for check in outcome.checks if check.name != "prompt-cache"]) == "degraded"
+        if is_degraded and is_update and previous.validation and previous.validation.verdict == "passed":
             message = "The new set-up is degraded where the old one passed, so the old one stays as it was."
             raise Failed("update_degraded", message)
         if verdict == "failed" or (self.strict and verdict == "degraded"):
@@ -123,22 +126,30 @@ class Apply:
         return True
 
     def _is_held_back(self, plan: Plan, outcome: Outcome) -> bool:
-        """An update to the newest build must not be slower. A build that was named goes ahead, with a warning."""
-        allowed, intent = plan.settings["validation.max_slowdown"], plan.facts.intent
-        old = _old_build(plan) if allowed < 1 else None
-        if not old or not (speeds := benchmark.slowdown(_untuned(old, plan), plan, allowed, self.progress)):
+        """An update to the newest build must not be worse. A build that was named goes ahead, with a warning."""
+        allowed, intent, old = plan.settings["validation.max_slowdown"], plan.facts.intent, _old_build(plan)
+        if not old:
             return False
-        words = f"{plan.build} from {plan.build.source} {speeds[1]}, where {old.build} {speeds[0]}"
+        if losses := _losses(plan, outcome.checks):
+            cause, words = "update_worse", " ".join(losses)
+        elif allowed < 1 and (speeds := benchmark.slowdown(_untuned(old, plan), plan, allowed, self.progress)):
+            cause = "update_slower"
+            words = (
+                f"{plan.build} from {plan.build.source} {speeds[1]}, where {old.build} {speeds[0]}. That loses "
+                "more than validation.max_slowdown allows."
+            )
+        else:
+            return False
         is_named = versions.exact(intent.settings["engine.version"]) or "engine.backend" in intent.changed
         if is_named or not plan.build.managed or not self.request.update:
-            outcome.notes.append(Finding("slower", "warning", f"{words}.", hint("To go back", "rollback", self.name)))
+            back = hint("To go back", "rollback", self.name)
+            outcome.notes.append(Finding(cause.removeprefix("update_"), "warning", words, back))
             return False
         given = {key: value for key, value in self.request.flags.items() if key != "name" and "api_key" not in key}
         anyway = hint(
             "To take it anyway", "setup", "--update", *as_options(given | {"engine.version": plan.build.version})
         )
-        message = f"{words}. That loses more than validation.max_slowdown allows, so the profile stays as it was."
-        outcome.notes.append(Finding("update_slower", "warning", message, anyway))
+        outcome.notes.append(Finding(cause, "warning", f"{words} So the profile stays as it was.", anyway))
         outcome.plan = replace(old, state=intent.previous)
         return True
 
@@ -199,6 +210,19 @@ def _old_build(plan: Plan) -> Plan | None:
         old = planned(observe.as_it_stands(plan.machine, intent.request, previous, intent.on_disk))
         return old if old.build.ready and not old.build.moved else None
     return None
+
+
+def _losses(plan: Plan, checks: list[Check]) -> list[str]:
+    """What worked for coding agents with the old build, and does not with the new one."""
+    last = plan.facts.intent.previous.validation
+    passed = {check["name"] for check in (last.checks if last else ()) if check["status"] == "passed"}
+    found = [finding.message for check in checks for finding in check.findings if finding.cause == "client_broken"]
+    lost = [
+        check
+        for check in checks
+        if check.name == "prompt-cache" and check.status == "degraded" and check.name in passed
+    ]
+    return found + [f"With {plan.build}, {check.detail}." for check in lost]
 
 
 def _untuned(old: Plan, new: Plan) -> Plan:

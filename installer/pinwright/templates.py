@@ -87,9 +87,7 @@ class Template(Data):
     key_file_flag: str | None = None
     alias_flag: str | None = None  # gives the model another name
     prefix_flag: str | None = None
-    settings_file: str | None = (
-        None  # one that the engine reads by itself, in the system's and the user's config folder
-    )
+    settings_file: str | None = None  # one that the engine reads by itself, in the system's and user's config folder
     settings_file_since: str | None = None
     tls_flag: str | None = None
     health: dict[str, Any] = {"path": "/health", "ready": {"status": "ok"}}
@@ -113,6 +111,7 @@ class Template(Data):
     exclusive: list[list[str]] = []
     alternatives: list[list[str]] = []
     combinations: list[Combination] = []
+    cache_spoilers: list[Combination] = []  # the same, for flags with which the prompt cache misses
     flags: list[FlagSpec]
     plain_flags: str = ""  # one value each, in every version; spellings joined by commas
     plain_switches: str = ""

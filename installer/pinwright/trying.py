@@ -126,9 +126,8 @@ class Attempt:
             self.progress.say(f"Passing over {build.source}: {error}.")
             return self._lesson(passed_over={**self._measured.passed_over, build.source: str(error)})
         self.notes += build.findings
-        return self._lesson(
-            installed_from=self._measured.installed_from | {build.source}
-        )  # now the build itself can be asked
+        # The next plan can ask the build itself.
+        return self._lesson(installed_from=self._measured.installed_from | {build.source})
 
     def _measure_memory(self) -> Lesson | None:
         if self.plan.footprint.sized_by == "engine":
@@ -156,6 +155,9 @@ class Attempt:
             self._keep_measurements(machine.model_copy(update={"speeds": {**machine.speeds, **result.speeds}}))
         if result.engine_refused_pins and pinned and self._may_repair("pins"):
             return self._lesson(result, pin_limit_gib=round(SMALLER_PIN_SHARE * pinned / GIB, 6))
+        cache = self.checks.get("prompt-cache")
+        if cache and cache.needs_larger_cache and not self._measured.cache_missed:
+            return self._lesson(cache, cache_missed=True)
         return None
 
     def _report_repair(self, before: Plan, check: Check) -> None:
@@ -163,10 +165,9 @@ class Attempt:
             raise Unmet.of([advised(error, before.machine, before.build.engine) for error in errors])
         if not (changes := hand_edits(before.config, self.plan.config, before.template)):
             return
-        message = (
-            f"Repaired, because {check.detail}. Pinned RAM goes from {size(before.footprint.pinned)} to "
-            f"{size(self.plan.footprint.pinned)}, with: {'; '.join(map(str, changes))}."
-        )
+        message = f"Planned again, because {check.detail}. The changes: {'; '.join(map(str, changes))}."
+        if (was := before.footprint.pinned) != (now := self.plan.footprint.pinned):
+            message += f" Pinned RAM goes from {size(was)} to {size(now)}."
         self.notes.append(Finding(check.findings[0].cause if check.findings else "pin_ceiling", "warning", message))
         self.progress.say(f"Planning again, because {check.detail}.")
         self.checks, self._checked = {}, {}

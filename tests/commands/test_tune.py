@@ -1,4 +1,4 @@
-"""Races, on a fake whose speed depends on one flag. benchmarks/steadiness.py benchmarks real builds."""
+"""`tune`, on a fake whose speed depends on one flag. benchmarks/steadiness.py uses real builds."""
 
 import json
 import random
@@ -14,6 +14,7 @@ from fakes import installs
 from fakes.releases import releases
 from fakes.strata import upstream as strata
 from pinwright.checks.benchmark import Candidate, Comparison, Speed, clearly_above
+from pinwright.engines.values import Workload
 from pinwright.progress import Progress
 from support import WSL, command, faked, linux, posix, processes_of, profile_bytes, run, wait_until
 
@@ -76,7 +77,7 @@ def test_noise_is_seldom_taken_for_a_gain(turns):
     [("200 50", False), ("170 42", False), ("200 35", True), ("120 55", True), ("900 30", True), ("80 110", False)],
 )
 def test_an_update_is_held_where_it_is_slower(home, speeds, held):
-    """From reading 200 and writing 50 tokens a second."""
+    """From a prefill of 200 and a decode of 50 tokens/s."""
     with releases("host") as api:
         api.publish(11669, installs.llama("old", "11669", "speeds 200 50").parent)
         options = ["--set=engine.source=upstream", "--set=engine.backend=cpu", api.option]
@@ -95,26 +96,30 @@ def test_an_update_is_held_where_it_is_slower(home, speeds, held):
     ("prompt", "decode", "wins"), [(90, 130, True), (80, 145, False), (80, 240, True), (50, 300, False)]
 )
 def test_a_winner_gives_up_no_more_of_one_speed_than_it_gains_in_all(monkeypatch, prompt, decode, wins):
-    def take_turn(candidate, limit):
+    def take_turn(candidate, workload, limit):
         candidate.turns.append(candidate.plan)
         candidate.status = "measured"
         return True
 
     monkeypatch.setattr(Candidate, "take_turn", take_turn)
     candidate = Candidate(Speed(prompt, decode))
-    assert (Comparison(60, Progress()).winner(Candidate(Speed(100, 100)), [candidate]) is candidate) == wins
+    assert (
+        Comparison(60, Progress(), Workload([])).winner(Candidate(Speed(100, 100)), [candidate]) is candidate
+    ) == wins
 
 
 def test_a_gain_that_is_within_the_noise_does_not_win(monkeypatch):
-    def take_turn(candidate, limit):
+    def take_turn(candidate, workload, limit):
         speed = candidate.plan[len(candidate.turns) % 3]
         candidate.turns.append(Speed(speed, speed))
         candidate.status = "measured"
         return True
 
     monkeypatch.setattr(Candidate, "take_turn", take_turn)
-    assert Comparison(60, Progress()).winner(Candidate([100, 60, 140]), [Candidate([125, 160, 70])]) is None
-    assert Comparison(60, Progress()).winner(Candidate([100, 99, 101]), [Candidate([125, 126, 124])])
+    assert (
+        Comparison(60, Progress(), Workload([])).winner(Candidate([100, 60, 140]), [Candidate([125, 160, 70])]) is None
+    )
+    assert Comparison(60, Progress(), Workload([])).winner(Candidate([100, 99, 101]), [Candidate([125, 126, 124])])
 
 
 @posix

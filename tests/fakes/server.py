@@ -71,7 +71,8 @@ def play(kind, version, behaviour="", refuses=()):
     origins = value(args, "--cors-origins", "*") if kind == "llama" and int(version) >= 12359 else "*"
     if behaviour == "unguarded" or (kind == "freetoken" and version < "0.2"):
         keys, origins = [], "*"
-    if behaviour == "agent":
+    prompts = []
+    if behaviour.startswith("agent"):
         health |= {"default_generation_settings": {"n_ctx": 65536}}
     if behaviour == "second-port":
         globals()["listener"] = socket.create_server(("0.0.0.0", 0))
@@ -101,11 +102,22 @@ def play(kind, version, behaviour="", refuses=()):
                     print(self.headers["Authorization"], file=log)
                 return self.send_error(400)
             ends = "[DONE] message_stop response.completed"
-            return self.do_GET({"content": ends, "tool_calls": [{}], "usage": {"prompt_tokens": len(body)}})
+            reply = {"content": ends, "tool_calls": [{}], "usage": {"prompt_tokens": len(body)}}
+            if behaviour == "agent-without-messages" and self.path == "/v1/messages":
+                return self.send_error(404)
+            return self.do_GET(reply | {"timings": {"cache_n": self.reused(body)}})
+
+        def reused(self, body):
+            """The longest prefix in common with the last prompt, or with any that the cache in RAM has room for."""
+            has_room = int(value(args, "--cache-ram", 8192)) >= int(os.environ.get("FAKE_CACHE_NEEDS", 1))
+            kept = prompts if has_room and behaviour != "agent-forgetful" else prompts[-1:]
+            count = max((len(os.path.commonprefix([body, earlier])) for earlier in kept), default=0)  # noqa: RUF071
+            prompts.append(body)
+            return count
 
         def do_POST(self):
             body = self.rfile.read(int(self.headers["Content-Length"])).decode()
-            if behaviour == "agent" and "n_predict" not in body:
+            if behaviour.startswith("agent") and "n_predict" not in body:
                 return self.answer_an_agent(body)
             timings = {"predicted_per_second": {"slow": 5.0, "nan": float("nan")}.get(behaviour, 80.0)}
             if behaviour == "tunable" and {"--ubatch-size", "-ub"} & set(args):

@@ -5,14 +5,15 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from statistics import fmean, median, variance
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pinwright.checks import engine_decode, trial
 from pinwright.checks.bridge import Event
 from pinwright.engines.interface import Plan
 from pinwright.engines.trials import read_answer
-from pinwright.engines.values import Trial
+from pinwright.engines.values import Workload
 from pinwright.explain.scan import scan
 from pinwright.progress import Progress
 
@@ -24,10 +25,13 @@ CLEAR_BEYOND, LEAST_NOISE = 3.8, 0.005
 class Speed(NamedTuple):
     prompt: float | None  # tokens a second
     decode: float
+    seconds: float | None = None  # of a whole conversation
 
     @property
     def score(self) -> float:
-        """The geometric mean of prefill and decode speed."""
+        """A conversation counts by its time, and anything else by the geometric mean of prefill and decode speed."""
+        if self.seconds:
+            return 1 / self.seconds
         return math.sqrt(self.decode * (self.prompt or self.decode))
 
     def __str__(self) -> str:
@@ -41,19 +45,28 @@ class Candidate:
     status: str = "skipped"
     detail: str = "the time ran out first"
     seconds: float = 0  # of its last turn
+    busy_seconds: float = 0  # the same, without the engine's start
 
     @property
     def speed(self) -> Speed | None:
         prompts = [turn.prompt for turn in self.turns if turn.prompt]
-        return Speed(median(prompts) if prompts else None, median(t.decode for t in self.turns)) if self.turns else None
+        seconds = [turn.seconds for turn in self.turns if turn.seconds]
+        if not self.turns:
+            return None
+        return Speed(
+            median(prompts) if prompts else None,
+            median(t.decode for t in self.turns),
+            median(seconds) if seconds else None,
+        )
 
-    def take_turn(self, limit: float = math.inf) -> bool:
+    def take_turn(self, workload: Workload, limit: float = math.inf) -> bool:
         """Starts the engine and times it once. A failure is recorded in `status`."""
         started = time.monotonic()
-        run = trial.run(self.plan, _requests, limit=limit)
+        run = trial.run(self.plan, lambda _: workload.requests, limit=limit)
         self.seconds = time.monotonic() - started
-        if speeds := [speed for event in run.answers if (speed := _speed(event))]:
-            self.turns.append(Speed(max(s.prompt or 0 for s in speeds) or None, max(s.decode for s in speeds)))
+        if len(run.answers) == len(workload.requests) and (speed := _speed(run.answers[1:], workload)):
+            self.turns.append(speed)
+            self.busy_seconds = sum(event["seconds"] for event in run.answers)
             self.status, self.detail = "measured", ""
             return True
         cause, self.detail = engine_decode.failure(run.events) or ("", "the engine refused the request")
@@ -63,16 +76,24 @@ class Candidate:
         return False
 
 
-def _requests(trial: Trial) -> list[list[dict[str, Any]]]:
-    """Two requests. The first also warms the engine up."""
-    return list(trial.timed) or [list(trial.questions[0].requests)] * 2
+def workload_of(plan: Plan, seconds: float) -> Workload:
+    """Every candidate gets the same requests, which should take about this long."""
+    staged = plan.engine.trial(plan, 0, Path())
+    return staged.workload(seconds) if staged.workload else Workload([staged.questions[0].requests] * 2)
 
 
-def _speed(event: Event) -> Speed | None:
-    with contextlib.suppress(LookupError, TypeError, AttributeError):
-        answer = read_answer(event["reply"])
-        if event["status"] == 200 and (count := answer.tokens or answer.prompt_tokens):
-            return Speed(answer.prompt_per_second, answer.tokens_per_second or count / event["seconds"])
+def _speed(events: list[Event], workload: Workload) -> Speed | None:
+    """Prefill is that of the first prompt, which is the long one. Decode is that of all the answers together."""
+    with contextlib.suppress(LookupError, TypeError, AttributeError, ZeroDivisionError):
+        answers = [read_answer(event["reply"]) for event in events]
+        counts: list[int] = [answer.tokens or answer.prompt_tokens for answer in answers]
+        times = [
+            count / answer.tokens_per_second if answer.tokens_per_second else event["seconds"]
+            for count, answer, event in zip(counts, answers, events, strict=True)
+        ]
+        whole = sum(event["seconds"] for event in events) if workload.is_conversation else None
+        if all(event["status"] == 200 for event in events) and any(counts):
+            return Speed(answers[0].prompt_per_second, sum(counts) / sum(times), whole)
     return None
 
 
@@ -90,6 +111,7 @@ MOST_TURNS, FINALISTS = 7, 2
 LEAST_GAIN = 1.04
 WORST_TRADE = 0.85  # what a winner must keep of each speed, unless it gains more than that in all
 LABEL = "Benchmarking"
+TURNS_IN_A_BUDGET, SECONDS_IN_AN_UPDATE = 30, 6
 
 
 def _scores(candidate: Candidate) -> list[float]:
@@ -104,6 +126,8 @@ def _gain(candidate: Candidate, present: Candidate) -> float:
     if candidate.status != "measured" or not ours or not theirs:
         return 0
     gain = ours.score / theirs.score
+    if ours.seconds:
+        return gain
     least = min(WORST_TRADE, 1 / gain)
     return gain if ours.decode >= least * theirs.decode and (ours.prompt or 0) >= least * (theirs.prompt or 0) else 0
 
@@ -114,6 +138,7 @@ class Comparison:
 
     budget: float
     progress: Progress
+    workload: Workload
     started: float = field(default_factory=time.monotonic)
 
     @property
@@ -127,10 +152,17 @@ class Comparison:
         self.progress.advance(LABEL, 1 - self.left / self.budget)
         limit, before = min(self.left, 10 + 4 * like.seconds if like.seconds else math.inf), candidate.status
         out_of_time = limit >= self.left
-        if not candidate.take_turn(limit) and candidate.status == "hung" and out_of_time:
+        if not candidate.take_turn(self.workload, limit) and candidate.status == "hung" and out_of_time:
             candidate.status, candidate.detail = before, "the time ran out first"
             return False
         return candidate.status == "measured"
+
+    def fit_workload(self, present: Candidate) -> None:
+        """Times the present config, and shortens the prompts if this machine is slower than was estimated."""
+        wanted = self.budget / TURNS_IN_A_BUDGET
+        if self.turn(present, present) and present.busy_seconds > 2 * wanted:
+            self.workload = workload_of(present.plan, wanted * wanted / present.busy_seconds)
+            present.turns, present.seconds = [], present.seconds - present.busy_seconds + wanted
 
     def winner(self, present: Candidate, candidates: list[Candidate]) -> Candidate | None:
         """One turn each, then the best few in turns with the present config until one is clearly ahead."""
@@ -162,10 +194,11 @@ def slowdown(old: Plan, new: Plan, allowed: float, progress: Progress) -> tuple[
     slower prefill.
     """
     before, after, label = Candidate(old), Candidate(new), "Timing the old and the new build in turns"
+    workload = workload_of(new, SECONDS_IN_AN_UPDATE)
     progress.update(label)
     try:
         for turns in range(1, MOST_TURNS + 1):
-            if not (before.take_turn() and after.take_turn() and before.speed and after.speed):
+            if not (before.take_turn(workload) and after.take_turn(workload) and before.speed and after.speed):
                 return None
             made_up = (after.speed.score / before.speed.score) ** 2 >= 1 - allowed
             kinds = ["decode"] if made_up else ["decode", "prompt"]

@@ -9,7 +9,7 @@ from pinwright.machine.facts import Method
 
 Status = Literal["passed", "degraded", "failed", "skipped", "predicted"]
 STATUSES_WORST_FIRST = ("failed", "degraded", "passed", "predicted", "skipped")
-NAMES = ("config", "pins", "memory-decode", "engine-decode", "exposure")
+NAMES = ("config", "pins", "memory-decode", "engine-decode", "exposure", "prompt-cache")
 
 
 @dataclass
@@ -23,6 +23,7 @@ class Check:
     refused: dict[Method, int] = field(default_factory=dict)  # how much had been pinned when the driver said no
     held: dict[Method, int] = field(default_factory=dict)
     engine_refused_pins: bool = False
+    needs_larger_cache: bool = False
     speeds: Mapping[str, float] = field(default_factory=dict)
 
     def as_json(self) -> dict[str, Any]:

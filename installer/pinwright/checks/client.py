@@ -3,20 +3,19 @@
 import json
 import re
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from pinwright import secrets
+from pinwright.checks import prompt_cache
 from pinwright.checks.check import Check
+from pinwright.checks.routes import PATHS, Ask, prompt_tokens, request
 from pinwright.errors import Finding, Hint, Remedy, hint
 from pinwright.progress import Progress
 from pinwright.serving.clients import Client
 from pinwright.texts import sentence
 from pinwright.units import short_tokens
 
-Ask = Callable[[str, Any], tuple[int, Any]]
-PATHS = {"chat": "/v1/chat/completions", "messages": "/v1/messages", "responses": "/v1/responses"}
 STREAM_ENDS = {"chat": "[DONE]", "messages": "message_stop", "responses": "response.completed"}
 TOOL = {
     "name": "read_clock",
@@ -37,7 +36,7 @@ class ClientChecks:
     model: str
     ask: Ask
 
-    def checks(self, context: int, progress: Progress) -> list[Check]:
+    def checks(self, context: int, cache_spoilers: list[str], progress: Progress) -> list[Check]:
         wanted = ["route", "streaming", *self.client.needs, *self.client.may_use]
         steps = {
             "route": self._route,
@@ -53,27 +52,19 @@ class ClientChecks:
                 Check(name, "skipped", "the route failed") if found and found[0].status == "failed" else steps[name]()
             )
             found[-1].seconds = time.monotonic() - started
+        if self.client.command and not any(check.status == "failed" for check in found):  # an agent, not a library
+            late = "late-system" in self.client.needs
+            conversation = prompt_cache.Conversation(self.ask, self.client.route, self.model, context, late)
+            found.append(prompt_cache.check(conversation, cache_spoilers))
         progress.finish(label)
         return [*found, self._context(context)]
 
     def _send(self, late: bool = False, tokens: int = 4, **more: Any) -> tuple[int, Any]:
-        route, system = self.client.route, "You are a careful assistant."
-        turns = [{"role": "user", "content": "What time is it?"}]
+        turns = [("user", "What time is it?")]
         if late:
-            turns.insert(
-                0 if route == "responses" else 1,
-                {"role": "developer" if route == "responses" else "system", "content": "Be brief."},
-            )
-        body: dict[str, Any] = {"max_tokens": tokens, "messages": [{"role": "system", "content": system}, *turns]}
-        if route == "messages":
-            body = {"max_tokens": tokens, "system": system, "messages": turns}
-        elif route == "responses":
-            body = {
-                "max_output_tokens": tokens,
-                "instructions": system,
-                "input": [t | {"type": "message"} for t in turns],
-            }
-        return self.ask(PATHS[route], body | {"model": self.model, "temperature": 0} | more)
+            turns.insert(0 if self.client.route == "responses" else 1, ("system", "Be brief."))
+        path, body = request(self.client.route, self.model, "You are a careful assistant.", turns, tokens)
+        return self.ask(path, body | more)
 
     def _failed(self, name: str, cause: str, words: str, remedy: Remedy = "") -> Check:
         optional = name in self.client.may_use
@@ -101,7 +92,7 @@ class ClientChecks:
         plain, (status, reply) = self._send(tokens=1)[1], self._send(tokens=1, tools=tools["tools"])
         if status != 200:
             return self._failed("tools", "tools_refused", f"given a tool, it {_refusal(status, reply)}", remedy)
-        if _prompt_tokens(plain) and _prompt_tokens(reply) <= _prompt_tokens(plain):
+        if prompt_tokens(plain) and prompt_tokens(reply) <= prompt_tokens(plain):
             return self._failed(
                 "tools", "tools_dropped", "the model's chat template drops tools, so the model never sees them", remedy
             )
@@ -148,8 +139,3 @@ def _refusal(status: int, reply: Any) -> str:
         if status
         else f"did not answer ({said})"
     )
-
-
-def _prompt_tokens(reply: Any) -> int:
-    usage = (reply.get("usage") if isinstance(reply, dict) else None) or {}
-    return sum(usage.get(key) or 0 for key in ("prompt_tokens", "input_tokens", "cache_read_input_tokens"))

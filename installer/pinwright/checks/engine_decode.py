@@ -4,7 +4,8 @@ import time
 from typing import Any
 
 from pinwright import programs, secrets
-from pinwright.checks import bridge, exposure, trial
+from pinwright.checks import bridge, exposure, prompt_cache, trial
+from pinwright.checks.agents import AgentChecks
 from pinwright.checks.bridge import Event
 from pinwright.checks.check import Check, Status
 from pinwright.checks.trial import Run
@@ -23,7 +24,7 @@ PIN_SIGNALS = {"pin_refused", "pin_budget", "no_headroom"}
 
 
 def check(plan: Plan, progress: Progress) -> list[Check]:
-    """This check and, from the same run of the engine, `exposure`."""
+    """This check and, from the same run of the engine, `exposure` and `prompt-cache`."""
     started, questions = time.monotonic(), list[Question]()
 
     def ask(trial: Trial) -> list[list[dict[str, Any]]]:
@@ -31,11 +32,21 @@ def check(plan: Plan, progress: Progress) -> list[Check]:
         return [question.requests for question in questions]
 
     progress.update(LABEL)
-    run = trial.run(plan, ask, lambda answers: not _unsettled(plan, questions, answers), probe=True)
+    agents = AgentChecks(plan)
+    afterwards = agents.run if agents.are_due else None
+    run = trial.run(
+        plan, ask, lambda answers: not _unsettled(plan, questions, answers), probe=True, afterwards=afterwards
+    )
     progress.finish(LABEL)
     result = _judge(plan, questions, run)
     result.seconds = time.monotonic() - started
-    return [result] if result.status == "failed" else [result, exposure.check(plan, run.events["probed"])]
+    if result.status == "failed":
+        return [result]
+    result.findings += [
+        Finding("client_broken", "warning", sentence(f"with {plan.build}, {why}")) for why in agents.broken
+    ]
+    cache = agents.cache or Check(prompt_cache.NAME, "skipped", "it is only for coding profiles")
+    return [result, exposure.check(plan, run.events["probed"]), cache]
 
 
 def _fault(plan: Plan, question: Question, event: Event) -> str | None:

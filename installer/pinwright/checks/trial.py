@@ -5,11 +5,13 @@ import math
 import tempfile
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pinwright.checks import bridge, exposure
 from pinwright.checks.bridge import Event
+from pinwright.checks.routes import Ask
 from pinwright.config import document
 from pinwright.engines.interface import Plan
 from pinwright.engines.launch import environment_of
@@ -17,6 +19,7 @@ from pinwright.engines.values import Trial
 from pinwright.planning.exposure import guarded
 from pinwright.serving import logs
 from pinwright.serving.launch import api_key, launch_of, new_key
+from pinwright.serving.launch import ask as ask_server
 from pinwright.serving.ports import free_port
 from pinwright.units import MIB
 
@@ -47,10 +50,11 @@ def run(
     enough: Callable[[list[Event]], bool] = lambda answers: False,
     limit: float = math.inf,
     probe: bool = False,
+    afterwards: Callable[[Ask], None] | None = None,
 ) -> Run:
     """`ask` gives the requests, each with those to fall back on. `limit` bounds the whole, in seconds.
 
-    With `probe`, the engine is first asked as foreign web pages would ask it.
+    With `probe`, the engine is first asked as foreign web pages would ask it. `afterwards` may go on asking it.
     """
     plan = replace(plan, config=guarded(plan.gates, plan.config, plan.state.keyless, new_key()))
     engine, port = plan.engine, free_port(plan.template.ports)
@@ -74,6 +78,7 @@ def run(
             "health": trial.health,
             "probes": exposure.probes(plan, questions[0][-1], port) if probe else [],
             "questions": questions,
+            "lingers": bool(afterwards),
             "reports": trial.reports,
             "timeout_seconds": timeout,
         }
@@ -82,9 +87,11 @@ def run(
                 events[event["event"]] = event
                 if event["event"] == "answer":
                     answers.append(event)
-                    if len(answers) < len(questions) and enough(answers):
+                    if not afterwards and len(answers) < len(questions) and enough(answers):
                         break
-                if event["event"] in ("done", "hung"):  # the logs go when the bridge is closed
+                if event["event"] == "idle" and afterwards:
+                    afterwards(partial(ask_server, launch, key, timeout=timeout))
+                if event["event"] in ("done", "hung", "idle"):  # the logs go when the bridge is closed
                     break
             log = logs.tail(own_log, LOG_READ) + logs.tail(output, LOG_READ)
     return Run(events, answers, log)

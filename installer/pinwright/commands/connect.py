@@ -3,6 +3,7 @@
 CLIENT is claude, codex, opencode, aider, continue, openai or anthropic.
 """
 
+import contextlib
 import os
 import re
 import shlex
@@ -20,12 +21,15 @@ import click
 
 from pinwright import home, observe, secrets
 from pinwright.apply import Apply
-from pinwright.checks.check import worst
+from pinwright.checks.check import Check, worst
 from pinwright.checks.client import ClientChecks
+from pinwright.config.flags import flags_of
+from pinwright.config.lint import matching
 from pinwright.engines import registry
-from pinwright.errors import BadInput, Finding, Unmet, hint
+from pinwright.errors import BadInput, Failed, Finding, Unmet, hint
 from pinwright.machine import detect
 from pinwright.outcome import Outcome
+from pinwright.profiles import transaction
 from pinwright.profiles.profile import Profile, profile_names
 from pinwright.profiles.record import State
 from pinwright.progress import Progress
@@ -90,29 +94,45 @@ def _check(name: str, client: str, wanted_model: str | None, progress: Progress)
     properties = send(f"/props?model={quote(model, safe='')}")[1]
     properties = properties if isinstance(properties, dict) else {}
     context = (properties.get("default_generation_settings") or {}).get("n_ctx") or _planned_context(owner)
-    checks = ClientChecks(clients.get(client), model, send).checks(context, progress)
+    template = registry.get(state.engine).template
+    spoilers = matching(template.cache_spoilers, flags_of(Profile(owner).contents()[1], template), state.version)
+    checks = ClientChecks(clients.get(client), model, send).checks(context, spoilers, progress)
+    _remember(owner, client, checks, progress)
     outcome = Outcome(name, owner, checks=checks, notes=[finding.as_warning() for finding in warnings])
     settings = clients.settings_for(client, name, launch.url, model, key, context)
     for path, text in settings.files.items():
         created.write(Path(path), text)
     outcome.extra = {"client": settings._asdict(), "url": launch.url, "model": model}
     outcome.extra["verdict"] = worst(check.status for check in checks)
-    is_refused = any(finding.cause == "late_system_refused" for finding in outcome.findings)
-    takes_template = "model.chat_template" in registry.get(state.engine).template.settings
-    if not (is_refused and takes_template and properties.get("chat_template")):
+    can_repair = "model.chat_template" in template.settings and "late-system" in clients.get(client).needs
+    if not (can_repair and _template_faults(outcome) and properties.get("chat_template")):
         return Connection(outcome, settings, None)
     repaired = chat_template.repaired(properties["chat_template"])
     created.write(copy := home.root() / "templates" / f"{digest(repaired)[:12]}.jinja", repaired)
-    message = f"A copy of the chat template that takes such a message as an ordinary turn is at {copy}."
+    message = f"A copy of the chat template that takes a late system message as an ordinary turn is at {copy}."
     remedy = hint("To make it the profile's", "connect", client, "--name", name, "--yes")
     outcome.notes.append(Finding("template_mended", "info", message, remedy))
     return Connection(outcome, settings, (owner, copy))
 
 
+def _template_faults(outcome: Outcome) -> list[Finding]:
+    return [finding for finding in outcome.findings if finding.cause in ("late_system_refused", "prompt_rewritten")]
+
+
+def _remember(name: str, client: str, checks: list[Check], progress: Progress) -> None:
+    """So that an update which breaks this client is held back. A home that cannot be written is no reason to fail."""
+    passed = [check.name for check in checks if check.status == "passed"]
+    with contextlib.suppress(OSError, Failed):
+        record = (profile := Profile(name)).contents()[0]
+        if record.state.clients.get(client) != passed:
+            state = record.state.model_copy(update={"clients": record.state.clients | {client: passed}})
+            with transaction.exclusive("connect", progress):
+                profile.commit({}, record.model_copy(update={"state": state}))
+
+
 def served_model(name: str, state: State, listed: Any, wanted: str | None) -> str:
     """The id to put in a request. `listed` is the server's answer to /v1/models."""
-    ids = [each["id"] for each in listed.get("data", ())] if isinstance(listed, dict) else []
-    ids = list(state.members) or ids
+    ids = list(state.members) or clients.model_ids(listed)
     if wanted and wanted not in ids:
         raise BadInput("unknown_model", f"The profile {name} serves {', '.join(ids)}, and no {wanted}.")
     return wanted or (name if name in ids or not ids else ids[0])
@@ -126,7 +146,7 @@ def _planned_context(name: str) -> int:
 def _agrees_to_repair(terminal: Terminal, outcome: Outcome) -> bool:
     if not terminal.can_ask:
         return False
-    terminal.findings([finding for finding in outcome.findings if finding.cause == "late_system_refused"])
+    terminal.findings(_template_faults(outcome))
     return terminal.confirm("Give the profile a repaired chat template? It can be rolled back.")
 
 

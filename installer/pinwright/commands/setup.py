@@ -77,7 +77,7 @@ def _offer_next_steps(terminal: Terminal, outcome: Outcome) -> int:
         return 0
     terminal.line()
     question = "Benchmark a few settings to find the fastest? That takes up to 5 minutes."
-    if plan.engine.tuning_candidates(plan) and terminal.confirm(question, default=False):
+    if plan.engine.levers(plan).flags and terminal.confirm(question, default=False):
         tune_profile(name, 300, terminal.progress).render(terminal)
     if terminal.confirm("Start it now, and at each login?", default=False):
         try:

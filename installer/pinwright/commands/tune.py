@@ -28,7 +28,7 @@ from pinwright.ui import options, views
 from pinwright.ui.result import Result
 from pinwright.ui.terminal import Terminal
 
-MOST_CANDIDATES = 6
+MOST_CANDIDATES = 8
 
 
 @options.command("tune", "tune coder --budget 600")
@@ -74,7 +74,9 @@ class Tuner:
             raise Failed("not_installed", f"Missing: {', and '.join(missing)}.", Hint("", self.profile.setup_command))
         suite.require_free_memory(present.machine, present.footprint)
         self.entries = [Entry([], Candidate(present))]
-        best = self._fastest(Comparison(budget, self.progress))
+        workload = benchmark.workload_of(present, budget / benchmark.TURNS_IN_A_BUDGET)
+        best = self._fastest(Comparison(budget, self.progress, workload))
+        outcome.notes += present.engine.levers(present).advice
         if best.words and not self._keep(best, outcome):
             best.candidate.status, best.candidate.detail = "failed", "it did not pass the checks"
             best = self.entries[0]
@@ -94,6 +96,8 @@ class Tuner:
         """Each winner gets variations of its own, so that gains of different kinds add up."""
         present = best = self.entries[0]
         while comparison.left >= 4 * best.candidate.seconds and (fresh := self._variations(best)):
+            if len(self.entries) == 1:
+                comparison.fit_workload(present.candidate)
             self.entries += fresh
             if not (winner := comparison.winner(best.candidate, [entry.candidate for entry in fresh])):
                 break
@@ -108,7 +112,7 @@ class Tuner:
         plan, template, found = base.candidate.plan, base.candidate.plan.template, list[Entry]()
         users = tuning.users_flags(self.intent)
         facts = replace(plan.facts, intent=replace(plan.facts.intent, fixed=self.intent.fixed))
-        for words in plan.engine.tuning_candidates(replace(plan, facts=facts)):
+        for words in plan.engine.levers(replace(plan, facts=facts)).flags:
             flags = Flags.parse(words, template)
             config = plan.config | {"args": Flags.parse(plan.config["args"], template).overlaid(flags).words}
             is_known = any(_same(other.candidate.plan.config, config, template) for other in self.entries + found)
@@ -171,6 +175,7 @@ def _as_json(entry: Entry) -> dict[str, Any]:
         "turns": len(candidate.turns),
         "prompt_tps": round(speed.prompt, 2) if speed and speed.prompt else None,
         "decode_tps": round(speed.decode, 2) if speed else None,
+        "conversation_seconds": round(speed.seconds, 2) if speed and speed.seconds else None,
     }
 
 
@@ -178,16 +183,19 @@ def _show(terminal: Terminal, outcome: Outcome) -> None:
     tuned = outcome.extra.get("tuning", {})
     if len(rows := tuned.get("candidates", [])) > 1:
         terminal.heading(f"{outcome.name}: tokens/s, the median of each setting's turns")
+        columns = {"prompt_tps": "Prefill", "decode_tps": "Decode"}
+        if any(row["conversation_seconds"] for row in rows):
+            columns["conversation_seconds"] = "Conversation, s"
         cells = [
             [
                 " ".join(row["differs"]) or "as it was",
-                *(f"{row[key]:.1f}" if row[key] else "" for key in ("prompt_tps", "decode_tps")),
+                *(f"{row[key]:.1f}" if row[key] else "" for key in columns),
                 str(row["turns"]),
                 "kept" if number == tuned["chosen"] else row["status"].replace("measured", "").replace("_", " "),
             ]
             for number, row in enumerate(rows)
         ]
-        terminal.table(["Settings", "Prefill", "Decode", "Turns", ""], cells)
+        terminal.table(["Settings", *columns.values(), "Turns", ""], cells)
     if outcome.changed and outcome.plan:
         views.show_changes(terminal, outcome.plan)
         terminal.line()

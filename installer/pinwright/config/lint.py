@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pinwright.config.flags import STRAY, Flag, Flags, known_spelling
 from pinwright.config.migrate import migrate, obstacle
 from pinwright.errors import Finding
+from pinwright.templates import Combination
 from pinwright.texts import suggestion
 
 
@@ -23,12 +24,19 @@ def lint(flags: Flags, version: str | None) -> list[Finding]:
                 Finding("conflicting_flags", "error", f"{' and '.join(present)} conflict.", "Keep one of them.")
             )
     findings += [finding for flag in flags for finding in _check(flag, flags, version)]
-    for rule in template.combinations:
+    conflicts = matching(template.combinations, flags, version)
+    return findings + [Finding("conflicting_flags", "error", f"{text}.") for text in conflicts]
+
+
+def matching(rules: list[Combination], flags: Flags, version: str | None) -> list[str]:
+    """The text of each rule that these flags meet."""
+    found = []
+    for rule in rules:
         has = all(name in flags and re.fullmatch(pattern, flags.get(name)) for name, pattern in rule.having.items())
-        applies = not rule.until or (version and not template.reaches(version, rule.until))
+        applies = not rule.until or (version and not flags.template.reaches(version, rule.until))
         if has and applies and not any(name in flags for name in rule.lacking):
-            findings.append(Finding("conflicting_flags", "error", f"{rule.text}."))
-    return findings
+            found.append(rule.text)
+    return found
 
 
 def _check(flag: Flag, flags: Flags, version: str | None) -> Iterator[Finding]:

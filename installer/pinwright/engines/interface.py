@@ -12,6 +12,7 @@ from pinwright.engines.values import (
     Discovered,
     Footprint,
     Launch,
+    Levers,
     Measured,
     Member,
     Model,
@@ -151,7 +152,7 @@ class Engine:
     recommend: Callable[[Machine, Settings], Recommendation]
     propose: Callable[[Facts], tuple[Config, Choices]]
     estimate: Callable[[Facts, Config], Footprint]
-    tuning_candidates: Callable[[Plan], list[list[str]]] = lambda plan: []  # flags that may be faster, likeliest first
+    levers: Callable[[Plan], Levers] = lambda plan: Levers()
 
     # Running.
     launch: Callable[[Template, Config, Path], Launch]  # given the config and the path of its file

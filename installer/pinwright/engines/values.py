@@ -180,6 +180,7 @@ class Measured:
     pin_limit_gib: float | None = None
     refused_flags: Mapping[str, str] = field(default_factory=dict)  # with the binary's words
     sizing: Sizing | None = None
+    cache_missed: bool = False  # the prompt cache, as first planned
     installed_from: frozenset[str] = frozenset()  # the sources that have had their turn
     passed_over: Mapping[str, str] = field(default_factory=dict)  # sources whose build could not be used, and why
 
@@ -211,7 +212,20 @@ class Trial(NamedTuple):
     questions: list[Question]
     reports: tuple[str, ...] = ()
     files: Mapping[str, str] = {}  # texts to write first, by their paths beside the log
-    timed: Sequence[list[dict[str, Any]]] = ()  # what speed is measured by, where the first question will not do
+    # The requests that speed is measured by, if not the first question. They should take about this many seconds.
+    workload: Callable[[float], "Workload"] | None = None
+
+
+class Workload(NamedTuple):
+    requests: list[list[dict[str, Any]]]  # each with its fallbacks. The first only warms the engine up
+    is_conversation: bool = False  # it is then scored by its whole time
+
+
+class Levers(NamedTuple):
+    """What may make a config faster."""
+
+    flags: list[list[str]] = []  # for `tune` to benchmark, the likeliest first
+    advice: list[Finding] = []  # what only the user can try
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -44,7 +44,7 @@ def standing(facts: Facts, state: State) -> Tuning | None:
     )
     edited = _placing(intent.fixed, template) != tuning.basis.get("edits", _placing(intent.fixed, template))
     if (resized or edited) and any(flag.name in template.memory_flags for flag in flags):
-        kept = flags.without(template.memory_flags).words
+        kept = flags.without({*template.memory_flags, *template.file_flags}).words
         return tuning.model_copy(update={"args": kept, "basis": tuning.basis | {"request": "changed"}})
     return tuning
 

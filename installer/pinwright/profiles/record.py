@@ -81,6 +81,7 @@ class State(Strict):
     sizing: Sizing | None = None
     tuning: Tuning | None = None
     members: dict[str, str] = {}  # of a router: a digest of each profile's config
+    clients: dict[str, list[str]] = {}  # for each client that was connected, the checks that it passed
     planned_for: str | None = None  # a digest of the hardware and the hand edits that `generated` was made for
 
     def fingerprint(self, config: Config) -> str:

@@ -1,4 +1,4 @@
-"""Repairs a chat template that refuses a system message after the first, as coding agents send one."""
+"""Repairs a chat template that refuses or moves a system message after the first, as coding agents send one."""
 
 import re
 

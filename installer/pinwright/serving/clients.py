@@ -46,6 +46,11 @@ def get(name: str) -> Client:
     return Client.model_validate(shipped.data("clients.toml")[name])
 
 
+def model_ids(listed: Any) -> list[str]:
+    """From a server's answer to /v1/models."""
+    return [each["id"] for each in listed.get("data", ())] if isinstance(listed, dict) else []
+
+
 def settings_for(name: str, profile: str, url: str, model: str, key: str | None, context: int) -> ClientSettings:
     client, folder = get(name), folder_of(profile)
     values = {"url": url, "model": model, "model_quoted": json.dumps(model, ensure_ascii=False), "key": key or NO_KEY}

@@ -4,7 +4,9 @@ import json
 
 import pytest
 
+import generated
 from pinwright import observe
+from pinwright.checks import benchmark
 from pinwright.config.flags import Flags
 from pinwright.machine.facts import Machine
 from pinwright.mode import PLAN
@@ -104,7 +106,7 @@ def test_no_cache_is_added_beneath_a_tune_that_placed_layers(cli, home):
 @pytest.mark.parametrize("bus", [32, 64])
 def test_the_other_placement_is_benchmarked_first_and_every_candidate_fits(bus):
     plan = plan_for(pc(bus))
-    found = plan.engine.tuning_candidates(plan)
+    found = plan.engine.levers(plan).flags
     assert bool(number(found[0], "--moe-cache-mib")) == (bus == 32) and "--n-cpu-moe" in found[0]
     assert {number(words, "--ubatch-size") for words in found} == ({None, 1024, 4096} if bus == 32 else {None, 2048})
     assert number(found[-1], "--n-cpu-moe") == 48 and number(found[-1], "--moe-cache-mib")
@@ -117,7 +119,7 @@ def test_the_other_placement_is_benchmarked_first_and_every_candidate_fits(bus):
 
 def test_experts_that_the_user_placed_stay_where_they_are():
     plan = plan_for(pc(64), **{"memory.cpu_layers": 40})
-    raced = {word for words in plan.engine.tuning_candidates(plan) for word in words}
+    raced = {word for words in plan.engine.levers(plan).flags for word in words}
     assert "--ubatch-size" in raced and not raced & {"--n-cpu-moe", "--moe-cache-mib"}
 
 
@@ -145,3 +147,54 @@ def test_layers_that_are_placed_by_hand_take_the_place_of_the_cache(cli, home):
         set_flag(config, "--n-cpu-moe", "36")
     args = cli("plan", machine=pc(64))["args"]
     assert number(args, "--n-cpu-moe") == 36 and "--moe-cache-mib" not in args
+
+
+def lever_flags(machine, **more):
+    plan = plan_for(machine, **more)
+    return [" ".join(words) for words in plan.engine.levers(plan).flags]
+
+
+def test_drafts_are_benchmarked_at_other_depths_and_where_the_model_spills():
+    dense = {"model.id": "qwen3.8-27b:Q4_K_M", "model.use": "coding"}
+    assert lever_flags(pc(vram=24), **dense)[:2] == ["--spec-draft-n-max 3", "--spec-type draft-mtp"]
+    spilled = lever_flags(pc(vram=12), **dense)
+    assert (
+        spilled[0].startswith("--spec-type draft-mtp,ngram-mod --spec-draft-n-max 2") and "--n-gpu-layers" in spilled[0]
+    )
+    assert "--spec-type ngram-mod" in lever_flags(pc(), **{"model.use": "coding"})
+
+
+def test_a_dense_model_that_spills_is_tried_with_only_feed_forward_weights_in_ram():
+    model = generated.write_gguf("m.gguf", layers=12, width=512)
+    request = {"model.id": str(model), "model.context": 256, "memory.vram_limit_gib": 0.66}
+    assert any("--n-gpu-layers 999 --n-cpu-ffn" in words for words in lever_flags(pc(), **request))
+
+
+def test_several_gpus_are_tried_in_parallel_and_a_cache_with_the_cpus_help():
+    assert "--split-mode tensor" in lever_flags(linux(64, 16, 12), **{"model.id": "qwen3-32b"})
+    assert "--moe-cache-cpu-share 0.25" in lever_flags(pc(64))
+
+
+def test_an_amd_gpu_is_offered_the_other_backend():
+    plan = plan_for(linux(64, gpus=[{"name": "AMD Radeon RX 7900 XTX", "vram_gib": 24}]))
+    assert plan.engine.levers(plan).advice[0].hint.command[-1] == "engine.backend=rocm"
+
+
+def test_a_slow_machine_gets_shorter_prompts():
+    def longest(machine):
+        plan = plan_for(machine, **{"model.use": "coding"})
+        workload = benchmark.workload_of(plan, 10)
+        assert workload.is_conversation
+        return max(len(requests[0]["body"]["prompt"]) for requests in workload.requests)
+
+    assert longest(pc(vram=32)) > 20 * longest(linux(64, cpu={"cores": 2}))
+
+
+@pytest.mark.parametrize(("more", "slots"), [({"model.use": "coding"}, 2), ({}, 1), ({"server.slots": 3}, 3)])
+def test_each_slot_gets_a_whole_context(more, slots):
+    plan = plan_for(pc(vram=24), **{"model.id": "qwen3.5-9b"} | more)
+    assert (plan.flags.count("--parallel", 0), plan.flags.count("--ctx-size", 0)) == (
+        slots,
+        slots * plan.footprint.context,
+    )
+    assert "--kv-unified" not in plan.flags and "--cache-reuse" not in plan.flags  # a hybrid's cache cannot shift

@@ -110,20 +110,6 @@ def _look_at_image() -> Question:
     return Question([{"path": CHAT, "body": body}], fault, "it named an image's colour", "image")
 
 
-def timed(context: int, on_gpu: bool) -> list[list[dict[str, Any]]]:
-    """The requests for a benchmark. The first prompt is long enough to fill a large micro-batch; the shorter ones
-    are used if it is refused.
-    """
-    # The penalty and the two subjects keep it from repeating itself, which would flatter a cache of experts.
-    body = {"n_predict": 48, "ignore_eos": True, "temperature": 0, "repeat_penalty": 2, "cache_prompt": False}
-    words = min(8192 if on_gpu else 384, context - 128)
-    prompts = [" ".join([FILLER] * max(1, count // 20)) for count in (words, words // 6, 0)]
-    return [
-        [{"path": "/completion", "body": body | {"prompt": f"{prompt} {subject}"}} for prompt in prompts]
-        for subject in ("How to bake bread:", "A sort in Python:")
-    ]
-
-
 BUFFER = re.compile(r"(\S+) +(model|KV|RS|output|compute) buffer size = +([\d.]+) MiB")
 COMPANION = re.compile("creating MTP draft context|clip_model_loader")  # these follow with no load of a model
 CHAT_PAGE = "/"

@@ -6,7 +6,7 @@ from pathlib import Path
 from pinwright.config.flags import Config
 from pinwright.engines.installing import needs_of
 from pinwright.engines.interface import Engine, Facts, Plan
-from pinwright.engines.llamacpp import binary, checks, flags, recommending, router, tuning
+from pinwright.engines.llamacpp import binary, checks, flags, recommending, router, tuning, workloads
 from pinwright.engines.llamacpp.builds import locate, selection
 from pinwright.engines.llamacpp.catalogue import TEMPLATE
 from pinwright.engines.llamacpp.memory import by_engine, footprint
@@ -29,8 +29,8 @@ def trial(plan: Plan, port: int, log: Path) -> Trial:
         asked = router.questions_for(plan.config, plan.facts.intent.members, checks_answer)
         return Trial(config, TEMPLATE.health, asked, (checks.CHAT_PAGE,))
     asked = checks.for_model(plan.flags, plan.model.shape, context, checks_answer)
-    timed = [] if plan.model.embeds else checks.timed(context, bool(plan.footprint.gpus))
-    return Trial(config, TEMPLATE.health, asked, (checks.CHAT_PAGE,), timed=timed)
+    timed = partial(workloads.workload, plan.footprint, plan.settings["model.use"] == "coding")
+    return Trial(config, TEMPLATE.health, asked, (checks.CHAT_PAGE,), workload=None if plan.model.embeds else timed)
 
 
 def propose(facts: Facts) -> tuple[Config, Choices]:
@@ -52,7 +52,7 @@ ENGINE = Engine(
     recommend=recommending.recommend,
     propose=propose,
     estimate=estimate,
-    tuning_candidates=tuning.candidates,
+    levers=tuning.levers,
     launch=router.launch,
     preflight=binary.refusal,
     measure_memory=by_engine.measure,

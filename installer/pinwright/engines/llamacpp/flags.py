@@ -19,7 +19,8 @@ from pinwright.machine.facts import Gpu
 from pinwright.request.settings import Choices
 from pinwright.units import MIB, short_tokens, size
 
-CHECKPOINTS = 8
+CHECKPOINTS, MOST_CHECKPOINTS = 8, 32
+REUSED_CHUNK = 256  # tokens
 CACHE_STEP = 256 * MIB
 
 
@@ -106,15 +107,24 @@ def _doubts(facts: Facts, gpus: list[Gpu], layout: Layout) -> Iterator[Finding]:
 def _prompt_cache_flags(facts: Facts, shape: Shape, layout: Layout, gpus: list[Gpu]) -> list[str]:
     """A side request displaces the conversation, which then survives only in the prompt cache."""
     machine, (host, on_gpus) = facts.machine, formula.buffers(shape, layout)
-    checkpoints = CHECKPOINTS * formula.checkpoint_bytes(shape, layout)
+    has_missed = facts.intent.measured.cache_missed
+    count = MOST_CHECKPOINTS if has_missed else CHECKPOINTS
+    checkpoints = count * formula.checkpoint_bytes(shape, layout)
     spare = machine.usable_ram - ram_reserve(machine) - host.total - checkpoints * layout.slots
     spare -= shared_with_ram(machine, gpus, on_gpus) if len(gpus) == len(on_gpus) else 0
     wanted = spare // 4
-    if facts.settings["model.use"] == "coding":  # as much as one whole conversation takes, if there is that much
+    is_coding = facts.settings["model.use"] == "coding"
+    if is_coding or has_missed:  # as much as one whole conversation takes, if there is that much
         conversation = sum(formula.kv_by_layer(shape, layout)) // layout.slots + checkpoints
         wanted = max(wanted, min(spare, conversation + CACHE_STEP))
+    if has_missed:  # that is worth a part of the reserve
+        wanted = max(wanted, ram_reserve(machine) // 2, CACHE_STEP)
     mib = min(LARGEST_PROMPT_CACHE, max(0, wanted // CACHE_STEP * CACHE_STEP // MIB))
-    return ["--cache-ram", str(mib), *(["--ctx-checkpoints", str(CHECKPOINTS)] if checkpoints else [])]
+    if checkpoints:
+        return ["--cache-ram", str(mib), "--ctx-checkpoints", str(count)]
+    # This recovers text that has moved, as when an agent compacts its history. The KV cache must be able to shift.
+    can_shift = is_coding and "projector" not in facts.model.sidecars
+    return ["--cache-ram", str(mib), *(["--cache-reuse", str(REUSED_CHUNK)] if can_shift else [])]
 
 
 def _unsized_layout(facts: Facts, choices: Choices) -> Layout:

@@ -89,15 +89,13 @@ def with_micro_batch(shape: Shape, layout: Layout, vram_limits: list[int], setti
     return layout
 
 
-def with_expert_cache(shape: Shape, layout: Layout, vram_limits: list[int]) -> Layout | None:
-    """Keeps all experts in RAM, and uses the spare VRAM as a cache for them. A cache that holds under a quarter of
-    them does not help.
-    """
-    return (
-        _caching(shape, replace(layout, cpu_experts=len(shape.layers)), vram_limits, 1 / 4)
-        if layout.cpu_experts
-        else None
-    )
+def with_expert_cache(
+    shape: Shape, layout: Layout, vram_limits: list[int], least_share: float = 1 / 4
+) -> Layout | None:
+    """Keeps all experts in RAM, and uses the spare VRAM as a cache for them, if it holds at least this share."""
+    if not layout.cpu_experts:
+        return None
+    return _caching(shape, replace(layout, cpu_experts=len(shape.layers)), vram_limits, least_share)
 
 
 def with_whole_layers(shape: Shape, cached: Layout, vram_limits: list[int]) -> Layout:

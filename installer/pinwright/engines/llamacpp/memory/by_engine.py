@@ -27,7 +27,7 @@ from pinwright.units import MIB
 
 ROW = re.compile(r"^(\S+) (\d+) (\d+) (\d+) *$", re.MULTILINE)
 COMPANION_OVERHEAD = 110 * MIB  # a projector or a draft opens its own cuBLAS workspace and pool, which are not logged
-SERVER_ONLY = ("--kv-unified", "--no-kv-unified", "--embedding")
+SERVER_ONLY = ("--kv-unified", "--no-kv-unified", "--embedding", "--spec-type", "--spec-draft-n-max")
 DRAFT_FLAGS = {"--cache-type-k-draft": "--cache-type-k", "--cache-type-v-draft": "--cache-type-v"}
 
 
@@ -173,6 +173,8 @@ def measure(facts: Facts, config: Config) -> Sizing | None:
     if not sizer or not model.shape or not (model.ready or is_on_the_hub):
         return None
     arranged = footprint.arrangement(facts, config)
+    if arranged.flags.get("--split-mode") == "tensor":  # the sizer cannot size that
+        return None
     if not (found := _everything(facts, sizer, arranged)):
         return None
     rows = [list(astuple(buffers)) for buffers in found]

@@ -44,7 +44,7 @@ def arrangement(facts: Facts, config: Config) -> Arrangement:
 
 
 def sizes_model_or_draft(flag: Flag) -> bool:
-    return flag.name in (*TEMPLATE.memory_flags, "--spec-type") or "draft" in flag.name
+    return flag.name in TEMPLATE.memory_flags or "draft" in flag.name
 
 
 def sizing_key(facts: Facts, flags: Flags) -> str:

@@ -1,0 +1,71 @@
+"""The `prompt-cache` check: after a side request, an agent's next turn must not be prefilled from the start again."""
+
+import time
+from typing import Any, NamedTuple
+
+from pinwright.checks.check import Check
+from pinwright.checks.routes import Ask, Route, Turn, prompt_tokens, request, reused_tokens
+from pinwright.errors import Finding, Hint, hint
+from pinwright.texts import sentence
+
+NAME = "prompt-cache"
+ENOUGH_SHARE = 0.8  # of the first turn. An engine goes back to a checkpoint, which may lie a little before its end
+TOKENS_A_RULE, MOST_RULES = 25, 40
+ANSWER_TOKENS = 8  # the next turn leaves them out, as it would a model's reasoning, so the engine must go back
+SIDE_REQUEST: list[Turn] = [("user", "Give this conversation a title of three words.")]
+
+
+class Conversation(NamedTuple):
+    ask: Ask
+    route: Route
+    model: str
+    context: int
+    late_system: bool = False  # whether the client adds system messages between the turns
+
+    def send(self, system: str, turns: list[Turn]) -> Any:
+        status, reply = self.ask(*request(self.route, self.model, system, turns, ANSWER_TOKENS))
+        return reply if status == 200 else None
+
+
+def check(conversation: Conversation, spoilers: list[str]) -> Check:
+    """`spoilers` are what the config is known to do wrong. They only explain a miss, and never stand in for one."""
+    started = time.monotonic()
+    result = _judged(conversation, spoilers)
+    result.seconds = time.monotonic() - started
+    return result
+
+
+def _judged(conversation: Conversation, spoilers: list[str]) -> Check:
+    # A quarter of the context leaves room for a tokenizer that is less thrifty. The time makes this run's text new.
+    rules = range(min(MOST_RULES, conversation.context // 4 // TOKENS_A_RULE))
+    system = f"Session {time.time_ns()}. " + " ".join(
+        f"Rule {n}: keep each change to the file small, and test it." for n in rules
+    )
+    first: list[Turn] = [("user", "Read the rules, and say when you are ready.")]
+    reminder: list[Turn] = [("system", "The user has opened a file.")] if conversation.late_system else []
+    second: list[Turn] = [*first, ("assistant", "Ready."), ("user", "Which rule came first?"), *reminder]
+
+    def after_side_request() -> int | None:
+        conversation.send("You write titles.", SIDE_REQUEST)
+        return reused_tokens(conversation.send(system, second))
+
+    shared, reused = prompt_tokens(conversation.send(system, first)), after_side_request()
+    if not shared or reused is None:
+        return Check(NAME, "skipped", "the engine did not say how much of a prompt it reused")
+    measured = {"shared_tokens": shared, "reused_tokens": reused}
+    detail = f"after a side request, the next turn reused {min(reused, shared)} of {shared} tokens"
+    if reused >= ENOUGH_SHARE * shared:
+        return Check(NAME, "passed", detail, measured=measured)
+    # If the very same prompt is reused, the cache works, and it is the prompt's start that changes between turns.
+    is_template = (after_side_request() or 0) >= ENOUGH_SHARE * shared
+    if is_template:
+        cause, why = "prompt_rewritten", "the chat template changes the start of the prompt at each turn"
+        remedy = Hint("Name another template with model.chat_template.")
+    else:
+        cause, why = "prompt_cache_missed", ", and ".join(spoilers) or "the engine did not keep the conversation"
+        remedy = hint("Take out any flag of yours that limits the cache, and run", "setup", "--update")
+    message = f"An agent would wait for its whole prompt at every turn. {sentence(why)}"
+    findings = [Finding(cause, "warning", message, remedy)]
+    return Check(
+        NAME, "degraded", f"{detail}: {why}", findings=findings, measured=measured, needs_larger_cache=not is_template
+    )

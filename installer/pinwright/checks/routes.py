@@ -1,0 +1,45 @@
+"""The three formats in which clients ask for a completion."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+Route = Literal["chat", "messages", "responses"]
+Turn = tuple[str, str]  # a role and its text
+Ask = Callable[[str, Any], tuple[int, Any]]  # given a path and a body, returns the status and the reply
+PATHS = {"chat": "/v1/chat/completions", "messages": "/v1/messages", "responses": "/v1/responses"}
+
+
+def request(route: Route, model: str, system: str, turns: list[Turn], tokens: int) -> tuple[str, dict[str, Any]]:
+    """Its path and its body."""
+    messages = [{"role": role, "content": text} for role, text in turns]
+    body: dict[str, Any] = {"max_tokens": tokens, "messages": [{"role": "system", "content": system}, *messages]}
+    if route == "messages":
+        body = {"max_tokens": tokens, "system": system, "messages": messages}
+    elif route == "responses":
+        body = {"max_output_tokens": tokens, "instructions": system, "input": [*map(_input_item, turns)]}
+    return PATHS[route], body | {"model": model, "temperature": 0}
+
+
+def _input_item(turn: Turn) -> dict[str, Any]:
+    role, text = turn
+    content = [{"type": "output_text" if role == "assistant" else "input_text", "text": text}]
+    return {"type": "message", "role": "developer" if role == "system" else role, "content": content}
+
+
+def _part(reply: Any, key: str) -> dict[str, Any]:
+    found = reply.get(key) if isinstance(reply, dict) else None
+    return found if isinstance(found, dict) else {}
+
+
+def prompt_tokens(reply: Any) -> int:
+    usage = _part(reply, "usage")
+    return sum(usage.get(key) or 0 for key in ("prompt_tokens", "input_tokens", "cache_read_input_tokens"))
+
+
+def reused_tokens(reply: Any) -> int | None:
+    """How many of the prompt's tokens came from the cache. None if the reply does not say."""
+    usage, timings = _part(reply, "usage"), _part(reply, "timings")
+    details = _part(usage, "prompt_tokens_details") or _part(usage, "input_tokens_details")
+    computed = prompt_tokens(reply) - timings["prompt_n"] if "prompt_n" in timings else None
+    stated = (timings.get("cache_n"), usage.get("cache_read_input_tokens"), details.get("cached_tokens"), computed)
+    return next((count for count in stated if isinstance(count, int)), None)
