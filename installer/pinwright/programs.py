@@ -24,6 +24,11 @@ LONGEST_OUTPUT = MIB
 HUB_TOKENS = ("HF_TOKEN", "HF_API_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HUGGINGFACE_HUB_TOKEN", "HUGGINGFACE_TOKEN",
               "MODELSCOPE_API_TOKEN")  # fmt: skip
 GITHUB_TOKENS = ("GITHUB_TOKEN", "GH_TOKEN", "GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN", "GITHUB_PAT")
+WINDOWS_CODES = {
+    0xC0000135: "because a DLL is missing, most often the Visual C++ runtime's",
+    0xC0000005: "an access violation, which an old Visual C++ runtime can cause",
+    0xC0E90002: "because Smart App Control blocked one of its files",
+}
 
 
 def ask(argv: Sequence[str], env: Mapping[str, str] | None = None, cwd: str | None = None) -> tuple[int | None, str]:
@@ -120,4 +125,5 @@ def environment(scrub: Sequence[str], env: Mapping[str, str], downloads: bool = 
 def exit_words(code: int) -> str:
     if code < 0 and -code in signal.valid_signals():
         return f"was ended by signal {-code} ({signal.strsignal(-code)})"
-    return f"exited with code {code}"
+    meaning = WINDOWS_CODES.get(code & 0xFFFFFFFF)
+    return f"exited with code 0x{code & 0xFFFFFFFF:X}, {meaning}" if meaning else f"exited with code {code}"

@@ -23,6 +23,7 @@ from pinwright.texts import digest
 from pinwright.units import GIB, size
 
 MOST_REPAIRS = 7  # of each kind: for a refused pin, and for a model that is larger than the formula said
+NO_KERNELS = ("driver_too_old", "wrong_architecture")
 SMALLER_PIN_SHARE = 0.6  # an engine's refusal does not say how much would fit, so the next plan pins this share
 
 
@@ -91,7 +92,7 @@ class Attempt:
     def _is_new_to(self, check: str) -> bool:
         """Whether the plan differs from the one that this check last ran on."""
         kinds_of_pin = [(pin.name, pin.count, pin.methods) for pin in self.plan.footprint.pins]
-        now = digest([self.plan.config["args"], self.plan.config.get("env"), kinds_of_pin])
+        now = digest([self.plan.config["exe"], self.plan.config["args"], self.plan.config.get("env"), kinds_of_pin])
         last, self._checked[check] = self._checked.get(check), now
         return now != last
 
@@ -155,6 +156,9 @@ class Attempt:
             self._keep_measurements(machine.model_copy(update={"speeds": {**machine.speeds, **result.speeds}}))
         if result.engine_refused_pins and pinned and self._may_repair("pins"):
             return self._lesson(result, pin_limit_gib=round(SMALLER_PIN_SHARE * pinned / GIB, 6))
+        has_no_kernels = any(finding.cause in NO_KERNELS for finding in result.findings)
+        if has_no_kernels and self.plan.build.managed and not self._measured.build_has_no_kernels:
+            return self._lesson(result, build_has_no_kernels=True, installed_from=frozenset())
         cache = self.checks.get("prompt-cache")
         if cache and cache.needs_larger_cache and not self._measured.cache_missed:
             return self._lesson(cache, cache_missed=True)

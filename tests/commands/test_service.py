@@ -13,6 +13,7 @@ from inline_snapshot import snapshot
 
 import generated
 from fakes import installs
+from pinwright.errors import Unmet
 from pinwright.serving import services
 from support import TESTS, editing, free_port, http, posix, processes_of, run, wait_until
 
@@ -136,3 +137,11 @@ def test_autostart_in_a_request_enables_and_disables_the_service(cli, port, syst
     assert cli("status")["service"] and not cli(*setup)["changed"]
     cli(*setup, "--set=server.autostart=false")
     assert not cli("status")["service"] and not http(port, "/health")
+
+
+def test_launchd_is_not_given_a_home_that_it_may_not_read(monkeypatch, tmp_path):
+    monkeypatch.setenv("PINWRIGHT_HOME", str(tmp_path / "Documents/llm"))
+    service = services.Launchd("default", "pinwright-default")
+    with pytest.raises(Unmet, match="Documents"):
+        service.enable()
+    assert not service.enabled

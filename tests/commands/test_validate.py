@@ -126,8 +126,8 @@ def test_systemd_accepts_the_unit(tmp_path, monkeypatch, name):
 
 
 @pytest.mark.tools
-def test_actionlint_accepts_the_example():
-    subprocess.run(["actionlint", DOCS / "github-actions.yml"], check=True)
+def test_actionlint_accepts_the_workflows():
+    subprocess.run(["actionlint", DOCS / "github-actions.yml", *DOCS.parent.glob(".github/workflows/*")], check=True)
 
 
 @pytest.mark.tools

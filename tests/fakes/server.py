@@ -51,6 +51,14 @@ def play(kind, version, behaviour="", refuses=()):
         sys.exit(f"error: invalid argument: {flag}")
     if behaviour == "no-device" and value(args, "--device", "none") != "none":
         sys.exit(f'error while handling argument "--device": invalid device: {value(args, "--device")}')
+    if "--list-devices" in args:
+        if behaviour == "two-gpus":  # as in public listings, where only a debug line tells the kinds apart
+            print(
+                "ggml_vulkan: 0 = Intel(R) Arc(TM) B390 | uma: 1\nggml_vulkan: 1 = RX | uma: 0" * ("--verbose" in args)
+            )
+            print("  Vulkan0: Intel(R) Arc(TM) B390 (47000 MiB, 42000 MiB free)")
+            return print("  Vulkan1: AMD Radeon RX 7800 XT (RADV NAVI32) (16368 MiB, 16000 MiB free)")
+        return print("  CUDA0: NVIDIA GeForce RTX 4090 (24000 MiB, 23000 MiB free)")
     if "--version" in args or "--help" in args:
         return print(f"freetoken version {version}" if kind == "freetoken" else f"version: {version} (abc1234)")
     if behaviour == "crash" or (behaviour == "only-in-trials" and value(args, "--port") == os.environ["FAKE_PORT"]):
@@ -62,6 +70,8 @@ def play(kind, version, behaviour="", refuses=()):
         sys.exit("ggml_abort: the fake engine fell over")
     if behaviour.endswith("-if-tuned") and "--ubatch-size" in args:
         behaviour = behaviour.removesuffix("-if-tuned")
+    if behaviour == "new-ptx":
+        sys.exit("CUDA error: the provided PTX was compiled with an unsupported toolchain.")
     if behaviour == "full":
         sys.exit("allocating 1379.00 MiB on device 0: cudaMalloc failed: out of memory")
     if behaviour == "stubborn":

@@ -35,3 +35,13 @@ def test_an_install_reaches_a_clients_answer(current, home, tmp_path, kind):
     finally:
         said("stop")
     wait_until(lambda: not processes_of(home), 10)
+
+
+@pytest.mark.parametrize("python", ["3.12", "3.14"])
+@pytest.mark.parametrize("system", ["apple-darwin", "pc-windows-msvc", "manylinux_2_28"])
+@pytest.mark.parametrize("processor", ["x86_64", "aarch64"])
+def test_the_dependencies_have_wheels_wherever_upstream_has_a_build(processor, system, python):
+    target = ["--python-platform", f"{processor}-{system}", "--python-version", python]
+    argv = ["uv", "pip", "compile", "-q", "--only-binary", ":all:", *target, TESTS.parent / "pyproject.toml"]
+    done = subprocess.run(argv, env=os.environ | {"MACOSX_DEPLOYMENT_TARGET": "13.3"}, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

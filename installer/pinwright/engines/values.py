@@ -180,6 +180,7 @@ class Measured:
     pin_limit_gib: float | None = None
     refused_flags: Mapping[str, str] = field(default_factory=dict)  # with the binary's words
     sizing: Sizing | None = None
+    build_has_no_kernels: bool = False  # for this GPU and driver, so another of its archives is wanted
     cache_missed: bool = False  # the prompt cache, as first planned
     installed_from: frozenset[str] = frozenset()  # the sources that have had their turn
     passed_over: Mapping[str, str] = field(default_factory=dict)  # sources whose build could not be used, and why

@@ -18,13 +18,13 @@ VENDOR_WORDS: dict[str, Vendor] = {"radeon": "amd", "amd": "amd", "intel": "inte
 
 
 DISCRETE = re.compile(
-    r"\bRX ?(?!Vega \d\d?\b(?<!56|64))|Radeon\S* (AI )?Pro|Instinct|Navi|\b[AB]\d{3}M?\b|Arc\S* Pro|DG2|Battlemage",
+    r"\bRX ?(?!Vega \d\d?\b(?<!56|64))|Radeon\S* (AI )?Pro|Instinct|Navi|\b[AB]\d{3}M?\b|Arc\S* Pro|DG[12]|Battlemage|BMG",
     re.I,
 )
 INTEGRATED = re.compile(
-    r"\b\d{3}[MVT]\b|\b80\d0S|(Radeon|Arc)\S* Graphics|Vega \d\d?\b|UHD|Iris|HD "
-    r"Graphics|Lake|Phoenix|Rembrandt|Raphael|Strix"
-    r"|Cezanne|Renoir|Picasso|Raven|Lucienne|Barcelo|Mendocino|VanGogh|Granite Ridge|Hawk ?Point|Krackan",
+    r"\b\d{3}[MVT]\b|\b80\d0S|(Radeon|Arc|Intel|Xe|HD)\S* Graphics|Vega \d\d?\b|UHD|Iris|Lake|Phoenix"
+    r"|Rembrandt|Raphael|Strix|Cezanne|Renoir|Picasso|Raven|Lucienne|Barcelo|Mendocino|VanGogh|Granite Ridge"
+    r"|Hawk ?Point|Krackan",
     re.IGNORECASE,
 )
 
@@ -115,6 +115,7 @@ class Machine(Strict):
     cpu: Cpu = Field(default_factory=Cpu)
     disk: Disk = Field(default_factory=Disk)
     driver: Dotted | None = None
+    cuda: Dotted | None = None  # the newest that the driver supports
     gpus: list[Gpu] = []
     cuda_visible_devices: str | None = None
     pin_ceiling_gib: dict[Method, Gib | None] = {}

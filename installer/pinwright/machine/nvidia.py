@@ -124,6 +124,7 @@ def read(nvml: Any, environ: Mapping[str, str]) -> dict[str, Any]:
         if selection and selection.startswith("MIG-"):
             gpus = asker.with_slice(gpus, selection.partition(",")[0].strip())
         driver = asker.ask("driver", "SystemGetDriverVersion")
+        cuda = Asker(nvml).ask("cuda", "SystemGetCudaDriverVersion")  # the driver's version says as much
     finally:
         asker.ask("", "Shutdown")
     for gpu in gpus:
@@ -131,7 +132,14 @@ def read(nvml: Any, environ: Mapping[str, str]) -> dict[str, Any]:
             gpu |= found
             asker.unknown.pop(f"gpus.{gpu['index']}.vram_gib", None)
     gpus = in_visible_order(gpus, selection)
-    return {"driver": driver, "gpus": gpus, "cuda_visible_devices": selection, "unknown": asker.unknown}
+    version = cuda and f"{cuda // 1000}.{cuda % 1000 // 10}"
+    return {
+        "driver": driver,
+        "cuda": version,
+        "gpus": gpus,
+        "cuda_visible_devices": selection,
+        "unknown": asker.unknown,
+    }
 
 
 def in_visible_order(gpus: list[dict[str, Any]], selection: str | None) -> list[dict[str, Any]]:

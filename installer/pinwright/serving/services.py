@@ -15,7 +15,7 @@ from xml.sax.saxutils import escape
 import platformdirs
 
 from pinwright import home, programs, secrets
-from pinwright.errors import Failed, Finding, Remedy, hint
+from pinwright.errors import Failed, Finding, Remedy, Unmet, hint
 from pinwright.machine.facts import Machine
 from pinwright.machine.paths import THIS_OS
 from pinwright.profiles import transaction
@@ -165,6 +165,7 @@ class Launchd(Service):
         return plistlib.dumps({
             "Label": self.label, "ProgramArguments": self.command, "RunAtLoad": True, "ProcessType": "Interactive",
             "EnvironmentVariables": {"PINWRIGHT_HOME": str(home.root())}, "KeepAlive": {"SuccessfulExit": False},
+            "StandardErrorPath": str(home.root() / "logs" / f"{self.name}.launchd.log"),
         })  # fmt: skip
 
     @property
@@ -175,6 +176,12 @@ class Launchd(Service):
         return f"<string>{escape(str(home.root()))}</string>".encode() in definition
 
     def register(self) -> None:
+        for path in (home.root(), Path(self.command[0]), Path(__file__)):
+            for folder in (Path.home() / name for name in ("Documents", "Desktop", "Downloads")):
+                if path.resolve().is_relative_to(folder.resolve()):
+                    message = f"macOS does not let a service read {folder}, and this one would need {path}."
+                    raise Unmet("protected_folder", message, "Move Pinwright and its home out of that folder.")
+        (home.root() / "logs").mkdir(exist_ok=True)
         _must("launchctl", "enable", f"{self._domain}/{self.label}", remedy="It needs a login on the desktop.")
 
     def unregister(self) -> None:

@@ -84,17 +84,27 @@ def network_errors(url: str, name: str) -> Iterator[None]:
         raise Unreachable(url, str(error) or type(error).__name__) from None
 
 
-def get(url: str, headers: Mapping[str, str] | None = None) -> Reply:
+def get(url: str, headers: Mapping[str, str] | None = None, method: str = "GET") -> Reply:
     """A small document, whatever its status."""
     host = urlsplit(url).netloc
     if host in _unreachable:
         raise _unreachable[host]
     try:
-        with network_errors(url, url), _client().stream("GET", url, headers=headers, follow_redirects=True) as response:
+        with (
+            network_errors(url, url),
+            _client().stream(method, url, headers=headers, follow_redirects=True) as response,
+        ):
             return Reply(response.status_code, response.headers, _first_bytes(response, LARGEST_DOCUMENT))
     except Unreachable as error:
         _unreachable[host] = error
         raise
+
+
+def size_of(url: str) -> int | None:
+    """None if there is no such file."""
+    reply = get(url, {"Accept-Encoding": "identity"}, "HEAD")
+    length = reply.headers.get("Content-Length", "")
+    return int(length) if reply.status == 200 and length.isdecimal() else None
 
 
 def _first_bytes(response: Any, count: int) -> bytes:

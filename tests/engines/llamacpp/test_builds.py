@@ -10,8 +10,12 @@ import pytest
 import generated
 from fakes import installs
 from fakes.releases import releases
+from pinwright.engines.llamacpp.builds import libraries, upstream
+from pinwright.engines.llamacpp.builds.releases import Release
+from pinwright.errors import Failed
+from pinwright.machine.facts import Gpu, Machine
 from pinwright.store import web
-from support import profile_bytes, run
+from support import faked, gpu, linux, profile_bytes, run
 
 pytestmark = pytest.mark.skipif((sys.platform, platform.machine()) != ("linux", "x86_64"), reason="Linux archives")
 
@@ -55,7 +59,7 @@ def test_a_release_that_is_still_uploading_is_left_for_later(api):
 
 
 def test_a_short_rate_limit_is_waited_out_and_a_long_one_is_named(api):
-    api.refusals += [{"Retry-After": "900"}]
+    api.refusals += [{"Retry-After": "900"}]  # and no stable release says which files to ask for without the API
     assert "rate limit" in run("setup", "--yes", *api.request, code=3).said
     api.refusals += [{"Retry-After": "1"}]
     assert run("setup", "--yes", *api.request)["engine"]["source"] == "upstream"
@@ -128,3 +132,83 @@ def test_a_damaged_build_stays_until_its_replacement_has_arrived(api, home):
     (api.folder / asset["name"]).unlink()
     run("setup", "--yes", code=1)
     assert sorted(home.glob("engines/**/*")) == before and exe.exists()
+
+
+def test_the_stable_release_is_taken_unless_a_build_is_named(api):
+    api.add(12100, prerelease=True)
+    api.declare_stable("0.9.0", 12100)
+    api.add(12200, prerelease=True)
+    assert run("setup", "--yes", *api.request)["engine"]["version"] == "12100"
+    assert not run("setup", "--update")["changed"]
+    assert run("setup", "--update", "--set=engine.version=>=12150")["engine"]["version"] == "12200"
+
+
+def test_with_the_rate_limit_used_up_the_files_are_found_without_the_api(api):
+    api.declare_stable("0.9.0", 12000)
+    api.refusals += [{"Retry-After": "900"}] * 20
+    made = run("setup", "--yes", *api.request)
+    assert (made["verdict"], made["engine"]["version"]) == ("passed", "12000") and "no_digest" in made.causes
+
+
+def test_a_download_that_is_cut_twice_completes_in_one_command(api):
+    api.cuts = 2
+    assert run("setup", "--yes", *api.request)["verdict"] == "passed"
+    first, second, third = (start for _, start in api.downloaded)
+    assert 0 == first < second < third
+
+
+@pytest.mark.parametrize(
+    ("capability", "facts", "toolkit"),
+    [("8.9", {}, "13.5"), ("12.0", {}, "13.5"), ("7.5", {}, "12.8"), ("8.0", {"driver": "595.1"}, "12.8"),
+     ("9.0", {"cuda": "13.4"}, "12.8"), ("9.0", {"cuda": "13.5"}, "13.5"), ("6.1", {"cuda": "13.5"}, "12.8")],
+)  # fmt: skip
+def test_an_archive_has_machine_code_for_the_gpu_or_ptx_that_the_driver_compiles(capability, facts, toolkit):
+    names = [f"{start}llama-b1-bin-ubuntu-cuda-{v}-x64.tar.gz" for v in ("12.8", "13.5") for start in ("", "cudart-")]
+    release = Release(tag_name="b1", assets=[{"name": name, "size": 1, "browser_download_url": ""} for name in names])
+    machine = Machine.model_validate(linux(64, gpus=[gpu(24, capability)], **facts))
+    assert [toolkit in asset.name for asset in upstream.assets_for(machine, "cuda", release)] == [True, True]
+
+
+def test_an_archive_that_the_driver_cannot_run_gives_way_to_the_next(api):
+    for toolkit, behaviour in (("13.5", "new-ptx"), ("12.8", "")):
+        api.publish(12100, installs.llama(toolkit, "12100", behaviour).parent, kind=f"ubuntu-cuda-{toolkit}-x64")
+    on_gpu = faked(linux(64, 24), {})
+    made = run("setup", "--yes", *api.request, "--set=engine.backend=cuda", "--context", 256, env=on_gpu)
+    assert made["verdict"] == "passed" and "cuda12" in made["config"]["exe"] and "driver_too_old" in made.causes
+    assert not run("setup", "--yes", env=on_gpu)["changed"]
+
+
+def test_a_library_that_cannot_be_supplied_stops_the_install_before_the_download(api, monkeypatch):
+    def offline(*_):
+        raise Failed("no_network", "Cannot reach conda-forge.")
+
+    monkeypatch.setattr(libraries, "missing", lambda machine: [libraries.OPENMP])
+    monkeypatch.setattr(libraries.conda, "install", offline)
+    stopped = run("setup", "--yes", *api.request, code=3)
+    assert "install libgomp" in stopped.said and not api.downloaded
+
+
+@pytest.mark.real
+@pytest.mark.slow
+def test_missing_libraries_are_put_beside_the_program(api, monkeypatch):
+    monkeypatch.setattr(libraries, "missing", lambda machine: [libraries.OPENMP, libraries.OPENSSL])
+    folder = Path(run("setup", "--yes", *api.request)["config"]["exe"]).parent
+    for name in ("libgomp.so.1", "libssl.so.3", "libcrypto.so.3"):
+        assert (folder / name).read_bytes()[:4] == b"\x7fELF"
+
+
+def test_a_fallback_to_an_older_build_is_a_warning(cli):
+    first = cli("plan", machine=linux(64, distribution="debian", glibc="2.31"))["findings"][0]
+    assert first["severity"] == "warning" and "older build" in first["message"] and "glibc" in first["message"]
+
+
+def test_an_integrated_gpu_does_not_outrank_a_discrete_one():
+    options = [f"--set=engine.path={installs.llama('bin', '11669', 'two-gpus')}", "--set=engine.backend=vulkan"]
+    assert "--device Vulkan1 " in run("plan", *options).flags
+    assert Gpu(name="Intel(R) Graphics (ARL)", vram_gib=47).shares_ram
+    assert not Gpu(name="Intel(R) Graphics (BMG G31)", vram_gib=16).shares_ram
+
+
+def test_an_amd_gpu_under_wsl_is_not_told_to_use_cuda(cli):
+    said = cli("plan", machine=linux(32, wsl=2, unknown={"gpus": "unknown, because /dev/dxg exists"})).said
+    assert "on Windows itself" in said and "backend=cuda" not in said

@@ -82,7 +82,8 @@ def listed_flags(exe: PurePath | str) -> list[tuple[list[str], int]]:
 
 def devices(exe: PurePath | str, backend: str) -> list[Gpu]:
     """The backend's GPUs, numbered as the binary numbers them."""
-    text = said(exe, "--list-devices")[1]
+    # Whether a Vulkan device is integrated is a debug message.
+    text = said(exe, *(["--verbose"] if backend == "vulkan" else []), "--list-devices")[1]
     unified = dict(re.findall(r"ggml_vulkan: (\d+) = .*\| uma: (\d)", text))
     listed = re.findall(rf"^ +(?:{DEVICE_NAMES[backend]})(\d*): (.*) \((\d+) MiB, (\d+) MiB free\)", text, re.MULTILINE)
     return [
@@ -104,7 +105,7 @@ def why_useless(exe: PurePath | str, backend: str) -> str | None:
     code, text = said(exe, "--version")
     if code != 0 and "using config file" not in text:
         last = secrets.excerpt("".join(text.strip().splitlines()[-1:]), 200)
-        return f"it does not start here ({last or f'exit code {code}'})"
+        return f"it does not start here ({last or f'it {programs.exit_words(code or 0)}'})"
     if code == 0 and backend != "cpu" and not devices(exe, backend):
         return f"its {backend} backend finds no GPU here"
     return None

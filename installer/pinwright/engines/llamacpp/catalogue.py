@@ -36,7 +36,7 @@ class Entry(Data):
 class Catalogue(Data):
     window_periods: dict[str, int]
     doubled_embeddings: list[str]
-    pinned_assets: dict[str, tuple[int, str]]
+    known_digests: dict[str, str]
     architectures: dict[str, str]
     quant_bits: dict[str, float]
     ladders: dict[str, str]

@@ -78,7 +78,15 @@ def _use_flags(facts: Facts, layout: Layout) -> list[str]:
 
 def _doubts(facts: Facts, gpus: list[Gpu], layout: Layout) -> Iterator[Finding]:
     machine, settings, backend = facts.machine, facts.settings, facts.build.backend
-    if backend == "cpu" and not settings.asked("engine.backend") and (machine.nvidia or "gpus" in machine.unknown):
+    is_on_cpu = backend == "cpu" and not settings.asked("engine.backend")
+    lacks_nvidia_driver = not machine.nvidia and "NVML said" not in machine.unknown.get("gpus", "")
+    if is_on_cpu and machine.under_wsl and lacks_nvidia_driver:
+        message = "This profile runs on the CPU, because under WSL llama.cpp's builds can use only an NVIDIA GPU."
+        remedy = (
+            "For an AMD or Intel GPU, run Pinwright on Windows itself. For an NVIDIA one, install its Windows driver."
+        )
+        yield Finding("gpu_unused", "warning", message, remedy)
+    elif is_on_cpu and (machine.nvidia or "gpus" in machine.unknown):
         message = f"This profile runs on the CPU: {settings.table['engine.backend'].why}."
         yield Finding(
             "gpu_unused",
@@ -95,6 +103,12 @@ def _doubts(facts: Facts, gpus: list[Gpu], layout: Layout) -> Iterator[Finding]:
         yield Finding(
             "short_context", "warning", message, hint("To see what each model gets", "models", "--use", "coding")
         )
+    is_ready_made = facts.build.managed and not facts.build.ready and not settings.asked("engine.source")
+    has_avx512 = "avx512" in (machine.cpu.features or ())
+    if is_ready_made and has_avx512 and not gpus and facts.model.id != TEMPLATE.starter:
+        message = "On a CPU with AVX-512, a compiled build decoded a small model about 1.3 times as fast as this kind."
+        compiling = hint("To compile one", "setup", "--update", "--set", "engine.source=compile")
+        yield Finding("slow_build", "info", message, compiling)
     for gpu in gpus:
         if gpu.vram_gib is None and gpu.vendor != "apple":
             message = (

@@ -11,8 +11,8 @@ from pinwright import programs, versions
 from pinwright.engines.build import Unusable
 from pinwright.engines.choosing import capability
 from pinwright.engines.interface import Facts, Intent
-from pinwright.engines.llamacpp.builds import upstream
-from pinwright.engines.llamacpp.builds.source import Found, Supplier, runs_toolkit
+from pinwright.engines.llamacpp.builds import releases
+from pinwright.engines.llamacpp.builds.source import Found, Supplier, is_acceptable, runs_toolkit
 from pinwright.engines.llamacpp.catalogue import TEMPLATE
 from pinwright.errors import BadInput, Unmet
 from pinwright.machine.facts import Machine
@@ -25,6 +25,7 @@ TARGETS = ("llama-server", "llama-fit-params")
 ALWAYS = [
     "CMAKE_BUILD_TYPE=Release", "GGML_NATIVE=ON", "BUILD_SHARED_LIBS=ON", "LLAMA_BUILD_TESTS=OFF",
     "LLAMA_BUILD_EXAMPLES=OFF", "LLAMA_BUILD_APP=OFF", "LLAMA_OPENSSL=OFF", "CMAKE_BUILD_WITH_INSTALL_RPATH=ON",
+    "GGML_OPENMP=OFF",  # ggml's own threads decode faster
 ]  # fmt: skip
 BACKENDS = {"cuda": "GGML_CUDA=ON", "vulkan": "GGML_VULKAN=ON", "rocm": "GGML_HIP=ON"}
 RAM_A_JOB = 2 * GIB
@@ -63,13 +64,15 @@ def _assumed(intent: Intent) -> list[str]:
 def _look_up(intent: Intent, backend: str, wanted: str | None) -> list[Found]:
     if _given(intent):
         return [Found(version, 0) for version in _assumed(intent)]
-    return [Found(str(r.build), 0) for r in upstream.matching(intent.settings, wanted) if r.tarball_url]
+    with_source = (str(release.build) for release in releases.matching(intent.settings, wanted) if release.tarball_url)
+    first = next((build for build in with_source if is_acceptable(intent, build, wanted)), None)
+    return [Found(first, 0)] if first else []
 
 
 def _source(facts: Facts, work: Path, progress: Progress) -> Path:
     build, source = facts.build, _given(facts.intent)
     if not source:
-        release = upstream.release_of(facts.intent.settings, str(build.version))
+        release = releases.of_build(facts.intent.settings, str(build.version))
         if not release or not release.tarball_url:
             raise Unusable(f"the source of build {build.version} is not on offer")
         archive = web.Source(release.tarball_url, f"llama.cpp-b{build.version}.tar.gz")

@@ -12,6 +12,8 @@ from pinwright.machine.facts import Machine
 from pinwright.progress import Progress
 from pinwright.store import builds, conda, created
 
+LAST_WITHOUT_AVX = "9222"  # the newest that was tried. The decode check reports it for any other
+
 
 def _runs(machine: Machine, backend: str, variant: str) -> bool:
     if backend != "cuda":  # the Vulkan backend comes with the plain package
@@ -44,9 +46,8 @@ def _install(facts: Facts, progress: Progress) -> list[Path]:
     variant = suitable(facts.machine, build.backend, conda.variants("llama.cpp", platform)).get(str(build.version))
     if not variant:
         raise Unusable(f"it has no {build.backend} build {build.version} for this machine")
-    if builds.damaged_copy(
-        Path(build.root)
-    ).exists():  # its files are hard links into the cache, which shares the damage
+    # A damaged build's files are hard links into the cache, which shares the damage.
+    if builds.damaged_copy(Path(build.root)).exists():
         created.remove(conda.cache_folder(), created.files_in(conda.cache_folder()))
     conda.install(
         [f"llama.cpp =={build.version} {variant}_*"], platform, Path(build.root), f"Installing {build}", progress
@@ -57,7 +58,7 @@ def _install(facts: Facts, progress: Progress) -> list[Path]:
 SUPPLIER = Supplier(
     name="conda-forge",
     obstacle=lambda machine, backend: "it has no ROCm build" if backend == "rocm" else None,
-    assumed=lambda intent: [build for build in TEMPLATE.releases if not TEMPLATE.reaches(build, "9223")],
+    assumed=lambda intent: TEMPLATE.releases,
     look_up=_look_up,
     install=_install,
     megabytes={"cuda": 700, "cpu": 200},

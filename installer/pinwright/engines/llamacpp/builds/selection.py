@@ -14,7 +14,6 @@ from pinwright.engines.llamacpp.builds.source import Found, Supplier
 from pinwright.engines.llamacpp.catalogue import TEMPLATE
 from pinwright.errors import BadInput, Failed, Finding, Hint, Unmet, hint
 from pinwright.progress import Progress
-from pinwright.request.settings import Settings
 from pinwright.store import builds
 from pinwright.texts import digest
 from pinwright.units import MIB
@@ -25,16 +24,18 @@ WATCHED = ("*", "bin/llama-*", "lib/*.so*", "lib/*.dylib", "bin/*.so", "Library/
 COMPILE = ("setup", "--update", "--set", "engine.source=compile")
 
 
-def _label(version: str, backend: str, source: str, settings: Settings) -> str:
+def _label(version: str, backend: str, source: str, intent: Intent) -> str:
+    if source == "upstream" and intent.measured.build_has_no_kernels:
+        return f"{version}-{backend}-{source}{upstream.CUDA_12}"
     if source == "conda-forge":
         return f"{version}-{'cuda' if backend == 'cuda' else 'cpu'}"
-    given = settings["engine.source_archive"] if source == "compile" else None
+    given = intent.settings["engine.source_archive"] if source == "compile" else None
     return f"{version}-{backend}-{source}" + (f"-{digest([given, stamp(Path(given))])[:8]}" if given else "")
 
 
 def _build(intent: Intent, backend: str, source: str, found: Found, why: str, label: str | None = None) -> Build:
     machine, supplier = intent.machine, SUPPLIERS[source]
-    root = builds.managed_root(machine, TEMPLATE.name, label or _label(found.version, backend, source, intent.settings))
+    root = builds.managed_root(machine, TEMPLATE.name, label or _label(found.version, backend, source, intent))
     inside = "" if source != "conda-forge" else {"windows": "Library/bin"}.get(machine.os, "bin")
     exe = root / inside / machine.program("llama-server")
     ready = builds.is_complete(root, exe)
@@ -170,21 +171,22 @@ def _best_of(intent: Intent, backend: str, supplier: Supplier) -> Build:
 
 
 def _explained(intent: Intent, build: Build, passed: dict[str, Failed]) -> Build:
-    """Adds why each earlier source was passed over, and a warning if the build is a slow one."""
-    findings = [
-        Finding("source_passed_over", "info", f"{source} was passed over: {str(error).rstrip('.')}.")
-        for source, error in passed.items()
-    ]
-    slow = build.source == "conda-forge" and intent.machine.os == "linux" and intent.machine.arch == "x86_64"
-    if slow and not (intent.settings["engine.source"] or intent.settings["engine.version"]):
-        age = (
-            ""
-            if TEMPLATE.reaches(str(build.version), debian.ASSUMED)
-            else ", and is too old for many of today's models"
-        )
-        message = (
-            f"The best ready-made build for this machine, conda-forge's {build.version}, uses no AVX on the CPU{age}."
-        )
+    """Adds why each earlier source was passed over. That is a warning where it leaves an older or a slower build."""
+    version, is_asked = str(build.version), intent.settings["engine.source"] or intent.settings["engine.version"]
+    findings = []
+    for source, error in passed.items():
+        message = f"{source} was passed over: {str(error).rstrip('.')}."
+        if source == "upstream" and build.source != source and not TEMPLATE.reaches(version, TEMPLATE.releases[-1]):
+            message = f"This is {build.source}'s older build {version}, because {message}"
+            findings.append(Finding("source_passed_over", "info" if is_asked else "warning", message))
+        else:
+            findings.append(Finding("source_passed_over", "info", message))
+    is_on_x86_linux = (intent.machine.os, intent.machine.arch) == ("linux", "x86_64")
+    lacks_avx = (
+        build.source == "conda-forge" and is_on_x86_linux and TEMPLATE.reaches(conda_forge.LAST_WITHOUT_AVX, version)
+    )
+    if lacks_avx and not is_asked:
+        message = f"conda-forge's build {version} uses no AVX on the CPU, and is too old for many of today's models."
         findings.append(
             Finding("slow_build", "warning", message, Hint("Compile a current one for this machine", COMPILE))
         )

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from pinwright import versions
 from pinwright.engines.choosing import capability
 from pinwright.engines.interface import Facts, Intent
+from pinwright.engines.llamacpp.catalogue import TEMPLATE
 from pinwright.errors import Finding
 from pinwright.machine.facts import Machine
 from pinwright.progress import Progress
@@ -33,3 +35,8 @@ def runs_toolkit(machine: Machine, toolkit: float) -> bool:
     """Whether the driver and every GPU suit a build made with this CUDA toolkit."""
     gpus = [capability(gpu) for gpu in machine.nvidia if gpu.visible] or [8.6]
     return toolkit < 13 or ((machine.driver_major or 580) >= 580 and min(gpus) >= 7.5)
+
+
+def is_acceptable(intent: Intent, build: str, wanted: str | None) -> bool:
+    """A build that was rolled back is taken again only by name."""
+    return bool(versions.exact(wanted)) or (TEMPLATE.satisfies(build, wanted) and build not in intent.skipped)

@@ -69,9 +69,21 @@ def copies_of(repo: str) -> list[tuple[Path, list[HubFile]]]:
     return whole + [(folder, listing(folder, "*", repo.replace("/", "_") + "_")) for folder in _flat_caches()]
 
 
+def _moved_in_ollamas_app() -> list[Path]:
+    """The desktop app keeps that folder in its own settings, and tells only its server."""
+    import sqlite3
+
+    for folder in (*_variables("LOCALAPPDATA"), Path.home() / "Library/Application Support"):
+        address = f"{(folder / 'Ollama/db.sqlite').absolute().as_uri()}?mode=ro&immutable=1"
+        with contextlib.suppress(sqlite3.Error), contextlib.closing(sqlite3.connect(address, uri=True)) as settings:
+            return [Path(row[0]) for row in settings.execute("SELECT models FROM settings") if row[0]]
+    return []
+
+
 def ollama_models() -> dict[str, dict[str, Path]]:
     """By id, the blobs of the model and of its projector."""
-    stores = _variables("OLLAMA_MODELS") or [Path.home() / ".ollama/models", Path("/usr/share/ollama/.ollama/models")]
+    usual = [Path.home() / ".ollama/models", Path("/usr/share/ollama/.ollama/models")]
+    stores = _variables("OLLAMA_MODELS") or [*_moved_in_ollamas_app(), *usual]
     found: dict[str, dict[str, Path]] = {}
     for root in stores:
         for manifest in (
