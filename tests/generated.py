@@ -168,3 +168,18 @@ def write_checkpoint(folder):
     transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, chat_template=template, **names).save_pretrained(
         folder
     )
+
+
+def write_lora(path, architecture="llama", width=576):
+    """An adapter for the first layer's query weights. The default shape suits the starter model."""
+    writer, random = gguf.GGUFWriter(path, architecture), np.random.default_rng(1)
+    writer.add_type("adapter")
+    writer.add_string("adapter.type", "lora")
+    writer.add_float32("adapter.lora.alpha", 4)
+    for part, shape in (("a", (4, width)), ("b", (width, 4))):
+        writer.add_tensor(f"blk.0.attn_q.weight.lora_{part}", random.normal(0, 0.02, shape).astype(np.float32))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return Path(path).resolve()

@@ -145,7 +145,7 @@ def test_freetoken_reports_its_failure_through_health_and_is_repaired():
     result = run("setup", "--yes", *request, env=environment)
     assert (
         "--moe-cpu-layers auto" in result.flags
-        and "Repaired" in result.said
+        and "Planned again" in result.said
         and not run("setup", "--yes", env=environment)["changed"]
     )
     Path("env/bin/nvcc").write_text("#!/bin/sh\necho release 12.8\n")

@@ -17,7 +17,7 @@ from pinwright.machine import detect
 from pinwright.machine.facts import Machine
 from pinwright.mode import SETUP
 from pinwright.outcome import Outcome
-from pinwright.profiles import transaction
+from pinwright.profiles import members, transaction
 from pinwright.profiles.profile import Profile
 from pinwright.progress import Progress
 from pinwright.propose import as_options, offer_what_is_free, planned, propose
@@ -31,6 +31,10 @@ from pinwright.units import GIB, size
 LARGEST_UNASKED_DOWNLOAD = GIB
 
 
+class Running(Failed):
+    """The profile runs, and may not be restarted."""
+
+
 @dataclass
 class Apply:
     machine: Machine
@@ -39,6 +43,7 @@ class Apply:
     progress: Progress
     restart: bool = False  # a running profile may be stopped for the checks
     strict: bool = False  # a degraded result is not committed
+    confirm: Callable[[str], bool] = lambda question: False  # asks the user, where there is one
 
     def run(self) -> Outcome:
         outcome = Outcome(self.name, self.name)
@@ -92,8 +97,9 @@ class Apply:
             try:
                 if running.process(self.name):
                     attempt.download()  # first, so that the server is down for as short a time as possible
-                    if not self.restart:
-                        running.require_stopped(self.name, "Add --restart, or stop it")
+                    if not self._may_restart():
+                        message = f"Nothing was changed, because {self.name} is running and must stop for the checks."
+                        raise Running("busy", message, "Run the same command with --restart.")
                     afterwards.callback(self._start_again, background.stop(self.name) or background.detach, outcome)
                     attempt.plan = replan(detect.detect(), attempt.plan.facts.intent.measured)
                 attempt.run()
@@ -108,8 +114,23 @@ class Apply:
                 outcome.changed = True
             elif outcome.plan is attempt.plan:
                 outcome.notes += attempt.notes
-        if outcome.changed and not self.restart:
+        if outcome.changed and not running.process(self.name):
             outcome.notes += [each.as_warning() for each in ports.taken(launch_of(plan.engine, attempt.plan.config))]
+
+    def _may_restart(self) -> bool:
+        return self.restart or self.confirm(f"{self.name} is running. Restart it with this change?")
+
+    def update_routers(self, outcome: Outcome) -> None:
+        """Has each router that serves this profile take its change."""
+        for router in (router for router, served in members.routers().items() if self.name in served):
+            if members.drift(router, Profile(router).contents()[0].state):
+                followed = replace(self, name=router, request=Request()).run()
+                if followed.changed:
+                    outcome.notes.append(Finding("router_updated", "info", f"The router {router} now serves this."))
+                else:
+                    message = f"The router {router} still serves {self.name} as it was. {followed.findings[0].message}"
+                    remedy = hint("", "setup", "--yes", "--restart", "--name", router)
+                    outcome.notes.append(Finding("member_changed", "warning", message, remedy))
 
     def _is_good_enough(self, profile: Profile, plan: Plan, outcome: Outcome) -> bool:
         previous, verdict = plan.facts.intent.previous, outcome.verdict

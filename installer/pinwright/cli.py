@@ -20,10 +20,16 @@ from pinwright.texts import suggestion
 
 SECTIONS = {
     "Set up": "setup models adopt plan tune",
-    "Use": "start stop status logs connect serve service",
-    "Check and repair": "validate explain rollback detect probe",
+    "Use": "chat start stop status logs connect serve service",
+    "Check and repair": "validate explain doctor rollback detect probe",
     "Tidy up, and automate": "remove prune schema",
 }
+# What people type who know other tools, and our command for that.
+FOREIGN = {
+    "ps": "status", "list": "status (your profiles), or pinwright models", "ls": "status",
+    "pull": "setup --yes --name NAME --model MODEL", "rm": "remove PROFILE", "run": "chat", "update": "setup --update",
+    "upgrade": "setup --update", "restart": "stop, and then pinwright start --detach", "install": "setup",
+}  # fmt: skip
 NAMES = " ".join(SECTIONS.values()).split()
 
 
@@ -50,7 +56,8 @@ class Commands(click.Group):
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
         if args[0] not in NAMES and not args[0].startswith("-") and not ctx.resilient_parsing:
-            ctx.fail(f"No such command {args[0]!r}. {suggestion(args[0], NAMES)}".strip())
+            ours = f"For that, use: pinwright {FOREIGN[args[0]]}" if args[0] in FOREIGN else suggestion(args[0], NAMES)
+            ctx.fail(f"No such command {args[0]!r}. {ours}".strip())
         return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -11,7 +11,7 @@ from pinwright import home, observe
 from pinwright.engines import registry
 from pinwright.engines.interface import Engine, Intent, Plan
 from pinwright.engines.values import Measured
-from pinwright.errors import Failed, Finding, Unmet
+from pinwright.errors import BadInput, Failed, Finding, Unmet
 from pinwright.explain.causes import advised
 from pinwright.machine.facts import Machine
 from pinwright.mode import PLAN, Mode
@@ -22,6 +22,7 @@ from pinwright.request.settings import Values
 from pinwright.units import GIB, short_tokens, size
 
 VRAM_MARGIN_GIB = 0.25  # for the programs that share the GPU
+MODEL_MISTAKES = ("unknown_model", "model_missing", "damaged_model")
 OWN_OPTIONS = {"engine.name": "--engine", "model.id": "--model", "model.context": "--context", "name": "--name"}
 # No other model, context or memory setting changes these causes.
 BEYOND_A_REQUEST = (
@@ -69,6 +70,27 @@ def propose(mode: Mode, machine: Machine, request: Request, profile: Profile, me
                 _offer(fallback, refusal)
                 break
         raise
+    except BadInput as error:
+        if error.cause in MODEL_MISTAKES and request.from_files:
+            error.findings += [each for each in mistakes_in(machine, request) if each.cause not in MODEL_MISTAKES]
+        raise
+
+
+def mistakes_in(machine: Machine, request: Request) -> list[Finding]:
+    """What planning finds wrong with a request itself. A wrong model is left out, to see what else there is."""
+    values, found = request.values, list[Finding]()
+    for asked in (values, {key: value for key, value in values.items() if not key.startswith("model.")}):
+        if isinstance(error := trial_plan(machine, asked), BadInput):
+            found += error.findings
+        if not isinstance(error, Failed):
+            break
+    return list(dict.fromkeys(found))
+
+
+def standing_plan(machine: Machine, profile: Profile) -> Plan:
+    """A profile as it is."""
+    record, config = profile.contents()
+    return planned(observe.as_it_stands(machine, profile.filed(Request()), record.state, config))
 
 
 def trial_plan(machine: Machine, values: Values) -> Plan | Failed:

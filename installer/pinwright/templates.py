@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import PureWindowsPath
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from packaging.specifiers import SpecifierSet
+from pydantic import model_validator
 
 from pinwright import versions
 from pinwright.schemas import Data
@@ -66,6 +67,15 @@ class Owner(Data):
     need: list[str] = []  # these may call for it in an adopted config, and never override an edit
 
 
+class Passed(Data):
+    """A setting that goes to the engine as it is: as a flag, or as a dotted key of the config."""
+
+    item: str
+    times: int = 1  # for a unit that differs
+    words: dict[str, str] | None = None  # the engine's word for each value. Any other value is its default
+    feature: str | None = None
+
+
 class Template(Data):
     name: str
     summary: str
@@ -93,6 +103,7 @@ class Template(Data):
     health: dict[str, Any] = {"path": "/health", "ready": {"status": "ok"}}
     marks: list[str] = []  # an `exe` or a flag by which a JSON config shows that it is this engine's
     file_flags: list[str] = []  # their values are files that must be there
+    path_flags: list[str] = []  # any others whose values are paths
     memory_flags: list[str] = []  # these decide what goes where
     implied_flags: list[str] = []  # to state one of these changes nothing
     starter: str | None = None  # what a request that names no model gets; else the recommended one
@@ -108,6 +119,7 @@ class Template(Data):
     kv_types: dict[str, str] = {}
     reads: dict[str, str]  # flags and keys whose value is a setting's value
     owners: dict[str, Owner]
+    passes: dict[str, Passed] = {}  # by setting
     exclusive: list[list[str]] = []
     alternatives: list[list[str]] = []
     combinations: list[Combination] = []
@@ -118,6 +130,12 @@ class Template(Data):
     migrations: list[Migration] = []
     features: dict[str, Feature] = {}
     conditions: dict[str, dict[str, str]] = {}  # for each `when`: patterns for os, wsl, or items of the config
+
+    @model_validator(mode="after")
+    def _passed_settings_own_their_items(self) -> Self:
+        self.settings.extend(self.passes)
+        self.owners.update({passed.item: Owner(value=[key]) for key, passed in self.passes.items()})
+        return self
 
     def subcommand(self, exe: str) -> list[str]:
         name = PureWindowsPath(exe).name.lower().removesuffix(".exe")

@@ -74,7 +74,7 @@ def test_any_other_build_gets_a_key_that_only_one_command_shows(set_up, cli, hom
 
 def test_the_printed_curl_line_works_as_it_is_pasted(set_up, cli):
     set_up("11669")
-    (line,) = (line for line in cli("setup", "--yes", text=True).out.splitlines() if "curl " in line)
+    (line,) = (line for line in cli("setup", "--yes", "--verbose", text=True).out.splitlines() if "curl " in line)
     cli("start", "--detach")
     assert "8, 9, 10" in subprocess.run(line, shell=True, capture_output=True, text=True).stdout
 

@@ -20,6 +20,7 @@ serve: llama.cpp 11669, model one, two
   passed    engine-decode: loaded in 0.0 s; prefilled 0 tokens, then decoded
             80.0 tokens/s; one: it counted correctly; two: it counted correctly
   passed    exposure: foreign web pages are refused: it needs the API key
+  skipped   prompt-cache: it is only for coding profiles
 
 Verdict: passed
 Starting serve...

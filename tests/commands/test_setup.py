@@ -4,7 +4,8 @@ from inline_snapshot import snapshot
 
 import generated
 from fakes import installs
-from support import faked, free_port, linux
+from support import command, faked, free_port, linux, posix
+from terminal import Session
 
 
 def test_the_screen_for_a_first_setup(screen):
@@ -20,22 +21,16 @@ Starting the engine and decoding...
 
 default: llama.cpp 11669, model m.gguf
   passed    config: the flags suit llama.cpp 11669; 23.01 MiB of RAM
-  skipped   pins: the plan uses no GPU
-  skipped   memory-decode: the plan uses no GPU
   passed    engine-decode: loaded in 0.0 s; prefilled 0 tokens, then decoded
             80.0 tokens/s; it counted correctly
   passed    exposure: foreign web pages are refused: it needs the API key
 
 Verdict: passed
 
-Start it, or with --detach in the background:
-  pinwright start default
-Then ask it, at http://127.0.0.1:PORT/v1:
-  curl http://127.0.0.1:PORT/v1/chat/completions -H 'Content-Type: application/json' -H "Authorization: Bearer $(pinwright status default --key)" -d '{"model":"default","messages":[{"role":"user","content":"Hello"}]}'
-Repeat this install:
-  pinwright setup --from home/profiles/default/pinwright.toml
-Connect a client (claude, codex, opencode, aider, continue, openai, anthropic):
-  pinwright connect openai --name default
+Chat with it:
+  pinwright chat
+Connect a client (claude, codex, opencode, aider, ...):
+  pinwright connect openai
 """)
 
 
@@ -45,15 +40,16 @@ def test_the_screen_for_a_change(screen, cli):
 Changes to engine.json
   - --ctx-size 32768
   + --ctx-size 8192
-      the request changed model.context
+      you set model.context
 
 default: llama.cpp 12774, model qwen3.5-4b
-  predicted config: the flags suit llama.cpp 12774; 388.19 MiB of RAM and 3.54
+  predicted config: the flags suit llama.cpp 12774; 652.53 MiB of RAM and 5.44
             GiB of VRAM
   predicted pins: 36.95 MiB to pin, by arithmetic alone
   predicted memory-decode: nothing is run for a --machine file
   predicted engine-decode: nothing is run for a --machine file
   predicted exposure: nothing is run for a --machine file
+  predicted prompt-cache: nothing is run for a --machine file
 
 Verdict: predicted
 Config: home/profiles/default/engine.json
@@ -65,3 +61,94 @@ def test_the_screen_for_no_terminal(screen):
 error: There is no terminal to ask questions on.
   Add --yes to take the recommendations, or --from FILE.
 """)
+
+
+def test_the_screens_for_a_temperature_a_lora_and_a_flag(screen, installed):
+    installed()
+    generated.write_lora("style.gguf")
+    changes = ["sampling.temperature=0.7", "model.lora+=style.gguf", "extra.args+=--metrics"]
+    assert "".join(screen("setup", "--yes", "--set", change) for change in changes) == snapshot("""\
+Starting the engine and decoding...
+
+Changes to engine.json
+  + --temp 0.7
+      you set sampling.temperature
+
+default: llama.cpp 11669, model m.gguf
+  passed    config: the flags suit llama.cpp 11669; 23.01 MiB of RAM
+  passed    engine-decode: loaded in 0.0 s; prefilled 0 tokens, then decoded
+            80.0 tokens/s; it counted correctly
+  passed    exposure: foreign web pages are refused: it needs the API key
+
+Verdict: passed
+Starting the engine and decoding...
+
+Changes to engine.json
+  + --lora style.gguf
+      you set model.lora
+
+default: llama.cpp 11669, model m.gguf
+  passed    config: the flags suit llama.cpp 11669; 23.01 MiB of RAM
+  passed    engine-decode: loaded in 0.0 s; prefilled 0 tokens, then decoded
+            80.0 tokens/s; it counted correctly
+  passed    exposure: foreign web pages are refused: it needs the API key
+
+Verdict: passed
+Starting the engine and decoding...
+
+Changes to engine.json
+  + --metrics
+      you put it in extra.args
+
+default: llama.cpp 11669, model m.gguf
+  passed    config: the flags suit llama.cpp 11669; 23.01 MiB of RAM
+  passed    engine-decode: loaded in 0.0 s; prefilled 0 tokens, then decoded
+            80.0 tokens/s; it counted correctly
+  passed    exposure: foreign web pages are refused: it needs the API key
+
+Verdict: passed
+""")
+
+
+def test_the_screen_for_a_list_that_is_replaced(screen, cli):
+    cli("setup", "--yes", "--set", "extra.args=--metrics --seed 1", machine=linux(64))
+    assert screen("plan", "--set", "extra.args=--seed 2", machine=linux(64)).partition("Changes")[2] == snapshot("""\
+ to engine.json
+  - --metrics
+      you took it out of extra.args
+  - --seed 1
+  + --seed 2
+      you put it in extra.args
+
+warning: The new extra.args replaces the old list, so this is dropped:
+  --metrics
+  To add to a list, write extra.args+=FLAGS.
+
+info: This small model only proves the set-up. minicpm5-2b is the most capable
+  model that fits and stays quick: about 14 tokens/s, with 8K of context.
+  To take it:
+    pinwright setup --yes --model best
+
+Setup would change this profile. --verbose shows every setting and flag.
+""")
+
+
+def test_the_screen_for_a_change_while_it_runs(screen, cli, installed):
+    installed()
+    cli("start", "--detach")
+    assert screen("setup", "--yes", "--set", "sampling.top_k=5", code=1) == snapshot("""\
+error: Nothing was changed, because default is running and must stop for the
+  checks.
+  Run the same command with --restart.
+""")
+
+
+@posix
+def test_a_terminal_offers_the_restart(cli, installed):
+    installed()
+    before = cli("start", "--detach")["pid"]
+    session = Session(command("setup", "--set", "sampling.top_k=5"))
+    session.answer("Restart it with this change?")
+    assert session.end() == 0 and "running again" in session.text
+    status = cli("status")
+    assert "--top-k 5" in status.flags and status["pid"] not in (None, before)

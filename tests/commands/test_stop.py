@@ -19,3 +19,15 @@ def test_the_screen_for_no_such_profile(screen, installed):
 error: There is no profile named defualt.
   Did you mean default?
 """)
+
+
+def test_a_bare_stop_or_logs_means_the_profile_that_runs(cli, installed):
+    installed("default")
+    installed("chatter")
+    installed("coder", "extra.env.FAKE_BEHAVIOUR=pinned")
+    cli("start", "coder", "--detach")
+    assert "CUDA_Host" in cli("logs", text=True).out
+    cli("start", "chatter", "--detach")
+    assert "chatter, coder" in cli("stop", code=2).said
+    cli("stop", "chatter")
+    assert cli("stop")["changed"] and not cli("status", "coder")["running"]

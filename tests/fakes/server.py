@@ -12,6 +12,11 @@ import sys
 import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+CHAT_ANSWERS = {
+    "endless": ["more "] * 10_000,
+    "escapes": ["\x1b]0;title\x07 &#27;[2J [link](http://127.0.0.1) \x1b", "[2J [bold]kept"],
+}
+
 
 def value(args, flag, default=None):
     return args[args.index(flag) + 1] if flag in args else default
@@ -125,8 +130,24 @@ def play(kind, version, behaviour="", refuses=()):
             prompts.append(body)
             return count
 
+        def stream_a_chat(self, messages):
+            """Says which turn it is. Some prompts ask for another kind of answer."""
+            prompt = messages[-1]["content"]
+            self.send_response(400 if prompt == "overflow" else 200)
+            self.end_headers()
+            if prompt == "overflow":
+                return self.wfile.write(b'{"error": {"type": "exceed_context_size_error"}}')
+            answer = CHAT_ANSWERS.get(prompt, [f"Turn **{len(messages) // 2 + 1}**:\n\n", f"- {prompt}"])
+            for delta in [{"reasoning_content": "Let me think."}, *({"content": text} for text in answer)]:
+                chunk = {"choices": [{"delta": delta}], "timings": {"predicted_per_second": 80}}
+                self.wfile.write(f"data: {json.dumps(chunk)}\n\n".encode())
+                time.sleep(0.05 if prompt == "endless" else 0)
+            return self.wfile.write(b"data: [DONE]\n\n")
+
         def do_POST(self):
             body = self.rfile.read(int(self.headers["Content-Length"])).decode()
+            if behaviour == "chat" and json.loads(body).get("stream"):
+                return self.stream_a_chat(json.loads(body)["messages"])
             if behaviour.startswith("agent") and "n_predict" not in body:
                 return self.answer_an_agent(body)
             timings = {"predicted_per_second": {"slow": 5.0, "nan": float("nan")}.get(behaviour, 80.0)}

@@ -38,6 +38,7 @@ def test_9222_with_hand_edits_updates_to_a_release_and_rolls_back(build, current
     assert profile_bytes(home)["engine.json"] == edited and run("validate")["verdict"] == "passed"
 
 
+@pytest.mark.slow
 def test_two_models_at_one_address_answer_both_libraries_and_stop(current, home):
     for name, context in (("one", 512), ("two", 1024)):
         run("setup", "--yes", "--name", name, CPU, f"--set=engine.path={current}", "--context", context)
@@ -59,8 +60,9 @@ def test_two_models_at_one_address_answer_both_libraries_and_stop(current, home)
     finally:
         assert run("stop", "serve")["changed"]
     wait_until(lambda: not processes_of(home), 10)
-    run("setup", "--yes", "--name", "two", "--context", 2048)
-    assert "member_changed" in run("status", "serve").causes
+    assert "router_updated" in run("setup", "--yes", "--name", "two", "--context", 2048).causes
+    decoded = run("status", "serve").check("engine-decode")["detail"]
+    assert "two:" in decoded and "one:" not in decoded
 
 
 @pytest.mark.slow

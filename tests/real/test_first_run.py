@@ -15,9 +15,9 @@ pytestmark = pytest.mark.real
 
 def test_from_nothing_to_a_chat_answer(home):
     port = free_port()
-    said = run("setup", "--yes", "--set=engine.backend=cpu", "--set", f"server.port={port}", text=True).out
+    said = run("setup", "--yes", "--set=engine.backend=cpu", "--set", f"server.port={port}", "-v", text=True).out
     start, curl = (next(line for line in said.splitlines() if word in line) for word in (" start default", "curl "))
-    assert "Verdict: passed" in said and "To download it" in said
+    assert "Verdict: passed" in said and "To take it" in said
     with started(home, port, ["sh", "-c", start]):
         question = {"messages": [{"role": "user", "content": "What is the capital of France?"}], "temperature": 0}
         reply = http(port, "/v1/chat/completions", question | {"max_tokens": 20}, run("status", "--key")["key"])

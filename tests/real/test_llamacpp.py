@@ -176,7 +176,7 @@ def test_wizard_in_a_terminal_and_its_toml_unattended(build, home):
         ("Which model", None),
         ("How much context", "\x1b[A\r"),
         ("Go ahead", "\r"),
-        ("Race a few", "\r"),
+        ("Benchmark a few", "\r"),
         ("at each login", "\r"),
     ):
         child.expect(question)
@@ -185,7 +185,7 @@ def test_wizard_in_a_terminal_and_its_toml_unattended(build, home):
             rows = [
                 row
                 for row in seen.display[[("Which model" in row) for row in seen.display].index(True) :]
-                if "iB" in row
+                if "iB" in row or "no:" in row
             ]
             keys = "\x1b[A" * [">" in row for row in rows if "no:" not in row].index(True) + "\r"
         child.send(keys)
@@ -196,9 +196,7 @@ def test_wizard_in_a_terminal_and_its_toml_unattended(build, home):
     pyte.ByteStream(screen).feed(shown)
     text = "\n".join(screen.display)
     assert child.wait() == 0 and shown.isascii() and b"\x1b[32m" not in shown and b"38;5" not in shown
-    assert all(
-        words in text for words in ("This machine", "Pinned ....", "Verdict: passed", "curl http://127.0.0.1:8080")
-    )
+    assert all(words in text for words in ("This machine", "  RAM    #", "Verdict: passed", "Chat with it"))
     run(
         "setup", "--from", home / "profiles/default/pinwright.toml", "--name", "again", env={"CUDA_VISIBLE_DEVICES": ""}
     )

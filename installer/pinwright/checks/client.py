@@ -80,6 +80,12 @@ class ClientChecks:
             "route", "route_missing" if status == 404 else "bad_answer", f"{path} {_refusal(status, reply)}", remedy
         )
 
+    def embeddings(self) -> Check:
+        status, reply = self.ask(path := "/v1/embeddings", {"model": self.model, "input": "What time is it?"})
+        if status == 200:
+            return Check("route", "passed", f"{path} answers")
+        return self._failed("route", "bad_answer", f"{path} {_refusal(status, reply)}")
+
     def _streaming(self) -> Check:
         status, reply = self._send(stream=True)
         if status == 200 and STREAM_ENDS[self.client.route] in str(reply):

@@ -19,13 +19,11 @@ from urllib.parse import quote
 
 import click
 
-from pinwright import home, observe, secrets
+from pinwright import home, secrets
 from pinwright.apply import Apply
 from pinwright.checks.check import Check, worst
 from pinwright.checks.client import ClientChecks
-from pinwright.config.flags import flags_of
 from pinwright.config.lint import matching
-from pinwright.engines import registry
 from pinwright.errors import BadInput, Failed, Finding, Unmet, hint
 from pinwright.machine import detect
 from pinwright.outcome import Outcome
@@ -33,7 +31,7 @@ from pinwright.profiles import transaction
 from pinwright.profiles.profile import Profile, profile_names
 from pinwright.profiles.record import State
 from pinwright.progress import Progress
-from pinwright.propose import planned
+from pinwright.propose import standing_plan
 from pinwright.request.request import Request
 from pinwright.serving import background, chat_template, clients, running, starting
 from pinwright.serving.launch import ask
@@ -93,10 +91,13 @@ def _check(name: str, client: str, wanted_model: str | None, progress: Progress)
     owner = model if model in state.members and model in profile_names() else name
     properties = send(f"/props?model={quote(model, safe='')}")[1]
     properties = properties if isinstance(properties, dict) else {}
-    context = (properties.get("default_generation_settings") or {}).get("n_ctx") or _planned_context(owner)
-    template = registry.get(state.engine).template
-    spoilers = matching(template.cache_spoilers, flags_of(Profile(owner).contents()[1], template), state.version)
-    checks = ClientChecks(clients.get(client), model, send).checks(context, spoilers, progress)
+    plan = standing_plan(detect.detect(), Profile(owner))
+    context = (properties.get("default_generation_settings") or {}).get("n_ctx") or plan.footprint.context
+    template, checker = plan.template, ClientChecks(clients.get(client), model, send)
+    if plan.model.embeds and clients.get(client).embeds:
+        checks = [checker.embeddings()]
+    else:
+        checks = checker.checks(context, matching(template.cache_spoilers, plan.flags, state.version), progress)
     _remember(owner, client, checks, progress)
     outcome = Outcome(name, owner, checks=checks, notes=[finding.as_warning() for finding in warnings])
     settings = clients.settings_for(client, name, launch.url, model, key, context)
@@ -136,11 +137,6 @@ def served_model(name: str, state: State, listed: Any, wanted: str | None) -> st
     if wanted and wanted not in ids:
         raise BadInput("unknown_model", f"The profile {name} serves {', '.join(ids)}, and no {wanted}.")
     return wanted or (name if name in ids or not ids else ids[0])
-
-
-def _planned_context(name: str) -> int:
-    record, config = Profile(name).contents()
-    return planned(observe.as_it_stands(detect.detect(), Request(), record.state, config)).footprint.context
 
 
 def _agrees_to_repair(terminal: Terminal, outcome: Outcome) -> bool:

@@ -29,7 +29,8 @@ from pinwright.units import size
 @options.machine
 @options.verbose
 def plan(terminal: Terminal, machine: Path | None, verbose: bool, **asked: Any) -> Result:
-    return plan_profiles(options.machine_of(machine), options.request_of(asked), verbose)
+    facts = options.machine_of(machine)
+    return plan_profiles(facts, options.request_of(asked, facts), verbose)
 
 
 def plan_profiles(machine: Machine, request: Request, verbose: bool = False) -> Result:

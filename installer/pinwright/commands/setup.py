@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from pinwright import advice, home
-from pinwright.apply import Apply
+from pinwright.apply import Apply, Running
 from pinwright.commands.plan import plan_profiles, profiles_for
 from pinwright.commands.service import enable
 from pinwright.commands.tune import tune_profile
@@ -21,7 +21,7 @@ from pinwright.errors import BadInput, Failed, hint
 from pinwright.machine.facts import Machine
 from pinwright.outcome import Outcome
 from pinwright.planning import exposure
-from pinwright.profiles.profile import REQUEST, SNAPSHOT
+from pinwright.profiles.profile import REQUEST, SNAPSHOT, profile_names
 from pinwright.request.request import Request
 from pinwright.serving import clients, running
 from pinwright.ui import options, views
@@ -30,7 +30,12 @@ from pinwright.ui.terminal import Terminal
 
 
 @options.command(
-    "setup", "setup --yes --model qwen3.5-4b --context 16K", "setup --from pinwright.toml", "setup --update --restart"
+    "setup",
+    "setup --yes --model qwen3.5-9b --context 16K",
+    "setup --set sampling.temperature=0.7 --set model.lora+=adapter.gguf",
+    'setup --set "extra.args+=--metrics"',
+    "setup --from pinwright.toml",
+    "setup --update --restart",
 )
 @options.yes
 @options.update
@@ -40,6 +45,7 @@ from pinwright.ui.terminal import Terminal
 @options.machine
 @options.ci
 @options.require
+@options.verbose
 def setup(
     terminal: Terminal,
     yes: bool,
@@ -48,27 +54,43 @@ def setup(
     machine: Path | None,
     ci: bool,
     require: tuple[str, ...],
+    verbose: bool,
     **asked: Any,
 ) -> Result:
     def apply(facts: Machine, request: Request, name: str) -> Outcome:
-        return Apply(facts, request, name, terminal.progress, restart=restart, strict=ci).run()
+        step = Apply(facts, request, name, terminal.progress, restart=restart, strict=ci)
+        if terminal.can_ask and not (yes or request.from_files):
+            step.confirm = terminal.confirm
+        outcome = step.run()
+        if outcome.changed and not updates_all:
+            step.update_routers(outcome)
+        return outcome
 
-    facts, request = options.machine_of(machine), options.request_of(asked)
+    facts = options.machine_of(machine)
+    request, show = options.request_of(asked, facts), partial(_show, verbose=verbose)
+    updates_all = request.update and not request.name
     if dry_run:
-        return plan_profiles(facts, request)
-    if yes or request.update or request.from_files:
+        return plan_profiles(facts, request, verbose)
+    if yes or request.update or request.from_files or (terminal.can_ask and _is_a_small_change(request)):
         outcomes = [apply(facts, request, name) for name in profiles_for(request)]
-        return Result.of(outcomes, _show, "profiles" if request.update and not request.name else None, ci, require)
+        return Result.of(outcomes, show, "profiles" if updates_all else None, ci, require)
     if not terminal.can_ask:
         remedy = "Add --yes to take the recommendations, or --from FILE."
         raise BadInput("no_terminal", "There is no terminal to ask questions on.", remedy)
     from pinwright.ui.wizard import Wizard
 
     outcomes = Wizard(terminal, facts, request).run(apply)
-    result = Result.of(outcomes, _show, required=require)
+    result = Result.of(outcomes, show, required=require)
     if outcomes and outcomes[0].changed and not result.exit_code and not machine:
         result.then = partial(_offer_next_steps, terminal, outcomes[0])
     return result
+
+
+def _is_a_small_change(request: Request) -> bool:
+    """A change to an existing profile that needs no download, and so no questions."""
+    keys = {*request.flags, *request.added, *request.unset} - {"name"}
+    is_small = keys and not any(key.startswith(("engine.", "model.id", "model.quant", "model.use")) for key in keys)
+    return bool(is_small) and (request.name or "default") in profile_names()
 
 
 def _offer_next_steps(terminal: Terminal, outcome: Outcome) -> int:
@@ -87,29 +109,41 @@ def _offer_next_steps(terminal: Terminal, outcome: Outcome) -> int:
     return 0
 
 
-def _show(terminal: Terminal, outcome: Outcome) -> None:
+def _show(terminal: Terminal, outcome: Outcome, verbose: bool) -> None:
     plan = outcome.plan
-    if not plan or not outcome.checks:
+    if not plan or not outcome.checks or isinstance(outcome.error, Running):
         terminal.findings(outcome.findings)
         return
     views.show_changes(terminal, plan)
     if outcome.changed or outcome.verdict == "failed":
-        views.show_checks(terminal, outcome)
+        views.show_checks(terminal, outcome, verbose)
     else:
         terminal.heading(views.title_of(outcome, plan))
         terminal.line("  Nothing to change.")
         terminal.findings(outcome.findings)
     if outcome.verdict == "failed" or not outcome.config_path or not outcome.config_path.exists():
         return
-    if plan.mode.is_local:
-        _show_next_steps(terminal, outcome.name, plan, outcome.config_path.parent)
-    else:
+    if not plan.mode.is_local:
         terminal.line(f"Config: {outcome.config_path}")
+    elif verbose or not plan.facts.intent.on_disk:
+        _show_next_steps(terminal, outcome.name, plan)
+    if verbose and plan.mode.is_local:
+        _show_by_hand(terminal, outcome.name, plan, outcome.config_path.parent)
 
 
-def _show_next_steps(terminal: Terminal, name: str, plan: Plan, folder: Path) -> None:
-    url = url_of(*address_of(plan.config, plan.template)) + "/v1"
+def _show_next_steps(terminal: Terminal, name: str, plan: Plan) -> None:
+    named = ["--name", name] if name != "default" else []
+    terminal.findings(advice.for_plan(plan))
     terminal.line()
+    if not plan.model.embeds:
+        terminal.hint(hint("Chat with it", "chat", *named))
+    suits_claude = plan.settings["model.use"] == "coding" and plan.footprint.context >= clients.get("claude").context[0]
+    client = "claude" if suits_claude else "openai"
+    terminal.hint(hint(f"Connect a client ({', '.join(clients.names()[:4])}, ...)", "connect", client, *named))
+
+
+def _show_by_hand(terminal: Terminal, name: str, plan: Plan, folder: Path) -> None:
+    url = url_of(*address_of(plan.config, plan.template)) + "/v1"
     terminal.hint(hint("Start it, or with --detach in the background", "start", name))
     if not plan.model.embeds:
         body = json.dumps(
@@ -124,5 +158,3 @@ def _show_next_steps(terminal: Terminal, name: str, plan: Plan, folder: Path) ->
         word for file in (REQUEST, SNAPSHOT) if (folder / file).exists() for word in ("--from", str(folder / file))
     ]
     terminal.hint(hint("Repeat this install", "setup", *files, *(["--name", name] if name != "default" else [])))
-    terminal.hint(hint(f"Connect a client ({', '.join(clients.names())})", "connect", "openai", "--name", name))
-    terminal.findings(advice.for_plan(plan))

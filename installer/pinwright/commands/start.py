@@ -35,6 +35,8 @@ def start_profile(terminal: Terminal, outcome: Outcome, detach: bool) -> Result:
 
     def wait() -> int:
         terminal.progress.say(f"Starting {name} at {url}. Ctrl-C stops it.")
+        if Profile(name).contents()[0].state.has_chat_page:
+            terminal.progress.say(f"Its chat page is at {launch.url}/")
         return kept.wait()
 
     return Result({"name": name, "url": url, "pid": kept.engine.pid}, [*outcome.notes, *warnings], then=wait)
@@ -43,11 +45,14 @@ def start_profile(terminal: Terminal, outcome: Outcome, detach: bool) -> Result:
 def already_started(outcome: Outcome) -> Result:
     url = running.address(outcome.name).get("url") or starting.prepare(Profile(outcome.name)).launch.url
     outcome.extra = {"pid": running.engine_pid(outcome.name), "url": url}
+    outcome.extra["chat_page"] = url if Profile(outcome.name).contents()[0].state.has_chat_page else None
     return Result.of([outcome], _show)
 
 
 def _show(terminal: Terminal, outcome: Outcome) -> None:
     terminal.line(f"{outcome.name} answers at {outcome.extra['url']}, as process {outcome.extra['pid']}.")
+    if outcome.extra["chat_page"]:
+        terminal.line(f"Its chat page is at {outcome.extra['chat_page']}/")
     terminal.hint(hint("Connect a client", "connect", "openai", "--name", outcome.name))
     terminal.hint(hint("Stop it", "stop", outcome.name))
     terminal.findings(outcome.notes)

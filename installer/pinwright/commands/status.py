@@ -1,5 +1,6 @@
 """Show profiles, with their history and hand edits."""
 
+import contextlib
 import os
 from dataclasses import replace
 from functools import cache, partial
@@ -13,7 +14,7 @@ from pinwright.config.address import address_of, url_of
 from pinwright.config.flags import Config
 from pinwright.config.merge import Change, hand_edits
 from pinwright.engines import registry
-from pinwright.errors import Finding, hint
+from pinwright.errors import Failed, Finding, hint
 from pinwright.explain.report import causes_of_end
 from pinwright.machine.facts import Machine
 from pinwright.models import gguf
@@ -25,6 +26,7 @@ from pinwright.profiles.profile import Profile, default_name, profile_names
 from pinwright.profiles.record import Record, State
 from pinwright.programs import exit_words
 from pinwright.serving import crashes, running, services, starting
+from pinwright.serving.launch import ask
 from pinwright.ui import options
 from pinwright.ui.result import Result
 from pinwright.ui.terminal import WIDEST_CELL, Revealed, Terminal
@@ -113,7 +115,28 @@ def _add_process(outcome: Outcome, machine: Machine, state: State, config: Confi
         "last_crash": crash and _describe_crash(machine, state.engine, crash, outcome),
         "memory_bytes": process and running.memory(process),
         "service": services.of(name).enabled,
+        "loaded_by": None if process else _router_that_holds(name),
+        "chat_page": running.address(name).get("url") if state.has_chat_page else None,
     }
+
+
+@cache  # each profile asks
+def _routers() -> dict[str, list[str]]:
+    return members.routers()
+
+
+def _router_that_holds(name: str) -> str | None:
+    routers = (router for router, served in _routers().items() if name in served and running.process(router))
+    return next((router for router in routers if name in _loaded_in(router)), None)
+
+
+@cache
+def _loaded_in(router: str) -> list[str]:
+    with contextlib.suppress(Failed, LookupError, TypeError):
+        launch, key, _ = starting.prepare(Profile(router))
+        listed = ask(launch, key, "/models", timeout=2)[1]["data"]
+        return [each["id"] for each in listed if each["status"]["value"] in ("loaded", "loading")]
+    return []
 
 
 def _add_validation(outcome: Outcome, machine: Machine, state: State, config: Config) -> None:
@@ -172,9 +195,11 @@ def _show(terminal: Terminal, outcomes: list[Outcome]) -> None:
             terminal.findings([each._replace(message=f"{outcome.name}: {each.message}") for each in outcome.findings])
 
 
-def _state(facts: dict[str, Any]) -> str:
+def state_of(facts: dict[str, Any]) -> str:
     if facts["running"]:
         return "running"
+    if facts["loaded_by"]:
+        return f"loaded in {facts['loaded_by']}"
     return "crashed" if facts["crashed"] else "stopped"
 
 
@@ -186,7 +211,7 @@ def _row(outcome: Outcome) -> list[str]:
         outcome.name,
         PureWindowsPath(facts["model"] or "").name[:WIDEST_CELL],
         joined(
-            _state(facts),
+            state_of(facts),
             facts["service"] and "at login",
             facts["verdict"] == "failed" and "failed",
         ),
@@ -207,7 +232,8 @@ def show_details(terminal: Terminal, outcome: Outcome) -> None:
         rows = {
             "Engine": f"{facts['engine']['name']} {facts['engine']['version'] or '(version unknown)'}",
             "Model": facts["model"],
-            "State": f"{_state(facts)}; {facts['host']}, port {facts['port']}",
+            "State": f"{state_of(facts)}; {facts['host']}, port {facts['port']}",
+            "Chat page": facts["chat_page"],
             "Validated": f"{facts['verdict']}, {facts['validated']}" if facts["validated"] else "never",
             "Last crash": crash and "{when}, {cause}; its log is {log}".format(**crash),
             "Tuned": tuned and joined(tuned["when"], " ".join(tuned["args"]), tuned["stale"] and "stale"),

@@ -58,7 +58,8 @@ def validate(
     outcomes = []
     for machine_file in machines or [None]:
         try:
-            validator = Validator(options.machine_of(machine_file), options.request_of(asked), terminal.progress)
+            machine = options.machine_of(machine_file)
+            validator = Validator(machine, options.request_of(asked, machine), terminal.progress)
             found = [outcome for path in files for outcome in validator.file(path, require)]
             found = found if files else [validator.request_or_profile()]
         except BadInput as error:  # the report says so too, and the other machines are still checked
@@ -108,8 +109,11 @@ class Validator:
     def request_or_profile(self) -> Outcome:
         """The request, if this run gives one, and otherwise the profile as it stands."""
         request = self.request
-        is_request = request.from_files or any(
-            key != "name" and not key.startswith("validation.") for key in request.flags
+        is_request = (
+            request.from_files
+            or request.added
+            or request.unset
+            or any(key != "name" and not key.startswith("validation.") for key in request.flags)
         )
         name = request.name or ("default" if is_request else default_name())
         outcome = Outcome(request.from_files[-1].source if request.from_files else name, name)

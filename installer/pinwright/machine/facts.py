@@ -18,7 +18,8 @@ VENDOR_WORDS: dict[str, Vendor] = {"radeon": "amd", "amd": "amd", "intel": "inte
 
 
 DISCRETE = re.compile(
-    r"\bRX ?(?!Vega \d\d?\b(?<!56|64))|Radeon\S* (AI )?Pro|Instinct|Navi|\b[AB]\d{3}M?\b|Arc\S* Pro|DG[12]|Battlemage|BMG",
+    r"\bRX ?(?!Vega \d\d?\b(?<!56|64))|Radeon\S* (AI )?Pro|Instinct|Navi"
+    r"|\b[AB]\d{3}M?\b|Arc\S* Pro|DG[12]|Battlemage|BMG",
     re.I,
 )
 INTEGRATED = re.compile(

@@ -14,6 +14,7 @@ MEASURED = ("pin_ceiling_gib", "pin_at_least_gib", "speeds")
 
 def load(path: Path) -> Machine:
     data = schemas.tidy(files.read_json(path), path)
+    data = data["machine"] if isinstance(data.get("machine"), dict) else data  # a report of `doctor --json`
     data.pop("findings", None)  # `detect --json` prints them beside the facts
     return schemas.validate(Machine, data | {"schema": SCHEMA, "file": str(path)}, path)
 

@@ -31,6 +31,7 @@ COMMON_SETTINGS = (
     "validation.",
     "extra.",
 )
+CHANGE_WHAT_IS_SERVED = ("sampling.", "model.lora", "model.reasoning", "server.idle_minutes")
 
 
 def findings(plan: Plan) -> list[Finding]:
@@ -155,9 +156,14 @@ def unused_settings(settings: Settings, template: Template) -> Iterator[Finding]
     """A shared file may hold settings for another engine, so only a feature that is switched on is refused."""
     for key, setting in settings.table.items():
         is_known = key.startswith(COMMON_SETTINGS) or key in template.settings
-        if settings.asked(key) and not is_known and setting.value not in ("off", False):
+        if (
+            settings.asked(key)
+            and not is_known
+            and (key.startswith(CHANGE_WHAT_IS_SERVED) or setting.value not in ("off", False))
+        ):
             message = f"{key} is not a setting of {template.name}."
-            yield Finding("unsupported_setting", "error" if setting.value == "on" else "warning", message)
+            is_switched_on = setting.value == "on" or key.startswith(CHANGE_WHAT_IS_SERVED)
+            yield Finding("unsupported_setting", "error" if is_switched_on else "warning", message)
 
 
 class Shortage(NamedTuple):

@@ -50,6 +50,10 @@ def reconcile(facts: Facts, generated: Config | None, held: bool = False) -> Rec
     for entry in parked:
         message = f"{' '.join(entry.words)} is parked: {entry.why}. It returns when the engine can run it."
         findings.append(Finding("parked_flag", "warning", message))
+    dropped = [str(flag) for flag in _former_extra(facts) if flag.name not in _extra(facts)]
+    if dropped and intent.request.flags.get("extra.args"):
+        message = f"The new extra.args replaces the old list, so this is dropped: {' '.join(dropped)}"
+        findings.append(Finding("flags_dropped", "warning", message, "To add to a list, write extra.args+=FLAGS."))
     overrides = _overrides(facts, base, disk, new, merged.overridden)
     state = intent.previous.model_copy(
         update={"generated": merged.base, "managed": managed, "parked": parked, "overrides": overrides}
@@ -87,6 +91,10 @@ def _spelled(facts: Facts, config: Config) -> tuple[Config, list[tuple[str, str]
 
 def _extra(facts: Facts) -> Flags:
     return _flags(facts, _spelled(facts, {"args": facts.settings["extra.args"] or []})[0])
+
+
+def _former_extra(facts: Facts) -> Flags:
+    return _flags(facts, _spelled(facts, {"args": facts.intent.request.before.get("extra.args") or []})[0])
 
 
 def _with_extras(facts: Facts, generated: Config) -> Config:
@@ -211,6 +219,7 @@ def _changes(
     ]
     doubled = Counter(flags) - Counter(flags.folded())
     changes += [Change(f.name, str(f), None, "it was given twice, and the engine obeys the last") for f in doubled]
+    former_extra = _former_extra(facts)
     overlay = overlay_of(intent.on_disk, template)
     now_parked = {flag.name: entry.why for entry in parked for flag in Flags.parse(entry.words, template)}
     was_parked = {flag.name for entry in was for flag in _flags(facts, _spelled(facts, {"args": entry.words})[0])}
@@ -234,8 +243,14 @@ def _changes(
             why = f"{build} from {build.source}, {build.why}"
         elif change.item in overridden:
             why = "the changed request wins over your hand edit"
+        elif change.after and change.item in _extra(facts):
+            why = "you put it in extra.args"
+        elif change.item in former_extra:
+            why = "you took it out of extra.args"
         elif asked:
-            why = f"the request changed {asked[0]}"
+            why = f"you set {asked[0]}"
+        elif unset := [key for key in owner.value if key in intent.request.before and key not in intent.request.values]:
+            why = f"you unset {unset[0]}"
         elif change.item == "exe":
             why = f"{build} from {build.source}, {build.why}"
         elif change.item == "--port" and change.before is None:

@@ -9,6 +9,7 @@ from pinwright.errors import Finding, Unmet, errors_in
 from pinwright.planning import capacity, exposure, holding, tuning
 from pinwright.planning.intent import learned_pin_limit, outranked
 from pinwright.planning.merging import Reconciled, reconcile
+from pinwright.planning.passing import with_passed_settings
 from pinwright.profiles.record import State
 from pinwright.texts import digest
 
@@ -38,6 +39,7 @@ def _replanned(engine: Engine, facts: Facts, pin_limit: float | None) -> tuple[F
     if intent.mode.replans or intent.changed - NO_REQUEST_TO_CHANGE:
         generated, choices = engine.propose(facts)
         facts, findings = replace(facts, settings=choices.settings), choices.findings
+        generated = with_passed_settings(facts, generated)
     tuned = tuning.standing(facts, _new_state(facts, intent.previous, pin_limit))
     if generated and tuned:
         facts, generated = tuning.laid_over(facts, generated, tuned)

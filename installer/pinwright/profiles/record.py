@@ -84,6 +84,12 @@ class State(Strict):
     clients: dict[str, list[str]] = {}  # for each client that was connected, the checks that it passed
     planned_for: str | None = None  # a digest of the hardware and the hand edits that `generated` was made for
 
+    @property
+    def has_chat_page(self) -> bool:
+        return any(
+            check.get("measured", {}).get("chat_page") for check in (self.validation.checks if self.validation else ())
+        )
+
     def fingerprint(self, config: Config) -> str:
         """A digest that lets a router tell when one of its members has changed."""
         return digest([config, self.version])

@@ -11,6 +11,7 @@ from pinwright.schemas import SCHEMA, Strict
 from pinwright.texts import suggestion
 
 BEST = "best"  # as a model's id, the one that is recommended
+LISTS = ("model.lora", "extra.args", "server.allowed_origins", "server.profiles", "engine.gpus")
 SWITCH_WORDS = {"true": "on", "yes": "on", "1": "on", "false": "off", "no": "off", "0": "off"}
 DRAFTERS = ("mtp", "dflash2", "ngram")
 WINDOWS_DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
@@ -82,6 +83,10 @@ def _words(value: object) -> object:
 
 def _names(value: object) -> object:
     return [name.strip() for name in value.split(",") if name.strip()] if isinstance(value, str) else value
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str) else value
 
 
 def _joined(value: object) -> object:
@@ -173,11 +178,28 @@ class ModelKeys(Strict):
         "Speculative decoding: auto, off or mtp; for llama.cpp also ngram or a draft model's file, for Strata dflash2"
     )
     chat_template: Text = key("llama.cpp: a Jinja file to use in place of the model's own chat template")
+    lora: Annotated[list[Text], Field(max_length=64), BeforeValidator(_listed)] = key("llama.cpp: LoRA adapter files")
+    reasoning: Switch = key("Whether the model reasons before it answers")
     revision: Text = key("A hub branch, tag or full commit; main by default")
     context: Tokens = key('Tokens of context, such as 8192, "128K" or "1M"')
     images: Annotated[Literal["auto", "on", "off", "gpu", "cpu"], BeforeValidator(_switch)] = key(
         "Strata: image input, and where its encoder runs"
     )
+
+
+Share = Annotated[
+    Annotated[float, Field(ge=0, le=1)] | None, BeforeValidator(_number, json_schema_input_type=float | Literal["auto"])
+]
+
+
+class SamplingKeys(Strict):
+    temperature: Annotated[
+        Annotated[float, Field(ge=0, le=5)] | None,
+        BeforeValidator(_number, json_schema_input_type=float | Literal["auto"]),
+    ] = key("Higher is more varied, and 0 always takes the likeliest token")
+    top_p: Share = key("Sample only among the likeliest tokens that add up to this probability")
+    top_k: Count = key("Sample only among this many of the likeliest tokens")
+    min_p: Share = key("Leave out tokens below this share of the likeliest one's probability")
 
 
 class MemoryKeys(Strict):
@@ -216,6 +238,10 @@ class ServerKeys(Strict):
         Annotated[int, Field(ge=1, le=64)] | None,
         BeforeValidator(_number, json_schema_input_type=int | Literal["auto"]),
     ] = key("How many requests are served at once. Each gets the whole of model.context")
+    idle_minutes: Annotated[
+        Annotated[int, Field(ge=1, le=100_000)] | None,
+        BeforeValidator(_number, json_schema_input_type=int | Literal["auto"]),
+    ] = key("After this long with no request, the model gives its memory back")
     autostart: bool = key("Start the profile now and at each login, as `service enable` does")
 
 
@@ -245,6 +271,7 @@ class Keys(Strict):
     name: Annotated[str, AfterValidator(check_name)] = key("The profile's name")
     engine: EngineKeys = key("Which engine")
     model: ModelKeys = key("Which model")
+    sampling: SamplingKeys = key("The server's defaults for sampling")
     memory: MemoryKeys = key("Where things are kept")
     server: ServerKeys = key("How clients reach it")
     validation: ValidationKeys = key("How it is checked")

@@ -8,11 +8,13 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import parse_qs, unquote
 
-from pinwright import files, schemas, secrets
+from pinwright import files, schemas, secrets, shipped
 from pinwright.errors import BadInput, Finding
-from pinwright.request.keys import BEST, DRAFTERS, Keys
+from pinwright.request import paths
+from pinwright.request.keys import LISTS, Keys
 from pinwright.request.request import EMPTY, Request
 from pinwright.request.settings import ENV_KEY, Layer, Values
+from pinwright.texts import suggestion
 
 
 def from_table(data: Values, source: object, folder: Path) -> Values:
@@ -21,7 +23,7 @@ def from_table(data: Values, source: object, folder: Path) -> Values:
     data = schemas.tidy(data, source, keep="extra")
     schemas.check_schema(data, source)
     values: Values = {}
-    for section, table in schemas.validate(Keys, data, source).model_dump(exclude_unset=True).items():
+    for section, table in _validated(data, source).items():
         if isinstance(table, dict):
             values |= {ENV_KEY + name: value for name, value in table.pop("env", {}).items()}
             values |= {f"{section}.{key}": value for key, value in table.items()}
@@ -29,20 +31,48 @@ def from_table(data: Values, source: object, folder: Path) -> Values:
             values[section] = table
     if pasted := _from_address(values.get("model.id", "")):
         values = pasted | values | {"model.id": pasted["model.id"]}
-    for key in (
-        "engine.path",
-        "engine.data_dir",
-        "engine.source_archive",
-        "model.id",
-        "model.draft",
-        "model.chat_template",
-    ):
-        text = values.get(key, "auto")
-        if text not in ("auto", "off", BEST, *DRAFTERS) and (
-            key != "model.id" or looks_like_path(text) or os.path.exists(folder / text)
-        ):
-            values[key] = text if re.match(r"~|[\\/]|[A-Za-z]:[\\/]", text) else os.path.abspath(folder / text)
+    values = paths.made_absolute(values, folder)
     secrets.remember_named(values)
+    return values
+
+
+class Mistakes(BadInput):
+    """`valid` is the rest of the request, in which there may be mistakes that only planning can find."""
+
+    valid: Request | None = None
+
+
+def _validated(data: Values, source: object) -> Values:
+    try:
+        return schemas.validate(Keys, data, source).model_dump(exclude_unset=True)
+    except BadInput as error:
+        raise BadInput.of([_with_flag_hint(finding) for finding in error.findings]) from None
+
+
+def _with_flag_hint(finding: Finding) -> Finding:
+    """An unknown key is often an engine's flag."""
+    name = finding.message.removesuffix(".").rpartition(" ")[2].rpartition(".")[2].strip("_").replace("_", "-")
+    for template in map(shipped.load, shipped.folders()) if finding.cause == "unknown_key" else ():
+        if forms := template.forms.get(f"--{name}") or template.forms.get(f"-{name}"):
+            flag = forms[0].spellings[0]
+            if flag in template.owners and len(keys := template.owners[flag].value) == 1:
+                return finding._replace(remedy=f"Did you mean {keys[0]}?")
+            if not finding.hint.words.endswith(f".{name.replace('-', '_')}?"):
+                words = f"{flag} VALUE" if forms[-1].values else flag
+                remedy = (
+                    f'{flag} is a flag of {template.name}. Put it in extra.args, as with --set "extra.args+={words}"'
+                )
+                return finding._replace(remedy=remedy)
+    return finding
+
+
+def _valid_part(path: Path) -> Values:
+    values: Values = {}
+    with contextlib.suppress(BadInput):
+        for section, table in files.parse_toml(files.read_text(path), path).items():
+            for key, value in table.items() if isinstance(table, dict) else ():
+                with contextlib.suppress(BadInput):
+                    values |= from_table({section: {key: value}}, path, path.parent)
     return values
 
 
@@ -58,10 +88,6 @@ def _from_address(text: str) -> Values:
     file = unquote(match["file"] or "").strip("/") or shown
     found = {"model.id": f"{match['repo']}:{file}" if file else match["repo"]}
     return found | {"model.revision": unquote(match["revision"])} if match["revision"] not in (None, "main") else found
-
-
-def looks_like_path(text: str) -> bool:
-    return bool(re.match(r"[~.\\/]|[A-Za-z]:[\\/]", text) or (text.lower().endswith(".gguf") and ":" not in text))
 
 
 def nested(values: Values) -> Values:
@@ -120,20 +146,49 @@ def _is_empty(path: Path) -> bool:
     return False
 
 
-def read_request(words: dict[str, str], paths: Sequence[Path] = (), update: bool = False) -> Request:
-    """This run's part of a request. The mistakes of every source are reported at once."""
+def _added(words: Mapping[str, str]) -> Values:
+    values = from_words(words, "the command line")
+    if others := [key for key in values if key not in LISTS]:
+        raise BadInput("bad_value", f"{others[0]} is not a list, so += cannot add to it.", "Use = in its place.")
+    return values
+
+
+def _unset(typed: str) -> str:
+    *sections, last = typed.strip().split(".", 2)
+    key = ".".join([*map(schemas.fold, sections), last if len(sections) == 2 else schemas.fold(last)])
+    if key not in (known := schemas.dotted_keys(Keys)) and not key.startswith(ENV_KEY):
+        raise BadInput("unknown_key", f"--unset: unknown key {typed}.", suggestion(key, known))
+    return key
+
+
+def read_request(
+    pairs: Sequence[tuple[str, str]], from_files: Sequence[Path] = (), update: bool = False, unset: Sequence[str] = ()
+) -> Request:
+    """This run's part of a request. A key that ends in + adds to a list. All mistakes are reported at once."""
     mistakes: list[Finding] = []
 
-    def read(source: Callable[[], Values]) -> Values:
+    def read(source: Callable[[], Values], otherwise: Callable[[], Values] = dict) -> Values:
         try:
             return source()
         except BadInput as error:
             mistakes.extend(error.findings)
-            return {}
+            return otherwise()
 
-    given = [Layer(EMPTY if _is_empty(path) else "from", str(path), read(partial(from_file, path))) for path in paths]
-    flags = read(lambda: from_words(words, "the command line"))
+    given = [
+        Layer(
+            EMPTY if _is_empty(path) else "from", str(path), read(partial(from_file, path), partial(_valid_part, path))
+        )
+        for path in from_files
+    ]
+    flags = read(lambda: from_words({key: text for key, text in pairs if not key.endswith("+")}, "the command line"))
+    added: Values = {}
+    for key, text in (pair for pair in pairs if pair[0].endswith("+")):
+        for name, more in read(partial(_added, {key.removesuffix("+"): text})).items():
+            added[name] = [*added.get(name, ()), *(more or ())]
     environment = read(lambda: from_environment(os.environ))
+    request = Request(flags, given, environment, update, added=added, unset=tuple(map(_unset, unset)))
     if mistakes:
-        raise BadInput.of(mistakes)
-    return Request(flags, given, environment, update)
+        error = Mistakes(mistakes[0].cause, mistakes[0].message, mistakes[0].remedy, mistakes[1:])
+        error.valid = request if from_files else None
+        raise error
+    return request

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from pinwright.request.settings import Layer, Settings, Values
 from pinwright.templates import Template
 
 DEFAULT_ENGINE = "llama.cpp"
 EMPTY = "empty"  # the layer of a --from file with nothing in it, which replaces nothing
-ENGINE_SECTIONS = ("engine.", "model.", "memory.", "extra.")
+ENGINE_SECTIONS = ("engine.", "model.", "sampling.", "memory.", "extra.")
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,9 @@ class Request:
     environment: Values = field(default_factory=dict)
     update: bool = False
     filed: list[Layer] = field(default_factory=list)  # the system's and the user's files, and the profile's two
+    added: Values = field(default_factory=dict)  # what KEY+=VALUE adds to a list
+    unset: tuple[str, ...] = ()  # keys or sections that leave the profile's files
+    before: Values = field(default_factory=dict)  # what the profile's files held before this run
 
     def with_flags(self, values: Values) -> "Request":
         return replace(self, flags=self.flags | values)
@@ -32,7 +36,10 @@ class Request:
             filed = [
                 _without(layer, ENGINE_SECTIONS) if layer.name in ("profile", "from") else layer for layer in filed
             ]
-        return replace(self, filed=filed)
+        gone = {key for key in saved for name in self.unset if key == name or key.startswith(f"{name}.")}
+        filed = [_dropping(layer, gone) if layer.name in ("profile", "from") else layer for layer in filed]
+        request = replace(self, filed=filed, before=saved, added={})
+        return request.with_flags({key: _extended(request.values.get(key), more) for key, more in self.added.items()})
 
     @property
     def given(self) -> Values:
@@ -77,6 +84,17 @@ class Request:
 
 def _flattened(layers: Iterable[Layer]) -> Values:
     return {key: value for layer in layers for key, value in layer.values.items()}
+
+
+def _extended(present: object, more: list[Any]) -> list[Any]:
+    """Adding what is already there changes nothing, so that a command can be run twice."""
+    items = present if isinstance(present, list) else []
+    is_there = any(items[at : at + len(more)] == more for at in range(len(items)))
+    return items if is_there else [*items, *more]
+
+
+def _dropping(layer: Layer, keys: set[str]) -> Layer:
+    return layer._replace(values={key: value for key, value in layer.values.items() if key not in keys})
 
 
 def _without(layer: Layer, starts: tuple[str, ...]) -> Layer:

@@ -22,6 +22,7 @@ class Client(Data):
     route: Literal["chat", "messages", "responses"]
     needs: list[Literal["tools", "late-system"]] = []
     may_use: list[Literal["tools"]] = []
+    embeds: bool = False  # it can also ask for embeddings
     context: tuple[int, int] = (0, 0)
     command: list[str] = []
     env: dict[str, str]

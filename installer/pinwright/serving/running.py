@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 
 from pinwright import disk, files, home
 from pinwright.engines.values import Launch
-from pinwright.errors import Failed, hint
+from pinwright.errors import BadInput, Failed, hint
 from pinwright.profiles.profile import default_name, profile_names
 from pinwright_bridge.processes import stop_tree
 
@@ -145,7 +145,8 @@ def require_stopped(name: str, remedy: str = "Stop it first") -> None:
 
 
 def likeliest_profile() -> str:
-    """The profile that a command means when it names none: with no profile named default, the only one that runs."""
-    names = profile_names()
-    alive = [name for name in names if process(name)]
-    return alive[0] if "default" not in names and len(alive) == 1 else default_name()
+    """The profile that a command means when it names none: the one that runs, and otherwise the default."""
+    alive = [name for name in profile_names() if process(name)]
+    if len(alive) > 1 and "default" not in alive:
+        raise BadInput("usage", f"Several profiles are running: {', '.join(alive)}.", "Name one of them.")
+    return alive[0] if len(alive) == 1 else default_name()

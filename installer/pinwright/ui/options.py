@@ -19,7 +19,7 @@ from pinwright.machine import detect, stored
 from pinwright.machine.facts import Machine
 from pinwright.profiles.profile import profile_names
 from pinwright.request import keys
-from pinwright.request.reading import read_request
+from pinwright.request.reading import Mistakes, read_request
 from pinwright.request.request import Request
 from pinwright.ui.result import Result
 from pinwright.ui.terminal import Terminal
@@ -88,7 +88,7 @@ sets = click.option(
     metavar="KEY=VALUE",
     multiple=True,
     shell_complete=_complete_key,
-    help="Any key of the TOML file, dotted.",
+    help="Any key of the TOML file, such as sampling.temperature=0.7. KEY+=VALUE adds to a list.",
 )
 machine = click.option("--machine", type=FILE, help="Assume the machine that this file describes, and run nothing.")
 yes = click.option("--yes", "-y", is_flag=True, help="Never ask; take the recommendations.")
@@ -112,6 +112,7 @@ def request(function: Function) -> Function:
         click.option("--model", metavar="ID", help="best, a catalogue id or hub repository[:quant], or a local file."),
         click.option("--context", metavar="TOKENS", help="Such as 8192, 128K or 1M."),
         sets,
+        click.option("--unset", metavar="KEY", multiple=True, help="Remove a saved key."),
         click.option("--from", "from_files", type=FILE, multiple=True, help="A TOML request. Later files win."),
     ]
     for option in reversed(options):
@@ -139,12 +140,20 @@ def machine_of(path: Path | None) -> Machine:
     return stored.load(path) if path else detect.detect()
 
 
-def request_of(asked: Mapping[str, Any]) -> Request:
-    words = {}
+def request_of(asked: Mapping[str, Any], machine: Machine | None = None) -> Request:
+    """With a machine, a file's mistakes are reported together with those that planning for it would find."""
+    pairs = []
     for pair in asked.get("sets", ()):
         key, equals, value = pair.partition("=")
         if not equals:
             raise BadInput("bad_value", f"--set {pair}: write it as KEY=VALUE, like --set model.context=32K.")
-        words[key] = value
-    words |= {key: asked[option] for option, key in OPTION_KEYS.items() if asked.get(option) is not None}
-    return read_request(words, asked.get("from_files", ()), asked.get("update", False))
+        pairs.append((key.strip(), value))
+    pairs += [(key, asked[option]) for option, key in OPTION_KEYS.items() if asked.get(option) is not None]
+    try:
+        return read_request(pairs, asked.get("from_files", ()), asked.get("update", False), asked.get("unset", ()))
+    except Mistakes as error:
+        if machine and error.valid:
+            from pinwright.propose import mistakes_in  # most commands never plan
+
+            error.findings += mistakes_in(machine, error.valid)
+        raise

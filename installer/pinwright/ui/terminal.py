@@ -77,6 +77,11 @@ class Terminal:
             label = click.style(label, fg=COLOURS.get(colour), bold=bold or None)
         click.echo(label + clean(text), sys.stderr if err or self.as_json else sys.stdout)
 
+    def write(self, text: str) -> None:
+        """A part of a line, as it arrives."""
+        self.progress.close()
+        click.echo(clean(text), nl=False)
+
     def heading(self, text: str) -> None:
         self.line()
         self.line(label=text, bold=True)

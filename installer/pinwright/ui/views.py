@@ -30,7 +30,7 @@ def joined(*parts: object) -> str:
 
 
 def rounded_size(count: float) -> str:
-    return f"{count / GIB:.1f} GiB" if count >= GIB else size(count)
+    return f"{count / GIB:.1f} GiB" if count >= GIB / 10 else size(count)
 
 
 def rounded_speed(tps: float | None) -> str:
@@ -38,7 +38,7 @@ def rounded_speed(tps: float | None) -> str:
     return f"{float(f'{tps:.2g}'):g}" if tps else ""
 
 
-def show_machine(terminal: Terminal, facts: Machine) -> None:
+def show_machine(terminal: Terminal, facts: Machine, with_unknown: bool = True) -> None:
     def gib(count: float | None, words: str) -> str | None:
         return None if count is None else words.format(size(count * GIB))
 
@@ -88,7 +88,8 @@ def show_machine(terminal: Terminal, facts: Machine) -> None:
     terminal.heading("This machine" if not facts.file else f"The machine in {facts.file}")
     terminal.rows(rows)
     for fact, why in facts.unknown.items():
-        terminal.prose(f"{fact}: {why}", indent=2)
+        if with_unknown or fact == "gpus":
+            terminal.prose(f"{fact}: {why}", indent=2)
 
 
 def show_memory(terminal: Terminal, plan: Plan) -> None:
@@ -164,10 +165,11 @@ def title_of(outcome: Outcome, plan: Plan) -> str:
     return f"{outcome.name}: {plan.build}, model {plan.model.id}"
 
 
-def show_checks(terminal: Terminal, outcome: Outcome) -> None:
+def show_checks(terminal: Terminal, outcome: Outcome, with_skipped: bool = True) -> None:
     terminal.heading(title_of(outcome, outcome.plan) if outcome.plan else outcome.name)
     for check in outcome.checks:
-        terminal.prose(f"{check.name}: {check.detail}", f"  {check.status:<10}", check.status)
+        if with_skipped or check.status != "skipped":
+            terminal.prose(f"{check.name}: {check.detail}", f"  {check.status:<10}", check.status)
     terminal.findings(outcome.findings)
     terminal.line()
     terminal.line(label=f"Verdict: {outcome.verdict}", colour=outcome.verdict, bold=True)

@@ -23,7 +23,7 @@ from pinwright.request.request import Request
 from pinwright.request.settings import Values
 from pinwright.serving import ports
 from pinwright.ui.terminal import Terminal, clean, prompt_style
-from pinwright.ui.views import show_downloads, show_machine, show_memory
+from pinwright.ui.views import rounded_size, rounded_speed, show_choices, show_downloads, show_machine, show_memory
 from pinwright.units import short_tokens, size
 
 OTHER = "another model: a file, a folder or a hub repository"
@@ -59,7 +59,7 @@ class Wizard:
         self.profile = Profile(self.request.name or "default")
 
     def run(self, apply: Callable[[Machine, Request, str], Outcome]) -> list[Outcome]:
-        show_machine(self.terminal, self.machine)
+        show_machine(self.terminal, self.machine, with_unknown=False)
         questions = {
             "engine.name": self._engine,
             "model.use": self._use,
@@ -145,8 +145,7 @@ class Wizard:
         choices = []
         for value, (text, plan) in options.items():
             reason = SHORT_REASONS.get(plan.cause, plan.cause.replace("_", " ")) if isinstance(plan, Failed) else None
-            title = text if reason or plan is None else f"{text} (fits)"
-            choices.append(questionary.Choice(clean(title), value, disabled=reason and f"no: {reason}"))
+            choices.append(questionary.Choice(clean(text), value, disabled=reason and f"no: {reason}"))
         usable = [choice for choice in choices if not choice.disabled]
         if not usable:
             raise next(plan for _, plan in options.values() if isinstance(plan, Failed))
@@ -183,16 +182,20 @@ class Wizard:
 
     def _model(self) -> Any:
         engine, machine = registry.get(self.request.given["engine.name"]), self.machine
-        width = max(len(offer.id) for offer in engine.offers())
         context = {} if "model.context" in self.request.given else {"model.context": "auto"}
-        options: dict[Any, tuple[str, Plan | Failed | None]] = {
-            offer.id: (
-                f"{offer.id:<{width}}{size(offer.download_bytes):>11} to download",
-                self._try({"model.id": offer.id} | context),
-            )
-            for offer in engine.offers()
-            if not offer.superseded and (self.request.given.get("model.use") or "chat") in offer.uses
-        }
+        use = self.request.given.get("model.use") or "chat"
+        offers = [offer for offer in engine.offers() if not offer.superseded and use in offer.uses]
+        width, options = (
+            max((len(offer.id) for offer in offers), default=0),
+            dict[Any, tuple[str, Plan | Failed | None]](),
+        )
+        for offer in offers:
+            plan, text = self._try({"model.id": offer.id} | context), f"{offer.id:<{width}}"
+            if isinstance(plan, Plan):
+                speed = f"{rounded_speed(plan.footprint.decode_tps)} tokens/s" if plan.footprint.decode_tps else ""
+                about = "streams from disk" if plan.footprint.from_disk else offer.about
+                text += f" {rounded_size(plan.model.download_bytes or offer.download_bytes):>10} {speed:>13}  {about}"
+            options[offer.id] = (text.rstrip(), plan)
         state = self.profile.record.state if self.profile.record else None
         if saved := self._saved("model.id") or (state and state.engine == engine.template.name and state.model_id):
             options.setdefault(saved, (saved, None))
@@ -235,6 +238,8 @@ class Wizard:
         return "auto" if answer == best and not saved else answer  # so that repair may still move it
 
     def _agreed(self, plan: Plan) -> bool:
+        self.terminal.heading(f"{plan.build}, model {plan.model.id}")
+        show_choices(self.terminal, plan)
         show_memory(self.terminal, plan)
         show_downloads(self.terminal, plan)
         self.terminal.findings(plan.findings)

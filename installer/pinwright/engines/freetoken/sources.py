@@ -14,7 +14,7 @@ from pinwright.engines.values import Model
 from pinwright.errors import BadInput
 from pinwright.machine.paths import beside, home_on, spelled
 from pinwright.models import gguf, hub
-from pinwright.request.reading import looks_like_path
+from pinwright.request.paths import looks_like_path
 from pinwright.request.settings import HAND_EDIT, Values
 from pinwright.store import models
 from pinwright.store.hub_files import HubFile

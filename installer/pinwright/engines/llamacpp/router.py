@@ -11,7 +11,7 @@ from pinwright.config import presets
 from pinwright.config.address import stated_keys
 from pinwright.config.flags import Config, Flags, flags_of
 from pinwright.config.migrate import migrate
-from pinwright.engines.interface import Facts
+from pinwright.engines.interface import Facts, Plan
 from pinwright.engines.launch import named_files, plain_launch
 from pinwright.engines.llamacpp import checks, shape
 from pinwright.engines.llamacpp.catalogue import TEMPLATE
@@ -211,9 +211,25 @@ def models_of(config: Config) -> dict[str, Flags]:
     return {name: Flags.parse(words, TEMPLATE).overlaid(flags) for name, words in found.items()}
 
 
-def questions_for(config: Config, members: Mapping[str, Member], checks_answer: bool) -> list[Question]:
+def unchanged(plan: Plan) -> set[str]:
+    """The members that need not be asked again, where a setup changes only other members."""
+    intent, last = plan.facts.intent, plan.facts.intent.previous.validation
+    before, after = (dict(config, models=None) for config in (intent.on_disk, plan.config))
+    if not (plan.mode.replans and last and last.verdict == "passed" and before == after):
+        return set()
+    same = {
+        name for name, words in plan.config.get(MODELS, {}).items() if intent.on_disk.get(MODELS, {}).get(name) == words
+    }
+    return same if len(same) < len(plan.config.get(MODELS, ())) else set()
+
+
+def questions_for(
+    config: Config, members: Mapping[str, Member], checks_answer: bool, skipped: set[str]
+) -> list[Question]:
     asked = []
     for name, flags in models_of(config).items():
+        if name in skipped:
+            continue
         found = None
         with contextlib.suppress(BadInput):
             found = shape.from_header(gguf.read_local(Path(beside(config, flags.get("--model")))), name)

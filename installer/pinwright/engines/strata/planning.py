@@ -192,7 +192,8 @@ class Proposal:
 
     def _streaming(self) -> bool:
         intent, settings = self.facts.intent, self.settings
-        need = kv_gb(self.context, self.kv_type) * sizing.kv_copies(sizing.slots_of(intent.fixed, intent.config))
+        slots = sizing.slots_of(intent.fixed, {"parallel": settings["server.slots"] or intent.config.get("parallel")})
+        need = kv_gb(self.context, self.kv_type) * sizing.kv_copies(slots)
         enough = (self.entry.size.ram if self.entry else 0) + need + 1
         methods = sizing.kv_methods(self.facts, settings.env())
         most = max(ceiling(self.machine, method, settings["memory.pin_limit_gib"]) for method in methods)

@@ -19,7 +19,7 @@ from pinwright.errors import BadInput, Finding, errors_in, hint
 from pinwright.machine.paths import beside, spelled
 from pinwright.models import gguf, hub
 from pinwright.progress import Progress
-from pinwright.request.reading import looks_like_path
+from pinwright.request.paths import looks_like_path
 from pinwright.request.settings import Values
 from pinwright.store.hub_files import Download
 from pinwright.texts import suggestion
@@ -59,6 +59,9 @@ def _with_named_files(intent: Intent, model: Model) -> Model:
             raise BadInput(
                 "model_missing", f"model.draft: there is no file {asked}.", "Name a GGUF file, or auto or off."
             )
+    for adapter in intent.settings["model.lora"] or ():
+        if not os.path.isfile(adapter) and not intent.mode.allows_missing_files:
+            raise BadInput("model_missing", f"model.lora: there is no file {adapter}.", "Name a GGUF adapter.")
     sidecars = dict(model.sidecars)
     for role, text in named.items():
         if text:

@@ -1,0 +1,73 @@
+"""Talk to a profile in the terminal.
+
+With PROMPT or a pipe, it prints one answer. A stopped profile runs only for as long as the chat.
+"""
+
+import signal
+import sys
+from functools import partial
+
+import click
+
+from pinwright import files
+from pinwright.commands.connect import served_model
+from pinwright.errors import BadInput, Finding, hint
+from pinwright.machine import detect
+from pinwright.profiles.profile import Profile
+from pinwright.propose import standing_plan
+from pinwright.serving import background, running, starting
+from pinwright.serving.completions import Conversation
+from pinwright.serving.launch import ask
+from pinwright.ui import options
+from pinwright.ui.result import Result
+from pinwright.ui.terminal import Terminal
+from pinwright.units import size
+
+
+@options.command("chat", 'chat "What is a KV cache?"', "chat --name coder < question.txt")
+@click.argument("prompt", nargs=-1)
+@options.name
+@click.option("--model", metavar="NAME", help="Which of a router's models.  [default: its first]")
+def chat(terminal: Terminal, prompt: tuple[str, ...], name: str | None, model: str | None) -> Result:
+    profile = Profile.existing(options.named(name) or running.likeliest_profile())
+    question = "\n\n".join(filter(None, (" ".join(prompt).strip(), _piped())))
+    if not question and not terminal.can_ask:
+        raise BadInput("no_terminal", "There is no prompt, and no terminal to chat in.", 'Give one: chat "Hello"')
+    if standing_plan(detect.detect(), profile).model.embeds:
+        remedy = hint("To use it", "connect", "openai", "--name", profile.name)
+        raise BadInput("usage", f"{profile.name} has an embedding model, which cannot chat.", remedy)
+    # Ctrl-C only stops an answer. These end the chat, and with it an engine that was started for it.
+    for ending in filter(None, (signal.SIGTERM, getattr(signal, "SIGHUP", None))):
+        signal.signal(ending, lambda number, _: sys.exit(128 + number))
+    notes = terminal.cleanup.enter_context(background.running_meanwhile(profile.name, terminal.progress))
+    launch, key, _ = starting.prepare(profile := Profile(profile.name))
+    background.await_answer(profile.name, launch, terminal.progress)
+    served = served_model(profile.name, profile.contents()[0].state, ask(launch, key, "/v1/models")[1], model)
+    conversation = Conversation(launch, key, served)
+    if not question:
+        from pinwright.ui.chatting import converse
+
+        terminal.findings(notes)
+        return Result({}, show=partial(converse, conversation=conversation))
+    reply = ""
+    for piece in conversation.ask(question):
+        if not piece.is_reasoning:
+            reply += piece.text
+            terminal.write("" if terminal.as_json else piece.text)
+    if conversation.was_cut_short:
+        message = "The answer was cut short, because the context is full or the server limits answers."
+        notes.append(Finding("answer_cut_short", "warning", message))
+
+    def show(terminal: Terminal) -> None:
+        terminal.line()
+        terminal.findings(notes, err=True)
+
+    return Result({"reply": reply, "tokens_per_second": conversation.tokens_per_second}, notes, show)
+
+
+def _piped() -> str:
+    if not sys.stdin or sys.stdin.isatty():
+        return ""
+    if len(data := sys.stdin.buffer.read(files.LARGEST_FILE + 1)) > files.LARGEST_FILE:
+        raise BadInput("too_large", f"The piped text is longer than {size(files.LARGEST_FILE)}.")
+    return data.decode("utf-8-sig", errors="replace").replace("\r\n", "\n").strip()

@@ -1,0 +1,113 @@
+"""Print one report to paste into an issue.
+
+It holds no secret, user name or prompt text. Its machine part works as a --machine file.
+"""
+
+import getpass
+import json
+import platform
+import re
+from functools import partial
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+from pinwright import __version__, home, secrets
+from pinwright.commands.status import describe, state_of
+from pinwright.machine import detect
+from pinwright.machine.facts import Machine
+from pinwright.outcome import Outcome
+from pinwright.profiles.profile import profile_names
+from pinwright.ui import options
+from pinwright.ui.result import Result
+from pinwright.ui.terminal import Terminal
+
+PLAIN_VALUE = re.compile(r"[\w.,:+-]{1,24}")  # a number or a short word
+MAY_BE_PRIVATE = re.compile("prompt|alias|message|template|grammar|schema|tags|config|host|origins|^-(p|sys|a)$")
+COMMON_HOSTS = ("127.0.0.1", "localhost", "0.0.0.0", "::")
+USERS_FOLDER = re.compile(r"(?i)((?:/home|/Users|\\Users)[\\/]+)[^\\/\n]+")
+
+
+@options.command("doctor")
+def doctor(terminal: Terminal) -> Result:
+    machine = detect.detect()
+    report = {
+        "versions": {"pinwright": __version__, "python": platform.python_version()},
+        "machine": _machine(machine),
+        "profiles": [_anonymous(_profile(describe(machine, name))) for name in profile_names()],
+    }
+    return Result(report, show=partial(_show, report=report))
+
+
+def _anonymous(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _anonymous(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_anonymous(item) for item in value]
+    if not isinstance(value, str):
+        return value
+    text = value.replace(str(home.root()), "PINWRIGHT_HOME").replace(str(Path.home()), "~")
+    text = re.sub(rf"(?i)(?<![a-z\d]){re.escape(getpass.getuser())}(?![a-z\d])", "USER", text)
+    return secrets.excerpt(USERS_FOLDER.sub(r"\1USER", text), 1000)
+
+
+def _machine(machine: Machine) -> dict[str, Any]:
+    """A GPU's UUID identifies its owner. Only its kind matters for a plan."""
+    facts = machine.model_dump(by_alias=True, exclude_defaults=True, exclude={"cuda_visible_devices"})
+    for number, gpu in enumerate(facts.get("gpus", [])):
+        if gpu.get("uuid"):
+            gpu["uuid"] = f"{gpu['uuid'][:4]}{number}"
+    return {"schema": 1} | facts | {key: _anonymous(facts[key]) for key in ("wslconfig", "unknown") if key in facts}
+
+
+def _flags(words: list[str]) -> list[str]:
+    kept, flag = [], ""
+    for word in words:
+        if re.fullmatch(r"--?[a-zA-Z][\w-]*", word):
+            kept.append(flag := word)
+        elif word.lower().endswith(".gguf"):
+            kept.append(PureWindowsPath(word).name)
+        elif word in COMMON_HOSTS or (PLAIN_VALUE.fullmatch(word) and not MAY_BE_PRIVATE.search(flag)):
+            kept.append(word)
+        else:
+            kept.append("...")
+    return kept
+
+
+def _profile(outcome: Outcome) -> dict[str, Any]:
+    if outcome.error:
+        return {"name": outcome.name, "state": f"unreadable: {outcome.error.cause}"}
+    facts, crash = outcome.extra, outcome.extra["last_crash"]
+    return {
+        "name": outcome.name,
+        "state": state_of(facts),
+        "engine": facts["engine"],
+        "model": PureWindowsPath(facts["model"]).name if str(facts["model"]).endswith(".gguf") else facts["model"],
+        "args": _flags(facts["args"]),
+        "env": list(facts["env"]),
+        "verdict": facts["verdict"],
+        "validated": facts["validated"],
+        "checks": [{key: check[key] for key in ("name", "status", "detail")} for check in facts["checks"]],
+        # A log's lines may quote a prompt, so only the cause is given.
+        "last_crash": crash and {key: crash[key] for key in ("when", "exit_code", "cause")},
+        "problems": sorted({finding.cause for finding in outcome.findings}),
+    }
+
+
+def _show(terminal: Terminal, report: dict[str, Any]) -> None:
+    terminal.line("Pinwright {pinwright}, on Python {python}".format(**report["versions"]))
+    terminal.heading("Machine")
+    terminal.line(json.dumps(report["machine"], separators=(",", ":")))
+    for profile in report["profiles"]:
+        terminal.heading(f"Profile {profile['name']}: {profile['state']}")
+        if "engine" in profile:
+            crash = profile["last_crash"]
+            ran = [check for check in profile["checks"] if check["status"] != "skipped"]
+            terminal.rows({
+                "Engine": "{name} {version}, from {source}, on {backend}".format(**profile["engine"]),
+                "Model": profile["model"],
+                "Flags": " ".join(profile["args"]),
+                "Variables": ", ".join(profile["env"]),
+                "Checks": "\n".join("{name} {status}: {detail}".format(**check) for check in ran),
+                "Last crash": crash and "{when}, exit code {exit_code}, cause {cause}".format(**crash),
+                "Problems": ", ".join(profile["problems"]),
+            })  # fmt: skip

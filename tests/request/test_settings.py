@@ -1,0 +1,73 @@
+"""The keys for everyday changes, and the ways to add to a request and to take from it."""
+
+from pathlib import Path
+
+import pytest
+
+import generated
+from support import WSL, linux
+
+MACHINE = linux(64, 24)
+
+
+def sets(*pairs):
+    return [f"--set={pair}" for pair in pairs]
+
+
+@pytest.mark.parametrize(
+    ("setting", "flag"),
+    [
+        ("sampling.temperature=0", "--temp 0.0"),
+        ("sampling.top_p=0.5", "--top-p 0.5"),
+        ("sampling.top_k=7", "--top-k 7"),
+        ("Sampling.Min-P=0.1", "--min-p 0.1"),
+        ("model.reasoning=false", "--reasoning off"),
+        ("server.idle_minutes=10", "--sleep-idle-seconds 600"),
+    ],
+)
+def test_a_setting_becomes_its_flag_and_unset_takes_it_back(cli, setting, flag):
+    before = cli("setup", "--yes", "--model", "qwen3.5-9b", machine=MACHINE).flags
+    changed = cli("setup", "--yes", *sets(setting), machine=MACHINE)
+    assert flag in changed.flags and changed["args"].count(flag.split()[0]) == 1
+    assert flag in cli("setup", "--update", machine=MACHINE).flags
+    after = cli("setup", "--yes", "--unset", setting.partition("=")[0], machine=MACHINE)
+    assert sorted(after["args"]) == sorted(before.split())
+
+
+def test_another_engine_takes_a_setting_in_its_own_way_or_refuses_it_by_name(cli):
+    given = sets("sampling.temperature=0.3", "server.idle_minutes=2")
+    config = cli("plan", "--engine", "strata", *given, machine=WSL)["config"]
+    assert (config["sampling"], config["idle_unload_s"]) == ({"temperature": 0.3}, 120)
+    refused = cli("plan", "--engine", "freetoken", *given, machine=MACHINE, code=3)
+    assert "sampling.temperature is not a setting of freetoken" in refused.said
+    too_old = sets("engine.version=7880", "model.reasoning=off")
+    assert "model.reasoning" in cli("plan", *too_old, machine=MACHINE, code=3).said
+
+
+def test_plus_equals_adds_once_and_only_to_a_list(cli):
+    cli("setup", "--yes", *sets("extra.args=--metrics"), machine=MACHINE)
+    added = cli("setup", "--yes", *sets("extra.args+=--seed 1"), machine=MACHINE)
+    assert added["settings"]["extra.args"]["value"] == ["--metrics", "--seed", "1"]
+    assert not cli("setup", "--yes", *sets("extra.args+=--seed 1"), machine=MACHINE)["changed"]
+    assert "not a list" in cli("plan", *sets("model.context+=1"), code=2).said
+
+
+def test_a_relative_path_in_a_flag_counts_from_where_it_was_typed(cli):
+    adapter = generated.write_lora("a.gguf")
+    planned = cli("plan", *sets("extra.args=--lora-scaled a.gguf:0.5 --alias a.gguf"), machine=MACHINE)
+    assert f"--lora-scaled {adapter}:0.5" in planned.flags and "--alias a.gguf" in planned.flags
+
+
+def test_an_engines_flag_as_a_key_points_to_extra_args(cli):
+    assert "extra.args+=--repeat-penalty VALUE" in cli("plan", *sets("sampling.repeat_penalty=1.1"), code=2).said
+
+
+def test_all_of_a_files_mistakes_come_at_once(cli):
+    Path("r.toml").write_text('model = { id = "qwen9", contxt = 1 }\nserver = { host = "0.0.0.0", port = 0 }')
+    result = cli("validate", "--from", "r.toml", machine=MACHINE, code=2)
+    assert all(words in result.said for words in ("contxt", "server.port", "qwen9", "0.0.0.0"))
+
+
+@pytest.mark.parametrize(("theirs", "ours"), [("ps", "status"), ("rm", "remove"), ("run", "chat"), ("pull", "setup")])
+def test_another_tools_command_is_answered_with_ours(cli, theirs, ours):
+    assert f"pinwright {ours}" in cli(theirs, code=2).said
