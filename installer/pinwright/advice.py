@@ -7,9 +7,9 @@ from pinwright.engines.interface import Engine, Plan
 from pinwright.engines.values import Recommendation
 from pinwright.errors import Failed, Finding, hint
 from pinwright.machine.facts import Machine
+from pinwright.models import hub
 from pinwright.propose import as_options, trial_plan
-from pinwright.request.keys import BEST
-from pinwright.request.settings import Values
+from pinwright.request.settings import BEST, Values
 from pinwright.units import short_tokens, size
 
 CLEARLY_FASTER = 1.5
@@ -80,3 +80,25 @@ def for_refusal(machine: Machine, engine: Engine, values: Values) -> list[Findin
     return [
         _offer("other_engine", f"{other.build.engine} can run {_summary(other)}.", other, asked) for other in others
     ]
+
+
+def newer_upload(plan: Plan) -> list[Finding]:
+    """Publishers upload a model again, under the same name, to fix its chat template. Only the listing is read."""
+    download, asked = plan.model.download, plan.settings["model.revision"]
+    hashes = {file.name: file.sha256 for file in download.files if file.sha256} if download else {}
+    if not download or not hashes or not plan.mode.looks_up_versions or plan.model.id == plan.template.starter:
+        return []
+    try:
+        branch = None if asked == download.revision else asked
+        now = hub.resolve(download.repo, branch, lambda files: [f for f in files if f.name in hashes] or files[:1])
+    except (Failed, IndexError):  # an update does not depend on the hub
+        return []
+    if not (
+        changed := [file.name for file in now.files if file.sha256 not in (None, hashes.get(file.name, file.sha256))]
+    ):
+        return []
+    message = f"The hub now has a different {changed[0]} in {download.repo}. The profile keeps the one that it has."
+    take = hint(
+        f"To download and check it ({size(now.size)})", "setup", "--update", "--set", f"model.revision={now.revision}"
+    )
+    return [Finding("newer_upload", "info", message, take)]

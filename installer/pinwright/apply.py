@@ -4,15 +4,14 @@ import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from pinwright import observe, recording, versions
-from pinwright.checks import benchmark, suite
-from pinwright.checks.check import Check, verdict_of
+from pinwright import advice, recording, regressions
+from pinwright.checks import suite
+from pinwright.checks.check import verdict_of
 from pinwright.checks.config import check_config
-from pinwright.config.flags import Flags
-from pinwright.config.merge import with_items
 from pinwright.engines.interface import Plan
 from pinwright.engines.values import Measured
-from pinwright.errors import BadInput, Failed, Finding, hint
+from pinwright.errors import BadInput, Failed, Finding, Unmet, errors_in, hint
+from pinwright.exports import installing
 from pinwright.machine import detect
 from pinwright.machine.facts import Machine
 from pinwright.mode import SETUP
@@ -20,12 +19,13 @@ from pinwright.outcome import Outcome
 from pinwright.profiles import members, transaction
 from pinwright.profiles.profile import Profile
 from pinwright.progress import Progress
-from pinwright.propose import as_options, offer_what_is_free, planned, propose
+from pinwright.propose import OTHER_BUILDS, offer_nearest, offer_what_is_free, propose
 from pinwright.request.request import Request
 from pinwright.serving import background, ports, running, services
 from pinwright.serving.launch import launch_of
+from pinwright.store import listed
 from pinwright.texts import digest
-from pinwright.trying import Attempt
+from pinwright.trying import NO_KERNELS, Attempt
 from pinwright.units import GIB, size
 
 LARGEST_UNASKED_DOWNLOAD = GIB
@@ -49,11 +49,15 @@ class Apply:
         outcome = Outcome(self.name, self.name)
         with outcome.catching():
             self._apply(outcome)
+        if self.request.update and outcome.plan and not outcome.error:
+            outcome.notes += advice.newer_upload(outcome.plan)
         if outcome.checks:
             outcome.add_skipped_checks("nothing that runs has changed; pinwright validate checks it again")
         return outcome
 
     def _apply(self, outcome: Outcome) -> None:
+        if listed.export_in(self.request):
+            self._install_export(outcome)
         profile, plan = self._plan(outcome)
         was_tried = False
         if recording.needs_writing(profile, plan):
@@ -70,6 +74,21 @@ class Apply:
         is_in_place = outcome.verdict != "failed" and not any(note.cause == "nothing_changed" for note in outcome.notes)
         if is_in_place and plan.mode.is_local:
             self._set_autostart(plan.settings["server.autostart"], outcome)
+
+    def _install_export(self, outcome: Outcome) -> None:
+        """Takes its files into the store and, for a router, sets its members up."""
+        requests = installing.members_of(self.request)
+        if SETUP.on(self.machine).is_local:
+            with transaction.exclusive("setup", self.progress):
+                installing.Unpacking(self.machine, self.progress).run([*requests, self.request])
+        for request in requests:
+            member = replace(self, request=request, name=str(request.name)).run()
+            if member.exit_code(self.strict):
+                failure = member.error or Failed("member_failed", f"The member {member.name} is {member.verdict}.")
+                failure.findings = list(dict.fromkeys([*failure.findings, *member.findings]))
+                raise failure
+            if member.changed:
+                outcome.notes.append(Finding("member_installed", "info", f"The member {member.name} was set up."))
 
     def _plan(self, outcome: Outcome) -> tuple[Profile, Plan]:
         profile = Profile(self.name)
@@ -108,6 +127,7 @@ class Apply:
                 raise
             finally:
                 outcome.plan, outcome.checks = attempt.plan, list(attempt.checks.values())
+            self._refuse_unfit_export(profile, attempt.plan, outcome)
             if self._is_good_enough(profile, attempt.plan, outcome) and not self._is_held_back(attempt.plan, outcome):
                 validation = recording.validation_of(attempt.plan, outcome.checks, outcome.verdict)
                 outcome.notes += attempt.notes + recording.commit(profile, attempt.plan, validation)
@@ -116,6 +136,14 @@ class Apply:
                 outcome.notes += attempt.notes
         if outcome.changed and not running.process(self.name):
             outcome.notes += [each.as_warning() for each in ports.taken(launch_of(plan.engine, attempt.plan.config))]
+
+    def _refuse_unfit_export(self, profile: Profile, plan: Plan, outcome: Outcome) -> None:
+        """Only a run shows that a build lacks a library, or code for this processor or GPU."""
+        unfit = [each for each in errors_in(outcome.findings) if each.cause in (*NO_KERNELS, "missing_library")]
+        if unfit and plan.settings["engine.files"]:
+            refusal = Unmet("no_usable_build", f"The exported build, {plan.build}, cannot run on this machine.")
+            offer_nearest(refusal, OTHER_BUILDS, self.machine, self.request, profile)
+            raise refusal
 
     def _may_restart(self) -> bool:
         return self.restart or self.confirm(f"{self.name} is running. Restart it with this change?")
@@ -134,7 +162,7 @@ class Apply:
 
     def _is_good_enough(self, profile: Profile, plan: Plan, outcome: Outcome) -> bool:
         previous, verdict = plan.facts.intent.previous, outcome.verdict
-        is_update = self.request.update or previous.version != plan.build.version
+        is_update = self.request.update or previous.version != plan.build.version or regressions.is_new_upload(plan)
         # A lost prompt cache holds an update back as a slower one is held back, which is no failure.
         is_degraded = verdict_of([check for check in outcome.checks if check.name != "prompt-cache"]) == "degraded"
         if is_degraded and is_update and previous.validation and previous.validation.verdict == "passed":
@@ -147,32 +175,11 @@ class Apply:
         return True
 
     def _is_held_back(self, plan: Plan, outcome: Outcome) -> bool:
-        """An update to the newest build must not be worse. A build that was named goes ahead, with a warning."""
-        allowed, intent, old = plan.settings["validation.max_slowdown"], plan.facts.intent, _old_build(plan)
-        if not old:
-            return False
-        if losses := _losses(plan, outcome.checks):
-            cause, words = "update_worse", " ".join(losses)
-        elif allowed < 1 and (speeds := benchmark.slowdown(_untuned(old, plan), plan, allowed, self.progress)):
-            cause = "update_slower"
-            words = (
-                f"{plan.build} from {plan.build.source} {speeds[1]}, where {old.build} {speeds[0]}. That loses "
-                "more than validation.max_slowdown allows."
-            )
-        else:
-            return False
-        is_named = versions.exact(intent.settings["engine.version"]) or "engine.backend" in intent.changed
-        if is_named or not plan.build.managed or not self.request.update:
-            back = hint("To go back", "rollback", self.name)
-            outcome.notes.append(Finding(cause.removeprefix("update_"), "warning", words, back))
-            return False
-        given = {key: value for key, value in self.request.flags.items() if key != "name" and "api_key" not in key}
-        anyway = hint(
-            "To take it anyway", "setup", "--update", *as_options(given | {"engine.version": plan.build.version})
-        )
-        outcome.notes.append(Finding(cause, "warning", f"{words} So the profile stays as it was.", anyway))
-        outcome.plan = replace(old, state=intent.previous)
-        return True
+        old, findings = regressions.judge(plan, outcome.checks, self.request, self.progress)
+        outcome.notes += findings
+        if old:
+            outcome.plan = old
+        return bool(old)
 
     def _start_again(self, start: Callable[[str, Progress], object], outcome: Outcome) -> None:
         """Starts whatever the profile now is, and goes back to the old set-up if the new one does not come up."""
@@ -218,36 +225,3 @@ def _unvalidated_edits(plan: Plan) -> list[Finding]:
     return [
         Finding("not_validated", "info", "engine.json was edited after it was last validated.", hint("", "validate"))
     ]
-
-
-def _old_build(plan: Plan) -> Plan | None:
-    """The profile as it stands, if another build that is still installed has run the same model."""
-    intent, previous = plan.facts.intent, plan.facts.intent.previous
-    if not previous.validation or previous.model_id != plan.state.model_id or not intent.on_disk:
-        return None
-    if intent.on_disk["exe"] == plan.config["exe"]:
-        return None
-    with contextlib.suppress(Failed):
-        old = planned(observe.as_it_stands(plan.machine, intent.request, previous, intent.on_disk))
-        return old if old.build.ready and not old.build.moved else None
-    return None
-
-
-def _losses(plan: Plan, checks: list[Check]) -> list[str]:
-    """What worked for coding agents with the old build, and does not with the new one."""
-    last = plan.facts.intent.previous.validation
-    passed = {check["name"] for check in (last.checks if last else ()) if check["status"] == "passed"}
-    found = [finding.message for check in checks for finding in check.findings if finding.cause == "client_broken"]
-    lost = [
-        check
-        for check in checks
-        if check.name == "prompt-cache" and check.status == "degraded" and check.name in passed
-    ]
-    return found + [f"With {plan.build}, {check.detail}." for check in lost]
-
-
-def _untuned(old: Plan, new: Plan) -> Plan:
-    """Gives the old build the new plan's values for the tuned flags, so that only the builds are compared."""
-    tuned = old.facts.intent.previous.tuning
-    names = [flag.name for flag in Flags.parse(tuned.args if tuned else [], old.template)]
-    return replace(old, config=with_items(old.config, names, new.config, old.template))

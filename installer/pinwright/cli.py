@@ -22,7 +22,7 @@ SECTIONS = {
     "Set up": "setup models adopt plan tune",
     "Use": "chat start stop status logs connect serve service",
     "Check and repair": "validate explain doctor rollback detect probe",
-    "Tidy up, and automate": "remove prune schema",
+    "Tidy up, and automate": "remove prune export schema",
 }
 # What people type who know other tools, and our command for that.
 FOREIGN = {

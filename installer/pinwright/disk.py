@@ -16,6 +16,8 @@ from pinwright.progress import Progress
 from pinwright.schemas import SCHEMA
 from pinwright.units import MIB, size
 
+LARGEST_UNANNOUNCED = 64 * MIB  # hashing this much takes a moment
+
 
 def dump_json(data: object) -> str:
     return json.dumps(data, indent=1, ensure_ascii=False) + "\n"
@@ -75,7 +77,8 @@ def hash_file(path: Path, progress: Progress) -> "hashlib._Hash":
     with path.open("rb") as file:
         while block := file.read(8 * MIB):
             hasher.update(block)
-            progress.update(label, file.tell(), total)
+            if total > LARGEST_UNANNOUNCED:
+                progress.update(label, file.tell(), total)
     progress.finish(label)
     return hasher
 

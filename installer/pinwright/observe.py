@@ -27,9 +27,9 @@ from pinwright.profiles import relocation
 from pinwright.profiles.profile import Profile, profile_names
 from pinwright.profiles.record import Record, State
 from pinwright.request import reading
-from pinwright.request.keys import BEST
 from pinwright.request.request import DEFAULT_ENGINE, Request
-from pinwright.request.settings import Reasons, Settings, Values
+from pinwright.request.settings import BEST, Reasons, Settings, Values
+from pinwright.store import listed
 from pinwright.templates import Template
 
 
@@ -48,7 +48,8 @@ def intent(
     adopted: tuple[State, Config] | None = None,
 ) -> Intent:
     """A request for a profile. An `adopted` config takes the place of the profile's own."""
-    request = profile.filed(request)
+    export = listed.export_in(request)
+    request = profile.filed(listed.with_stored_copies(request))
     engine, record = engine_of(request, profile), profile.record
     template = engine.template
     if not record or record.state.engine != template.name:
@@ -87,6 +88,8 @@ def intent(
         name=profile.name,
         members=_members(machine, settings["server.profiles"] or (), profile.name, template),
         measured=measured or Measured(),
+        export=listed.folder_of(export) if export else None,
+        exported_model=listed.model_of(request.values),
     )
 
 
@@ -150,6 +153,9 @@ def _edited_settings(machine: Machine, engine: Engine, base: Config, disk: Confi
 def facts(intent: Intent) -> Facts:
     """Finds the build and the model."""
     engine, mode = registry.get(intent.template.name), intent.mode
+    if mode.replans and intent.settings["engine.platform"] not in (None, here := intent.machine.platform):
+        message = f"The exported build is for {intent.settings['engine.platform']}, and this machine is {here}."
+        raise Unmet("other_platform", message)
     moved = relocation.moved(intent.previous, intent.config) if mode.is_local else {}
     if mode.replans:
         fixed = Flags.parse(followed(intent.fixed.words, moved), intent.template)

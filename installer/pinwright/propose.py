@@ -3,7 +3,7 @@
 import contextlib
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, takewhile
 
@@ -27,8 +27,13 @@ OWN_OPTIONS = {"engine.name": "--engine", "model.id": "--model", "model.context"
 # No other model, context or memory setting changes these causes.
 BEYOND_A_REQUEST = (
     "no_usable_gpu", "unsupported_os", "driver_too_old", "cpu_too_old", "no_such_version", "no_usable_build",
-    "unsupported_flag",
+    "unsupported_flag", "other_platform",
 )  # fmt: skip
+# In place of an export's own build: the same version for this system, then from any source, and so on.
+OTHER_BUILDS: list[Values] = [
+    dict.fromkeys([f"engine.{key}" for key in keys.split()], "auto")
+    for keys in ("platform", "cuda", "source", "backend", "source backend", "source backend cuda version")
+]
 
 
 def as_options(values: Values) -> list[str]:
@@ -65,15 +70,25 @@ def propose(mode: Mode, machine: Machine, request: Request, profile: Profile, me
     try:
         return planned(intent)
     except Unmet as refusal:
-        for fallback in _fallbacks(registry.get(intent.template.name), intent.request.values, refusal.cause):
-            if _plan_with(fallback, machine, request, profile, measured):
-                _offer(fallback, refusal)
-                break
+        fallbacks = _fallbacks(registry.get(intent.template.name), intent.request.values, refusal.cause)
+        offer_nearest(refusal, fallbacks, machine, request, profile, measured)
         raise
     except BadInput as error:
         if error.cause in MODEL_MISTAKES and request.from_files:
             error.findings += [each for each in mistakes_in(machine, request) if each.cause not in MODEL_MISTAKES]
         raise
+
+
+def offer_nearest(
+    refusal: Failed,
+    fallbacks: Iterable[Values],
+    machine: Machine,
+    request: Request,
+    profile: Profile,
+    measured: Measured | None = None,
+) -> None:
+    if fallback := next((each for each in fallbacks if _plan_with(each, machine, request, profile, measured)), None):
+        _offer(fallback, refusal)
 
 
 def mistakes_in(machine: Machine, request: Request) -> list[Finding]:
@@ -133,6 +148,8 @@ def _offer(fallback: Values, refusal: Failed) -> None:
 
 def _fallbacks(engine: Engine, asked: Values, cause: str) -> Iterator[Values]:
     """Smaller changes first: one setting left to us, a shorter context, a newer engine, then a smaller model."""
+    if asked.get("engine.platform", "auto") != "auto":
+        yield from OTHER_BUILDS
     if cause in BEYOND_A_REQUEST:
         return
     context = asked.get("model.context") or 0

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from pinwright.checks import engine_decode, pins, suite
@@ -19,6 +20,7 @@ from pinwright.machine.facts import Machine
 from pinwright.machine.stored import store_ceilings
 from pinwright.planning import capacity
 from pinwright.progress import Progress
+from pinwright.store import listed, models
 from pinwright.texts import digest
 from pinwright.units import GIB, size
 
@@ -57,7 +59,7 @@ class Attempt:
 
     @property
     def _downloads(self) -> list[Step]:
-        return [self._download_build, self._measure_memory, self._download_model]
+        return [self._download_build, self._measure_memory, self._download_model, self._check_listed_files]
 
     def _repeat(self, steps: list[Step]) -> None:
         """Starts again from the first step whenever one has a lesson. A step that is already done does nothing."""
@@ -147,6 +149,20 @@ class Attempt:
             raise Failed("install_failed", f"After the install, this is still missing: {', and '.join(needs.missing)}.")
         return None
 
+    def _check_listed_files(self) -> None:
+        """What an export lists may have been here before, and an engine's own installer does not compare it."""
+        settings, download = self.plan.settings, self.plan.model.download
+        if not self.plan.facts.intent.changed & {"engine.files", "model.files"} or not self._is_new_to("files"):
+            return
+        root, exported = Path(self.plan.build.root), listed.parse(settings["engine.files"])
+        listed.require_same(root, exported, self.progress, listed.OTHER_BUILD)
+        if not download:
+            return
+        folder = models.folder_of(download)
+        for file in listed.parse(settings["model.files"]):
+            found = models.receipt(folder)["files"].get(file.path, {}).get("sha256") or "unknown"
+            listed.require_hash(folder / file.path, found, file, "Export it again with --with-files.")
+
     def _check_decode(self) -> Lesson | None:
         if not self._is_new_to("engine-decode"):
             return None
@@ -157,7 +173,8 @@ class Attempt:
         if result.engine_refused_pins and pinned and self._may_repair("pins"):
             return self._lesson(result, pin_limit_gib=round(SMALLER_PIN_SHARE * pinned / GIB, 6))
         has_no_kernels = any(finding.cause in NO_KERNELS for finding in result.findings)
-        if has_no_kernels and self.plan.build.managed and not self._measured.build_has_no_kernels:
+        may_choose = self.plan.build.managed and not self.plan.settings.asked("engine.cuda")
+        if has_no_kernels and may_choose and not self._measured.build_has_no_kernels:
             return self._lesson(result, build_has_no_kernels=True, installed_from=frozenset())
         cache = self.checks.get("prompt-cache")
         if cache and cache.needs_larger_cache and not self._measured.cache_missed:

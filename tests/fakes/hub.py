@@ -18,7 +18,13 @@ class Hub(ThreadingHTTPServer):
         self.repos, self.sent = {}, 0
         self.fault = None  # for whole-file downloads: cut, stall, corrupt, login, loop, gzip, long, or an HTTP status
         self.hashes = True
+        self.commit, self.earlier = COMMIT, {}  # by commit, the repositories as they were
         self.quantised = []  # pairs of a repository and one that holds its GGUF files
+
+    def upload(self, repo, files):
+        """Makes a new commit. The earlier ones can still be had by their hash."""
+        self.earlier[self.commit] = dict(self.repos)
+        self.repos[repo], self.commit = files, hashlib.sha1(self.commit.encode()).hexdigest()
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, kwargs={"poll_interval": 0.02}, daemon=True).start()
@@ -54,7 +60,10 @@ class Handler(BaseHTTPRequestHandler):
             re.match(r"/api/models/([^/]+/[^/]+)/tree/", path),
             re.match(r"/([^/]+/[^/]+)/resolve/[^/]+/(.*)", path),
         )
-        files = self.server.repos.get((listing or file)[1]) if listing or file else None
+        commit = next((commit for commit in self.server.earlier if f"/{commit}" in path), self.server.commit)
+        files = (
+            self.server.earlier.get(commit, self.server.repos).get((listing or file)[1]) if listing or file else None
+        )
         if files is None:
             return self.reply(404, X_Error_Code="RepoNotFound")
         if listing:
@@ -82,7 +91,7 @@ class Handler(BaseHTTPRequestHandler):
             int(first) : int(last) + 1 if last else None
         ]
         send = max(0, len(data) // 2 - int(first)) if fault in ("cut", "stall") else None
-        self.reply(206 if "Range" in self.headers else 200, body, send, X_Repo_Commit=COMMIT, ETag=f'"{COMMIT}"')
+        self.reply(206 if "Range" in self.headers else 200, body, send, X_Repo_Commit=commit, ETag=f'"{COMMIT}"')
         return time.sleep(1.5 * (fault == "stall"))
 
     do_HEAD = do_GET

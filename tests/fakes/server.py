@@ -75,6 +75,8 @@ def play(kind, version, behaviour="", refuses=()):
         sys.exit("ggml_abort: the fake engine fell over")
     if behaviour.endswith("-if-tuned") and "--ubatch-size" in args:
         behaviour = behaviour.removesuffix("-if-tuned")
+    if os.environ.get("FAKE_SLOW_MODEL", "\0") in value(args, "--model", ""):
+        behaviour = "slow"
     if behaviour == "new-ptx":
         sys.exit("CUDA error: the provided PTX was compiled with an unsupported toolchain.")
     if behaviour == "full":

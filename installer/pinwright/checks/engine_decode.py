@@ -1,6 +1,7 @@
 """The `engine-decode` check: the real engine on the staged config, its answer and its log."""
 
 import time
+from dataclasses import replace
 from typing import Any
 
 from pinwright import programs, secrets
@@ -20,6 +21,8 @@ from pinwright.texts import sentence
 
 LABEL = "Starting the engine and decoding"
 LOG_LINES = 12
+# A trial sends requests with no key, a prompt that may be too long, and unrelated prompts, all on purpose.
+PROVOKED = ("bad_key", "foreign_origin", "long_prompt", "reprocessed", "bad_request")
 PIN_SIGNALS = {"pin_refused", "pin_budget", "no_headroom"}
 
 
@@ -105,10 +108,14 @@ def failure(events: dict[str, Event]) -> tuple[str, str] | None:
     return None
 
 
+def _without_provoked(evidence: Evidence) -> Evidence:
+    return replace(evidence, lines={sign: line for sign, line in evidence.lines.items() if sign not in PROVOKED})
+
+
 def _failed(plan: Plan, cause: str, words: str, log: str) -> Check:
     evidence = scan([log, words])
     evidence.engine = plan.build.engine
-    evidence.lines.pop("long_prompt", None)  # our own long prompt, after which a short one was sent
+    evidence = _without_provoked(evidence)
     found = [f for f in Case(plan.machine, evidence).causes() if f.severity != "info"]
     last = "".join(f"\n  {secrets.excerpt(line, 300)}" for line in log.strip().splitlines()[-LOG_LINES:])
     own = Finding(cause, "error", sentence(words) + (f"\nThe last lines of its log:{last}" if last else ""))
@@ -134,7 +141,7 @@ def _judge(plan: Plan, questions: list[Question], run: Run) -> Check:
     review = plan.engine.read_run(
         plan, Observed(log, event["reports"], answer.tokens_per_second if answer.tokens > 4 else None)
     )
-    case = Case(plan.machine, Evidence(scan([log]).lines, plan.build.engine))
+    case = Case(plan.machine, _without_provoked(Evidence(scan([log]).lines, plan.build.engine)))
     problems = {f.cause: f for f in case.causes() if f.severity == "warning"} | {
         cause: case.finding(cause, why) for cause, why in review.symptoms
     }

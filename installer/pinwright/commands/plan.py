@@ -9,6 +9,7 @@ from pinwright import advice, observe, recording, secrets
 from pinwright.engines import registry
 from pinwright.engines.interface import Plan
 from pinwright.errors import BadInput, Finding, Hint, Unmet, hint
+from pinwright.exports import installing
 from pinwright.machine.facts import Machine
 from pinwright.mode import PLAN
 from pinwright.outcome import Outcome
@@ -34,6 +35,10 @@ def plan(terminal: Terminal, machine: Path | None, verbose: bool, **asked: Any) 
 
 
 def plan_profiles(machine: Machine, request: Request, verbose: bool = False) -> Result:
+    # An exported router can be planned only once its members are there.
+    if (exported := installing.members_of(request)) and not {each.name for each in exported} <= set(profile_names()):
+        outcomes = [_plan(machine, each, str(each.name)) for each in exported]
+        return Result.of(outcomes, partial(_show, verbose=verbose), "profiles")
     outcomes = [_plan(machine, request, name) for name in profiles_for(request)]
     return Result.of(
         outcomes, partial(_show, verbose=verbose), "profiles" if request.update and not request.name else None
@@ -68,6 +73,7 @@ def _plan(machine: Machine, request: Request, name: str) -> Outcome:
         outcome.plan = planned = propose(PLAN, machine, request, profile)
         outcome.config_path, outcome.changed = profile.config_path, recording.would_change(profile, planned)
         outcome.notes += planned.gates.problems(planned.config) + advice.for_plan(planned)
+        outcome.notes += advice.newer_upload(planned)
     if isinstance(outcome.error, Unmet):
         engine = observe.engine_of(request, Profile(name, blank=True))
         outcome.notes += advice.for_refusal(machine, engine, request.values)

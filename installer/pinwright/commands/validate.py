@@ -18,6 +18,7 @@ from pinwright.checks import suite
 from pinwright.checks.check import Check, with_skipped
 from pinwright.engines.interface import Plan
 from pinwright.errors import BadInput, Failed, Hint, Unmet
+from pinwright.exports import installing
 from pinwright.machine.facts import Machine
 from pinwright.mode import CHECK, LINT, PLAN
 from pinwright.outcome import Outcome
@@ -61,7 +62,9 @@ def validate(
             machine = options.machine_of(machine_file)
             validator = Validator(machine, options.request_of(asked, machine), terminal.progress)
             found = [outcome for path in files for outcome in validator.file(path, require)]
-            found = found if files else [validator.request_or_profile()]
+            if not files:
+                requests = installing.members_of(validator.request) or [validator.request]
+                found = [replace(validator, request=request).request_or_profile() for request in requests]
         except BadInput as error:  # the report says so too, and the other machines are still checked
             found = [_unreadable("request", error)]
         for outcome in found if machine_file else ():

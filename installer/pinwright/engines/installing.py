@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import PurePath
+from pathlib import Path, PurePath
 
 from pinwright.engines.build import Build
 from pinwright.engines.interface import Intent
@@ -12,6 +12,7 @@ from pinwright.errors import BadInput
 from pinwright.machine.facts import Machine
 from pinwright.machine.paths import spelled
 from pinwright.progress import Progress
+from pinwright.store import listed, models
 from pinwright.store.hub_files import Download
 
 
@@ -43,3 +44,9 @@ def find_program(machine: Machine, given: str, names: Sequence[str], folders: Se
         if os.path.isfile(candidate):
             return candidate, True
     return path if path.stem.lower() == names[0] else inside[0], False
+
+
+def folder_at_hand(intent: Intent, download: Download) -> Path:
+    """Where a model can be read now: in the store or, until it has been copied there, in an export."""
+    carried = intent.export and intent.export / listed.MODELS / download.revision[:12]
+    return carried if carried and models.missing(download) and carried.exists() else models.folder_of(download)

@@ -19,6 +19,7 @@ from pinwright.engines.values import (
     Needs,
     Observed,
     Offer,
+    Portable,
     Recommendation,
     Refusal,
     Review,
@@ -52,6 +53,8 @@ class Intent:
     measured: Measured
     name: str = "default"
     members: Mapping[str, Member] = field(default_factory=dict)  # the profiles that a router serves
+    export: Path | None = None  # the folder of the export that this run is given
+    exported_model: Download | None = None
 
     @property
     def sizing(self) -> Sizing | None:
@@ -61,7 +64,9 @@ class Intent:
         return self.previous.sizing
 
     def download_of(self, model_id: str) -> Download | None:
-        """The files that the profile already has of a model. They change only on request."""
+        """The files of a model that an export lists, or that the profile already has. They change only on request."""
+        if self.exported_model and self.settings.asked("model.id"):
+            return self.exported_model
         return self.previous.download if self.keeps(model_id) and "model.revision" not in self.changed else None
 
     def keeps(self, model_id: str) -> bool:
@@ -160,6 +165,11 @@ class Engine:
     measure_memory: Callable[[Facts, Config], Sizing | None] = lambda facts, config: None  # without the weights
     trial: Callable[[Plan, int, Path], Trial]  # given a free port and a path for the log
     read_run: Callable[[Plan, Observed], Review]
+
+    # Exporting.
+    portable: Callable[[Build], Portable] = lambda build: Portable()
+    # Makes a copied build work in its new folder, and returns the files that it finds by their absolute path.
+    relocate: Callable[[Path], list[Path]] = lambda root: []
 
     def for_version(self, version: str | None) -> "Engine":
         return replace(self, template=self.template.for_build(version))

@@ -196,6 +196,16 @@ class Needs(NamedTuple):
     consent: tuple[str, str] | None = None  # the setting by which the user must allow them, and what it allows
 
 
+class Portable(NamedTuple):
+    """What an export can take of a build that Pinwright downloaded."""
+
+    settings: Mapping[str, Any] = {}  # that ask for the same build, beside its version
+    files: Sequence[Path] = ()  # its own programs and libraries
+    label: str | None = None  # the name of its folder, if a copy of that works on another machine
+    limit: str = ""  # what the user should know
+    is_repeatable: bool = True  # installing it again gives the same bytes
+
+
 class Question(NamedTuple):
     """Something to ask the engine in a trial, and how to judge the answer."""
 

@@ -17,6 +17,7 @@ Vendor = Literal["nvidia", "amd", "intel", "apple"]
 VENDOR_WORDS: dict[str, Vendor] = {"radeon": "amd", "amd": "amd", "intel": "intel", "arc": "intel", "apple": "apple"}
 
 
+ARCHITECTURES = {"amd64": "x86_64", "arm64": "aarch64"}
 DISCRETE = re.compile(
     r"\bRX ?(?!Vega \d\d?\b(?<!56|64))|Radeon\S* (AI )?Pro|Instinct|Navi"
     r"|\b[AB]\d{3}M?\b|Arc\S* Pro|DG[12]|Battlemage|BMG",
@@ -140,6 +141,10 @@ class Machine(Strict):
     @property
     def usable_ram(self) -> int:
         return int(self.usable_ram_gib * GIB)
+
+    @property
+    def platform(self) -> str:
+        return f"{self.os}-{ARCHITECTURES.get(self.arch, self.arch)}"
 
     @property
     def under_wsl(self) -> bool:

@@ -107,7 +107,8 @@ def _with_extras(facts: Facts, generated: Config) -> Config:
     groups = [group for group in template.exclusive + template.alternatives if any(name in extra for name in group)]
     # A build that does not say which it is will most likely be a recent one.
     spelled = migrate(_flags(facts, generated), facts.build.version or template.releases[-1])[0]
-    flags = spelled.folded().without({name for group in groups for name in group})
+    unwanted = {flag.name for flag in Flags.parse(facts.settings["extra.without"] or [], template)}
+    flags = spelled.folded().without({name for group in groups for name in group} | unwanted)
     if origins := _origin_flags(facts, generated):
         flags = flags.overlaid(Flags.parse(origins, template))
     runnable = flags.with_items([flag for flag in flags if not gates.obstacle(flag)])
@@ -245,6 +246,8 @@ def _changes(
             why = "the changed request wins over your hand edit"
         elif change.after and change.item in _extra(facts):
             why = "you put it in extra.args"
+        elif not change.after and change.item in Flags.parse(facts.settings["extra.without"] or [], template):
+            why = "you put it in extra.without"
         elif change.item in former_extra:
             why = "you took it out of extra.args"
         elif asked:

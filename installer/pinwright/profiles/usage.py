@@ -7,14 +7,15 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from pinwright import files
+from pinwright import files, home
 from pinwright.config import document
 from pinwright.config.merge import texts_in
 from pinwright.errors import BadInput
 from pinwright.models import gguf
 from pinwright.profiles.profile import REQUEST, SNAPSHOT, Profile
 from pinwright.profiles.record import State
-from pinwright.store import models
+from pinwright.store import listed, models
+from pinwright.store.hub_files import Download
 from pinwright.units import MIB
 
 MOST_LISTED = 10_000  # of the entries in a folder that a config names
@@ -23,6 +24,10 @@ MOST_LISTED = 10_000  # of the entries in a folder that a config names
 def installed_for(state: State) -> list[Path]:
     """The build and the model's files that Pinwright downloaded for one state of a profile."""
     weights = [models.folder_of(state.download) / file.name for file in state.download.files] if state.download else []
+    copied = Download(repo=listed.FROM_EXPORTS, revision="", files=[]).under(home.root())
+    weights += [
+        path for path in paths_in(texts_in(state.generated), None, 0) if path.is_relative_to(Path(copied).resolve())
+    ]
     return [*weights, *([Path(state.install)] if state.install else [])]
 
 

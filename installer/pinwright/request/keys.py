@@ -7,13 +7,13 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 
 from pinwright import files, shipped, units, versions
+from pinwright.files import MOST_ARGS
+from pinwright.request.settings import BEST, DRAFTERS
 from pinwright.schemas import SCHEMA, Strict
 from pinwright.texts import suggestion
 
-BEST = "best"  # as a model's id, the one that is recommended
-LISTS = ("model.lora", "extra.args", "server.allowed_origins", "server.profiles", "engine.gpus")
+LISTS = ("model.lora", "extra.args", "extra.without", "server.allowed_origins", "server.profiles", "engine.gpus")
 SWITCH_WORDS = {"true": "on", "yes": "on", "1": "on", "false": "off", "no": "off", "0": "off"}
-DRAFTERS = ("mtp", "dflash2", "ngram")
 WINDOWS_DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
 
 
@@ -133,6 +133,21 @@ Tokens = Annotated[
 ]
 
 
+def _inside(name: str) -> str:
+    if re.search(r"[\\:\x00-\x1f]", name) or {"", ".", ".."} & set(name.split("/")):
+        raise ValueError(f"{name!r} is not a plain path inside the folder")
+    return name
+
+
+class ListedFile(Strict):
+    path: Annotated[str, AfterValidator(_inside)]
+    bytes: Annotated[int, Field(ge=0)]
+    sha256: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$"), Lower]
+
+
+ListedFiles = Annotated[list[ListedFile], Field(max_length=MOST_ARGS)]
+
+
 def key(description: str) -> Any:
     return Field(None, description=description)
 
@@ -159,11 +174,15 @@ class EngineKeys(Strict):
     cuda: Annotated[
         Literal["auto", "12", "13"],
         BeforeValidator(lambda v: str(v).lower(), json_schema_input_type=Literal["auto", 12, 13]),
-    ] = key("Strata: the CUDA generation")
+    ] = key("llama.cpp and Strata: the CUDA generation")
     data_dir: Text = key("Strata: the folder of its models and packs")
     run_upstream_setup: bool = key(
         "Strata: allow git and upstream's setup, which may compile, call sudo and move models"
     )
+    platform: Annotated[str, Field(pattern=r"^(auto|\w+-\w+)$"), Lower] = key(
+        "Of an export: the system and processor that its build is for, such as linux-x86_64"
+    )
+    files: ListedFiles = key("Of an export: the build's own programs and libraries, which must be exactly these")
 
 
 class ModelKeys(Strict):
@@ -185,6 +204,8 @@ class ModelKeys(Strict):
     images: Annotated[Literal["auto", "on", "off", "gpu", "cpu"], BeforeValidator(_switch)] = key(
         "Strata: image input, and where its encoder runs"
     )
+    repository: Annotated[str, Field(pattern=r"^\w[\w.-]*/[\w.-]+$")] = key("Of an export: where model.files come from")
+    files: ListedFiles = key("Of an export: the hub model's files, which must be exactly these")
 
 
 Share = Annotated[
@@ -254,12 +275,16 @@ class ValidationKeys(Strict):
 
 
 class ExtraKeys(Strict):
-    args: Annotated[list[Argument], Field(max_length=files.MOST_ARGS), BeforeValidator(_words)] = key(
+    args: Annotated[list[Argument], Field(max_length=MOST_ARGS), BeforeValidator(_words)] = key(
         "Flags passed to the engine"
     )
     env: Annotated[dict[Annotated[str, Field(pattern=r"^[^=\x00]+$")], Argument], BeforeValidator(_variables)] = key(
         "Variables set for the engine"
     )
+    without: Annotated[list[Argument], Field(max_length=MOST_ARGS), BeforeValidator(_words)] = key(
+        "Flags that Pinwright would set, and must leave out"
+    )
+    files: ListedFiles = key("Of an export: the files in its folder, which setup checks and copies")
 
 
 class Keys(Strict):

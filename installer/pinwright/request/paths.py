@@ -1,12 +1,13 @@
-"""A relative path in a request counts from the folder where it was written, and the engine may start in any other."""
+"""The paths in a request. A relative one counts from where it was written, since the engine may start elsewhere."""
 
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 from pinwright import shipped
-from pinwright.request.keys import BEST, DRAFTERS
-from pinwright.request.settings import Values
+from pinwright.errors import BadInput
+from pinwright.request.settings import BEST, DRAFTERS, Values
 
 PATH_KEYS = (
     "engine.path",
@@ -17,29 +18,12 @@ PATH_KEYS = (
     "model.chat_template",
 )
 WRITTEN_FILES = ("--log-file",)  # these need not be there yet
+ANCHORED = re.compile(r"~|[\\/]|[A-Za-z]:[\\/]")
+Change = Callable[[str, str], str]  # given the key or flag, and one path
 
 
 def looks_like_path(text: str) -> bool:
     return bool(re.match(r"[~.\\/]|[A-Za-z]:[\\/]", text) or (text.lower().endswith(".gguf") and ":" not in text))
-
-
-def _absolute(text: str, folder: Path) -> str:
-    """One that starts with ~ or a drive's letter may be for another machine, and stays as it is."""
-    return text if re.match(r"~|[\\/]|[A-Za-z]:[\\/]", text) else os.path.abspath(folder / text)
-
-
-def made_absolute(values: Values, folder: Path) -> Values:
-    found = dict(values)
-    for key in PATH_KEYS:
-        text = values.get(key, "auto")
-        is_id = key == "model.id" and not looks_like_path(text) and not os.path.exists(folder / text)
-        if text not in ("auto", "off", BEST, *DRAFTERS) and not is_id:
-            found[key] = _absolute(text, folder)
-    if adapters := values.get("model.lora"):
-        found["model.lora"] = [os.path.expanduser(_absolute(text, folder)) for text in adapters if text != "auto"]
-    if words := values.get("extra.args"):
-        found["extra.args"] = _in_flags(words, folder)
-    return found
 
 
 def path_flags() -> set[str]:
@@ -52,22 +36,60 @@ def path_flags() -> set[str]:
     }
 
 
-def _in_flags(words: list[str], folder: Path) -> list[str]:
+def with_each_path(values: Values, change: Change, folder: Path) -> Values:
+    """Changes every path that a request names. `folder` tells a relative path from a model's id."""
+    found = dict(values)
+    for key in PATH_KEYS:
+        text = values.get(key, "auto")
+        is_id = key == "model.id" and not looks_like_path(text) and not os.path.exists(folder / text)
+        if text not in ("auto", "off", BEST, *DRAFTERS) and not is_id:
+            found[key] = change(key, text)
+    if adapters := values.get("model.lora"):
+        found["model.lora"] = [change("model.lora", text) for text in adapters if text != "auto"]
+    if words := values.get("extra.args"):
+        found["extra.args"] = in_flags(words, change, folder)
+    return found
+
+
+def in_flags(words: list[str], change: Change, folder: Path) -> list[str]:
     flags, found = path_flags(), list(words)
 
-    def resolved(flag: str, value: str) -> str:
+    def changed(flag: str, value: str) -> str:
         """A value may list several files with commas, each with a scale after a colon."""
         if flag in WRITTEN_FILES or os.path.exists(folder / value):
-            return _absolute(value, folder)
-        parts = [re.fullmatch(r"(.*?)(:-?[\d.]+)?", part, re.DOTALL) for part in value.split(",")]
-        if all(part and part[1] and os.path.exists(folder / part[1]) for part in parts):
-            return ",".join(_absolute(part[1], folder) + (part[2] or "") for part in parts if part)
-        return value
+            return change(flag, value)
+        parts = [re.split(r"(?=:-?[\d.]+$)", part) for part in value.split(",")]
+        return ",".join((path and change(flag, path)) + "".join(scale) for path, *scale in parts)
 
     for at, word in enumerate(words):
         flag, equals, value = word.partition("=")
         if flag.replace("_", "-") in flags and equals:
-            found[at] = f"{flag}={resolved(flag, value)}"
+            found[at] = f"{flag}={changed(flag, value)}"
         elif word.replace("_", "-") in flags and at + 1 < len(words):
-            found[at + 1] = resolved(word, words[at + 1])
+            found[at + 1] = changed(word, words[at + 1])
     return found
+
+
+def made_absolute(values: Values, folder: Path) -> Values:
+    def absolute(where: str, text: str) -> str:
+        if ANCHORED.match(text):  # it may be for another machine
+            return os.path.expanduser(text) if where == "model.lora" else text
+        # A flag's file that is not here may lie in the config's own `cwd`.
+        is_elsewhere = where.startswith("-") and where not in WRITTEN_FILES and not os.path.exists(folder / text)
+        return text if is_elsewhere else os.path.abspath(folder / text)
+
+    return with_each_path(values, absolute, folder)
+
+
+def inside_export(values: Values, folder: Path, source: object) -> Values:
+    """The same for an export, which may name only the files that it lists."""
+    listed = [file["path"] for file in values["extra.files"]]
+
+    def absolute(where: str, text: str) -> str:
+        name = text.removeprefix("./")
+        if not any(path == name or path.startswith(f"{name}/") for path in listed):
+            message = f"{source}: {where} names {text}, which is not among the export's own files."
+            raise BadInput("outside_export", message, "Give a path of this machine with --set, or in a second --from.")
+        return os.path.abspath(folder / name)
+
+    return with_each_path(values, absolute, folder)

@@ -31,7 +31,10 @@ def from_table(data: Values, source: object, folder: Path) -> Values:
             values[section] = table
     if pasted := _from_address(values.get("model.id", "")):
         values = pasted | values | {"model.id": pasted["model.id"]}
-    values = paths.made_absolute(values, folder)
+    if "extra.files" in values:
+        values = paths.inside_export(values, folder, source)
+    else:
+        values = paths.made_absolute(values, folder)
     secrets.remember_named(values)
     return values
 

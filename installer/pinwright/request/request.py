@@ -9,6 +9,15 @@ from pinwright.templates import Template
 
 DEFAULT_ENGINE = "llama.cpp"
 EMPTY = "empty"  # the layer of a --from file with nothing in it, which replaces nothing
+# These keys describe one build or one model, so they lapse where a later layer asks for another.
+LAPSES_WITH = {
+    "engine.files": [f"engine.{key}" for key in ("version", "source", "backend", "cuda", "platform", "path")],
+    "engine.platform": ["engine.version", "engine.source", "engine.backend", "engine.path"],
+    "model.files": ["model.id", "model.quant", "model.revision"],
+    "model.repository": ["model.id", "model.quant", "model.revision"],
+    "model.revision": ["model.id"],
+    "model.quant": ["model.id"],
+}
 ENGINE_SECTIONS = ("engine.", "model.", "sampling.", "memory.", "extra.")
 
 
@@ -59,7 +68,20 @@ class Request:
             Layer("env", "a PINWRIGHT_ variable", self.environment),
             Layer("flag", "given for this run", self.flags),
         ]
-        return [_without(layer, ("name",)) for layer in stack]
+        return [_without(self._standing(layer, stack[at + 1 :]), ("name",)) for at, layer in enumerate(stack)]
+
+    def _standing(self, layer: Layer, later: list[Layer]) -> Layer:
+        """Without the keys that have lapsed. A variable lasts for one run, so it takes no saved choice away."""
+        lapsed, was = set(), layer.values if layer in self.from_files else self.before
+        for key in LAPSES_WITH.keys() & layer.values.keys() if layer.name in ("profile", "from") else ():
+            is_of_export = key.endswith((".files", ".platform", ".repository"))
+            asked = _flattened(
+                each for each in later if each not in self.filed and (each.name != "env" or is_of_export)
+            )
+            for owner in asked.keys() & set(LAPSES_WITH[key]):
+                if (is_of_export or owner in was) and asked[owner] != was.get(owner):
+                    lapsed.add(key)
+        return _dropping(layer, lapsed)
 
     @property
     def values(self) -> Values:

@@ -11,6 +11,8 @@ Values = dict[str, Any]
 T = TypeVar("T")
 
 ENV_KEY = "extra.env."
+BEST = "best"  # as a model's id, the one that is recommended
+DRAFTERS = ("mtp", "dflash2", "ngram")  # the values of model.draft that are not a file
 
 HAND_EDIT = "hand edit"
 

@@ -3,12 +3,13 @@
 from functools import partial
 from pathlib import Path
 
+from pinwright.engines.build import Build
 from pinwright.engines.freetoken import environment, planning, sources
 from pinwright.engines.freetoken.catalogue import TEMPLATE
 from pinwright.engines.installing import needs_of
 from pinwright.engines.interface import Engine, Plan
 from pinwright.engines.trials import counting, on_loopback
-from pinwright.engines.values import Observed, Review, Trial
+from pinwright.engines.values import Observed, Portable, Review, Trial
 from pinwright.errors import Finding
 from pinwright.models import hub
 from pinwright.units import size
@@ -42,6 +43,14 @@ def read_run(plan: Plan, observed: Observed) -> Review:
     return Review([], notes, measured)
 
 
+def portable(build: Build) -> Portable:
+    return Portable(
+        limit="FreeToken's Python environment cannot be moved, so pip installs this version again. For a machine with "
+        f"no network, run `pip download -d wheels freetoken=={build.version} ninja` here, and set PIP_NO_INDEX=1 and "
+        "PIP_FIND_LINKS=wheels there."
+    )
+
+
 ENGINE = Engine(
     template=TEMPLATE,
     find_build=environment.find_build,
@@ -56,4 +65,5 @@ ENGINE = Engine(
     preflight=environment.check_tools,
     trial=trial,
     read_run=read_run,
+    portable=portable,
 )

@@ -9,6 +9,7 @@ from pinwright.config.flags import Config, flags_of
 from pinwright.engines.build import Build
 from pinwright.engines.freetoken.catalogue import ENTRIES, TEMPLATE
 from pinwright.engines.freetoken.shape import Checkpoint
+from pinwright.engines.installing import folder_at_hand
 from pinwright.engines.interface import Intent
 from pinwright.engines.values import Model
 from pinwright.errors import BadInput
@@ -42,7 +43,8 @@ def read_model(intent: Intent, build: Build, model_id: str) -> Model:
         absent = not os.path.exists(path) and (intent.mode.allows_missing_files)
         return Model(model_id, path, None if absent else _local(path))
     entry = next((e for e in ENTRIES if model_id.lower() in (e.id.lower(), e.id.lower().partition("/")[2])), None)
-    repo, download = entry.id if entry else model_id, intent.download_of(model_id)
+    repo = entry.id if entry else model_id
+    download = intent.download_of(model_id)
     known = Checkpoint(repo, entry.config) if entry else None
     if intent.settings.table["model.id"].layer == HAND_EDIT and download is None:
         return Model(
@@ -65,14 +67,14 @@ def read_model(intent: Intent, build: Build, model_id: str) -> Model:
             ready=False,
         )
     download = download or hub.resolve(repo, intent.settings["model.revision"], lambda listed: _choose(listed, repo))
-    missing = models.missing(download)
-    if download.files[0] in missing:
+    missing, folder = models.missing(download), folder_at_hand(intent, download)
+    if download.files[0] in missing and folder == models.folder_of(download):
         text = hub.read_range(download, download.files[0], 0, min(download.files[0].size, 8 * MIB)).decode(
             errors="replace"
         )
         checkpoint = Checkpoint(repo, files.parse_json(text, f"{repo}/config.json"))
     else:
-        checkpoint = _local(models.folder_of(download))
+        checkpoint = _local(folder)
     return Model(
         model_id,
         download.under(home_on(machine)),

@@ -20,11 +20,10 @@ from pinwright.errors import Finding, hint
 from pinwright.units import MIB, size
 
 CHAT = "/v1/chat/completions"
-BRIEF = {
-    "temperature": 0,
-    "cache_prompt": False,
-    "chat_template_kwargs": {"enable_thinking": False, "reasoning_effort": "low"},
-}
+# Counting repeats its commas, which the user's own penalties would forbid.
+NO_PENALTIES = {"repeat_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0, "dry_multiplier": 0}
+GREEDY = NO_PENALTIES | {"temperature": 0, "xtc_probability": 0, "cache_prompt": False}
+BRIEF = GREEDY | {"chat_template_kwargs": {"enable_thinking": False, "reasoning_effort": "low"}}
 # Each row: a text, one that means the same in other words, and one that only shares its words.
 LIKENESSES = [
     ("The cat is sleeping on the sofa.", "A kitten naps atop a couch.", "The market is falling on the news."),
@@ -44,7 +43,7 @@ def for_model(flags: Flags, shape: Shape | None, context: int, check_answer: boo
         request = {"path": "/v1/embeddings", "body": {"input": [text for row in LIKENESSES for text in row]}}
         return [Question([request], _judge_likeness, "it told like meanings from like words")]
     chunk = flags.count("--ubatch-size", 512)
-    raw = {"n_predict": 16, "temperature": 0, "cache_prompt": False}
+    raw = GREEDY | {"n_predict": 16}
     if not check_answer or (shape and not shape.chat_template and "--chat-template-file" not in flags):
         questions = [counting("/completion", raw, chunk, context)]
     else:

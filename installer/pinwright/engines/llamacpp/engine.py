@@ -7,7 +7,7 @@ from pinwright.config.flags import Config
 from pinwright.engines.installing import needs_of
 from pinwright.engines.interface import Engine, Facts, Plan
 from pinwright.engines.llamacpp import binary, checks, flags, recommending, router, tuning, workloads
-from pinwright.engines.llamacpp.builds import locate, selection
+from pinwright.engines.llamacpp.builds import locate, portable, selection
 from pinwright.engines.llamacpp.catalogue import TEMPLATE
 from pinwright.engines.llamacpp.memory import by_engine, footprint
 from pinwright.engines.llamacpp.models import other_programs, resolve
@@ -58,4 +58,6 @@ ENGINE = Engine(
     measure_memory=by_engine.measure,
     trial=trial,
     read_run=checks.read_run,
+    portable=portable.portable,
+    relocate=portable.relocate,
 )

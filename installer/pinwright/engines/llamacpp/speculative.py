@@ -8,8 +8,7 @@ from pinwright.engines.llamacpp.search import Choice
 from pinwright.engines.llamacpp.shape import Shape
 from pinwright.errors import BadInput, Unmet
 from pinwright.machine.facts import Gpu
-from pinwright.request.keys import DRAFTERS
-from pinwright.request.settings import Choices, Settings
+from pinwright.request.settings import DRAFTERS, Choices, Settings
 
 KINDS = {"mtp-": "draft-mtp", "dflash-": "draft-dflash", "eagle3-": "draft-eagle3", "dspark-": "draft-dspark"}
 BLACKWELL = 12  # its compute capability

@@ -4,12 +4,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from pinwright.config.flags import Config
+from pinwright.engines.build import Build
 from pinwright.engines.interface import Engine, Plan
 from pinwright.engines.launch import plain_launch
 from pinwright.engines.strata import layouts, locate, planning, sizing, sources, upstream
 from pinwright.engines.strata.catalogue import TEMPLATE
 from pinwright.engines.trials import counting
-from pinwright.engines.values import Discovered, Launch, Observed, Review, Trial
+from pinwright.engines.values import Discovered, Launch, Observed, Portable, Review, Trial
 from pinwright.templates import Template
 
 STREAMING_ON = "cells per QSA layer in VRAM"
@@ -41,6 +42,11 @@ def read_run(plan: Plan, observed: Observed) -> Review:
     return Review([], [], {})
 
 
+def portable(build: Build) -> Portable:
+    root = Path(build.root)
+    return Portable({"engine.source": build.source}, [root / layouts.MANIFEST, Path(build.exe)], root.name)
+
+
 ENGINE = Engine(
     template=TEMPLATE,
     find_build=locate.find_build,
@@ -55,4 +61,5 @@ ENGINE = Engine(
     launch=launch,
     trial=trial,
     read_run=read_run,
+    portable=portable,
 )

@@ -26,8 +26,7 @@ from pinwright.machine.facts import Dotted, Gpu, Machine
 from pinwright.progress import Progress
 from pinwright.store import archives, builds, web
 
-OLDEST_GLIBC = {"x86_64": "2.35", "aarch64": "2.38"}
-ARCHITECTURES = {"amd64": "x86_64", "arm64": "aarch64"}
+OLDEST_GLIBC = {"linux-x86_64": "2.35", "linux-aarch64": "2.38"}
 
 
 class Package(BaseModel):
@@ -53,7 +52,7 @@ class Package(BaseModel):
         return versions.parts(str((self.min_driver or {}).get("nvidia", 0)))
 
     def obstacle(self, machine: Machine, backend: str, cuda: str | None, server: str | None) -> str | None:
-        gpus, glibc = hardware.ranked(machine)[:2], OLDEST_GLIBC.get(_processor(machine), "0")
+        gpus, glibc = hardware.ranked(machine)[:2], OLDEST_GLIBC.get(machine.platform, "0")
         if self.backend != backend or (cuda and self.variant not in ("", f"cuda{cuda}")):
             return "it is for another backend"
         if backend == "cuda" and machine.driver and versions.parts(machine.driver) < self.driver:
@@ -73,10 +72,6 @@ class Package(BaseModel):
         own, built = round(10 * capability(gpu)), re.findall(r"(compute_)?(\d+)", str(self.archs))
         # Machine code runs on later GPUs of its generation, and PTX on any later GPU.
         return not built or any(int(n) <= own and (ptx or int(n) // 10 == own // 10) for ptx, n in built)
-
-
-def _processor(machine: Machine) -> str:
-    return ARCHITECTURES.get(machine.arch, machine.arch)
 
 
 def _refused(why: str) -> Failed:
@@ -109,11 +104,7 @@ def _signer(data: bytes, signature: Any) -> str | None:
 
 def _address(machine: Machine) -> str:
     given = os.environ.get("STRATA_UPDATE_FEED", "").strip() or CATALOGUE.feeds
-    name = (
-        "strata-feed-linux-aarch64.json"
-        if (machine.os, _processor(machine)) == ("linux", "aarch64")
-        else "strata-feed.json"
-    )
+    name = "strata-feed-linux-aarch64.json" if machine.platform == "linux-aarch64" else "strata-feed.json"
     return given if given.endswith(".json") else f"{given.rstrip('/')}/{name}"
 
 
@@ -143,7 +134,7 @@ def packages(machine: Machine, remember: bool) -> list[Package]:
     try:
         expiry = datetime.fromisoformat(data["expires_at"]) if data.get("expires_at") else None
         sequence, listed = int(data["sequence"]), data["engine"]["packages"]
-        ours = [Package.model_validate(p) for p in listed if p["platform"] == f"{machine.os}-{_processor(machine)}"]
+        ours = [Package.model_validate(p) for p in listed if p["platform"] == machine.platform]
     except (LookupError, TypeError, ValueError) as error:
         raise _refused(f"it cannot be read ({str(error).splitlines()[0]})") from None
     if expiry and expiry.replace(tzinfo=expiry.tzinfo or UTC) < datetime.now(UTC):

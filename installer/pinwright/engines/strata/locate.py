@@ -181,20 +181,23 @@ def _from_feed(intent: Intent, build: StrataBuild) -> StrataBuild:
         return build
     if not needed and (not intent.request.update or (installed and versions.exact(wanted) == installed)):
         return build
+    here = [label for label in builds.installed(TEMPLATE.name) if label.startswith(f"{wanted}-")]
+    if settings["engine.files"] and here and not damaged:  # an export has brought it
+        return _in_folder(intent, build, wanted, here[0], "the version asked for")
     if build.exe == COMPONENT and install.pinned and not (wanted or asked):
         message = f"Strata's own state pins the engine {install.pinned.name}, so it stays."
         return replace(
             build, findings=[Finding("engine_pinned", "info", message, "To free it: strata components use newest")]
         )
     try:
-        listed = feed.packages(intent.machine, remember=intent.mode.installs)
+        offered = feed.packages(intent.machine, remember=intent.mode.installs)
     except web.Unreachable as error:
         return replace(
             build, findings=[Finding("source_passed_over", "info", f"Strata's feed was passed over: {error}")]
         )
     if damaged and not intent.request.update:
         wanted = intent.previous.version
-    newer = [p for p in listed if needed or not installed or not TEMPLATE.reaches(installed, p.version)]
+    newer = [p for p in offered if needed or not installed or not TEMPLATE.reaches(installed, p.version)]
     newer = [p for p in newer if TEMPLATE.satisfies(p.version, wanted) and (wanted or p.version not in intent.skipped)]
     cuda = settings["engine.cuda"] if settings.asked("engine.cuda") else None
     reasons = {
@@ -209,21 +212,27 @@ def _from_feed(intent: Intent, build: StrataBuild) -> StrataBuild:
 
 
 def _of_package(intent: Intent, build: StrataBuild, package: feed.Package) -> StrataBuild:
+    why = "the newest in upstream's signed feed that suits this machine"
+    build = replace(_in_folder(intent, build, package.version, package.label, why), package=package)
+    if build.ready:
+        return build
+    return replace(build, download_bytes=package.size, disk_bytes=package.size + package.installed_bytes)
+
+
+def _in_folder(intent: Intent, build: StrataBuild, version: str, label: str, why: str) -> StrataBuild:
     machine = intent.machine
-    root = builds.managed_root(machine, TEMPLATE.name, package.label)
+    root = builds.managed_root(machine, TEMPLATE.name, label)
     exe = entry_point(root) if os.path.exists(root / MANIFEST) else Path(root, machine.program("strata"))
-    ready, cuda = builds.is_complete(root, exe), "12" if "cuda12" in package.variant else "13"
+    ready, cuda = builds.is_complete(root, exe), "12" if "cuda12" in label else "13"
     return replace(
         build,
-        version=package.version,
+        version=version,
         source=FROM_FEED,
-        why="the newest in upstream's signed feed that suits this machine",
+        why=why,
         root=root,
         exe=str(exe),
         ready=ready,
         managed=True,
-        download_bytes=0 if ready else package.size,
-        disk_bytes=0 if ready else package.size + package.installed_bytes,
         evidence=binary.inspect(exe, False)[2],
         brings=("exe", "lib_dirs", "cuda", *(["vision.exe"] if isinstance(intent.config.get("vision"), dict) else [])),
         binary=exe,
@@ -231,7 +240,6 @@ def _of_package(intent: Intent, build: StrataBuild, package: feed.Package) -> St
         cuda=cuda,
         lib_dirs=_lib_dirs(machine, build.install, exe, cuda, build.backend) if ready else [str(root)],
         older_version=None,
-        package=package,
     )
 
 

@@ -32,25 +32,34 @@
 - name: Apply the request
   when: (pinwright_installed.content is defined or not ansible_check_mode) and pinwright_state != 'absent'
   check_mode: false
+  vars:
+    pinwright_setup: "{{ [pinwright_folder ~ '/venv/bin/pinwright', 'setup', '--json', '--from', pinwright_scratch.path ~ '/pinwright.toml']
+      + (['--name', pinwright_profile] if pinwright_profile is defined else []) + pinwright_options }}"
   block:
     - name: Make a private folder
       ansible.builtin.tempfile:
         state: directory
+        path: "{{ pinwright_folder if pinwright_export is defined else omit }}"  # a model may not fit in /tmp
       register: pinwright_scratch
       changed_when: false
 
     - name: Send the request
       ansible.builtin.copy:
         src: "{{ pinwright_request }}"
-        dest: "{{ pinwright_scratch.path }}/request.toml"
+        dest: "{{ pinwright_scratch.path }}/pinwright.toml"
         mode: "0600"
+      when: pinwright_export is not defined
       diff: false
       changed_when: false
 
+    - name: Send the export
+      ansible.builtin.include_tasks: export.yml
+      when: pinwright_export is defined
+
     - name: Run Pinwright
       ansible.builtin.command:
-        argv: "{{ [pinwright_folder ~ '/venv/bin/pinwright', 'setup', '--json', '--from', pinwright_scratch.path ~ '/request.toml']
-          + (['--name', pinwright_profile] if pinwright_profile is defined else []) + pinwright_options + (['--dry-run'] if ansible_check_mode else []) }}"
+        argv: "{{ pinwright_setup + (['--dry-run'] if ansible_check_mode else []) }}"
+      when: not (ansible_check_mode and pinwright_export is defined)
       register: pinwright_result
       changed_when: pinwright_result.rc == 0 and (pinwright_result.stdout | from_json).changed
 

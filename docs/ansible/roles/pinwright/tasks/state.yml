@@ -7,7 +7,7 @@
 
 - name: Bring the profile to its state
   vars:
-    pinwright_name: "{{ pinwright_profile | default((pinwright_result.stdout | default('{}') | from_json).name | default('default')) }}"
+    pinwright_name: "{{ pinwright_profile | default((pinwright_result.stdout | default(pinwright_plan.stdout | default('{}')) | from_json).name | default('default')) }}"
     pinwright_found: "{{ (pinwright_status.stdout | from_json).profiles | selectattr('name', 'eq', pinwright_name) | list }}"
     pinwright_runs: "{{ pinwright_found | selectattr('running') | list }}"
     pinwright_steps: "{{ ([['start', '--detach']] if pinwright_state == 'started' and not pinwright_runs else [])

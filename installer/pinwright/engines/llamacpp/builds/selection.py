@@ -10,11 +10,11 @@ from pinwright.engines.build import Build, Unusable
 from pinwright.engines.interface import Facts, Intent
 from pinwright.engines.llamacpp import binary
 from pinwright.engines.llamacpp.builds import compiling, conda_forge, debian, upstream
-from pinwright.engines.llamacpp.builds.source import Found, Supplier
+from pinwright.engines.llamacpp.builds.source import Found, Supplier, runs_toolkit
 from pinwright.engines.llamacpp.catalogue import TEMPLATE
 from pinwright.errors import BadInput, Failed, Finding, Hint, Unmet, hint
 from pinwright.progress import Progress
-from pinwright.store import builds
+from pinwright.store import builds, listed
 from pinwright.texts import digest
 from pinwright.units import MIB
 
@@ -24,13 +24,18 @@ WATCHED = ("*", "bin/llama-*", "lib/*.so*", "lib/*.dylib", "bin/*.so", "Library/
 COMPILE = ("setup", "--update", "--set", "engine.source=compile")
 
 
-def _label(version: str, backend: str, source: str, intent: Intent) -> str:
-    if source == "upstream" and intent.measured.build_has_no_kernels:
-        return f"{version}-{backend}-{source}{upstream.CUDA_12}"
+def label_of(version: str, backend: str, source: str, cuda: str | None) -> str:
+    """The name of a build's folder."""
     if source == "conda-forge":
         return f"{version}-{'cuda' if backend == 'cuda' else 'cpu'}"
+    is_for_cuda_12 = (source, backend, cuda) == ("upstream", "cuda", "12")
+    return f"{version}-{backend}-{source}{upstream.CUDA_12 if is_for_cuda_12 else ''}"
+
+
+def _label(version: str, backend: str, source: str, intent: Intent) -> str:
     given = intent.settings["engine.source_archive"] if source == "compile" else None
-    return f"{version}-{backend}-{source}" + (f"-{digest([given, stamp(Path(given))])[:8]}" if given else "")
+    label = label_of(version, backend, source, upstream.cuda_generation(intent))
+    return f"{label}-{digest([given, stamp(Path(given))])[:8]}" if given else label
 
 
 def _build(intent: Intent, backend: str, source: str, found: Found, why: str, label: str | None = None) -> Build:
@@ -64,7 +69,10 @@ def _current(intent: Intent, backend: str) -> Build | None:
     source = previous.source or "conda-forge"
     if not (previous.install and previous.version) or previous.backend != backend:
         return None
-    if intent.settings["engine.source"] not in (None, source) or "engine.source_archive" in intent.changed:
+    if intent.settings["engine.source"] not in (None, source) or intent.changed & {
+        "engine.source_archive",
+        "engine.cuda",
+    }:
         return None
     if "engine.version" in intent.changed and not (_is_listed(wanted) and TEMPLATE.satisfies(previous.version, wanted)):
         return None
@@ -140,13 +148,15 @@ def _best_of(intent: Intent, backend: str, supplier: Supplier) -> Build:
     exact = versions.exact(wanted)
     if why := intent.measured.passed_over.get(supplier.name) or supplier.obstacle(intent.machine, backend):
         raise Unusable(why)
+    if backend == "cuda" and intent.settings["engine.cuda"] == "13" and not runs_toolkit(intent.machine, 13):
+        raise Unusable("a CUDA 13 build needs driver 580 and compute capability 7.5")
     if exact and _is_listed(exact):
         wanted = exact = str(TEMPLATE.order(exact)[0])
     if intent.mode.looks_up_versions:
         offered, why = supplier.look_up(intent, backend, wanted), "the newest available"
     else:
         assumed = supplier.assumed(intent)
-        if exact and len(assumed) > 1:
+        if exact and (len(assumed) > 1 or intent.settings["engine.files"]):
             assumed = [exact]
         offered, why = [Found(version, 0) for version in assumed], "the newest that Pinwright knows of"
     if _is_listed(wanted):
@@ -225,6 +235,8 @@ def install(facts: Facts, progress: Progress) -> None:
             if error.cause == "no_network" and build.source in READY_MADE[:-1]:
                 raise Unusable(str(error)) from None
             raise
+        exported = listed.parse(facts.settings["engine.files"])
+        listed.require_same(Path(build.root), exported, progress, listed.OTHER_BUILD)  # before any of it runs
         programs.forget_answers()
         if why := binary.why_useless(build.exe, build.backend):
             raise Unusable(why)

@@ -27,7 +27,7 @@ TOOLKITS = ("13.5", "13.4", "12.8", "12.4")  # those that upstream has used late
 # The GPUs for which an archive holds machine code, each from this toolkit on. Other GPUs get PTX.
 MACHINE_CODE = {8.6: 12.0, 8.7: 12.0, 8.9: 12.0, 12.0: 12.8, 10.3: 12.9, 12.1: 12.8}
 DRIVER_CUDA = {595: 13.2, 590: 13.1, 580: 13.0, 575: 12.9, 570: 12.8, 560: 12.6, 550: 12.4, 0: 12.0}  # at least
-CUDA_12 = "-cuda12"  # ends the folder's name of a build that was taken because the CUDA 13 one did not run
+CUDA_12 = "-cuda12"  # ends the folder's name of a build that must be for CUDA 12
 
 
 def _oldest_driver(toolkit: float) -> int:
@@ -70,7 +70,7 @@ def _usual_names(machine: Machine, backend: str) -> list[str]:
     ]
 
 
-def assets_for(machine: Machine, backend: str, release: Release, only_cuda_12: bool = False) -> list[Asset]:
+def assets_for(machine: Machine, backend: str, release: Release, cuda: str | None = None) -> list[Asset]:
     """The server's archive, and for CUDA that of its runtime. None while one of them is missing or uploading."""
     system, processor = SYSTEMS[machine.os], PROCESSORS[machine.arch]
     kinds = {"cuda": r"cuda-(\d+\.\d+)-", "vulkan": "vulkan-", "rocm": r"(?:rocm-[\d.]+|hip-radeon)-"}
@@ -83,9 +83,14 @@ def assets_for(machine: Machine, backend: str, release: Release, only_cuda_12: b
         runtime = re.compile(rf"cudart-llama-(?:b\d+-)?bin-{system}-cuda-{match[1]}-{processor}{ARCHIVE}")
         runtimes, toolkit = [other for other in whole if runtime.fullmatch(other.name)], float(match[1])
         starts = runs_toolkit(machine, toolkit) and (machine.driver_major or 999) >= _oldest_driver(toolkit)
-        if runtimes and starts and _has_kernels(machine, toolkit) and not (only_cuda_12 and toolkit >= 13):
+        if runtimes and starts and _has_kernels(machine, toolkit) and cuda in (None, str(int(toolkit))):
             return [asset, runtimes[0]]
     return []
+
+
+def cuda_generation(intent: Intent) -> str | None:
+    """None leaves it to the driver and the GPUs."""
+    return "12" if intent.measured.build_has_no_kernels else intent.settings["engine.cuda"]
 
 
 def _look_up(intent: Intent, backend: str, wanted: str | None) -> list[Found]:
@@ -94,7 +99,7 @@ def _look_up(intent: Intent, backend: str, wanted: str | None) -> list[Found]:
     for release in releases.matching(intent.settings, wanted, _usual_names(intent.machine, backend)):
         if not is_acceptable(intent, str(release.build), wanted):
             continue
-        if assets := assets_for(intent.machine, backend, release, intent.measured.build_has_no_kernels):
+        if assets := assets_for(intent.machine, backend, release, cuda_generation(intent)):
             unchecked = [
                 Finding("no_digest", "warning", f"No digest is listed for {asset.name}, so only its size is checked.")
                 for asset in assets
@@ -112,7 +117,8 @@ def _look_up(intent: Intent, backend: str, wanted: str | None) -> list[Found]:
 def _install(facts: Facts, progress: Progress) -> list[Path]:
     build, root = facts.build, Path(facts.build.root)
     release = releases.of_build(facts.intent.settings, str(build.version), _usual_names(facts.machine, build.backend))
-    assets = assets_for(facts.machine, build.backend, release, root.name.endswith(CUDA_12)) if release else []
+    cuda = "12" if root.name.endswith(CUDA_12) else facts.settings["engine.cuda"]
+    assets = assets_for(facts.machine, build.backend, release, cuda) if release else []
     if not assets:
         raise Unusable(f"it has no {build.backend} archive of build {build.version} for this machine")
     libraries.supply(facts.machine, root, progress)  # first, since the archives may be 700 MB

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path, PurePath
 
 from pinwright.engines.build import Build
+from pinwright.engines.installing import folder_at_hand
 from pinwright.engines.interface import Facts, Intent
 from pinwright.engines.llamacpp import shape, speculative
 from pinwright.engines.llamacpp.catalogue import CATALOGUE, Entry
@@ -41,7 +42,8 @@ class HubModel:
             picking.model_files(STARTER.files, self.id, self.quant)  # it has only one quant
             return self._downloaded(STARTER)
         if kept := intent.download_of(self.id):
-            if intent.mode.installs and intent.changed & {"model.use", "model.draft"}:  # other sidecars may be needed
+            may_need_sidecars = intent.changed & {"model.use", "model.draft"} and "model.files" not in intent.changed
+            if intent.mode.installs and may_need_sidecars:
                 self.quant = kept.files[0].name
                 return self._from_listing(kept.revision)
             return self._with_alternatives(self._downloaded(kept))
@@ -158,7 +160,7 @@ class HubModel:
         folder, missing, tag = download.under(home_on(intent.machine)), models.missing(download), picking.tag_of(name)
         found: shape.Shape | None
         try:
-            found = shape.from_header(gguf.read_local(models.folder_of(download) / name), self.id)
+            found = shape.from_header(gguf.read_local(folder_at_hand(intent, download) / name), self.id)
         except BadInput:
             missing = missing or download.files  # damaged since it was downloaded
             if entry and (download is STARTER or not intent.mode.installs):
@@ -169,7 +171,7 @@ class HubModel:
                 found = shape.from_header(hub.remote_header(download), self.id) if intent.mode.replans else None
         to_download = 2 * STARTER.size if missing and download is STARTER else sum(file.size for file in missing)
         sidecars = _sidecars(folder, download.files)
-        if entry and not intent.mode.installs and "model.use" in intent.changed:
+        if entry and not intent.mode.installs and "model.use" in intent.changed and not intent.export:
             sidecars = {**self._assumed(entry, entry.quant, self._roles).sidecars, **sidecars}
         return Model(self.id, folder / name, found, download, to_download, not missing, sidecars, quant=tag)
 

@@ -1,0 +1,1 @@
+"""Exports: a profile as a folder that another machine can install exactly."""
