@@ -31,8 +31,9 @@ def test_the_screen_for_a_cause(screen):
    Check free -h and the cgroup limit (none seen). Close other programs, or use
    a smaller model or context.
 5. windows_commit_pressure
-   Windows charges VRAM and pinned RAM to its commit limit (RAM plus the page
-   file), and that has run out.
+   This is a guess, since no line states the cause. Windows charges VRAM and
+   pinned RAM to its commit limit (RAM plus the page file), and that has run
+   out.
    Evidence: cudaHostRegister failed: out of memory
    Set the page file to "System managed" (SystemPropertiesPerformance.exe,
    Advanced), then restart Windows.

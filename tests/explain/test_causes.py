@@ -2,10 +2,12 @@
 
 import io
 import json
+import re
 from pathlib import Path
 
 import pytest
 
+from pinwright import shipped
 from pinwright.explain import rules, scan
 from support import WINDOWS, WSL, linux
 
@@ -136,19 +138,22 @@ def test_every_signal_has_a_use_and_every_use_a_signal():
     signals = {sign.signal for table in rules.every() for sign in table.signs}
     causes = {name: cause for table in rules.every() for name, cause in table.causes.items()}
     wanted = {signal for cause in causes.values() for signal in cause.on}
-    assert wanted <= signals and signals - wanted == {
-        "gpu_in_use",
-        "torch",
-        "rocm",
-        "fatal",
-        "ended",
-        "several_slots",
-        "shared_slots",
-        "compute_alloc",
-        "no_flash",
-        "unmapped",
-    }
+    conditions = [[*cause.when, *cause.boost, *cause.remedy] for cause in causes.values()]
+    conditions += [list(remedies) for table in rules.every() for remedies in table.remedies.values()]
+    assert wanted <= signals and signals - wanted - set(re.findall(r"\w+", str(conditions))) == {"fatal", "ended"}
     assert {name for table in rules.every() for name in table.remedies} <= set(causes)
+    assert all(text == text.lower() for table in rules.every() for sign in table.signs for text in sign.text)
+
+
+def test_a_remedy_names_only_flags_of_its_own_engine():
+    flags = {folder: set(shipped.load(folder).forms) for folder in shipped.folders()}
+    for folder in (None, *flags):
+        table = rules.of(folder)
+        named = set(
+            re.findall(r"--[a-z][\w-]+", str([table.remedies, [each.remedy for each in table.causes.values()]]))
+        )
+        others = set().union(*flags.values()) - flags.get(folder, set())
+        assert named & others <= {"--model", "--device", "--gpus"}, folder  # Pinwright's and Docker's own
 
 
 ROUTINE = (

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from itertools import chain, islice
 
 from pinwright.errors import Finding, hint
-from pinwright.explain.causes import Case
+from pinwright.explain.causes import GUESS, Case
 from pinwright.explain.scan import scan
 from pinwright.machine.facts import Machine
 
@@ -19,34 +19,23 @@ def explain(machine: Machine, blocks: Iterable[str], engine: str | None) -> list
     findings = Case(machine, evidence).causes()
     if not _is_all_harmless("".join(read)):
         findings = [finding for finding in findings if finding.cause != "harmless"]
-    last = [evidence.lines[signal] for signal in ("fatal", "ended") if signal in evidence.lines]
-    # A warning about the same line, or about a GPU that is not found, is the answer too.
-    answered = any(
-        f.severity == "error" or f.cause == "no_usable_gpu" or (last and last[0] in f.message) for f in findings
-    )
-    if last and not answered:
-        message = "The cause is unknown: no rule fits. The run ended with:" + "".join(
-            f"\n  {line}" for line in dict.fromkeys(last)
-        )
-        return [
-            Finding(
-                "unknown",
-                "error",
-                message,
-                hint("Search the engine's issues for that line, or try", "setup", "--update"),
-            ),
-            *findings,
-        ]
+    last = list(dict.fromkeys(evidence.lines[signal] for signal in ("fatal", "ended") if signal in evidence.lines))
+    if last and not any(_answers(finding, last[0]) for finding in findings):
+        message = "The cause is unknown: no rule fits. The run ended with:" + "".join(f"\n  {line}" for line in last)
+        words = "Search the engine's issues for that line. If it began with an update, pinwright rollback goes back."
+        return [Finding("unknown", "error", message, hint(f"{words} Or try", "setup", "--update")), *findings]
+    if findings:
+        return findings
     known = f"This is a log of {recognised}, and it shows no failure that Pinwright knows."
     message = known if recognised else "The cause is unknown: Pinwright recognises nothing in this text."
-    return findings or [
-        Finding(
-            "unknown",
-            "info",
-            message,
-            "If something did fail, give it the whole log, with the kernel's lines from dmesg.",
-        )
-    ]
+    remedy = "If something did fail, give it the whole log, with the kernel's lines from dmesg."
+    return [Finding("unknown", "info", message, remedy)]
+
+
+def _answers(finding: Finding, last_error: str) -> bool:
+    """A guess or a warning answers only if it is about the error itself, or about a GPU that was not found."""
+    is_sure = finding.severity == "error" and not finding.message.startswith(GUESS)
+    return is_sure or finding.cause == "no_usable_gpu" or last_error in finding.message
 
 
 def causes_of_end(machine: Machine, engine: str, log: str, how_it_ended: str) -> list[Finding]:

@@ -25,6 +25,7 @@ class Cause(Data):
     when: list[str] = []
     boost: dict[str, int] = {}
     severity: Severity = "error"
+    while_serving: bool = False  # it fails one request, so it does not explain a crash
     message: str
     remedy: Remedies
 

@@ -15,6 +15,8 @@ BLOCK = 2 * MIB
 LONGEST_LINE = 2000
 LINES_TRIED = 2000  # for one text in one block, from its end; this bounds the time that a repetitive log takes
 DIGITS = b"0123456789"
+# A log prints the model's metadata and its chat template, whose own words may be those of an error.
+QUOTED = re.compile(r"- kv +\d+:|^\{[%{]|chat_template: \{")
 COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 
@@ -66,9 +68,8 @@ def _last_line(block: str, lower: bytes, text: bytes, sign: rules.Sign) -> str |
         before, after = block[max(0, at - LONGEST_LINE // 8) : at], block[at : at + LONGEST_LINE // 2]
         before = re.split("[\r\n]", before)[-1]
         line, end = COLOUR.sub("", before + after.splitlines()[0]).strip(), at - len(before)
-        if re.search(sign.pattern, line, re.IGNORECASE) and not (
-            sign.unless and re.search(sign.unless, line, re.IGNORECASE)
-        ):
+        is_excluded = QUOTED.search(line) or (sign.unless and re.search(sign.unless, line, re.IGNORECASE))
+        if not is_excluded and re.search(sign.pattern, line, re.IGNORECASE):
             return _quoted(block, end, at)
     return None
 

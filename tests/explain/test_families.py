@@ -1,0 +1,73 @@
+"""Families of messages from the engines' sources, and which of two signs wins. The causes here are model-labelled."""
+
+import json
+
+import pytest
+
+from support import WINDOWS, linux
+
+LLAMA, STRATA, FREETOKEN = "llama_model_loader: loaded\n", "strata serve: ready\n", "freetoken 0.2.1\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (LLAMA + "E gguf_init_from_file_impl: duplicate tensor name 'a' for tensor 3", "damaged_model"),
+        (LLAMA + "E error loading model: error loading model vocabulary: cannot find tokenizer merges", "unsupported_model"),
+        (LLAMA + "E tensor 'blk.0.attn_q.weight' has incorrect shape (hint: maybe wrong base model?)", "adapter_mismatch"),
+        (LLAMA + "E the target and draft vocabs are not compatible", "draft_mismatch"),
+        (LLAMA + "E option 'ctx' not recognized in preset 'coder'", "bad_preset"),
+        (LLAMA + "E no GGUF files found in repository a/b", "download_failed"),
+        (LLAMA + "pre-allocated tensor (k) in a buffer (Vulkan0) that cannot run the operation (CPY)", "operation_unsupported"),
+        (LLAMA + "W srv got exception: JSON schema conversion failed: Unrecognized schema", "schema_unsupported"),
+        (LLAMA + "W srv got exception: Failed to parse input at pos 12: <tool_call>", "answer_unparsable"),
+        (LLAMA + "W srv got exception: 'messages' is required", "request_refused"),
+        (LLAMA + "This server does not support metrics endpoint. Start it with `--metrics`", "route_disabled"),
+        (LLAMA + "E state_read_data: mismatched key type (1 != 8, layer 0)", "saved_slot_unusable"),
+        (LLAMA + "error: invalid argument: Files\\m.gguf", "flag_without_value"),
+        ("run.sh: line 3: --ctx-size: command not found", "broken_script"),
+        (FREETOKEN + "ValueError: --num-tokens and --num-pages are mutually exclusive", "bad_flag"),
+        (FREETOKEN + "ValueError: expert banks were packed for a / b; reconvert or select that kernel", "conversion_outdated"),
+        (FREETOKEN + "RuntimeError: No attention backend can serve attention types x on this machine.", "kernel_unavailable"),
+        (FREETOKEN + "ModuleNotFoundError: No module named 'triton'", "python_package_missing"),
+        (STRATA + "strata generate: expert cache: no room", "vram_exhausted"),
+        (STRATA + "[strata] starting it again without a drafter", "start_fell_back"),
+        # A specific sign outranks a wrapper, stock advice, and the same words in another context.
+        (FREETOKEN + "WeightLoadError: OSError: [Errno 28] No space left on device", "disk_full"),
+        (FREETOKEN + "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 1 GiB\nexited during load", "vram_exhausted"),
+        (LLAMA + "cudaMalloc failed: out of memory\nE srv load_model: failed to load draft model", "vram_exhausted"),
+        (LLAMA + "CUDA error: an illegal instruction was encountered\nAborted (core dumped)", "gpu_fault"),
+        (LLAMA + "Illegal instruction (core dumped)", "wrong_architecture"),
+        (LLAMA + "ggml_cuda_compute_forward: MUL_MAT failed\nCUDA error: invalid argument", "gpu_fault"),
+        ("HTTP Request: POST http://127.0.0.1:8080/v1/chat/completions 401 Unauthorized", "wrong_api_key"),
+        ("401 Client Error: Unauthorized for url: https://example.org/a/b/resolve/main/m.gguf", "download_failed"),
+        (LLAMA + "unauthorized: Invalid API Key\nGGML_ASSERT(n > 0) failed", "engine_bug"),
+        (LLAMA + "terminate called after throwing\n  what():  Invalid diff: now finding less tool calls!", "answer_unparsable"),
+    ],
+)  # fmt: skip
+def test_the_likeliest_cause(cli, text, cause):
+    assert cli("explain", "--text", text, machine=linux(64, 24)).causes[0] == cause
+
+
+def test_an_abort_may_call_for_a_rollback_and_each_engine_gets_its_own_flags(cli):
+    crashed = cli("explain", "--text", STRATA + "the engine stopped unexpectedly (exit code -6)", machine=linux())
+    assert crashed.causes[0] == "engine_bug" and "rollback" in crashed.said and "--update" in crashed.said
+    for start, flag in ((LLAMA, "--ubatch-size"), (STRATA, "--prefill"), (FREETOKEN, "--max-prefill-length")):
+        said = cli("explain", "--text", start + "the launch timed out", machine=linux()).said
+        assert flag in said and said.count("--") <= 2
+
+
+def test_an_unknown_cause_quotes_the_last_specific_line(cli):
+    text = STRATA + "strata serve: the flux capacitor failed\nRuntimeError: the engine exited before it was ready"
+    first = cli("explain", "--text", text, machine=linux())["findings"][0]
+    assert first["cause"] == "unknown" and "flux capacitor" in first["message"]
+
+
+def test_the_second_set_of_logs_from_the_field(cli, corpus):
+    machines = {"windows": WINDOWS, "linux": linux(64, 24), "no-nvidia": linux(64, driver=None)}
+    cases = [case for case in json.loads((corpus / "user-files-2.json").read_bytes()) if case["kind"] == "log"]
+    for case in cases:
+        first = cli("explain", "--text", case["input"], machine=machines[case["machine"]])["findings"][0]
+        ours = f"{first['cause']} {first['message'].partition('Evidence:')[0]} {first['remedy']}".lower()
+        assert first["cause"] != "unknown" and any(word in ours for word in case["keywords"]), case["id"]
+    assert len(cases) == 9
