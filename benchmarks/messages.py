@@ -20,7 +20,7 @@ LLAMA_CPP = (
     "common/preset.cpp common/fit.cpp common/speculative.cpp common/chat.cpp common/json-schema*.cpp "
     "tools/server/server.cpp tools/server/server-c[ho]*.cpp tools/server/server-http.cpp tools/server/server-models.cpp"
 )
-FREETOKEN = "server/*.py engine/*.py scheduler/*.py models/*.py checkpoint/*.py moe/*.py utils/*.py"
+FREETOKEN = "server engine scheduler models checkpoint moe layers kvcache mm tokenizer utils"
 C_ERROR = re.compile(
     r"(?:throw std::\w+\((?:\w*format\()?|(?:_LOG_ERROR|LOG_ERR|SRV_ERR|SLT_ERR|COM_ERR|SPC_ERR)\((?:slot, )?"
     r'|format_error_response\(|send_error\(\w+, (?:string_format\()?)\s*(?:"%s", )?((?:"(?:[^"\\]|\\.)*"\s*)+)'
@@ -41,7 +41,7 @@ def of_llama_cpp(root: Path, call: re.Pattern[str]) -> set[str]:
 
 def of_freetoken(root: Path) -> set[str]:
     found = set()
-    for path in (path for pattern in FREETOKEN.split() for path in root.glob(pattern)):
+    for path in (path for folder in FREETOKEN.split() for path in root.glob(f"{folder}/**/*.py")):
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Raise) and isinstance(node.exc, ast.Call) and node.exc.args:
                 parts = getattr(node.exc.args[0], "values", node.exc.args[:1])

@@ -32,6 +32,11 @@ LLAMA, STRATA, FREETOKEN = "llama_model_loader: loaded\n", "strata serve: ready\
         (FREETOKEN + "ModuleNotFoundError: No module named 'triton'", "python_package_missing"),
         (STRATA + "strata generate: expert cache: no room", "vram_exhausted"),
         (STRATA + "[strata] starting it again without a drafter", "start_fell_back"),
+        (FREETOKEN + "Backend supervisor: ValueError: PLE table has no weight_scale", "checkpoint_unsupported"),
+        ("No compatible code objects found for: gfx1152\nzsh: segmentation fault  llama-server", "rocm_target_missing"),
+        (LLAMA + "E get_repo_commit: error: GET failed (404): not here", "download_failed"),
+        (LLAMA + "E cudaMalloc failed: out of memory\nW retrying without pipeline parallelism", "pipeline_fallback"),
+        (LLAMA + "W retrying without pipeline parallelism\nE cudaMalloc failed: out of memory", "vram_exhausted"),
         # A specific sign outranks a wrapper, stock advice, and the same words in another context.
         (FREETOKEN + "WeightLoadError: OSError: [Errno 28] No space left on device", "disk_full"),
         (FREETOKEN + "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 1 GiB\nexited during load", "vram_exhausted"),

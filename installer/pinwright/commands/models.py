@@ -1,6 +1,8 @@
 """List the models that fit, with the recommended one marked."""
 
+from collections.abc import Iterator
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +24,7 @@ from pinwright.ui.views import rounded_size, rounded_speed
 from pinwright.units import short_tokens, size
 
 Row = dict[str, Any]
-MOST_SHOWN = 8
+MOST_SHOWN, MOST_SHOWN_ON_DISK = 8, 2
 
 
 @options.command("models", "models --use coding", "models --all")
@@ -37,8 +39,12 @@ def models(terminal: Terminal, use: str | None, every: bool, machine: Path | Non
     facts, default, asked = options.machine_of(machine), registry.get(DEFAULT_ENGINE), {"model.use": use} if use else {}
     recommended = default.recommend(facts, Request(asked).settings(default.template))
     rows = []
-    for engine in registry.every() if every or terminal.as_json else [default]:
-        rows += _catalogue_rows(facts, engine, use) + ([] if machine else _rows_on_disk(facts, engine, use))
+    wants_all = every or terminal.as_json
+    for engine in registry.every() if wants_all else [default]:
+        on_disk = iter(()) if machine else _rows_on_disk(facts, engine, use)
+        # Each of these reads its file's header, so the short list stops at the first that fit.
+        shown = on_disk if wants_all else islice((row for row in on_disk if row["fits"]), MOST_SHOWN_ON_DISK)
+        rows += [*_catalogue_rows(facts, engine, use), *shown]
     for row in rows:
         row["recommended"] = (row["engine"], row["id"]) == (DEFAULT_ENGINE, recommended.id)
     notes = list(advice.beyond(facts, default, recommended, asked))
@@ -56,16 +62,14 @@ def _catalogue_rows(machine: Machine, engine: Engine, use: str | None) -> list[R
     return rows
 
 
-def _rows_on_disk(machine: Machine, engine: Engine, use: str | None) -> list[Row]:
-    rows = []
+def _rows_on_disk(machine: Machine, engine: Engine, use: str | None) -> Iterator[Row]:
     for name, path, has_projector in engine.discover().models:
         row = _row(machine, engine, name, None)
         if row["fits"] and has_projector and _row(machine, engine, name, "vision")["fits"]:
             row["uses"].append("vision")
         if use in (None, *row["uses"]):
             length = sum(disk.size_of(path.with_name(shard)) for shard in gguf.shard_names(path.name))
-            rows.append(row | {"bytes": length, "path": str(path)})
-    return rows
+            yield row | {"bytes": length, "path": str(path)}
 
 
 def _row(machine: Machine, engine: Engine, model_id: str, use: str | None) -> Row:
@@ -118,7 +122,7 @@ def _show(
 def _shortlist(rows: list[Row]) -> list[Row]:
     """The recommended model, its neighbours in capability, and a few that are already on disk."""
     fitting = [row for row in rows if row["fits"] and not row["superseded"]]
-    on_disk = [row for row in fitting if row["path"] and not row["about"]][:2]
+    on_disk = [row for row in fitting if row["path"] and not row["about"]]
     listed = [row for row in reversed(fitting) if row["about"]]
     best = next((at for at, row in enumerate(listed) if row["recommended"]), 0)
     return listed[max(0, best - 2) :][:MOST_SHOWN] + on_disk

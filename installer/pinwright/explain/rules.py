@@ -18,6 +18,7 @@ class Sign(Data):
     text: list[str]
     pattern: str = ""
     unless: str | None = None
+    clears: list[str] = []
 
 
 class Cause(Data):

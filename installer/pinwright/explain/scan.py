@@ -45,14 +45,25 @@ def scan(texts: Iterable[str]) -> Evidence:
                 evidence.lines.clear()
         # As ASCII, both copies keep one length, and searching is several times quicker.
         lower = block.encode("ascii", "replace").lower()
-        holds = partial(_holds, lower, b" ".join(set(lower.translate(None, DIGITS).split())))
+        holds = partial(_holds, lower, _vocabulary(lower))
         if not evidence.engine:
             evidence.engine = _engine_shown(holds)
+        places: dict[str, int] = {}  # where in this block each signal was last seen
         for sign in signs:
             for text in filter(holds, sign.text):
-                if line := _last_line(block, lower, text.encode(), sign):
-                    evidence.lines[sign.signal] = line
+                if found := _last_line(block, lower, text.encode(), sign):
+                    evidence.lines[sign.signal] = found[1]
+                    places[sign.signal] = max(found[0], places.get(sign.signal, 0))
+        for sign in (sign for sign in signs if sign.signal in places):
+            for cleared in (signal for signal in sign.clears if places.get(signal, -1) < places[sign.signal]):
+                evidence.lines.pop(cleared, None)
     return evidence
+
+
+def _vocabulary(lower: bytes) -> bytes:
+    """A very long word is data, such as an image in base64, so only its ends count."""
+    words, half = set(lower.translate(None, DIGITS).split()), LONGEST_LINE // 2
+    return b" ".join(word if len(word) <= LONGEST_LINE else word[:half] + word[-half:] for word in words)
 
 
 def _holds(lower: bytes, vocabulary: bytes, text: str) -> bool:
@@ -60,7 +71,7 @@ def _holds(lower: bytes, vocabulary: bytes, text: str) -> bool:
     return all(word in vocabulary for word in text.encode().translate(None, DIGITS).split()) and text.encode() in lower
 
 
-def _last_line(block: str, lower: bytes, text: bytes, sign: rules.Sign) -> str | None:
+def _last_line(block: str, lower: bytes, text: bytes, sign: rules.Sign) -> tuple[int, str] | None:
     end = len(lower)
     for _ in range(LINES_TRIED):
         if (at := lower.rfind(text, 0, end)) < 0:
@@ -70,7 +81,7 @@ def _last_line(block: str, lower: bytes, text: bytes, sign: rules.Sign) -> str |
         line, end = COLOUR.sub("", before + after.splitlines()[0]).strip(), at - len(before)
         is_excluded = QUOTED.search(line) or (sign.unless and re.search(sign.unless, line, re.IGNORECASE))
         if not is_excluded and re.search(sign.pattern, line, re.IGNORECASE):
-            return _quoted(block, end, at)
+            return at, _quoted(block, end, at)
     return None
 
 

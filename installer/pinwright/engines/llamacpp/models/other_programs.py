@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -27,8 +28,8 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def _hub_caches() -> list[Path]:
-    cache = (_variables("XDG_CACHE_HOME") or [Path.home() / ".cache"])[0]
-    hub_home = (_variables("HF_HOME") or [cache / "huggingface"])[0]
+    caches = (_variables("XDG_CACHE_HOME") or [Path.home() / ".cache"])[0]
+    hub_home = (_variables("HF_HOME") or [caches / "huggingface"])[0]
     return [*_variables("LLAMA_CACHE", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"), hub_home / "hub"]
 
 
@@ -47,18 +48,23 @@ def _flat_caches() -> list[Path]:
 
 def listing(folder: Path, pattern: str = "**/*", prefix: str = "") -> list[HubFile]:
     paths = sorted(
-        path for path in folder.glob(pattern) if path.suffix.lower() == ".gguf" and path.name.startswith(prefix)
+        path for path in folder.glob(pattern) if path.name.startswith(prefix) and path.suffix.lower() == ".gguf"
     )
     return [
         HubFile(name=path.relative_to(folder).as_posix(), size=found[0]) for path in paths if (found := stamp(path))
     ]
 
 
+@cache  # `models` asks once for each model in the folder
+def projectors_in(folder: Path) -> list[HubFile]:
+    return [file for file in listing(folder, "*") if picking.role_of(file.name) == "projector"]
+
+
 def repositories() -> list[tuple[str, Path]]:
     """Each hub repository that is here in part, and its folder. A snapshot's is named after its commit."""
     found = []
-    for cache in _hub_caches():
-        snapshots = sorted(cache.glob("models--*/snapshots/*"), key=lambda path: stamp(path) or [], reverse=True)
+    for hub_cache in _hub_caches():
+        snapshots = sorted(hub_cache.glob("models--*/snapshots/*"), key=lambda path: stamp(path) or [], reverse=True)
         found += [(path.parts[-3].removeprefix("models--").replace("--", "/", 1), path) for path in snapshots]
     found += [("/".join(path.parts[-2:]), path) for root in _lm_studio() for path in sorted(root.glob("*/*/"))]
     return list(dict.fromkeys(found))

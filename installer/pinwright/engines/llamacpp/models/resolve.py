@@ -92,7 +92,7 @@ def _local(intent: Intent, model_id: str, path: PurePath) -> Model:
     found = shape.from_header(gguf.read_local(Path(path)), str(path))
     # A folder of many models may hold another one's draft head, so only a projector that is asked for is sought.
     wanted = intent.settings["model.use"] == "vision" and picking.sidecar(
-        other_programs.listing(Path(path.parent), "*"), path.name, "projector"
+        other_programs.projectors_in(Path(path.parent)), path.name, "projector"
     )
     return Model(
         model_id, path, found, sidecars={"projector": Sidecar(path.parent / wanted.name, wanted.size)} if wanted else {}
