@@ -167,7 +167,7 @@ def _fallbacks(engine: Engine, asked: Values, cause: str) -> Iterator[Values]:
     if automatic:
         yield from (automatic | step for step in shorter)
     use, named = asked.get("model.use") or "chat", str(asked.get("model.id")).lower()
-    smaller = takewhile(lambda offer: offer.id.lower() != named, engine.offers())
+    smaller = takewhile(lambda offer: named not in (offer.id.lower(), offer.id.partition(":")[0]), engine.offers())
     for offer in reversed([offer for offer in smaller if use in offer.uses and not offer.superseded]):
         yield {"model.id": offer.id}
         if shorter or automatic:

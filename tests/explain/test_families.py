@@ -37,6 +37,7 @@ LLAMA, STRATA, FREETOKEN = "llama_model_loader: loaded\n", "strata serve: ready\
         (LLAMA + "E get_repo_commit: error: GET failed (404): not here", "download_failed"),
         (LLAMA + "E cudaMalloc failed: out of memory\nW retrying without pipeline parallelism", "pipeline_fallback"),
         (LLAMA + "W retrying without pipeline parallelism\nE cudaMalloc failed: out of memory", "vram_exhausted"),
+        ("expert cache: no room\n[strata] starting it again with the MTP\n[strata] engine started: -", "start_fell_back"),
         # A specific sign outranks a wrapper, stock advice, and the same words in another context.
         (FREETOKEN + "WeightLoadError: OSError: [Errno 28] No space left on device", "disk_full"),
         (FREETOKEN + "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 1 GiB\nexited during load", "vram_exhausted"),

@@ -34,6 +34,7 @@ class Cause(Data):
 class Rules(Data):
     signature: list[str] = []  # text by which a log shows that it is this engine's
     new_run: str | None = None  # text that starts a run in a log that is appended to; only the last run counts
+    retries: list[str] = []  # texts just before it, by which that run is a second try at the same start
     desktop_app_on: str | None = None
     signs: list[Sign]
     causes: dict[str, Cause] = {}

@@ -41,7 +41,12 @@ def scan(texts: Iterable[str]) -> Evidence:
     for block in texts:
         for table in rules.every():
             if table.new_run and (at := block.rfind(table.new_run)) >= 0:
-                block = block[block.rfind("\n", 0, at) + 1 :]
+                start = block.rfind("\n", 0, at) + 1
+                before = block[max(0, start - LONGEST_LINE) : start].splitlines(keepends=True)[-5:]
+                block = (
+                    "".join(line for line in before if any(text in line.lower() for text in table.retries))
+                    + block[start:]
+                )
                 evidence.lines.clear()
         # As ASCII, both copies keep one length, and searching is several times quicker.
         lower = block.encode("ascii", "replace").lower()

@@ -223,3 +223,27 @@ def test_cuda_12_on_blackwell_is_adopted_and_updated(cli):
     Path("s.json").write_text(json.dumps(config))
     cli("adopt", "s.json", "--set", "engine.version=0.1.45", machine=WSL)
     assert cli("setup", "--update", machine=WSL)["config"]["cuda"] == 12
+
+
+def test_sizes_follow_the_engines_version(plan):
+    def both(*request, machine):
+        return [plan(*request, version=version, machine=machine) for version in ("0.1.45", "0.1.69")]
+
+    old, new = both("--model", "unsloth", "--context", "8K", machine=linux(64, 24))
+    assert "--resident-budget-gib 40" in old.flags and "--resident-budget-gib 47" in new.flags
+    old, new = both(machine=linux(128, 24))
+    assert ("--ple-io" in old.flags, "--ple-io ram" in new.flags) == (False, True)
+    assert old["memory"]["ram_growth_bytes"] == 0 and 8 * GIB < new["memory"]["ram_growth_bytes"] <= 32 * GIB
+    assert "--ple-io" not in both(machine=WSL)[1].flags + both(machine=linux(96, 24))[1].flags
+    old, new = both("--context", "32K", "--set", "memory.pin_limit_gib=3", machine=WSL)
+    assert [each["env"]["STRATA_ARENA_PIN_GIB"] for each in (old, new)] == ["1", "none"]
+    old, new = both("--set", "extra.env.STRATA_ARENA_PIN_GIB=none", machine=linux(128, 24))
+    assert old.pin("experts")["bytes"] > 40 * GIB and "pins all" in old.said and not new.pin("experts")
+    assert "Gyro-M" in plan("--model", "gyro", version="0.1.69", machine=linux(24, 16)).flags
+
+
+@pytest.mark.parametrize(("flags", "gib"), [("--ssd-experts", 0), ("--ram-experts-gb 0", 0), ("--ram-experts-gb 9", 9)])
+def test_experts_that_stay_on_the_ssd_take_no_ram(plan, flags, gib):
+    result = plan("--set", f"extra.args={flags} --mtp-q4 1", version="0.1.69", machine=linux(64, 24))
+    assert (result.pin("experts") or {"bytes": 0})["bytes"] == gib * GIB and result["memory"]["from_disk_bytes"]
+    assert "unknown_flag" not in result.causes

@@ -9,7 +9,6 @@ import pytest
 
 from fakes import installs
 from fakes.strata import upstream as strata
-from fakes.web import serving
 from support import WSL, editing, faked, free_port, http, posix, profile_bytes, run, set_flag, started
 
 pytestmark = posix
@@ -22,22 +21,6 @@ def on_wsl(*words, code=0, text=False, **variables):
 
 def fresh(root, *more, **options):
     return on_wsl("setup", "--yes", "--engine", "strata", "--set", f"engine.path={root}", *more, **options)
-
-
-@pytest.fixture
-def feed(monkeypatch):
-    made = strata.Feed("feed")
-    with serving(Path("feed").resolve()) as url:
-        monkeypatch.setenv("STRATA_UPDATE_FEED", f"{url}/strata-feed.json")
-        monkeypatch.setenv("STRATA_UPDATE_TRUSTED_KEYS", str(Path("feed/keys.json").resolve()))
-        yield made
-
-
-@pytest.fixture
-def packaged(monkeypatch):
-    monkeypatch.delenv("STRATA_COMPONENTS_DIR")
-    monkeypatch.setenv("XDG_DATA_HOME", str(Path("share").resolve()))
-    return strata.packaged("share/strata", ("0.1.52", "0.1.62"))
 
 
 def test_the_edited_flag_survives_upstreams_move(home):
@@ -127,7 +110,14 @@ def test_the_flag_follows_an_engine_that_goes_down_and_up(home):
 
 @pytest.mark.parametrize(
     ("behaviour", "code", "verdict"),
-    [("no-streaming", 1, "failed"), ("partly-pinned", 0, "degraded"), ("windows", 0, "passed")],
+    [
+        ("no-streaming", 1, "failed"),
+        ("partly-pinned", 0, "degraded"),
+        ("windows", 0, "passed"),
+        ("short-of-vram", 0, "degraded"),
+        ("no-room-for-drafter", 0, "degraded"),
+        ("saved-tuning", 0, "passed"),
+    ],
 )
 def test_its_log_is_read(behaviour, code, verdict):
     result = fresh(strata.checkout("s/Strata"), "--set", f"extra.env.FAKE_BEHAVIOUR={behaviour}", code=code)
@@ -194,3 +184,27 @@ def test_a_feed_that_is_not_sound_installs_nothing(home, packaged, feed, fault, 
     cause = "damaged_download" if fault in ("hash", "manifest", "file") else "feed_refused"
     assert on_wsl("setup", "--update", code=1).causes[0] == cause
     assert profile_bytes(home) == before and not list(home.glob("engines/strata/*"))
+
+
+def test_a_model_that_upstream_finds_elsewhere_is_used_there(home):
+    strata.checkout("first/Strata")
+    root = strata.publish("second/upstream", "0.1.45").with_name("Strata")
+    strata.git(root.parent, "clone", "upstream", "Strata")
+    remembered = fresh(root, *CONSENT, "--model", "qwen:IQ3_S")
+    named = fresh(root, *CONSENT, "--model", "qwen:IQ3_S", "--name", "named", "--set", "engine.data_dir=empty")
+    for result in (remembered, named):
+        assert result["verdict"] == "passed" and f"--pack {Path('first/Strata-data').resolve()}" in result.flags
+    assert not Path("empty").exists() and not on_wsl("setup", "--update")["changed"]
+
+
+def test_an_update_reaches_the_engine_where_upstream_has_no_config(home):
+    root = strata.checkout("s/Strata", "0.1.41")
+    fresh(root)
+    (root / "strata-iq3_s.json").unlink()
+    strata.publish("s/upstream", "0.1.45")
+    assert on_wsl("setup", "--update", *CONSENT)["engine"]["version"] == "0.1.45"
+
+
+def test_an_engine_that_would_read_none_as_no_limit_gets_1():
+    limited = ["--set", "memory.pin_limit_gib=3", "--context", "32K", "--set", "extra.env.FAKE_BEHAVIOUR=small-pool"]
+    assert fresh(strata.checkout("s/Strata"), *limited)["env"]["STRATA_ARENA_PIN_GIB"] == "1"

@@ -1,6 +1,7 @@
 """Upstream's server.py, and the checks that its engine makes. FAKE_BEHAVIOUR in the config's env picks a fault."""
 
 import argparse
+import hashlib
 import json
 import os
 import subprocess
@@ -9,16 +10,31 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 BASE = Path(__file__).resolve().parents[1]
+DRIVER = (580, 97)
 IS_NEW = (BASE / "strata_cli").exists()
 
 
 def engine_of(config):
+    """A component is the pinned one or the newest, among those that suit the machine and are whole."""
     if config["exe"] != "component:strata-engine":
         return Path(config["cwd"], config["exe"])
-    store = Path(os.environ.get("STRATA_COMPONENTS_DIR") or BASE.parents[1] / "components")
-    state = store / ".updates/state.json"
+    root = BASE.parents[2 if BASE.parent.name == "control" else 1]
+    store = Path(os.environ.get("STRATA_COMPONENTS_DIR") or root / "components")
+    state, usable = store / ".updates/state.json", {}
     pinned = json.loads(state.read_text())["engine"].get("pinned") if state.exists() else None
-    return store / "engine" / (pinned or max(path.name for path in (store / "engine").iterdir())) / "strata"
+    for path in store.glob("engine/*/engine-component.json"):
+        manifest, folder = json.loads(path.read_text()), path.parent
+        driver = numbers(manifest["min_driver"]["nvidia"])
+        suits = (manifest["platform"], manifest["backend"]) == ("linux-x86_64", "cuda") and driver <= DRIVER
+        hashes = [hashlib.sha256((folder / each["path"]).read_bytes()).hexdigest() for each in manifest["files"]]
+        is_whole = hashes == [each["sha256"] for each in manifest["files"]]
+        if suits and is_whole and ("signature" in manifest or folder.name == pinned):
+            usable[folder] = (folder.name == pinned, numbers(manifest["version"]), driver)
+    return max(usable, key=usable.get) / "strata"
+
+
+def numbers(version):
+    return tuple(map(int, version.split(".")))
 
 
 def start_engine(config, behaviour):
@@ -28,9 +44,22 @@ def start_engine(config, behaviour):
             sys.exit(f"the engine stopped unexpectedly: cannot open {flag}")
     if not all(map(os.path.isdir, config.get("lib_dirs", ()))) and "/usr/local" not in str(config["lib_dirs"]):
         sys.exit("error while loading shared libraries: libcublas.so.13")
-    lines = [f"[strata] today engine started: {' '.join(args)}", "strata: MAP_HUGETLB unavailable"]
+    lines = []
+    if behaviour == "saved-tuning" and os.environ.get("STRATA_NO_PRESET") != "1":
+        print("saved tuning 'fast' applied", flush=True)
+        args[args.index("--kv-resident") + 1] = "65536"
+    if behaviour == "short-of-vram":
+        at = args.index("--kv-resident") if "--kv-resident" in args else len(args)
+        args[at : at + 2] = ["--kv-resident", "8192"]
+    if behaviour == "no-room-for-drafter":
+        lines += [f"[strata] today engine started: {' '.join(args)}", "strata generate: expert cache: no room"]
+        print("[strata] starting it again without a drafter", flush=True)
+    cap = os.environ.get("STRATA_ARENA_PIN_GIB")
+    if behaviour == "small-pool" and cap in (None, "0", *(["none"] if numbers(version) < (0, 1, 60) else [])):
+        sys.exit("strata generate: [pinned-memory-exhausted]")  # any text but auto reads as 0, which pins it all
+    lines += [f"[strata] today engine started: {' '.join(args)}", "strata: MAP_HUGETLB unavailable"]
     if "--kv-resident" in args and behaviour != "no-streaming":
-        if tuple(map(int, version.split("."))) < (0, 1, 45):
+        if numbers(version) < (0, 1, 45):
             sys.exit("KV streaming: cannot pin 1.03 GiB of RAM; under WSL the driver pins only about 1 GiB in all")
         lines.append(
             "strata generate: KV streaming: 32768 of 131072 cells per QSA layer in VRAM, the K/V in 1.55 GiB of "
@@ -86,7 +115,11 @@ def serve(config, port):
         def do_GET(self, status=200, reply=None):
             self.send_response(status)
             self.end_headers()
-            self.wfile.write(json.dumps(reply or (health if self.path == "/health" else {"engine": version})).encode())
+            self.wfile.write(
+                json.dumps(
+                    reply or (health if self.path == "/health" else {"engine": version, "server": BASE.name})
+                ).encode()
+            )
 
         def do_POST(self):
             asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))

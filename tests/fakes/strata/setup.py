@@ -9,9 +9,11 @@ import sys
 from pathlib import Path
 
 BASE = Path(__file__).resolve().parent
-PACKAGED, MOVED = (BASE / "VERSION").exists(), BASE.name == "terminal"
-ROOT = BASE.parents[1] if PACKAGED else BASE.parent if MOVED else BASE
-CONFIGS = ROOT / "install" if PACKAGED else BASE
+# It does not notice by itself that it is packaged.
+PACKAGED, MOVED = os.environ.get("STRATA_CONTROL_INSTALL") == "1", BASE.name == "terminal"
+ROOT = BASE.parent if MOVED else BASE
+CONFIGS = Path(os.environ.get("STRATA_INSTALL_DIR") or BASE)
+SETTINGS = Path(os.environ["XDG_CONFIG_HOME"], "strata/settings.json")
 
 
 def write(path, text=""):
@@ -48,7 +50,8 @@ def update():
         os.execve(sys.executable, [sys.executable, "-S", *sys.argv], os.environ | {"STRATA_UPDATE_PULLED": "1"})
     if MOVED:
         move_over_old_layout()
-    build_engine()
+    if list(BASE.glob("strata-*.json")):
+        build_engine()
     for path in BASE.glob("strata-*.json"):
         config = json.loads(path.read_text())
         if "--kv-resident" in config["args"]:
@@ -58,8 +61,12 @@ def update():
 
 
 def prepare(given):
-    data = Path(given.data_dir or ROOT.parent / "Strata-data")
+    remembered = json.loads(SETTINGS.read_text())["data_dir"] if SETTINGS.exists() else None
+    data = Path(given.data_dir or remembered or ROOT.parent / "Strata-data")
+    write(SETTINGS, json.dumps({"data_dir": remembered or str(data), "installs": [str(ROOT)]}))
     tag = given.model if given.family == "qwen" else f"{given.family}-{given.model}"
+    if remembered and Path(remembered, "packs", tag.lower()).exists():
+        data = Path(remembered)  # it is used where it is, and the named folder stays empty
     pack, name = data / "packs" / tag.lower(), f"Qwen3.8-Flash-Next-GSQ-RCO-{given.model}"
     shards = [data / "models" / tag / f"{name}-0000{number}-of-00002.gguf" for number in (1, 2)]
     made = [

@@ -7,6 +7,7 @@ import base64
 import hashlib
 import io
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -90,20 +91,39 @@ def engine_files(version, variant="cuda13"):
     }
 
 
-def packaged(root, engines=("0.1.62",)):
+def server(folder, version):
+    _python_side(folder, "0.2.23")
+    script(folder / "VERSION", f"{version}\n")
+    script(folder / "python/bin/python3", f'#!/bin/sh\nexec "{sys.executable}" -S "$@"\n')
+
+
+def component(folder, version, feed=None, **fields):
+    """One that `feed` has signed, or with none a local build."""
+    contents = engine_files(version)
+    manifest = {
+        "version": version, "entrypoint": "strata", "platform": "linux-x86_64", "backend": "cuda",
+        "min_driver": {"nvidia": "580.65"},
+        "files": [{"path": name, "sha256": hashlib.sha256(data).hexdigest()} for name, data in contents.items()],
+    } | fields  # fmt: skip
+    if feed:
+        manifest["signature"] = feed.signature(json.dumps(manifest, sort_keys=True, separators=(",", ":")).encode())
+    for name, data in (contents | {"engine-component.json": json.dumps(manifest).encode()}).items():
+        script(folder / name, data.decode())
+    return folder
+
+
+def packaged(root, feed, engines=("0.1.62",)):
     """As install.sh leaves it, with the model launched once. Returns its config."""
     root = Path(root).resolve()
-    _python_side(control := root / "terminal/0.2.23", "0.2.23")
-    script(control / "VERSION", "0.1.70\n")
-    script(control / "python/bin/python3", f'#!/bin/sh\nexec "{sys.executable}" -S "$@"\n')
+    server(control := root / "terminal/0.2.23", "0.1.70")
     (root / "terminal/current").symlink_to("0.2.23")
     for version in engines:
-        folder = root / f"components/engine/{version}-linux-x86_64-cuda-cuda13"
-        for name, data in engine_files(version).items():
-            script(folder / name, data.decode())
-        script(folder / "engine-component.json", json.dumps({"version": version, "entrypoint": "strata"}))
+        component(root / f"components/engine/{version}-linux-x86_64-cuda-cuda13", version, feed)
     words = ["--family", "qwen", "--model", "IQ3_S", "--context", "131072", "--data-dir", root / "data"]
-    subprocess.run([control / "python/bin/python3", control / "setup.py", *words], check=True, capture_output=True)
+    env = os.environ | {"STRATA_CONTROL_INSTALL": "1", "STRATA_INSTALL_DIR": str(root / "install")}
+    subprocess.run(
+        [control / "python/bin/python3", control / "setup.py", *words], env=env, check=True, capture_output=True
+    )
     (root / "app-settings.json").write_text(json.dumps({"data_dir": str(root / "data")}))
     return root / "install/strata-iq3_s.json"
 

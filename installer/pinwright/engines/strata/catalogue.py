@@ -16,6 +16,7 @@ class Family(Data):
     ple_shard: int = 2
     profile: str = "expert-profile.bin"
     budgeted: bool = False
+    ram_counts_vram: bool = False  # in its sizes' `ram`
     dflash2: bool = False  # else it drafts with its MTP layer
 
 
@@ -37,11 +38,13 @@ class Limits(Data):
     longest_fp16_context: int
     shortest_streamed_context: int
     system_ram: int
+    newer_system_ram: int
     least_system_ram: int
     low_ram_below_spare_ram: int
     budget_mode_below_spare_ram: int
     smallest_ram_budget: int
     ple_table_gb: float
+    ple_in_ram_spare: tuple[int, int]
     dense_vram: int
     vram_reserve_mib: int
     second_gpu_vram: float
@@ -66,7 +69,7 @@ class Catalogue(Data):
     products: dict[str, str]
     feeds: str
     keys: list[str]
-    amd_variants: dict[str, str]
+    amd_targets: dict[str, str]
     families: dict[str, Family]
     sizes: dict[str, Size]
 
@@ -84,6 +87,9 @@ class Entry(NamedTuple):
     @property
     def tag(self) -> str:
         return self.family.prefix + self.size_name
+
+    def ram_beside(self, vram_gib: float) -> float:
+        return max(0, self.size.ram - vram_gib) if self.family.ram_counts_vram else self.size.ram
 
     @property
     def arena_bytes(self) -> int:

@@ -1,5 +1,6 @@
 """Strata as an engine. It is started through its server, never through the wrappers that strip --kv-resident."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -33,13 +34,22 @@ def launch(template: Template, config: Config, config_path: Path) -> Launch:
     install, plain = locate.install_of(config), plain_launch(template, config)
     # The server's default engine is a mock that answers everything, and its default port ignores the config.
     argv = [*map(str, install.server), "--engine", "strata", "--config", str(config_path), "--port", str(plain.port)]
-    return replace(plain, argv=argv, cwd=str(install.base), needs=[argv[0], *plain.needs[1:]])
+    # The server would lay a tuning of its own over the flags that were checked.
+    env = {"STRATA_NO_PRESET": "1"} | plain.env
+    return replace(plain, argv=argv, env=env, cwd=str(install.base), needs=[argv[0], *plain.needs[1:]])
 
 
 def read_run(plan: Plan, observed: Observed) -> Review:
+    symptoms, starts = [], re.findall(r"engine started: (.*)", observed.log)
     if any(pin.name == "kv" for pin in plan.footprint.pins) and STREAMING_ON not in observed.log:
-        return Review([("kv_streaming_off", "the engine's log has no line that says that streaming is on")], [], {})
-    return Review([], [], {})
+        symptoms.append(("kv_streaming_off", "the engine's log has no line that says that streaming is on"))
+    if len(starts) > 1:
+        symptoms.append(("start_fell_back", f"the server started the engine {len(starts)} times"))
+    # A server that is short of VRAM shrinks this flag, or adds it.
+    real, planned = re.search(r"--kv-resident[ =](\d+)", "".join(starts[-1:])), plan.flags.get("--kv-resident")
+    if real and real[1] != planned:
+        symptoms.append(("start_fell_back", f"the engine got {real[0]}, where the config has {planned or 'none'}"))
+    return Review(symptoms, [], {})
 
 
 def portable(build: Build) -> Portable:

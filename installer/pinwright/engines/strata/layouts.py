@@ -79,29 +79,26 @@ class Install:
 
     @property
     def data_dir(self) -> str | None:
+        """The folder that upstream remembers. Its setup uses the files there for any checkout, even a new one."""
         known = read_object(self.root / "app-settings.json") if self.packaged else {}
-        known = known if known.get("data_dir") else upstream_settings()
-        ours = self.packaged or {str(self.root), str(self.base)} & set(map(str, known.get("installs") or ()))
-        return str(known["data_dir"]) if ours and known.get("data_dir") else None
+        folder = known.get("data_dir") or upstream_settings().get("data_dir")
+        return str(folder) if folder else None
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """Without these, a packaged setup takes itself for a checkout, and installs packages and compiles."""
+        packaged = {
+            "STRATA_CONTROL_INSTALL": "1",
+            "STRATA_INSTALL_DIR": str(self.config_folder),
+            "PYTHONNOUSERSITE": "1",
+        }
+        return packaged if self.packaged else {}
 
     @property
     def components(self) -> Path:
         return Path(
             os.environ.get("STRATA_COMPONENTS_DIR") or (self.root if self.packaged else packaged_root()) / "components"
         )
-
-    @property
-    def pinned(self) -> Path | None:
-        state = read_object(self.components / ".updates/state.json").get("engine")
-        folder = self.components / "engine" / str(state.get("pinned")) if isinstance(state, dict) else None
-        return folder if folder and os.path.exists(folder / MANIFEST) else None
-
-    @property
-    def component(self) -> Path | None:
-        """The engine that the server would take: the pinned one, or else the newest."""
-        folders = [manifest.parent for manifest in self.components.glob(f"engine/*/{MANIFEST}")]
-        chosen = self.pinned or max(folders, key=lambda f: versions.parts(f.name.partition("-")[0]), default=None)
-        return entry_point(chosen) if chosen else None
 
     def moved(self, config: Config) -> dict[str, str]:
         """The config's values that name something which upstream has since moved into terminal/."""
@@ -136,8 +133,15 @@ def packaged_root() -> Path:
 
 def _packaged(root: PurePath) -> Install | None:
     held = sorted(Path(root, "terminal").glob("*/serve/server.py"), key=lambda path: versions.parts(path.parts[-3]))
-    bases = [path.parents[1] for path in held]
-    return Install(root, next((b for b in bases if b.name == "current"), bases[-1]), True) if bases else None
+    if not (bases := [path.parents[1] for path in held]):
+        return None
+    installed = Install(root, next((base for base in bases if base.name == "current"), bases[-1]), True)
+    # `strata update` leaves that one as it is, and puts a newer server among the components.
+    pointer = read_object(installed.components / "control/active.json")
+    name = Path(str(pointer.get("folder") or pointer.get("version"))).name
+    active = Install(root, installed.components / "control" / name, True)
+    is_newer = versions.parts(active.control_version or "0") > versions.parts(installed.control_version or "0")
+    return active if is_newer and all(map(os.path.exists, active.server)) else installed
 
 
 def install_at(path: PurePath, of_component: bool = False) -> Install:
@@ -147,15 +151,19 @@ def install_at(path: PurePath, of_component: bool = False) -> Install:
             return Install(folder, folder / "terminal")
         if packaged := _packaged(folder):
             return packaged
-        if os.path.exists(folder / "serve/server.py") and "terminal" not in folder.parts[-2:]:
+        if os.path.exists(folder / "serve/server.py") and not {"terminal", "control"} & set(folder.parts[-2:]):
             return Install(folder, folder)
     return (_packaged(packaged_root()) if of_component else None) or Install(
         path.parent if path.name == "terminal" else path, path
     )
 
 
-def findable_configs() -> list[Path]:
+def known_installs() -> list[Install]:
     known = [upstream_settings().get("installs"), read_object(packaged_root() / "app-settings.json").get("installs")]
     listed = [Path(str(folder)) for folders in known if isinstance(folders, list) for folder in folders]
-    roots = [*listed, Path.cwd(), *Path.home().glob("[Ss]trata*"), packaged_root()]
-    return list(dict.fromkeys(config for root in roots for config in install_at(root).configs))
+    return [install_at(root) for root in (*listed, packaged_root())]
+
+
+def findable_configs() -> list[Path]:
+    installs = [*known_installs(), *map(install_at, (Path.cwd(), *Path.home().glob("[Ss]trata*")))]
+    return list(dict.fromkeys(config for install in installs for config in install.configs))

@@ -10,7 +10,7 @@ from pinwright.config.merge import followed
 from pinwright.engines.build import LOCAL, Build
 from pinwright.engines.choosing import pick_version
 from pinwright.engines.interface import Intent
-from pinwright.engines.strata import binary, feed, hardware, layouts, sources, upstream
+from pinwright.engines.strata import binary, components, feed, hardware, layouts, sources, upstream
 from pinwright.engines.strata.build import StrataBuild
 from pinwright.engines.strata.catalogue import CATALOGUE, TEMPLATE
 from pinwright.engines.strata.layouts import COMPONENT, MANIFEST, Install, entry_point, install_at, read_object
@@ -65,7 +65,7 @@ def _engine_path(intent: Intent, install: Install, config: Config, cuda: str) ->
         return str(usual)
     if os.path.exists(other) and not intent.settings.asked("engine.cuda"):
         return str(other)
-    has_component = intent.mode.is_local and os.path.exists(install.root) and install.component
+    has_component = intent.mode.is_local and os.path.exists(install.root) and components.chosen(install, machine)
     return COMPONENT if install.packaged or has_component else str(usual)
 
 
@@ -109,7 +109,8 @@ def _installed(intent: Intent) -> StrataBuild:
     suited = hardware.cuda_generation(machine)
     cuda = intent.settings["engine.cuda"] or suited[0]
     exe = named or _engine_path(intent, install, followed(intent.config, moved), cuda)
-    path = (install.component if exe == COMPONENT else None) or Path(exe)
+    component = components.chosen(install, machine) if exe == COMPONENT else None
+    path = component.exe if component else Path(exe)
     version, why, evidence = binary.inspect(path, intent.mode.runs_programs)
     managed = _is_from_feed(exe)
     present = builds.is_complete(path.parent, path) if managed else path.is_file()
@@ -184,8 +185,9 @@ def _from_feed(intent: Intent, build: StrataBuild) -> StrataBuild:
     here = [label for label in builds.installed(TEMPLATE.name) if label.startswith(f"{wanted}-")]
     if settings["engine.files"] and here and not damaged:  # an export has brought it
         return _in_folder(intent, build, wanted, here[0], "the version asked for")
-    if build.exe == COMPONENT and install.pinned and not (wanted or asked):
-        message = f"Strata's own state pins the engine {install.pinned.name}, so it stays."
+    component = components.chosen(install, intent.machine) if build.exe == COMPONENT else None
+    if component and component.is_pinned and not (wanted or asked):
+        message = f"Strata's own state pins the engine {component.folder.name}, so it stays."
         return replace(
             build, findings=[Finding("engine_pinned", "info", message, "To free it: strata components use newest")]
         )
@@ -208,7 +210,9 @@ def _from_feed(intent: Intent, build: StrataBuild) -> StrataBuild:
     said = [
         f"The feed's engine {label} was passed over: {why}." for label, why in reasons.items() if build.backend in label
     ]
-    return replace(build, findings=[Finding("source_passed_over", "info", message) for message in said[-3:]])
+    renew = "Run strata update" if install.packaged else "Update with engine.run_upstream_setup=true"
+    remedy = f"{renew} for a newer server." if any("Strata's server" in message for message in said[-3:]) else ""
+    return replace(build, findings=[Finding("source_passed_over", "info", message, remedy) for message in said[-3:]])
 
 
 def _of_package(intent: Intent, build: StrataBuild, package: feed.Package) -> StrataBuild:

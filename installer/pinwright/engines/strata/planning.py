@@ -136,7 +136,7 @@ class Proposal:
         self.choices.choose(
             "model.draft", sizing.drafter(self.facts, None, self.gpus), "the server's choice for this model and GPU"
         )
-        return ["--spec", "4", "--spec-min-p", "0.5", "--mtp", str(self.facts.model.path.parent.parent / "mtp/rt")]
+        return ["--spec", "4", "--spec-min-p", "0.5", "--mtp", str(self.facts.model.sidecars["--mtp"].path)]
 
     def _closed_gate(self, flag: str, value: str = "") -> str | None:
         gates = self.gates.on(Flag(flag, (value,)))
@@ -174,7 +174,7 @@ class Proposal:
         return context
 
     def _shard(self, entry: Entry, number: int) -> str:
-        return str(self.facts.model.path.parent.parent / "models" / entry.tag / entry.shard(number))
+        return str(self.facts.model.sidecars["--native"].path.with_name(entry.shard(number)))
 
     def _model_flags(self) -> list[str]:
         if not (entry := self.entry):
@@ -194,7 +194,7 @@ class Proposal:
         intent, settings = self.facts.intent, self.settings
         slots = sizing.slots_of(intent.fixed, {"parallel": settings["server.slots"] or intent.config.get("parallel")})
         need = kv_gb(self.context, self.kv_type) * sizing.kv_copies(slots)
-        enough = (self.entry.size.ram if self.entry else 0) + need + 1
+        enough = (self.entry.ram_beside(self.vram) if self.entry else 0) + need + 1
         methods = sizing.kv_methods(self.facts, settings.env())
         most = max(ceiling(self.machine, method, settings["memory.pin_limit_gib"]) for method in methods)
         wanted = self.context >= LIMITS.shortest_streamed_context or (
@@ -237,37 +237,39 @@ class Proposal:
             f"{self.ram:.0f} GiB of RAM {'cannot hold' if low else 'holds'} {arena:.0f} GB of experts and the system",
         )
         mode = reduced if mode == "on" else mode
-        if (
-            mode == "mmap"
-            and self.ram
-            - LIMITS.least_system_ram
-            + sum(max(0, (gpu.vram_gib or 0) - LIMITS.dense_vram) for gpu in self.gpus)
-            < arena
-        ):
-            self.choices.findings.append(
-                Finding(
-                    "too_little_ram",
-                    "error",
-                    f"{entry.id} has {arena:.0f} GB of experts, which RAM and VRAM together cannot hold.",
-                )
-            )
+        if mode == "mmap" and not self._holds_experts(entry):
+            message = f"{entry.id} has {arena:.0f} GB of experts, which RAM and VRAM together cannot hold."
+            self.choices.findings.append(Finding("too_little_ram", "error", message))
         if mode == "resident":
             self._allowed("memory.low_ram", "--resident-experts")
         return [] if mode == "off" else [f"--{mode}-experts"]
 
+    def _holds_experts(self, entry: Entry) -> bool:
+        if entry.family.ram_counts_vram:
+            return self.ram >= entry.ram_beside(self.vram)
+        in_vram = sum(max(0, (gpu.vram_gib or 0) - LIMITS.dense_vram) for gpu in self.gpus)
+        return self.ram - LIMITS.least_system_ram + in_vram >= entry.size.arena
+
     def _budget(self, streaming: bool) -> list[str]:
         if not self.budgeted or not self.entry or not self._allowed("memory.ram_budget_gib", "--resident-budget-gib"):
             return []
-        spare = round(self.ram) - LIMITS.system_ram - (math.ceil(kv_gb(self.context, self.kv_type)) if streaming else 0)
+        system = LIMITS.newer_system_ram if self.gates.has("larger-ram-budget") else LIMITS.system_ram
+        spare = round(self.ram) - system - (math.ceil(kv_gb(self.context, self.kv_type)) if streaming else 0)
         budget = max(LIMITS.smallest_ram_budget, min(spare, math.floor(self.entry.size.arena / GIB_IN_GB)))
         budget = self.choices.choose(
-            "memory.ram_budget_gib", budget, f"RAM less {LIMITS.system_ram} GiB for the system and file cache"
+            "memory.ram_budget_gib", budget, f"RAM less {system} GiB for the system and file cache"
         )
         return ["--resident-budget-gib", f"{budget:g}"]
 
     def _ple_io(self) -> list[str]:
-        roomy = self.entry and self.ram >= self.entry.size.ram + LIMITS.ple_table_gb + 4
-        return ["--ple-io", "ram"] if self.machine.disk.spinning and not self.machine.wsl and roomy else []
+        if not self.entry or self.machine.wsl:
+            return []
+        spare = self.ram - self.entry.ram_beside(self.vram) - LIMITS.ple_table_gb
+        for_spinning, for_ssd = LIMITS.ple_in_ram_spare
+        if self.machine.disk.spinning:
+            return ["--ple-io", "ram"] if spare >= for_spinning else []
+        is_offered = self.machine.os == "linux" and not self.machine.under_wsl and self.gates.has("ple-in-ram")
+        return ["--ple-io", "ram"] if is_offered and spare >= for_ssd else []
 
     def _workers(self) -> list[str]:
         fast, slow = self.machine.cpu.performance_cores or 0, self.machine.cpu.efficiency_cores or 0
@@ -283,10 +285,9 @@ class Proposal:
     def _vision(self, images: str) -> Config | None:
         if images == "off" or not self.entry:
             return None
-        projector = f"mmproj-{'Swift-' if self.entry.family_name == 'swift' else ''}Qwen3.8-Flash-Next-BF16.gguf"
         vision: Config = {
             "exe": str(self.machine.path(self.build.binary).with_name(self.machine.program("strata-vision"))),
-            "mmproj": str(self.facts.model.path.parent.parent / "models" / projector),
+            "mmproj": str(self.facts.model.sidecars["vision.mmproj"].path),
             "model": self._shard(self.entry, 1),
             "gpu": images == "gpu",
             "max_tokens": 1024 if images == "gpu" else 300,
@@ -316,4 +317,5 @@ class Proposal:
         )
         if self.machine.os == "windows" and not most.measured:
             return {"STRATA_ARENA_PIN_GIB": "auto"}  # there the engine can ask Windows for its budget
-        return {"STRATA_ARENA_PIN_GIB": str(room // GIB) if room >= GIB else "none"}
+        least = "none" if self.gates.has("arena-pin-none") else "1"
+        return {"STRATA_ARENA_PIN_GIB": str(room // GIB) if room >= GIB else least}

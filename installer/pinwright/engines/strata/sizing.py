@@ -9,7 +9,7 @@ from pinwright.engines.strata import hardware
 from pinwright.engines.strata.build import strata_build
 from pinwright.engines.strata.catalogue import CATALOGUE, LIMITS, TEMPLATE, Entry
 from pinwright.engines.values import Footprint, GpuUse, Pin
-from pinwright.errors import Finding
+from pinwright.errors import Finding, hint
 from pinwright.machine.ceilings import ceiling
 from pinwright.machine.facts import Gpu, Machine, Method
 from pinwright.units import GB, GIB, MIB
@@ -17,7 +17,8 @@ from pinwright.units import GB, GIB, MIB
 CELL = {"fp16": 2048, "int8": 1056, "k8v4": 816, "q4_0": 576}
 LAYERS = 12
 NATIVE_CONTEXT = 262144
-SMALLEST_RESIDENT = 20480
+SMALLEST_RESIDENT, OLD_SMALLEST_RESIDENT = 4096, 20480
+CONVERSATION_CACHE, CONVERSATION_CACHE_SHARE = 8 * GIB, 0.4  # the most, and its share of the free RAM
 EMBEDDING = 322 * MIB
 PLE_ROW, PLE_CHUNK = 2560 * 4, 8192
 LARGEST_CHUNK = 32768
@@ -106,6 +107,8 @@ def gpus_of(machine: Machine, config: Config) -> list[Gpu]:
 
 
 def _arena(entry: Entry, flags: Flags, gpus: list[Gpu], context: int, kv_type: str) -> int:
+    if "--ssd-experts" in flags:
+        return 0
     if "--resident-budget-gib" in flags:
         return min(entry.arena_bytes, int(flags.number("--resident-budget-gib", 0) * GIB))
     if "--resident-experts" in flags or "--resident-cpu-experts" in flags:
@@ -115,12 +118,12 @@ def _arena(entry: Entry, flags: Flags, gpus: list[Gpu], context: int, kv_type: s
     return 0 if "--mmap-experts" in flags else entry.arena_bytes
 
 
-def _arena_pin(arena: int, whole: bool, gpus: list[Gpu], env: dict[str, str], machine: Machine, others: int) -> int:
-    cap = env.get("STRATA_ARENA_PIN_GIB", "").strip().lower()
+def _arena_pin(arena: int, whole: bool, gpus: list[Gpu], env: dict[str, str], facts: Facts, others: int) -> int:
+    machine, cap = facts.machine, env.get("STRATA_ARENA_PIN_GIB", "").strip().lower()
     if not whole:
         return 0 if env.get("STRATA_RESIDENT_PIN") == "0" else arena
     if cap == "none":
-        return 0
+        return 0 if facts.gates().has("arena-pin-none") else arena  # an older engine reads it as 0, which is no limit
     if cap == "auto":
         return min(arena, max(0, ceiling(machine, "register").bytes - others - 2 * ARENA_MARGIN))
     if cap.replace(".", "", 1).isdecimal():
@@ -132,9 +135,17 @@ def _from_disk(entry: Entry, flags: Flags, machine: Machine, in_vram: float, in_
     """The bytes of experts that are in neither VRAM nor RAM. Mapped experts get whatever RAM the system can spare."""
     if "--mmap-experts" in flags:
         in_ram = max(0, machine.usable_ram - LIMITS.least_system_ram * GIB)
-    elif "--resident-budget-gib" not in flags:
+    elif "--resident-budget-gib" not in flags and "--ssd-experts" not in flags:
         return 0
     return max(0, entry.arena_bytes - int(in_vram * GB) - in_ram)
+
+
+def _conversation_cache(facts: Facts, flags: Flags, free: int) -> int:
+    """The RAM that parked conversations may take. The newest server raises the engine's default."""
+    if "--conversation-cache-mib" in flags or not facts.gates().has("conversation-cache"):
+        return flags.count("--conversation-cache-mib", 0) * MIB
+    most = max(CONVERSATION_CACHE, facts.machine.usable_ram // 4 if server_reaches(facts.build, "0.2.23") else 0)
+    return min(most, int(CONVERSATION_CACHE_SHARE * free))
 
 
 def speeds(entry: Entry, in_vram: float, from_disk: int, is_amd: bool) -> tuple[float, float]:
@@ -157,7 +168,8 @@ def estimate(facts: Facts, config: Config) -> Footprint:
     cell, draft_cell = CELL[kv_type], CELL["int8" if kv_type == "k8v4" else kv_type]
     slots = slots_of(flags, config)
     asked = flags.count("--kv-resident", 0)
-    resident = min(context, max(asked, SMALLEST_RESIDENT)) if asked > 0 else context
+    smallest = SMALLEST_RESIDENT if facts.gates().has("small-kv-resident") else OLD_SMALLEST_RESIDENT
+    resident = min(context, max(asked, smallest)) if asked > 0 else context
     gpus = gpus_of(machine, config)
     pins = [Pin("embedding", 1, EMBEDDING, ["alloc"], required=False)]
     if resident < context:
@@ -170,7 +182,7 @@ def estimate(facts: Facts, config: Config) -> Footprint:
     others = sum(pin.count * pin.bytes for pin in pins + staging)
     arena = _arena(entry, flags, gpus, context, kv_type) if entry else 0
     whole = not any(name in flags for name in TEMPLATE.alternatives[0])
-    if pinned := _arena_pin(arena, whole, gpus, facts.environ | env, machine, others):
+    if pinned := _arena_pin(arena, whole, gpus, facts.environ | env, facts, others):
         pins.append(Pin("experts", 1, pinned, ["register"], required=False))
     # Every GPU holds the dense weights and its share of the KV cache. The expert cache then fills what is left.
     needed = (LIMITS.dense_vram - 1) * GIB + resident * slots * (LAYERS * cell + draft_cell) // max(1, len(gpus))
@@ -179,6 +191,12 @@ def estimate(facts: Facts, config: Config) -> Footprint:
     if context > NATIVE_CONTEXT and "--rope-scaling" not in flags:
         message = f"The context of {context} is above the model's {NATIVE_CONTEXT}, and there is no --rope-scaling."
         findings.append(Finding("context_too_long", "warning", message, "Add --rope-scaling yarn and --rope-scale."))
+    if env.get("STRATA_ARENA_PIN_GIB", "").strip().lower() == "none" and not facts.gates().has("arena-pin-none"):
+        message = f"{facts.build} may read STRATA_ARENA_PIN_GIB=none as 0, and then pins all of the experts."
+        findings.append(
+            Finding("pin_ceiling", "warning", message, hint("Write 1 in its place, or", "setup", "--update"))
+        )
+    ram = BASE_RAM + arena + others + (int(LIMITS.ple_table_gb * GB) if flags.get("--ple-io") == "ram" else 0)
     in_vram = held_gb(entry, gpus, resident, kv_type, "--vision" in flags) if entry else 0
     from_disk = _from_disk(entry, flags, machine, in_vram, arena) if entry else 0
     prompt_tps, decode_tps = speeds(entry, in_vram, from_disk, facts.build.backend == "hip") if entry else (None, None)
@@ -188,8 +206,8 @@ def estimate(facts: Facts, config: Config) -> Footprint:
         prompt_tps=prompt_tps,
         decode_tps=decode_tps,
         kv=context * cell * LAYERS * (kv_copies(slots) if resident < context else slots),
-        ram=BASE_RAM + arena + others + (int(LIMITS.ple_table_gb * GB) if flags.get("--ple-io") == "ram" else 0),
-        growth=flags.count("--conversation-cache-mib", 0) * MIB,
+        ram=ram,
+        growth=_conversation_cache(facts, flags, max(0, machine.usable_ram - ram)),
         gpus=[GpuUse(gpu, max(needed, int((gpu.vram_gib or 0) * GIB) - reserve), needed) for gpu in gpus],
         pins=pins + staging,
         cell_bytes=cell,

@@ -2,16 +2,18 @@
 
 import os
 import re
-from pathlib import Path, PureWindowsPath
+from pathlib import Path, PurePath, PureWindowsPath
 
 from pinwright.config.address import spelled_out
 from pinwright.config.flags import Config, flags_of
+from pinwright.config.merge import items_of
 from pinwright.engines.build import Build
 from pinwright.engines.interface import Intent
-from pinwright.engines.strata import layouts
+from pinwright.engines.strata import hardware, layouts
 from pinwright.engines.strata.build import strata_build
 from pinwright.engines.strata.catalogue import CATALOGUE, ENTRIES, TEMPLATE, Entry
-from pinwright.engines.values import Model, Offer, Recommendation
+from pinwright.engines.strata.layouts import Install
+from pinwright.engines.values import Model, Offer, Recommendation, Sidecar
 from pinwright.errors import BadInput
 from pinwright.machine.facts import Machine
 from pinwright.machine.paths import beside, spelled
@@ -34,11 +36,11 @@ def read_model(intent: Intent, build: Build, model_id: str) -> Model:
         )
     if not entry:
         return Model(model_id, machine.path(model_id), None)
-    install = strata_build(build).install
-    usual = str((install.data_dir if intent.mode.is_local else None) or install.root.parent / "Strata-data")
-    data = spelled(machine, intent.settings["engine.data_dir"] or usual)
-    pack = data / "packs" / entry.tag.lower()
-    had = sum(path.stat().st_size for path in Path(data, "models", entry.tag).glob("*.gguf*"))
+    usual = _usual_data_dir(intent, strata_build(build).install)
+    paths = _paths(
+        intent, strata_build(build).install, entry, spelled(machine, intent.settings["engine.data_dir"] or usual)
+    )
+    pack, had = paths.pop("--pack"), sum(path.stat().st_size for path in Path(paths["--native"].parent).glob("*.gguf*"))
     ready = os.path.exists(pack)
     return Model(
         entry.id,
@@ -47,9 +49,45 @@ def read_model(intent: Intent, build: Build, model_id: str) -> Model:
         None,
         0 if ready else max(0, int(entry.size.download * GB) - had),
         ready,
+        sidecars={item: Sidecar(path, 0) for item, path in paths.items()},
         quant=entry.size_name,
         reasons={"engine.data_dir": (usual, "where upstream's setup keeps it")},
     )
+
+
+def _usual_data_dir(intent: Intent, install: Install) -> str:
+    if not intent.mode.is_local:
+        return str(install.root.parent / "Strata-data")
+    if os.path.isdir(pack := intent.previous.model_path or ""):
+        return str(Path(pack).parents[1])
+    beside_it = install.root.parent / "Strata-data"
+    return str(
+        beside_it if os.path.isdir(beside_it / "packs") and not install.packaged else install.data_dir or beside_it
+    )
+
+
+def _paths(intent: Intent, install: Install, entry: Entry, data: PurePath) -> dict[str, PurePath]:
+    """The model's files, by the flag or key that names each.
+
+    Upstream's setup leaves the files that it finds elsewhere where they are, and only its config then says where.
+    """
+    projector = f"mmproj-{'Swift-' if entry.family_name == 'swift' else ''}Qwen3.8-Flash-Next-BF16.gguf"
+    paths = {
+        "--pack": data / "packs" / entry.tag.lower(),
+        "--native": data / "models" / entry.tag / entry.shard(1),
+        "--mtp": data / "mtp/rt",
+        "vision.mmproj": data / "models" / projector,
+    }
+    written = layouts.read_object(install.config_folder / f"strata-{entry.tag.lower()}.json")
+    own = intent.previous.generated if intent.keeps(entry.id) and "engine.data_dir" not in intent.changed else {}
+    for config in (own, written) if intent.mode.is_local else ():
+        named = items_of(config, TEMPLATE) if isinstance(config.get("args"), list) else {}
+        for item, usual in paths.items():
+            text = flags_of(config, TEMPLATE).get(item) if item in named and item[0] == "-" else named.get(item)
+            found = Path(beside(config, str(text))) if text else None
+            if found and found.name == usual.name and os.path.exists(found) and not os.path.exists(usual):
+                paths[item] = found
+    return paths
 
 
 def read_config(config: Config) -> Values:
@@ -74,9 +112,10 @@ def read_config(config: Config) -> Values:
 
 def recommended_size(machine: Machine, family: str) -> tuple[Entry, str]:
     entries = [entry for entry in ENTRIES if entry.family_name == family]
+    vram = next((gpu.vram_gib or 0 for gpu in hardware.ranked(machine)), 0)
     if default := CATALOGUE.families[family].default:
         return next(entry for entry in entries if entry.size_name == default), "this family's default"
-    if fitting := [entry for entry in entries if machine.usable_ram_gib >= entry.size.ram]:
+    if fitting := [entry for entry in entries if machine.usable_ram_gib >= entry.ram_beside(vram)]:
         return fitting[-1], f"the largest size whose experts fit in {machine.usable_ram_gib:.0f} GiB of RAM"
     return entries[0], f"the smallest size; {machine.usable_ram_gib:.0f} GiB of RAM is tight for any"
 

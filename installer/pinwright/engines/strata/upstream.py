@@ -15,11 +15,12 @@ from pinwright.engines.strata.catalogue import CATALOGUE, TEMPLATE, Entry
 from pinwright.engines.strata.layouts import Install
 from pinwright.engines.values import Needs
 from pinwright.errors import Unmet
-from pinwright.machine.paths import beside
+from pinwright.machine.paths import beside, spelled
 from pinwright.models import gguf
 from pinwright.progress import Progress
 from pinwright.units import GB
 
+OTHER_PYTHONS = ("PYTHONHOME", "PYTHONPATH", "VIRTUAL_ENV")  # these would mislead a bundled Python
 WARNING = (
     "Upstream's setup can compile the engine, call sudo, move model files out of neighbouring Strata installs and "
     "rewrite Strata's own configs."
@@ -82,7 +83,11 @@ def disk_needed(plan: Plan) -> int:
 def _updating(plan: Plan) -> list[list[str]]:
     build = strata_build(plan.build)
     due = build.is_behind or (build.older_version and not build.managed and not build.install.packaged)
-    return _update_commands(build.install, plan.machine.os == "windows") if due else []
+    if not due:
+        return []
+    # With no model config in its folder, upstream's update exits 0 and leaves the engine alone.
+    first = [_setup_command(plan, plan.model.shape)] if plan.model.shape and not build.install.configs else []
+    return first + _update_commands(build.install, plan.machine.os == "windows")
 
 
 def _preparing(plan: Plan) -> list[list[str]]:
@@ -95,21 +100,31 @@ def _preparing(plan: Plan) -> list[list[str]]:
     has_engine = strata_build(plan.build).is_present or strata_build(plan.build).package
     if not entry or (has_engine and not _absent(plan) and all(map(os.path.exists, install.server))):
         return steps
+    return [*steps, _setup_command(plan, entry)]
+
+
+def _setup_command(plan: Plan, entry: Entry) -> list[str]:
+    setup = setup_script(strata_build(plan.build).install, plan.machine.os == "windows")
     vision, words = plan.config.get("vision"), ["--family", entry.family_name, "--model", entry.size_name]
     words += ["--context", str(max(n for n in (8192, 32768, 65536, 131072) if n <= max(8192, plan.footprint.context)))]
     words += ["--vision", ("gpu" if vision.get("gpu") else "cpu") if isinstance(vision, dict) else "no"]
-    words += ["--data-dir", str(plan.model.path.parent.parent)]
+    words += ["--data-dir", str(spelled(plan.machine, plan.settings["engine.data_dir"]))]
     if gpus := [str(use.gpu.index) for use in plan.footprint.gpus]:
         words += ["--gpus" if len(gpus) > 1 else "--gpu", ",".join(gpus)]
     if plan.config.get("cuda") == 12:
         words += ["--cuda", "12"]
     if any(flag in plan.flags for flag in LOW_RAM_FLAGS):
         words += ["--low-ram", "on"]
-    return [*steps, [*setup, "--yes", "--no-start", "--no-browser", *words]]
+    return [*setup, "--yes", "--no-start", "--no-browser", *words]
 
 
 def describe(plan: Plan, steps: list[list[str]]) -> str:
-    listed = "\n".join(f"  {home.quote(*command)}" for command in steps)
+    variables = strata_build(plan.build).install.variables
+    if plan.machine.os == "windows":
+        prefix = "".join(f'set "{name}={value}" && ' for name, value in variables.items())
+    else:
+        prefix = "".join(f"{name}={home.quote(value)} " for name, value in variables.items())
+    listed = "\n".join(f"  {prefix}{home.quote(*command)}" for command in steps)
     return f"Still needed: {', and '.join(missing(plan))}. {WARNING} The commands:\n{listed}"
 
 
@@ -133,9 +148,11 @@ def run(plan: Plan, steps: list[list[str]], progress: Progress) -> None:
             name = config.name if config.parent == install.config_folder else f"root-{config.name}"
             shutil.copy2(config, copies / name)
         progress.say(f"Strata's own configs were copied to {copies}.")
+    env = {name: value for name, value in os.environ.items() if not (install.packaged and name in OTHER_PYTHONS)}
+    env |= install.variables
     for step in steps:
         progress.say(f"Running {home.quote(*step)}")
-        programs.run_installer(step, progress, str(install.root) if os.path.isdir(install.root) else None)
+        programs.run_installer(step, progress, str(install.root) if os.path.isdir(install.root) else None, env)
     programs.forget_answers()
 
 
