@@ -162,6 +162,7 @@ def test_schema_lists_every_documented_key(cli):
         f"{name.removesuffix('Keys').lower()}.{key}"
         for name, section in definitions.items()
         for key in section["properties"]
+        if name.endswith("Keys")
     }
     manual = (TESTS.parent / "docs/configuration.md").read_text(encoding="utf-8")
     assert len(keys) > 25 and not [key for key in keys if f"`{key}`" not in manual]
