@@ -70,7 +70,8 @@ def uv_environment():
 def install(extras):
     mark = VENV / ("installed-" + "-".join(extras))
     wanted = hashlib.sha256((ROOT / "pyproject.toml").read_bytes() + os.fsencode(ROOT)).hexdigest()
-    if mark.exists() and mark.read_text() == wanted and shutil.which("python", path=str(PROGRAMS)):
+    is_installed = any(each.read_text() == wanted for each in VENV.glob(f"{mark.name}*"))  # more extras will do
+    if is_installed and shutil.which("python", path=str(PROGRAMS)):
         return
     print(f"Installing Pinwright's dependencies into {VENV}", file=sys.stderr)
     uv, env, target = find_uv(), uv_environment(), f".[{','.join(extras)}]" if extras else "."

@@ -6,7 +6,7 @@ import os
 import sys
 
 IS_BRIDGE = "pinwright_bridge" in sys.orig_argv
-IS_INSTALLER = "pinwright" in sys.orig_argv
+IS_INSTALLER = "pinwright" in map(os.path.basename, sys.orig_argv[:3])
 
 if IS_BRIDGE and "FAKE_DRIVER" in os.environ:
     from fakes.driver import FakeDriver
