@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 from pinwright import advice, recording, regressions
 from pinwright.checks import suite
-from pinwright.checks.check import verdict_of
 from pinwright.checks.config import check_config
 from pinwright.engines.interface import Plan
 from pinwright.engines.values import Measured
@@ -164,8 +163,9 @@ class Apply:
         previous, verdict = plan.facts.intent.previous, outcome.verdict
         is_update = self.request.update or previous.version != plan.build.version or regressions.is_new_upload(plan)
         # A lost prompt cache holds an update back as a slower one is held back, which is no failure.
-        is_degraded = verdict_of([check for check in outcome.checks if check.name != "prompt-cache"]) == "degraded"
-        if is_degraded and is_update and previous.validation and previous.validation.verdict == "passed":
+        degraded = {check.name for check in outcome.checks if check.status == "degraded"} - {"prompt-cache"}
+        was_sound = previous.validation and previous.validation.verdict == "passed"
+        if is_update and degraded and (was_sound or degraded & regressions.passed_before(plan)):
             message = "The new set-up is degraded where the old one passed, so the old one stays as it was."
             raise Failed("update_degraded", message)
         if verdict == "failed" or (self.strict and verdict == "degraded"):
@@ -175,11 +175,10 @@ class Apply:
         return True
 
     def _is_held_back(self, plan: Plan, outcome: Outcome) -> bool:
-        old, findings = regressions.judge(plan, outcome.checks, self.request, self.progress)
-        outcome.notes += findings
-        if old:
-            outcome.plan = old
-        return bool(old)
+        comparison = regressions.compare(plan, outcome.checks, self.progress)
+        outcome.notes += comparison.findings
+        outcome.plan = comparison.kept or plan
+        return bool(comparison.kept)
 
     def _start_again(self, start: Callable[[str, Progress], object], outcome: Outcome) -> None:
         """Starts whatever the profile now is, and goes back to the old set-up if the new one does not come up."""

@@ -2,6 +2,7 @@
 
 import contextlib
 from dataclasses import replace
+from typing import NamedTuple
 
 from pinwright import observe, versions
 from pinwright.checks import benchmark
@@ -9,10 +10,9 @@ from pinwright.checks.check import Check
 from pinwright.config.flags import Flags
 from pinwright.config.merge import with_items
 from pinwright.engines.interface import Plan
-from pinwright.errors import Failed, Finding, hint
+from pinwright.errors import Failed, Finding, Hint, hint
 from pinwright.progress import Progress
 from pinwright.propose import as_options, planned
-from pinwright.request.request import Request
 
 
 def is_new_upload(plan: Plan) -> bool:
@@ -21,38 +21,58 @@ def is_new_upload(plan: Plan) -> bool:
     return bool(old and new and (old.repo, old.files[0].name) == (new.repo, new.files[0].name) and old != new)
 
 
-def judge(plan: Plan, checks: list[Check], request: Request, progress: Progress) -> tuple[Plan | None, list[Finding]]:
-    """Returns the old plan if that is to stay. What is worse goes ahead only if the user named that very build."""
-    allowed, intent, old = plan.settings["validation.max_slowdown"], plan.facts.intent, _old_plan(plan)
-    if not old:
-        return None, []
+class Comparison(NamedTuple):
+    findings: list[Finding]
+    kept: Plan | None = None  # the old plan, if the new one is held back
+
+
+def compare(plan: Plan, checks: list[Check], progress: Progress) -> Comparison:
+    if not (old := _old_plan(plan)):
+        return Comparison([])
     is_same_build = old.config["exe"] == plan.config["exe"]
-    new_name = "The new upload" if is_same_build else f"{plan.build} from {plan.build.source}"
     if losses := _losses(plan, checks):
-        cause, words = "update_worse", " ".join(losses)
-    elif allowed < 1 and (speeds := benchmark.slowdown(_untuned(old, plan), plan, allowed, progress)):
-        cause = "update_slower"
-        words = (
-            f"{new_name} {speeds[1]}, where {'the old one' if is_same_build else old.build} {speeds[0]}. That loses "
-            "more than validation.max_slowdown allows."
-        )
+        cause, words = "worse", " ".join(losses)
+    elif slowdown := _slowdown(old, plan, is_same_build, progress):
+        cause, words = "slower", slowdown
     else:
-        return None, []
-    if is_same_build:
-        goes_ahead, insisting = not request.update or bool(intent.export), {}
-    else:
-        is_named = versions.exact(intent.settings["engine.version"]) or "engine.backend" in intent.changed
-        goes_ahead = bool(is_named) or not plan.build.managed or not request.update
-        insisting = {"engine.version": plan.build.version}
-    if goes_ahead:
-        back = hint("To go back", "rollback", intent.name)
-        return None, [Finding(cause.removeprefix("update_"), "warning", words, back)]
-    given = {key: value for key, value in request.flags.items() if key != "name" and "api_key" not in key}
-    anyway = hint(
-        "To take it anyway", "setup", "--yes" if is_same_build else "--update", *as_options(given | insisting)
+        return Comparison([])
+    intent = plan.facts.intent
+    if not _may_be_held_back(plan, is_same_build):
+        return Comparison([Finding(cause, "warning", words, hint("To go back", "rollback", intent.name))])
+    held = Finding(
+        f"update_{cause}", "warning", f"{words} So the profile stays as it was.", _anyway(plan, is_same_build)
     )
-    held = Finding(cause, "warning", f"{words} So the profile stays as it was.", anyway)
-    return replace(old, state=intent.previous), [held]
+    return Comparison([held], replace(old, state=intent.previous))
+
+
+def _slowdown(old: Plan, new: Plan, is_same_build: bool, progress: Progress) -> str | None:
+    allowed = new.settings["validation.max_slowdown"]
+    if allowed >= 1 or not (speeds := benchmark.slowdown(_untuned(old, new), new, allowed, progress)):
+        return None
+    old_speeds, new_speeds = speeds  # in words
+    if is_same_build:
+        said = f"The new upload {new_speeds}, where the old one {old_speeds}."
+    else:
+        said = f"{new.build} from {new.build.source} {new_speeds}, where {old.build} {old_speeds}."
+    return f"{said} That loses more than validation.max_slowdown allows."
+
+
+def _may_be_held_back(plan: Plan, is_same_build: bool) -> bool:
+    """Only an update is. A build that the user has named, or an export, goes ahead with a warning."""
+    intent = plan.facts.intent
+    is_named = versions.exact(intent.settings["engine.version"]) or "engine.backend" in intent.changed
+    is_our_choice = is_same_build or (plan.build.managed and not is_named)
+    return intent.request.update and is_our_choice and not intent.export
+
+
+def _anyway(plan: Plan, is_same_build: bool) -> Hint:
+    request = plan.facts.intent.request
+    given = {key: value for key, value in request.flags.items() if key != "name" and "api_key" not in key}
+    files = [word for layer in request.from_files for word in ("--from", layer.source)]
+    if is_same_build:
+        return hint("To take it anyway", "setup", "--yes", *files, *as_options(given))
+    words = "To take it anyway, and stay on it until you unset engine.version"
+    return hint(words, "setup", "--update", *files, *as_options(given | {"engine.version": plan.build.version}))
 
 
 def _old_plan(plan: Plan) -> Plan | None:
@@ -68,10 +88,14 @@ def _old_plan(plan: Plan) -> Plan | None:
     return None
 
 
+def passed_before(plan: Plan) -> set[str]:
+    last = plan.facts.intent.previous.validation
+    return {check["name"] for check in (last.checks if last else ()) if check["status"] == "passed"}
+
+
 def _losses(plan: Plan, checks: list[Check]) -> list[str]:
     """What worked for coding agents with the old build, and does not with the new one."""
-    last = plan.facts.intent.previous.validation
-    passed = {check["name"] for check in (last.checks if last else ()) if check["status"] == "passed"}
+    passed = passed_before(plan)
     found = [finding.message for check in checks for finding in check.findings if finding.cause == "client_broken"]
     lost = [
         check

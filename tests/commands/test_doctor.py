@@ -52,3 +52,10 @@ def test_a_damaged_profile_does_not_stop_the_report(cli, home):
     cli("setup", "--yes", machine=linux(64))
     (home / "profiles/default/record.json").write_text("{")
     assert cli("doctor")["profiles"] == [{"name": "default", "state": "unreadable: broken_file"}]
+
+
+@posix
+def test_it_works_for_a_user_with_no_home_or_with_the_engines_name(cli, installed):
+    installed()
+    (profile,) = cli("doctor", env={"HOME": "/", "USER": "llama"})["profiles"]
+    assert profile["engine"]["name"] == "llama.cpp" and "tokens/s" in str(profile["checks"])

@@ -57,7 +57,8 @@ warning: work: server.api_key is left out, because it holds a secret.
 warning: work: the install of llama.cpp 11669 is left out, because it is your
   own; name it there with --set engine.path=FOLDER.
 
-warning: work: the folder lacks your own files/m.gguf, which setup will need.
+warning: work: setup will need your present files/m.gguf, which the folder
+  lacks.
   Put it there, or export --with-files.
 
 On the other machine:
@@ -68,13 +69,15 @@ On the other machine:
 def test_a_plain_export_installs_the_old_files_after_both_servers_have_moved_on(api, hub, home, tmp_path):
     with editing(home, "work") as config:
         config["args"] += ["--seed", "7", "--api-key", "sk-1234567890", "--log-file", str(tmp_path / "log")]
-        config["env"] |= {"GGML_NOTE": "a", "HF_TOKEN": "hf_0123456789abcdefgh"}
+        config["env"] |= {"GGML_NOTE": "a", "TMPDIR": "/tmp", "HF_TOKEN": "hf_0123456789abcdefgh"}
         set_flag(config, "--ctx-size", "2048")
         set_flag(config, "--cache-ram", None)
     exported = run("export", "work", "out")
     text = Path("out/pinwright.toml").read_text()
     assert not any(private in text for private in ("sk-123", "hf_0123", str(tmp_path)))
-    assert all(name in exported.said for name in ("--api-key", "--log-file", "HF_TOKEN", "files/my_style.gguf"))
+    assert all(
+        name in exported.said for name in ("--api-key", "--log-file", "TMPDIR", "HF_TOKEN", "files/my_style.gguf")
+    )
     assert tomllib.loads(text)["model"]["quant"] == "Q8_0" and os.listdir("out") == ["pinwright.toml"]
     old = hub.repos[REPO]["m-Q8_0.gguf"]
     hub.upload(REPO, weights(3))
@@ -162,6 +165,7 @@ def test_the_folder_can_name_no_path_outside_itself(api):
         ('path = "files/', 'path = "/files/'),
         ('path = "m-Q8_0', 'path = "..\\\\m-Q8_0'),
         ('"./files/my_style.gguf"', '"../my style.gguf"'),
+        ('"./files/my_style.gguf"', '"./files"'),
         ('repository = "acme', 'repository = "../acme'),
         ("[extra]", '[extra]\nargs = ["--log-file", "/tmp/x"]'),
     ]:
@@ -195,6 +199,13 @@ def test_an_export_replaces_only_what_it_wrote(api):
     Path("mine/files/my_style.gguf").write_text("mine")
     run("export", "work", "mine", "--with-files", code=2)
     assert (Path("out/pinwright.toml").read_text(), Path("mine/files/my_style.gguf").read_text()) == (edited, "mine")
+
+
+def test_an_adapter_that_has_changed_since_it_was_copied_is_named(api):
+    run("export", "work", "out", "--with-files")
+    assert "my_style.gguf" not in run("export", "work", "out").said
+    Path("my style.gguf").write_bytes(Path("my style.gguf").read_bytes()[:-1] + b"x")
+    assert "my_style.gguf" in run("export", "work", "out").said
 
 
 def test_a_router_takes_its_members_along(api):

@@ -12,6 +12,7 @@ import pytest
 
 import generated
 from fakes import installs
+from fakes.releases import releases
 from fakes.strata import upstream as strata
 from fakes.web import serving
 from pinwright.cli import main
@@ -115,10 +116,13 @@ def test_the_readme(workplace, monkeypatch):
 
 @posix
 @pytest.mark.slow
-def test_the_manual(workplace):
+def test_the_manual(workplace, tmp_path):
     pages = [page for page in ROOT.glob("docs/*.md") if commands_of(page)]
-    for page in sorted(pages):
-        run_page(page, skipped=r"pip |venv")
+    with releases("releases") as api:  # it has nothing newer
+        system = tmp_path / "system.toml"
+        system.write_text(system.read_text().replace("http://127.0.0.1:9", api.base))
+        for page in sorted(pages):
+            run_page(page, skipped=r"pip |venv")
     assert len(pages) > 10
 
 

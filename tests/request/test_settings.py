@@ -59,7 +59,7 @@ def test_a_relative_path_in_a_flag_counts_from_where_it_was_typed(cli):
 
 
 def test_an_engines_flag_as_a_key_points_to_extra_args(cli):
-    assert "extra.args+=--repeat-penalty VALUE" in cli("plan", *sets("sampling.repeat_penalty=1.1"), code=2).said
+    assert "extra.args+=--mirostat-lr VALUE" in cli("plan", *sets("sampling.mirostat_lr=0.2"), code=2).said
 
 
 def test_all_of_a_files_mistakes_come_at_once(cli):
@@ -71,3 +71,16 @@ def test_all_of_a_files_mistakes_come_at_once(cli):
 @pytest.mark.parametrize(("theirs", "ours"), [("ps", "status"), ("rm", "remove"), ("run", "chat"), ("pull", "setup")])
 def test_another_tools_command_is_answered_with_ours(cli, theirs, ours):
     assert f"pinwright {ours}" in cli(theirs, code=2).said
+
+
+def test_adding_a_flag_again_outranks_a_later_value(cli):
+    for seed in (1, 2, 1):
+        assert f"--seed {seed}" in cli("setup", "--yes", *sets(f"extra.args+=--seed {seed}"), machine=MACHINE).flags
+
+
+def test_a_variable_drops_no_saved_setting_and_another_model_drops_its_quant(cli):
+    cli("setup", "--yes", "--model", "qwen3.5-9b", *sets("model.quant=Q4_K_M"), machine=MACHINE)
+    cli("setup", "--yes", machine=MACHINE, env={"PINWRIGHT_ENGINE__NAME": "strata"}, code=2)
+    cli("setup", "--yes", machine=MACHINE, env={"PINWRIGHT_MODEL__ID": "qwen3.5-4b"})
+    assert cli("setup", "--yes", machine=MACHINE)["model"]["quant"] == "Q4_K_M"
+    assert cli("setup", "--yes", "--model", "qwen3.5-4b", machine=MACHINE)["model"]["quant"] == "Q8_0"

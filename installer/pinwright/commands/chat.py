@@ -5,6 +5,7 @@ With PROMPT or a pipe, it prints one answer. A stopped profile runs only for as 
 
 import signal
 import sys
+import threading
 from functools import partial
 
 import click
@@ -30,7 +31,7 @@ from pinwright.units import size
 @click.option("--model", metavar="NAME", help="Which of a router's models.  [default: its first]")
 def chat(terminal: Terminal, prompt: tuple[str, ...], name: str | None, model: str | None) -> Result:
     profile = Profile.existing(options.named(name) or running.likeliest_profile())
-    question = "\n\n".join(filter(None, (" ".join(prompt).strip(), _piped())))
+    question = "\n\n".join(filter(None, (" ".join(prompt).strip(), _piped(terminal))))
     if not question and not terminal.can_ask:
         raise BadInput("no_terminal", "There is no prompt, and no terminal to chat in.", 'Give one: chat "Hello"')
     if standing_plan(detect.detect(), profile).model.embeds:
@@ -65,9 +66,16 @@ def chat(terminal: Terminal, prompt: tuple[str, ...], name: str | None, model: s
     return Result({"reply": reply, "tokens_per_second": conversation.tokens_per_second}, notes, show)
 
 
-def _piped() -> str:
+def _piped(terminal: Terminal) -> str:
     if not sys.stdin or sys.stdin.isatty():
         return ""
-    if len(data := sys.stdin.buffer.read(files.LARGEST_FILE + 1)) > files.LARGEST_FILE:
+    waiting = threading.Timer(
+        2, terminal.progress.say, ["Waiting for standard input to end. Close it if it holds nothing."]
+    )
+    waiting.daemon = True
+    waiting.start()
+    data = sys.stdin.buffer.read(files.LARGEST_FILE + 1)
+    waiting.cancel()
+    if len(data) > files.LARGEST_FILE:
         raise BadInput("too_large", f"The piped text is longer than {size(files.LARGEST_FILE)}.")
     return data.decode("utf-8-sig", errors="replace").replace("\r\n", "\n").strip()

@@ -3,8 +3,8 @@
 It holds no secret, user name or prompt text. Its machine part works as a --machine file.
 """
 
-import getpass
 import json
+import os
 import platform
 import re
 from functools import partial
@@ -23,6 +23,7 @@ from pinwright.ui.terminal import Terminal
 
 PLAIN_VALUE = re.compile(r"[\w.,:+-]{1,24}")  # a number or a short word
 MAY_BE_PRIVATE = re.compile("prompt|alias|message|template|grammar|schema|tags|config|host|origins|^-(p|sys|a)$")
+OUR_OWN_WORDS = ("engine", "state", "verdict", "status", "cause", "problems")
 COMMON_HOSTS = ("127.0.0.1", "localhost", "0.0.0.0", "::")
 USERS_FOLDER = re.compile(r"(?i)((?:/home|/Users|\\Users)[\\/]+)[^\\/\n]+")
 
@@ -40,13 +41,16 @@ def doctor(terminal: Terminal) -> Result:
 
 def _anonymous(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _anonymous(item) for key, item in value.items()}
+        return {key: item if key in OUR_OWN_WORDS else _anonymous(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_anonymous(item) for item in value]
     if not isinstance(value, str):
         return value
-    text = value.replace(str(home.root()), "PINWRIGHT_HOME").replace(str(Path.home()), "~")
-    text = re.sub(rf"(?i)(?<![a-z\d]){re.escape(getpass.getuser())}(?![a-z\d])", "USER", text)
+    text, users_home = value.replace(str(home.root()), "PINWRIGHT_HOME"), Path.home()
+    if users_home.name:
+        text = text.replace(str(users_home), "~")
+    for user in filter(None, (users_home.name, *map(os.environ.get, ("USER", "LOGNAME", "USERNAME")))):
+        text = re.sub(rf"(?i)(?<![a-z\d]){re.escape(user)}(?![a-z\d]|\.cpp)", "USER", text)
     return secrets.excerpt(USERS_FOLDER.sub(r"\1USER", text), 1000)
 
 

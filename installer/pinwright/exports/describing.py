@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pinwright import observe, secrets
 from pinwright.config.flags import Flag, Flags
-from pinwright.config.merge import hand_edits
+from pinwright.config.merge import Change, hand_edits
 from pinwright.engines import registry
 from pinwright.engines.interface import Facts
 from pinwright.errors import Failed, Finding, Hint
@@ -24,8 +24,8 @@ from pinwright.store import listed, models
 from pinwright.store.listed import Listed
 from pinwright.texts import digest
 
-OF_THIS_MACHINE = ("engine.path", "engine.data_dir", "engine.source_archive", "engine.run_upstream_setup")
-OF_AN_EARLIER_EXPORT = ("engine.platform", "engine.files", "model.repository", "model.files")
+OF_THIS_MACHINE = ("engine.data_dir", "engine.source_archive", "engine.run_upstream_setup")
+ADDED_LATER = ("extra.args", "engine.path", "engine.platform", "engine.files", "model.repository", "model.files")
 HOLDS_A_PATH = re.compile(r"(^|[\s=,;\"'])(~?/[\w.-]+/|~/|[A-Za-z]:[\\/]|\\\\\w)")
 
 
@@ -52,6 +52,7 @@ def describe(
     facts = observe.facts(observe.intent(ADOPT, machine, Request(), profile))
     export = Export(profile.name, {"name": profile.name, "engine.name": record.state.engine}, owners)
     _add_settings(export, facts)
+    _add_other_edits(export, facts)
     _add_flags(export, facts)
     if not facts.intent.members or facts.settings.asked("engine.version"):
         _add_build(export, facts, with_files, progress)
@@ -68,15 +69,17 @@ def describe(
 def _why_private(name: str, texts: list[str]) -> str | None:
     if secrets.SECRET_NAME.search(name) or any(secrets.excerpt(text, len(text) + 1) != text for text in texts):
         return "it holds a secret"
-    return "it names a path of this machine" if any(map(HOLDS_A_PATH.search, texts)) else None
+    has_path = any(HOLDS_A_PATH.search(text) or (text.startswith("/") and os.path.exists(text)) for text in texts)
+    return "it names a path of this machine" if has_path else None
 
 
 def _add_settings(export: Export, facts: Facts) -> None:
     intent, values = facts.intent, facts.intent.request.values
     edited = {key: each.value for key, each in intent.settings.table.items() if each.layer == HAND_EDIT}
     for key, value in (values | edited).items():
-        is_ours = key in (*OF_AN_EARLIER_EXPORT, "extra.args", "engine.path") or value in (None, "auto")
-        if is_ours or (key == "engine.releases_url" and key not in intent.request.before):
+        is_left_to_us = value in (None, "auto") and not key.startswith(ENV_KEY)
+        is_this_sites_mirror = key == "engine.releases_url" and key not in intent.request.before
+        if key in ADDED_LATER or is_left_to_us or is_this_sites_mirror:
             continue
         if key in OF_THIS_MACHINE:
             export.leave_out(key, "it is about this machine")
@@ -91,32 +94,36 @@ def _add_settings(export: Export, facts: Facts) -> None:
         export.notes.append(Finding("not_validated", "warning", message))
 
 
-def _add_flags(export: Export, facts: Facts) -> None:
-    """extra.args and the hand edits, less those that a setting already states."""
-    intent, template = facts.intent, facts.intent.template
-    stated = {
-        item
-        for item, key in template.reads.items()
-        if key in intent.settings.table and intent.settings.table[key].layer == HAND_EDIT
-        if not (item in template.owners and template.owners[item].presence)
-    }
-    parked = [flag for entry in intent.previous.parked for flag in Flags.parse(entry.words, template)]
-    deleted = []
-    for item, _, after, _ in hand_edits(intent.previous.generated, intent.config, template):
-        variable = item.removeprefix("env.")
-        if item in stated or (after is not None and item.startswith("-")):
-            continue
-        if item.startswith("-"):
-            deleted.append(item)
-        elif variable == item or after is None:
-            export.leave_out(f"your edit of {item}", "a request cannot state it")
-        elif why := _why_private(variable, [after]):
+def _edits(facts: Facts) -> list[Change]:
+    return hand_edits(facts.intent.previous.generated, facts.intent.config, facts.intent.template)
+
+
+def _stated_by_settings(facts: Facts) -> set[str]:
+    """The edited items that go as settings, such as --port. A flag that a plan might leave out goes as a flag too."""
+    template, table = facts.intent.template, facts.intent.settings.table
+    optional = {item for item, owner in template.owners.items() if owner.presence}
+    return {item for item, key in template.reads.items() if key in table and table[key].layer == HAND_EDIT} - optional
+
+
+def _add_other_edits(export: Export, facts: Facts) -> None:
+    """The hand edits of variables and of other keys than `args`."""
+    stated = _stated_by_settings(facts)
+    for edit in (edit for edit in _edits(facts) if edit.item not in stated and not edit.item.startswith("-")):
+        section, _, variable = edit.item.partition(".")
+        if section != "env" or edit.after is None:
+            export.leave_out(f"your edit of {edit.item}", "a request cannot state it")
+        elif why := _why_private(variable, [edit.after]):
             export.leave_out(variable, why)
         else:
-            export.values[ENV_KEY + variable] = after
-    words = []
-    for flag in intent.fixed.without([*stated, *deleted]):
-        if why := "this build cannot run it" if flag in parked else _why_it_stays(facts, flag):
+            export.values[ENV_KEY + variable] = edit.after
+
+
+def _add_flags(export: Export, facts: Facts) -> None:
+    """extra.args, and the flags that were added, changed or deleted by hand."""
+    stated, words = _stated_by_settings(facts), []
+    deleted = [edit.item for edit in _edits(facts) if edit.item.startswith("-") and edit.after is None]
+    for flag in facts.intent.fixed.without([*stated, *deleted]):
+        if why := _why_it_stays(facts, flag):
             export.leave_out(flag.name, why)
         else:
             words += flag.words
@@ -125,20 +132,16 @@ def _add_flags(export: Export, facts: Facts) -> None:
 
 
 def _why_it_stays(facts: Facts, flag: Flag) -> str | None:
+    if any(flag in Flags.parse(entry.words, facts.intent.template).items for entry in facts.intent.previous.parked):
+        return "this build cannot run it"
     if flag.name not in paths.path_flags():
         return _why_private(flag.name, list(flag.values))
     if re.search("key|cert|mcp", flag.name):
         return "its file may hold a secret"
-    data_dir, others = facts.settings["engine.data_dir"], []
-
-    def note_if_not_the_users(_: str, text: str) -> str:
-        path = Path(beside(facts.intent.config, text))
-        if not path.is_file() or flag.name in paths.WRITTEN_FILES or (data_dir and path.is_relative_to(data_dir)):
-            others.append(path)
-        return text
-
-    paths.in_flags(flag.words, note_if_not_the_users, Path())
-    return "it names a path of this machine" if others else None
+    texts = [text for text, _ in paths.split(flag.name, "".join(flag.values[:1]), Path())]
+    named, data_dir = [Path(beside(facts.intent.config, text)) for text in texts], facts.settings["engine.data_dir"]
+    are_users_files = all(path.is_file() and not (data_dir and path.is_relative_to(data_dir)) for path in named)
+    return None if are_users_files and flag.name not in paths.WRITTEN_FILES else "it names a path of this machine"
 
 
 def _add_build(export: Export, facts: Facts, with_files: bool, progress: Progress) -> None:
@@ -206,8 +209,9 @@ def _own_file(export: Export, facts: Facts, text: str) -> str:
     while export.owners.setdefault((prefix + _plain(path.name)).lower(), path) != path:  # another file has that name
         prefix += "_"
     if path.is_dir():
-        inside = (file for file in sorted(path.iterdir()) if file.is_file() and not file.name.startswith("."))
-        export.own_files |= {f"{prefix}{_plain(path.name)}/{file.name}": file for file in inside}
+        names = [file.relative_to(path).as_posix() for file in sorted(path.rglob("*")) if file.is_file()]
+        visible = [name for name in names if "/." not in f"/{name}"]  # not .git or .cache
+        export.own_files |= {f"{prefix}{_plain(path.name)}/{name}": path / name for name in visible}
     else:
         export.own_files |= {prefix + _plain(name): path.with_name(name) for name in gguf.shard_names(path.name)}
     return f"./{prefix}{_plain(path.name)}"

@@ -37,8 +37,8 @@ def write(folder: Path, exports: list[Export], with_files: bool, progress: Progr
         if with_files:
             sources |= export.model_files
             _copy_all(folder, sources, earlier, progress)
-        elif absent := [file.path for file in sources if disk.size_of(folder / file.path) != file.bytes]:
-            message = f"{export.name}: the folder lacks your own {', '.join(absent)}, which setup will need."
+        elif absent := [file.path for file in sources if _hash_of(folder / file.path, progress) != file.sha256]:
+            message = f"{export.name}: setup will need your present {', '.join(absent)}, which the folder lacks."
             export.notes.append(Finding("left_out", "warning", message, "Put it there, or export --with-files."))
         carried = list(sources)
         if with_files and export.build:
@@ -85,8 +85,12 @@ def _part_of(path: Path) -> Path:
     return path.with_name(f"{path.name}.pinwright-part")
 
 
+def _hash_of(path: Path, progress: Progress) -> str | None:
+    return disk.hash_file(path, progress).hexdigest() if path.exists() else None
+
+
 def _is_in_place(path: Path, file: Listed, earlier: set[str], progress: Progress) -> bool:
-    found = disk.hash_file(path, progress).hexdigest() if path.exists() else None
+    found = _hash_of(path, progress)
     if found not in (None, file.sha256, *earlier):
         raise _not_ours(path)
     return found == file.sha256

@@ -47,19 +47,23 @@ def with_each_path(values: Values, change: Change, folder: Path) -> Values:
     if adapters := values.get("model.lora"):
         found["model.lora"] = [change("model.lora", text) for text in adapters if text != "auto"]
     if words := values.get("extra.args"):
-        found["extra.args"] = in_flags(words, change, folder)
+        found["extra.args"] = _in_flags(words, change, folder)
     return found
 
 
-def in_flags(words: list[str], change: Change, folder: Path) -> list[str]:
+def split(flag: str, value: str, folder: Path) -> list[tuple[str, str]]:
+    """A flag's value may list several paths with commas. Returns each with the :SCALE that follows it, if any."""
+    if flag in WRITTEN_FILES or os.path.exists(folder / value):
+        return [(value, "")]
+    parts = [re.split(r"(?=:-?[\d.]+$)", part) for part in value.split(",")]
+    return [(path, "".join(scale)) for path, *scale in parts]
+
+
+def _in_flags(words: list[str], change: Change, folder: Path) -> list[str]:
     flags, found = path_flags(), list(words)
 
     def changed(flag: str, value: str) -> str:
-        """A value may list several files with commas, each with a scale after a colon."""
-        if flag in WRITTEN_FILES or os.path.exists(folder / value):
-            return change(flag, value)
-        parts = [re.split(r"(?=:-?[\d.]+$)", part) for part in value.split(",")]
-        return ",".join((path and change(flag, path)) + "".join(scale) for path, *scale in parts)
+        return ",".join((path and change(flag, path)) + scale for path, scale in split(flag, value, folder))
 
     for at, word in enumerate(words):
         flag, equals, value = word.partition("=")
@@ -87,7 +91,7 @@ def inside_export(values: Values, folder: Path, source: object) -> Values:
 
     def absolute(where: str, text: str) -> str:
         name = text.removeprefix("./")
-        if not any(path == name or path.startswith(f"{name}/") for path in listed):
+        if "/" not in name or not any(path == name or path.startswith(f"{name}/") for path in listed):
             message = f"{source}: {where} names {text}, which is not among the export's own files."
             raise BadInput("outside_export", message, "Give a path of this machine with --set, or in a second --from.")
         return os.path.abspath(folder / name)

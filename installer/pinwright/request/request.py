@@ -4,51 +4,58 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from pinwright.errors import BadInput
 from pinwright.request.settings import Layer, Settings, Values
 from pinwright.templates import Template
 
 DEFAULT_ENGINE = "llama.cpp"
 EMPTY = "empty"  # the layer of a --from file with nothing in it, which replaces nothing
-# These keys describe one build or one model, so they lapse where a later layer asks for another.
-LAPSES_WITH = {
+OF_THE_PROFILE = ("profile", "from")  # the layers that a profile stores
+ENGINE_SECTIONS = ("engine.", "model.", "sampling.", "memory.", "extra.")
+# Each key here describes one build or one model, so it lapses when one of the listed keys asks for another.
+OF_ONE_EXPORT = {
     "engine.files": [f"engine.{key}" for key in ("version", "source", "backend", "cuda", "platform", "path")],
     "engine.platform": ["engine.version", "engine.source", "engine.backend", "engine.path"],
     "model.files": ["model.id", "model.quant", "model.revision"],
     "model.repository": ["model.id", "model.quant", "model.revision"],
-    "model.revision": ["model.id"],
-    "model.quant": ["model.id"],
 }
-ENGINE_SECTIONS = ("engine.", "model.", "sampling.", "memory.", "extra.")
+OF_ONE_MODEL = ("model.revision", "model.quant")
 
 
 @dataclass(frozen=True)
 class Request:
+    # What this run was given.
     flags: Values = field(default_factory=dict)
     from_files: list[Layer] = field(default_factory=list)
     environment: Values = field(default_factory=dict)
     update: bool = False
-    filed: list[Layer] = field(default_factory=list)  # the system's and the user's files, and the profile's two
     added: Values = field(default_factory=dict)  # what KEY+=VALUE adds to a list
     unset: tuple[str, ...] = ()  # keys or sections that leave the profile's files
-    before: Values = field(default_factory=dict)  # what the profile's files held before this run
+
+    # What `over` adds to it.
+    filed: list[Layer] = field(default_factory=list)  # the system's and the user's files, and the profile's two
+    before: Values = field(default_factory=dict)  # what the profile's two held before this run
 
     def with_flags(self, values: Values) -> "Request":
         return replace(self, flags=self.flags | values)
 
     def over(self, filed: list[Layer], engine: str | None) -> "Request":
-        """Adds the stored layers. If the request changes the engine, the settings saved for the old engine are
-        dropped.
-        """
-        saved = _flattened(layer for layer in filed if layer.name in ("profile", "from"))
-        was = saved.get("engine.name") or engine
-        if was and self.given.get("engine.name", was) != was:
-            filed = [
-                _without(layer, ENGINE_SECTIONS) if layer.name in ("profile", "from") else layer for layer in filed
-            ]
-        gone = {key for key in saved for name in self.unset if key == name or key.startswith(f"{name}.")}
-        filed = [_dropping(layer, gone) if layer.name in ("profile", "from") else layer for layer in filed]
-        request = replace(self, filed=filed, before=saved, added={})
+        """Adds the stored layers, less the keys that are unset and those that belong to another engine."""
+        before = _flattened(layer for layer in filed if layer.name in OF_THE_PROFILE)
+        gone = {key for key in before for name in self.unset if key == name or key.startswith(f"{name}.")}
+        gone |= self._of_old_engine(before, before.get("engine.name") or engine)
+        filed = [_dropping(layer, gone) if layer.name in OF_THE_PROFILE else layer for layer in filed]
+        request = replace(self, filed=filed, before=before, added={})
         return request.with_flags({key: _extended(request.values.get(key), more) for key, more in self.added.items()})
+
+    def _of_old_engine(self, before: Values, engine: str | None) -> set[str]:
+        if not engine or self.given.get("engine.name", engine) == engine:
+            return set()
+        keys = {key for key in before if key.startswith(ENGINE_SECTIONS)}
+        if keys and "engine.name" not in _flattened(self.from_files) | self.flags:
+            message = f"PINWRIGHT_ENGINE__NAME would drop this profile's saved settings for {engine}."
+            raise BadInput("bad_value", message, "Change the engine with --engine, or use another --name.")
+        return keys
 
     @property
     def given(self) -> Values:
@@ -62,26 +69,29 @@ class Request:
     @property
     def layers(self) -> list[Layer]:
         """Every layer above the recommendation, lowest first."""
-        stack = [
-            *(layer for layer in self.filed if layer.name != "from" or all(f.name == EMPTY for f in self.from_files)),
-            *self.from_files,
+        stack = []
+        replaces_snapshot = any(layer.name != EMPTY for layer in self.from_files)
+        for layer in self.filed:
+            if layer.name not in OF_THE_PROFILE:
+                stack.append(layer)
+            elif layer.name == "profile" or not replaces_snapshot:
+                stack.append(_dropping(layer, self._lapsed(self.before, self.from_files)))
+        for at, layer in enumerate(self.from_files):
+            stack.append(_dropping(layer, self._lapsed(layer.values, self.from_files[at + 1 :])))
+        stack += [
             Layer("env", "a PINWRIGHT_ variable", self.environment),
             Layer("flag", "given for this run", self.flags),
         ]
-        return [_without(self._standing(layer, stack[at + 1 :]), ("name",)) for at, layer in enumerate(stack)]
+        return [_dropping(layer, {"name"}) for layer in stack]
 
-    def _standing(self, layer: Layer, later: list[Layer]) -> Layer:
-        """Without the keys that have lapsed. A variable lasts for one run, so it takes no saved choice away."""
-        lapsed, was = set(), layer.values if layer in self.from_files else self.before
-        for key in LAPSES_WITH.keys() & layer.values.keys() if layer.name in ("profile", "from") else ():
-            is_of_export = key.endswith((".files", ".platform", ".repository"))
-            asked = _flattened(
-                each for each in later if each not in self.filed and (each.name != "env" or is_of_export)
-            )
-            for owner in asked.keys() & set(LAPSES_WITH[key]):
-                if (is_of_export or owner in was) and asked[owner] != was.get(owner):
-                    lapsed.add(key)
-        return _dropping(layer, lapsed)
+    def _lapsed(self, earlier: Values, later_files: list[Layer]) -> set[str]:
+        """The keys of an earlier request that describe a build or a model which this run no longer asks for."""
+        lasting = _flattened(later_files) | self.flags
+        changed = {key for key, value in (self.environment | lasting).items() if value != earlier.get(key)}
+        lapsed = {key for key, others in OF_ONE_EXPORT.items() if changed.intersection(others)}
+        # A variable lasts for one run, so it takes no saved choice away.
+        names_another_model = "model.id" in changed & lasting.keys() & earlier.keys()
+        return lapsed.union(OF_ONE_MODEL) if names_another_model else lapsed
 
     @property
     def values(self) -> Values:
@@ -109,15 +119,15 @@ def _flattened(layers: Iterable[Layer]) -> Values:
 
 
 def _extended(present: object, more: list[Any]) -> list[Any]:
-    """Adding what is already there changes nothing, so that a command can be run twice."""
+    """Adding what is already in effect changes nothing, so that a command can be run twice."""
     items = present if isinstance(present, list) else []
-    is_there = any(items[at : at + len(more)] == more for at in range(len(items)))
-    return items if is_there else [*items, *more]
+    for at in range(len(items) if more else 0):
+        rest = items[at + len(more) :]
+        if items[at : at + len(more)] == more:
+            is_overridden = more[0] in rest  # as --seed 1 is by a later --seed 2
+            return [*items[:at], *rest, *more] if is_overridden else items
+    return [*items, *more]
 
 
 def _dropping(layer: Layer, keys: set[str]) -> Layer:
     return layer._replace(values={key: value for key, value in layer.values.items() if key not in keys})
-
-
-def _without(layer: Layer, starts: tuple[str, ...]) -> Layer:
-    return layer._replace(values={key: value for key, value in layer.values.items() if not key.startswith(starts)})

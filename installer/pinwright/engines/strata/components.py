@@ -28,7 +28,8 @@ def chosen(install: Install, machine: Machine) -> Component | None:
     """The pinned one while it is usable, or else the newest usable release. A tie goes to the newer driver."""
     usable = _suited(install, machine)
     candidates = [each for each in usable if each.is_pinned]
-    candidates += sorted((each for each in usable if each.is_released), key=lambda each: each[1:3], reverse=True)
+    released = [each for each in usable if each.is_released]
+    candidates += sorted(released, key=lambda each: (each.version, each.driver), reverse=True)
     # Hashing takes seconds, and with only one engine it would change nothing.
     return next((each for each in candidates if len(usable) == 1 or _is_whole(each.folder)), None)
 
@@ -43,7 +44,7 @@ def _suited(install: Install, machine: Machine) -> list[Component]:
         with contextlib.suppress(ValueError):
             needs, version = Requirements.model_validate(manifest), versions.parts(str(manifest.get("version", 0)))
             # Where none is signed by a key that we know, upstream may have a new key, so that rules none out.
-            is_released = folder in signed if signed else manifest.get("source") != "local"
+            is_released = folder in signed or (not signed and manifest.get("source") != "local")
             if not needs.obstacle(machine, backend, None, install.control_version):
                 found.append(Component(folder, version, needs.driver, is_released, folder.name == pinned))
     return found

@@ -4,6 +4,7 @@ import os
 import re
 from pathlib import Path, PurePath, PureWindowsPath
 
+from pinwright import disk
 from pinwright.config.address import spelled_out
 from pinwright.config.flags import Config, flags_of
 from pinwright.config.merge import items_of
@@ -36,11 +37,11 @@ def read_model(intent: Intent, build: Build, model_id: str) -> Model:
         )
     if not entry:
         return Model(model_id, machine.path(model_id), None)
-    usual = _usual_data_dir(intent, strata_build(build).install)
-    paths = _paths(
-        intent, strata_build(build).install, entry, spelled(machine, intent.settings["engine.data_dir"] or usual)
-    )
-    pack, had = paths.pop("--pack"), sum(path.stat().st_size for path in Path(paths["--native"].parent).glob("*.gguf*"))
+    install = strata_build(build).install
+    usual = _usual_data_dir(intent, install)
+    paths = _paths(intent, install, entry, spelled(machine, intent.settings["engine.data_dir"] or usual))
+    pack = paths.pop("--pack")
+    had = sum(map(disk.size_of, Path(paths["--native"].parent).glob("*.gguf*")))
     ready = os.path.exists(pack)
     return Model(
         entry.id,
@@ -81,13 +82,23 @@ def _paths(intent: Intent, install: Install, entry: Entry, data: PurePath) -> di
     written = layouts.read_object(install.config_folder / f"strata-{entry.tag.lower()}.json")
     own = intent.previous.generated if intent.keeps(entry.id) and "engine.data_dir" not in intent.changed else {}
     for config in (own, written) if intent.mode.is_local else ():
-        named = items_of(config, TEMPLATE) if isinstance(config.get("args"), list) else {}
         for item, usual in paths.items():
-            text = flags_of(config, TEMPLATE).get(item) if item in named and item[0] == "-" else named.get(item)
-            found = Path(beside(config, str(text))) if text else None
-            if found and found.name == usual.name and os.path.exists(found) and not os.path.exists(usual):
-                paths[item] = found
+            named = _named_in(config, item)
+            if named and named.name == usual.name and os.path.exists(named) and not os.path.exists(usual):
+                paths[item] = named
     return paths
+
+
+def _named_in(config: Config, item: str) -> Path | None:
+    if not isinstance(config.get("args"), list):
+        return None
+    text = flags_of(config, TEMPLATE).get(item) if item.startswith("-") else items_of(config, TEMPLATE).get(item)
+    return Path(beside(config, str(text))) if text else None
+
+
+def _two_up(path: str) -> str:
+    """The folder two levels above a path, which may be spelled for another system."""
+    return re.sub(r"([\\/][^\\/]+){2}[\\/]?$", "", path)
 
 
 def read_config(config: Config) -> Values:
@@ -95,7 +106,7 @@ def read_config(config: Config) -> Values:
     if "exe" not in config:
         return found
     if "engine.path" not in found and config["exe"] != layouts.COMPONENT:
-        found["engine.path"] = re.sub(r"([\\/][^\\/]+){2}$", "", config["exe"])
+        found["engine.path"] = _two_up(config["exe"])
     if config.get("drafting") in ("off", "mtp", "dflash2"):
         found["model.draft"] = config["drafting"]
     if "engine.gpus" not in found and isinstance(roles := config.get("gpu_roles"), dict):
@@ -106,7 +117,7 @@ def read_config(config: Config) -> Values:
     if pack := flags.get("--pack"):
         tag = PureWindowsPath(pack).name.lower()
         found["model.id"] = next((e.id for e in ENTRIES if e.tag.lower() == tag and not config.get("arch")), tag)
-        found["engine.data_dir"] = re.sub(r"([\\/][^\\/]+){2}[\\/]?$", "", beside(config, pack))
+        found["engine.data_dir"] = _two_up(beside(config, pack))
     return found
 
 
