@@ -1,7 +1,9 @@
 """Tries a new plan on this machine: downloads what it needs, runs the checks, and plans again with what they find."""
 
+import contextlib
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -124,13 +126,29 @@ class Attempt:
         if not download or build.source in self._measured.installed_from:
             return None
         try:
-            download(self.progress)
+            with self._starter_meanwhile():
+                download(self.progress)
         except Unusable as error:
             self.progress.say(f"Passing over {build.source}: {error}.")
             return self._lesson(passed_over={**self._measured.passed_over, build.source: str(error)})
         self.notes += build.findings
         # The next plan can ask the build itself.
         return self._lesson(installed_from=self._measured.installed_from | {build.source})
+
+    @contextlib.contextmanager
+    def _starter_meanwhile(self) -> Iterator[None]:
+        """Any other model waits until the build has said that it fits."""
+        download = self.plan.needs.download_model if self.plan.model.id == self.plan.template.starter else None
+        if not download:
+            yield
+            return
+        downloading = ThreadPoolExecutor(1).submit(download, self.progress)
+        try:
+            yield
+        except Exception:
+            wait([downloading])  # an interrupt does not wait
+            raise
+        downloading.result()
 
     def _measure_memory(self) -> Lesson | None:
         if self.plan.footprint.sized_by == "engine":

@@ -10,7 +10,6 @@ from typing import NamedTuple
 from pinwright import disk, home
 from pinwright.engines import registry
 from pinwright.errors import BadInput, Failed
-from pinwright.exports.writing import member_file
 from pinwright.machine.facts import Machine
 from pinwright.mode import PLAN
 from pinwright.profiles.profile import Profile
@@ -56,7 +55,7 @@ def members_of(request: Request) -> list[Request]:
     shared = {key: value for key, value in request.flags.items() if key.startswith(("engine.", "validation."))}
     found = []
     for name in layer.values.get("server.profiles", ()):
-        path = _inside(listed.folder_of(layer), member_file(name))
+        path = _inside(listed.folder_of(layer), listed.member_file(name))
         own = Layer("from", str(path), reading.from_file(path))
         found.append(replace(request, flags=shared | {"name": name}, from_files=[own], added={}, unset=()))
     return found

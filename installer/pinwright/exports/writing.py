@@ -23,13 +23,9 @@ SECTIONS = ("name", "engine", "model", "sampling", "memory", "server", "validati
 CHANGED_MEANWHILE = "It changed while it was being copied. Run the command again."
 
 
-def member_file(name: str) -> str:
-    return f"member-{name}.toml"
-
-
 def write(folder: Path, exports: list[Export], with_files: bool, progress: Progress) -> dict[str, int]:
     """The first export is the profile, and any others are its members. Returns the size of each file that it wrote."""
-    names = [REQUEST, *(member_file(export.name) for export in exports[1:])]
+    names = [REQUEST, *(listed.member_file(export.name) for export in exports[1:])]
     earlier = {file.sha256 for name in names for file in _listed_earlier(folder / name)}
     written, texts, archives = dict[str, int](), dict[str, str](), dict[str, Listed]()
     for name, export in zip(names, exports, strict=True):

@@ -10,8 +10,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import pynvml
-
 from pinwright.machine.probing import Found, gib
 
 MEMORY_CLOCK = 2
@@ -41,6 +39,8 @@ def probe(found: Mapping[str, Any], environ: Mapping[str, str]) -> dict[str, Any
         if expected or found.get("dxg"):
             raise LookupError(f"{expected or '/dev/dxg exists'}, but NVIDIA's NVML library cannot be loaded")
         return {}
+    import pynvml
+
     try:
         return read(pynvml, environ)
     except pynvml.NVMLError as error:

@@ -3,8 +3,6 @@
 from collections.abc import Iterable
 from typing import Any
 
-import tomlkit
-
 from pinwright import schemas
 from pinwright.request.reading import nested
 from pinwright.request.settings import Values
@@ -14,6 +12,8 @@ NEW_FILE = f"# What you asked Pinwright for. Edit it, then run `pinwright setup 
 
 
 def edited(text: str, changes: Values, dropped: Iterable[str] = ()) -> str:
+    import tomlkit  # slow to import, and most runs edit nothing
+
     document = tomlkit.parse(text)
     for key in dropped:
         table, name = _place(document, key)
@@ -41,5 +41,7 @@ def _spelled(table: Iterable[str], name: str) -> str:
 
 
 def snapshot(values: Values) -> str:
+    import tomlkit
+
     heading = "# The --from files as last applied. The next --from replaces this whole.\n"
     return heading + tomlkit.dumps({"schema": SCHEMA, **nested(values)})

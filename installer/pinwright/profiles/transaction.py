@@ -14,9 +14,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
-from pinwright import disk, files, home
+from pinwright import disk, files, home, locks
 from pinwright.errors import Failed
 from pinwright.progress import Progress
 
@@ -37,7 +35,7 @@ def _adopt_earlier_journal() -> None:
 
 
 def _journal_lock() -> AbstractContextManager[object]:
-    return FileLock(home.root() / "locks" / "journal.lock")
+    return locks.named("journal")
 
 
 @contextmanager
@@ -45,10 +43,10 @@ def exclusive(command: str, progress: Progress) -> Iterator[bool]:
     """One run at a time may change things. Yields whether it had to wait. The OS frees the lock of a killed run."""
     folder = home.root() / "locks"
     folder.mkdir(parents=True, exist_ok=True)
-    lock, holder, waited = FileLock(folder / "run.lock"), folder / "holder.txt", False
+    lock, holder, waited = locks.named("run"), folder / "holder.txt", False
     try:
         lock.acquire(timeout=0.2)
-    except Timeout:
+    except TimeoutError:
         who = holder.read_text(encoding="utf-8") if holder.exists() else "another run"
         progress.say(f"Waiting for the lock, which is held by {who}.")
         lock.acquire()

@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import psutil
-from filelock import FileLock, Timeout
 
-from pinwright import disk, files, home
+from pinwright import disk, files, home, locks
 from pinwright.engines.values import Launch
 from pinwright.errors import BadInput, Failed, hint
 from pinwright.profiles.profile import default_name, profile_names
@@ -124,10 +123,10 @@ def end(name: str) -> bool:
 @contextlib.contextmanager
 def reserved(name: str, patience: float = 2) -> Iterator[None]:
     """Held while a profile is tried, and while it starts, so that no second copy is ever loaded."""
-    lock = FileLock(home.root() / "locks" / f"profile-{name}.lock")
+    lock = locks.named(f"profile-{name}")
     try:
         lock.acquire(timeout=patience)
-    except Timeout:
+    except TimeoutError:
         message = f"Another run of Pinwright is trying or starting the profile {name}."
         raise Failed("busy", message, "Wait for it to end, and run the command again.") from None
     except OSError:

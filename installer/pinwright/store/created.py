@@ -9,9 +9,7 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from filelock import FileLock
-
-from pinwright import disk, files, home
+from pinwright import disk, files, locks
 
 LIST = ".pinwright-owned"
 
@@ -31,7 +29,7 @@ def _listed(folder: Path) -> set[str]:
 
 
 def _update(folder: Path, added: Iterable[str] = (), removed: Iterable[str] = ()) -> None:
-    with FileLock(home.root() / "locks" / "created.lock"):
+    with locks.named("created"):
         if names := (_listed(folder) | set(added)) - set(removed):
             disk.write_json(folder / LIST, {"files": sorted(names)})
         else:

@@ -107,6 +107,10 @@ def model_of(values: Values) -> Download | None:
     return Download(repo=repo, revision=revision, files=[file.as_hub_file() for file in files])
 
 
+def member_file(name: str) -> str:
+    return f"member-{name}.toml"
+
+
 def folder_of(layer: Layer) -> Path:
     return Path(os.path.abspath(layer.source)).parent
 
