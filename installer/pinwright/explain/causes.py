@@ -28,7 +28,7 @@ class Case:
         """Likeliest first."""
         ranked = [found for table in rules.every() for each in table.causes.items() if (found := self._scored(*each))]
         ranked.sort(key=lambda pair: -pair[0])
-        best, kept = ranked[0][0] if ranked else 0, []
+        best, kept = max((score for score, finding in ranked if finding.severity == "error"), default=0), []
         for score, finding in ranked:
             is_guess = finding.severity == "error" and score < LOWEST_SURE_SCORE
             # A weak error beside a strong one is noise, but a warning stands on its own line.
