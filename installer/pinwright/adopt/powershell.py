@@ -1,7 +1,4 @@
-"""Follows a PowerShell script's statements without running any of them.
-
-A value is text, a number, a boolean, None for $null, or a list of these.
-"""
+"""Follows a PowerShell script's statements without running any of them."""
 
 import ntpath
 import os
@@ -14,8 +11,9 @@ import tree_sitter_powershell
 from tree_sitter import Node
 
 from pinwright.adopt.batch import arguments_of
-from pinwright.adopt.command import Command, bounded, described, first_unknown, program_of, unknown, unset
-from pinwright.adopt.script import COMPARISONS, Decision, Script, all_of, any_of, negated, whole_number
+from pinwright.adopt.command import Command, bounded, described, first_unknown, program_of, unset
+from pinwright.adopt.powershell_values import as_list, as_text, cast, operate
+from pinwright.adopt.script import Decision, Script, all_of, any_of, negated
 
 # The grammar cannot parse `--flag=value` or a dotted address as an argument, so it is shown them as plain words.
 UNPARSEABLE = re.compile(rb"""(?<=\s)(--?[A-Za-z][\w-]*=[^\s"'();]*|\d+(\.\d+){2,}\S*)""")
@@ -90,7 +88,7 @@ class PowerShell(Script):
         name = next(self._text(part) for part in parts if part.type == "variable")
         kinds = "".join(self._text(part).lower() for part in parts if part.type == "attribute_list")
         if parts[-1].type == "script_parameter_default":
-            self._assign(name, _cast(kinds, self._value(parts[-1].named_children[-1])))
+            self._assign(name, cast(kinds, self._value(parts[-1].named_children[-1])))
         else:
             self._assign(name, False if "[switch]" in kinds else unset(name, self.line))
 
@@ -108,14 +106,14 @@ class PowerShell(Script):
         if match := re.fullmatch(r"(\[\w+(?:\[\])?\])?\s*(\$(?:env:|script:)?\w+)", written, re.IGNORECASE):
             if sign != "=":
                 value = self._calculate(self._variable(match[2][1:]), sign[0], value, f"{written} {sign}")
-            self._assign(match[2], _cast((match[1] or "").lower(), value))
+            self._assign(match[2], cast((match[1] or "").lower(), value))
         elif not re.match(r"\$Host\.|\[(System\.)?Console\]", written, re.IGNORECASE):
             self.not_understood(f"{written} {sign}")
 
     def _assign(self, name: str, value: Any) -> None:
         key = _key(name[1:])
-        bounded(_as_text(value))
-        self.state.values[key] = _as_text(value) if key.startswith("env:") else value
+        bounded(as_text(value))
+        self.state.values[key] = as_text(value) if key.startswith("env:") else value
 
     def _variable(self, name: str) -> Any:
         given: dict[str, Any] = {
@@ -163,7 +161,7 @@ class PowerShell(Script):
             return float(text)
         if kind == "array_expression":
             items = [item for inner in parts for item in inner.named_children if item.type not in IGNORED]
-            return [each for item in items for each in _as_list(self._value(item))]
+            return [each for item in items for each in as_list(self._value(item))]
         if kind == "array_literal_expression" and len(parts) > 1:
             values = [self._value(part) for part in parts]
             return [self.unknown("an array in an array") if isinstance(each, list) else each for each in values]
@@ -175,7 +173,7 @@ class PowerShell(Script):
                 return self._decided(negated(self._truth(value)), text)
             return -value if sign == "-" and type(value) is int else self._opaque(node)
         if kind == "cast_expression":
-            return _cast(self._text(parts[0]).lower(), self._value(parts[1]))
+            return cast(self._text(parts[0]).lower(), self._value(parts[1]))
         if (
             kind in ("additive_expression", "multiplicative_expression", "logical_expression", "comparison_expression")
             and len(node.children) == 3
@@ -192,23 +190,14 @@ class PowerShell(Script):
             return self._decided(
                 (all_of if sign == "-and" else any_of)([self._truth(left), self._truth(right)]), written
             )
-        if sign == "+" and isinstance(left, list):
-            return [*left, *_as_list(right)]
-        if sign == "+" and isinstance(left, str):
-            return left + _as_text(right)
-        if type(left) is type(right) is int and sign in "+-*":
-            return {"+": left + right, "-": left - right, "*": left * right}[sign]
-        if type(left) is type(right) is int and sign[1:] in COMPARISONS:
-            return COMPARISONS[sign[1:]](left, right)
-        if type(left) is type(right) is str and sign in ("-eq", "-ne") and not first_unknown(left + right):
-            return COMPARISONS[sign[1:]](left.lower(), right.lower())
-        return self.unknown(written)
+        result = operate(left, sign, right)
+        return self.unknown(written) if result is None else result
 
     def _decided(self, decision: Decision, written: str) -> bool | str:
         return self.unknown(written) if decision is None else decision
 
     def _truth(self, value: Any) -> Decision:
-        if (seen := self.tested(_as_text(value))) is None:
+        if (seen := self.tested(as_text(value))) is None:
             return None
         if isinstance(value, list) and len(value) == 1:
             return self._truth(value[0])
@@ -222,7 +211,7 @@ class PowerShell(Script):
                 )
             in_brackets = re.fullmatch(r"\$([\w:]+)", match[4] or "")
             if name := match[2] or match[3] or (in_brackets and in_brackets[1]):
-                return _as_text(self._variable(name))
+                return as_text(self._variable(name))
             if SIDE_EFFECTS.search(match[0]):
                 self.not_understood(match[0])
             return self.unknown(match[0])
@@ -266,16 +255,16 @@ class PowerShell(Script):
                 found[written[1:].lower()] += []
             else:
                 name = name or next((each for each in positions if each not in found), positions[-1])
-                found[name] += _as_list(value)
+                found[name] += as_list(value)
                 name = None
         return found
 
     def _output_of(self, command: Node) -> str:
         name = self._text(command).split()[0].lower()
         given = self._named(command, "path", "childpath") if name in ("join-path", "split-path") else {}
-        path = _as_text(given.get("path"))
+        path = as_text(given.get("path"))
         if name == "join-path" and set(given) == {"path", "childpath"}:
-            return "\\".join([path.rstrip("\\/"), *(_as_text(part).strip("\\/") for part in given["childpath"])])
+            return "\\".join([path.rstrip("\\/"), *(as_text(part).strip("\\/") for part in given["childpath"])])
         if name == "split-path" and set(given) - {"parent"} == {"path"} and not first_unknown(path):
             return re.sub(r"[\\/]?[^\\/]*$", "", path, count=1)
         if self._is_harmless(command):
@@ -287,13 +276,13 @@ class PowerShell(Script):
         name_node, text = node.children_by_field_name("command_name")[0], self._text(node)
         written = self._text(name_node)
         is_expression = written[0] in "$(\"'" and len(name_node.named_children) == 1
-        program = _as_text(self._value(name_node) if is_expression else self._bare_word(written))
+        program = as_text(self._value(name_node) if is_expression else self._bare_word(written))
         name = program.lower()
         if re.fullmatch(r"activate\.ps1|conda", program_of(name)):
             self.notes.append(f"What `{described(text)}` sets was not taken over.")
         elif name in ("cd", "set-location", "push-location", "pushd"):
             given = self._named(node, "path")
-            folder = _as_text(given["path"] + given["literalpath"])
+            folder = as_text(given["path"] + given["literalpath"])
             self.state.cwd = ntpath.join(self.state.cwd, folder) if self.state.cwd else folder
         elif name == "start-process":
             self._start_process(node)
@@ -301,15 +290,15 @@ class PowerShell(Script):
             for child in node.children_by_field_name("command_elements"):
                 self._opaque(child)
         elif (PROGRAMS.fullmatch(program_of(name)) or name.endswith(".exe")) and not name.endswith(".ps1"):
-            values = [each for _, value in self._arguments(node) for each in _as_list(value)]
-            self.run_program([program, *(_as_text(value) for value in values if value is not None)], self._env)
+            values = [each for _, value in self._arguments(node) for each in as_list(value)]
+            self.run_program([program, *(as_text(value) for value in values if value is not None)], self._env)
         else:
             self.not_understood(text.partition("\n")[0])
-            self.run_program([program, *(_as_text(value) for _, value in self._arguments(node))], self._env)
+            self.run_program([program, *(as_text(value) for _, value in self._arguments(node))], self._env)
 
     @property
     def _env(self) -> dict[str, str]:
-        values = {key[4:]: _as_text(value) for key, value in self.state.values.items() if key.startswith("env:")}
+        values = {key[4:]: as_text(value) for key, value in self.state.values.items() if key.startswith("env:")}
         return {name: value for name, value in values.items() if value}
 
     def _start_process(self, node: Node) -> None:
@@ -318,33 +307,13 @@ class PowerShell(Script):
         known = r"filepath|argumentlist|workingdirectory|wait|nonewwindow|passthru|windowstyle|redirectstandard\w+"
         if not all(re.fullmatch(known, name) for name in given):
             self.not_understood(self._text(node).partition("\n")[0])
-        words = [_as_text(given["filepath"]), *arguments_of(_as_text(given["argumentlist"]))]
-        self.run_program(words, self._env, _as_text(given["workingdirectory"]) or None)
+        words = [as_text(given["filepath"]), *arguments_of(as_text(given["argumentlist"]))]
+        self.run_program(words, self._env, as_text(given["workingdirectory"]) or None)
 
 
 def _key(name: str) -> str:
     """Names ignore case. Windows keeps those of the environment in capitals."""
     return f"env:{name[4:].upper()}" if name.lower().startswith("env:") else name.lower().removeprefix("script:")
-
-
-def _cast(kind: str, value: Any) -> Any:
-    if "[int]" in kind and isinstance(value, str):
-        return number if (number := whole_number(value)) is not None else unknown(f"[int] {described(value)}")
-    if "[string]" in kind:
-        return _as_text(value)
-    return _as_list(value) if "[]]" in kind else value
-
-
-def _as_list(value: Any) -> list[Any]:
-    return [each for item in value for each in _as_list(item)] if isinstance(value, list) else [value]
-
-
-def _as_text(value: Any) -> str:
-    if isinstance(value, list):
-        return " ".join(map(_as_text, value))
-    if isinstance(value, float):
-        return str(value).removesuffix(".0")
-    return "" if value is None else str(value)
 
 
 def _descendants(node: Node) -> list[Node]:

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PureWindowsPath
 
 from pinwright.adopt import containers, modelfile, units
-from pinwright.adopt.bash import ASSIGNMENT, Bash
+from pinwright.adopt.bash import Bash
+from pinwright.adopt.bash_commands import ASSIGNMENT
 from pinwright.adopt.batch import Batch
 from pinwright.adopt.command import MOST_COMMANDS, Command, Doubt, Found, described, first_unknown, program_of
 from pinwright.adopt.containers import Container
