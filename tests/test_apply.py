@@ -61,6 +61,7 @@ def test_degraded_where_the_old_passed_is_not_switched_to(home):
     assert result.causes[:2] == ["update_degraded", "no_usable_gpu"] and profile_bytes(home) == before
 
 
+@pytest.mark.slow
 def test_a_slower_or_stubborn_engine_is_reported(port, home):
     assert "decodes 5.0 tokens/s, where" in run("setup", "--update", *at(installs.llama("slow", behaviour="slow"))).said
     result = run("setup", "--update", *at(installs.llama("new", behaviour="stubborn")))

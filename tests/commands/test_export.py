@@ -208,6 +208,7 @@ def test_an_adapter_that_has_changed_since_it_was_copied_is_named(api):
     assert "my_style.gguf" in run("export", "work", "out").said
 
 
+@pytest.mark.slow
 def test_a_router_takes_its_members_along(api):
     generated.write_gguf("own.gguf", split_tensors=10)
     shards = next(Path().glob("own-00001-*"))
@@ -219,6 +220,7 @@ def test_a_router_takes_its_members_along(api):
     assert [each["name"] for each in run("status", env=TARGET)["profiles"]] == ["both", "own", "work"]
 
 
+@pytest.mark.slow
 def test_a_new_upload_is_announced_and_taken_only_when_asked(api, hub):
     before = run("setup", "--update", "--name", "work")
     assert "newer_upload" not in before.causes

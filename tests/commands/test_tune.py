@@ -76,6 +76,7 @@ def test_noise_is_seldom_taken_for_a_gain(turns):
     ("speeds", "held"),
     [("200 50", False), ("170 42", False), ("200 35", True), ("120 55", True), ("900 30", True), ("80 110", False)],
 )
+@pytest.mark.slow
 def test_an_update_is_held_where_it_is_slower(home, speeds, held):
     """From a prefill of 200 and a decode of 50 tokens/s."""
     with releases("host") as api:
@@ -124,6 +125,7 @@ def test_a_gain_that_is_within_the_noise_does_not_win(monkeypatch):
 
 @posix
 @pytest.mark.parametrize(("behaviour", "status"), [("full-if-tuned", "out_of_memory"), ("hang-if-tuned", "hung")])
+@pytest.mark.slow
 def test_a_candidate_that_fails_is_a_result(setup, home, behaviour, status):
     run(*setup, f"--set=engine.path={installs.llama('faulty', '11669', behaviour)}")
     tuned = run("tune")

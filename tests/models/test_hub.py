@@ -67,7 +67,7 @@ def request_(hub):
     ("fault", "cause"),
     [
         ("cut", "no_network"),
-        ("stall", "no_network"),
+        pytest.param("stall", "no_network", marks=pytest.mark.slow),
         (429, "hub_busy"),
         (403, "hub_refused"),
         ("corrupt", "damaged_download"),

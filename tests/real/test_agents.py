@@ -39,6 +39,7 @@ def coder(current):
     [("qwen3", "", "passed"), ("qwen35", "", "passed"), ("qwen3", "--cache-ram 0", "degraded"),
      ("qwen3", "--no-cache-prompt", "degraded"), ("qwen35", "--ctx-checkpoints 0", "degraded")],
 )  # fmt: skip
+@pytest.mark.slow
 def test_the_check_fails_where_the_cache_is_off(coder, architecture, flags, status):
     check = coder(f"extra.args={flags}", architecture=architecture, layers=4).check("prompt-cache")
     assert check["status"] == status and flags.partition(" ")[0] in check["detail"]
@@ -52,6 +53,7 @@ def test_connect_repairs_a_template_that_spoils_the_cache(coder):
 
 
 @pytest.mark.parametrize(("flags", "both_answer"), [("", True), ("--kv-unified", False)])
+@pytest.mark.slow
 def test_two_long_conversations_at_once_do_not_fail(coder, flags, both_answer):
     """They do on a shared KV cache, which is why no plan has one."""
     coder("server.slots=2", f"extra.args={flags}", context=2048)
