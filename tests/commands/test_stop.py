@@ -2,6 +2,8 @@
 
 from inline_snapshot import snapshot
 
+from support import posix
+
 
 def test_the_screen_for_a_stop(screen, cli, installed):
     installed()
@@ -21,6 +23,7 @@ error: There is no profile named defualt.
 """)
 
 
+@posix
 def test_a_bare_stop_or_logs_means_the_profile_that_runs(cli, installed):
     installed("default")
     installed("chatter")

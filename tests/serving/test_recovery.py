@@ -125,10 +125,9 @@ def test_a_program_is_stopped_at_the_line_that_was_waited_for():
     assert code is None and said.split() == ["sizing", "sized"]
 
 
-@pytest.mark.parametrize(
-    ("ending", "crashed"), [(signal.SIGSEGV, True), (signal.SIGKILL, True), (signal.SIGTERM, False)]
-)
-def test_status_shows_a_crash_and_the_next_start_keeps_its_log(asked, home, ending, crashed):
+@pytest.mark.parametrize(("name", "crashed"), [("SIGSEGV", True), ("SIGKILL", True), ("SIGTERM", False)])
+def test_status_shows_a_crash_and_the_next_start_keeps_its_log(asked, home, name, crashed):
+    ending = signal.Signals[name]
     run(*asked, "--set=extra.env.FAKE_BEHAVIOUR=no-gpu")
     os.kill(run("start", "--detach")["pid"], ending)
     wait_until(lambda: not processes_of(home))

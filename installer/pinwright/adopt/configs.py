@@ -46,7 +46,7 @@ def _anchored(config: Config, path: Path, search_path: bool) -> Config:
     cwd = cwd if PureWindowsPath(cwd).anchor else os.path.abspath(path.parent / cwd)
     if PureWindowsPath(exe).name == exe:
         exe = (search_path and (shutil.which(exe) or shutil.which(exe, path=cwd))) or exe
-    elif PureWindowsPath(cwd).drive or PureWindowsPath(exe).drive:
+    elif not exe.startswith("/") and (PureWindowsPath(cwd).drive or PureWindowsPath(exe).drive):
         exe = ntpath.normpath(ntpath.join(cwd, exe))
     elif not PureWindowsPath(exe).anchor:
         exe = os.path.normpath(os.path.join(cwd, exe.replace("\\", "/")))

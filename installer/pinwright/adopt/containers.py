@@ -1,6 +1,7 @@
 """A container's command, as it would run outside the container."""
 
 import os
+import posixpath
 import re
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath, PureWindowsPath
@@ -57,6 +58,8 @@ class Container:
                 rest = PurePosixPath(path).relative_to(inside)
                 if PureWindowsPath(host).drive:
                     return str(PureWindowsPath(host, rest))
+                if host.startswith("/"):
+                    return posixpath.normpath(PurePosixPath(host, rest))
                 return os.path.abspath(Path(folder, os.path.expanduser(host), rest))
         return path
 
