@@ -41,7 +41,7 @@ def download_uv():
     with tempfile.TemporaryDirectory(dir=TOOLS) as scratch:
         Path(scratch, name).write_bytes(data)
         shutil.unpack_archive(os.path.join(scratch, name), scratch)
-        program = next(path for path in Path(scratch).rglob("uv*") if path.name in ("uv", "uv.exe"))
+        program = next(path for path in Path(scratch).rglob("uv*") if path.stem == "uv" and path.is_file())
         program.replace(TOOLS / "bin" / program.name)
 
 

@@ -29,7 +29,7 @@ def publish_uv_and_python(folder, url):
         [sys.executable, TESTS.parent / ".ci/conda_env.py", "python", "linux-64", "python 3.12.*"], check=True
     )
     for name, path, inside in (
-        ("uv-x86_64-unknown-linux-musl", shutil.which("uv"), "uv/uv"),
+        ("uv-x86_64-unknown-linux-musl", shutil.which("uv"), "uv-x86_64-unknown-linux-musl/uv"),
         ("python", "python", "python"),
     ):
         with tarfile.open(archive := folder / f"{name}.tar.gz", "w:gz", compresslevel=1) as tar:
@@ -81,7 +81,7 @@ def test_a_real_windows_build_is_set_up_started_updated_and_stopped_under_wine(t
     def pinwright(*words):
         # Through a file, because the engine would keep a pipe open, and Python under Wine cannot be given one directly.
         subprocess.run(
-            ["wine", "cmd", "/c", python, "-m", "pinwright", *words, "--json", ">", "said.json"],
+            ["wine", "cmd", "/c", python, "-m", "pinwright", *words, "--json", ">", "said.json", "2>", "progress.txt"],
             env=env,
             input=b"",
             timeout=300,
