@@ -78,6 +78,10 @@ def test_a_real_windows_build_is_set_up_started_updated_and_stopped_under_wine(t
         "PINWRIGHT_HOME": f"Z:{tmp_path}/home",
     }
 
+    # Wine has a Visual C++ runtime of its own, but lacks the key that Microsoft's installer writes.
+    key = r"HKLM\SOFTWARE\Microsoft\VisualStudio\14.0\VC\Runtimes\x64"
+    subprocess.run(["wine", "reg", "add", key, "/v", "Minor", "/t", "REG_DWORD", "/d", "44", "/f"], env=env, check=True)
+
     def pinwright(*words):
         # Through a file, because the engine would keep a pipe open, and Python under Wine cannot be given one directly.
         subprocess.run(
