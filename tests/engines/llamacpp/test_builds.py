@@ -14,8 +14,9 @@ from pinwright.engines.llamacpp.builds import libraries, upstream
 from pinwright.engines.llamacpp.builds.releases import Release
 from pinwright.errors import Failed
 from pinwright.machine.facts import Gpu, Machine
+from pinwright.progress import Progress
 from pinwright.store import web
-from support import faked, gpu, linux, profile_bytes, run
+from support import WINDOWS, faked, gpu, linux, profile_bytes, run
 
 pytestmark = pytest.mark.skipif((sys.platform, platform.machine()) != ("linux", "x86_64"), reason="Linux archives")
 
@@ -195,6 +196,15 @@ def test_missing_libraries_are_put_beside_the_program(api, monkeypatch):
     folder = Path(run("setup", "--yes", *api.request)["config"]["exe"]).parent
     for name in ("libgomp.so.1", "libssl.so.3", "libcrypto.so.3"):
         assert (folder / name).read_bytes()[:4] == b"\x7fELF"
+
+
+@pytest.mark.real
+@pytest.mark.slow
+def test_the_visual_cpp_runtime_is_put_beside_the_program(tmp_path, monkeypatch):
+    monkeypatch.setattr(libraries, "missing", lambda machine: [libraries.VISUAL_CPP])
+    libraries.supply(Machine.model_validate(WINDOWS), tmp_path, Progress())
+    for name in ("vcruntime140.dll", "vcruntime140_1.dll", "msvcp140.dll"):
+        assert (tmp_path / name).read_bytes()[:2] == b"MZ"
 
 
 def test_a_fallback_to_an_older_build_is_a_warning(cli):
