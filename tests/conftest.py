@@ -11,7 +11,7 @@ from fakes import installs
 from fakes.hub import Hub
 from pinwright import secrets
 from pinwright.ui.terminal import Terminal
-from support import free_port, processes_of, run
+from support import free_port, kill_processes_of, run
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.register_profile("fuzz", deadline=None, database=None, max_examples=20_000)
@@ -110,5 +110,4 @@ def installed(cli, home):
         return cli("setup", "--yes", "--name", name, "--model", generated.write_gguf("m.gguf"), *options)
 
     yield install
-    for process in processes_of(home):
-        process.kill()
+    kill_processes_of(home)

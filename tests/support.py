@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 import urllib.request
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -177,6 +177,12 @@ def processes_of(home):
         if ours and process.pid != os.getpid() and process.info["status"] != psutil.STATUS_ZOMBIE:
             found.append(process)
     return found
+
+
+def kill_processes_of(home):
+    for process in processes_of(home):
+        with suppress(psutil.NoSuchProcess):  # an engine ends with its parent
+            process.kill()
 
 
 @contextmanager

@@ -11,7 +11,19 @@ import pytest
 import generated
 from fakes import installs
 from fakes.strata import upstream as strata
-from support import WSL, editing, faked, free_port, http, linux, posix, processes_of, profile_bytes, run
+from support import (
+    WSL,
+    editing,
+    faked,
+    free_port,
+    http,
+    kill_processes_of,
+    linux,
+    posix,
+    processes_of,
+    profile_bytes,
+    run,
+)
 
 pytestmark = posix
 QUESTION = {"prompt": "1,", "model": "x"}
@@ -20,8 +32,7 @@ QUESTION = {"prompt": "1,", "model": "x"}
 @pytest.fixture(autouse=True)
 def no_engine_is_left(home):
     yield
-    for process in processes_of(home):
-        process.kill()
+    kill_processes_of(home)
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ import generated
 from fakes import installs
 from pinwright.errors import Unmet
 from pinwright.serving import services
-from support import TESTS, editing, free_port, http, posix, processes_of, run, wait_until
+from support import TESTS, editing, free_port, http, kill_processes_of, posix, processes_of, run, wait_until
 
 pytestmark = posix
 ODD = "a b%h $x'"
@@ -38,8 +38,7 @@ def port(cli, home):
     options = [f"engine.path={installs.llama('bin')}", "engine.backend=cpu", f"server.port={port}"]
     cli("setup", "--yes", "--name", ODD, "--model", generated.write_gguf("m.gguf"), *(f"--set={o}" for o in options))
     yield port
-    for process in processes_of(home):
-        process.kill()
+    kill_processes_of(home)
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ from fakes.releases import releases
 from fakes.strata import upstream as strata
 from fakes.web import serving
 from pinwright.cli import main
-from support import TESTS, WSL, faked, free_port, linux, posix, processes_of, run
+from support import TESTS, WSL, faked, free_port, kill_processes_of, linux, posix, run
 
 ROOT = TESTS.parent
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -78,8 +78,7 @@ def workplace(current, starter, home, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     yield
-    for process in processes_of(home):
-        process.kill()
+    kill_processes_of(home)
 
 
 def shell(line, env=None, cwd=None):

@@ -79,7 +79,9 @@ def test_a_kill_leaves_no_staged_config(asked, home, tmp_path):
     (scratch := tmp_path / "scratch").mkdir()
     words = command(*asked, "--set=extra.env.FAKE_BEHAVIOUR=hang")
     with subprocess.Popen(words, env=os.environ | {"TMPDIR": str(scratch)}, stderr=subprocess.DEVNULL) as child:
-        wait_until(lambda: any("time.sleep(300)" in " ".join(each.cmdline()) for each in processes_of(home)))
+        wait_until(
+            lambda: any("time.sleep(300)" in " ".join(each.info["cmdline"] or ()) for each in processes_of(home))
+        )
         child.send_signal(signal.SIGKILL)
     wait_until(lambda: not processes_of(home))
     assert not list(scratch.iterdir())
