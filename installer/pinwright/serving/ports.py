@@ -26,10 +26,18 @@ def is_free(host: str, port: int) -> bool:
     return True
 
 
+def _is_unused(port: int) -> bool:
+    """Binds without SO_REUSEADDR, as llama.cpp 7880 does: to it, a connection that has just closed holds its port."""
+    with socket.socket() as probe, contextlib.suppress(OSError):
+        probe.bind(("127.0.0.1", port))
+        return True
+    return False
+
+
 def free_port(count: int) -> int:
     """Below the ports that the OS hands to clients, which our own polling would take while the engine loads."""
     for port in random.sample(range(20000, 32000), 200):
-        if all(is_free("127.0.0.1", port + n) for n in range(count)):
+        if all(_is_unused(port + n) for n in range(count)):
             return port
     raise Failed("port_in_use", "No port on 127.0.0.1 can be listened on.")
 
