@@ -90,16 +90,20 @@ def agent(request, tmp_path, monkeypatch):
 @pytest.mark.parametrize("agent", TURNS, indirect=True)
 def test_a_real_agents_second_turn_comes_from_the_cache(agent, coder):
     """The model has a token for each byte, so an agent's prompt is long, and the model is as small as can be."""
-    flags = "extra.args=--n-predict 8 --logit-bias 2+100"  # it ends its answer at once
+    Path("ok.gbnf").write_text('root ::= "ok"')  # an agent asks again after an empty or a cut answer
+    flags = "extra.args=--grammar-file ok.gbnf --n-predict 8"
     coder(flags, context=131072, layers=1, width=128, trained_context=131072)
     run("start", "--detach")
-    prefilled = []
-    for words in TURNS[agent]:
-        before = len(run("logs")["log"])
-        argv = command("connect", agent, "--run", "--", *words)
+
+    def prefills(*words):
+        """The tokens that the engine computed for each request of `connect` and of the agent that it runs."""
+        before, argv = len(run("logs")["log"]), command("connect", agent, *words)
         done = subprocess.run(argv, env=os.environ, input=b"", capture_output=True, timeout=600)
-        counts = re.findall(r"prompt eval time = +[\d.]+ ms / +(\d+) tokens", run("logs")["log"][before:])
-        assert len(counts) > 5, done.stdout + done.stderr  # connect's own requests, and then the agent's
-        prefilled.append(int(counts[-1]) if prefilled else max(map(int, counts)))
-    print(f"{agent}: {prefilled[0]} tokens were prefilled in the first turn, and {prefilled[1]} in the second")
-    assert prefilled[0] > 10_000 and prefilled[1] < prefilled[0] / 10
+        assert done.returncode == 0, done.stdout + done.stderr
+        logged = run("logs")["log"][before:]
+        return [int(count) for count in re.findall(r"prompt eval time = +[\d.]+ ms / +(\d+) tokens", logged)]
+
+    checks = len(prefills())
+    first, second = (prefills("--run", "--", *words)[checks:] for words in TURNS[agent])
+    print(f"{agent} prefilled {first} tokens in its first turn, and {second} in its second")
+    assert sum(first) > 10_000 and 0 < sum(second) < sum(first) / 10
