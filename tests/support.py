@@ -17,17 +17,16 @@ import psutil
 import pytest
 from click.testing import CliRunner
 
+from fakes.machine import pretend_to_be
 from pinwright import secrets
 from pinwright.cli import main
-from pinwright.machine import detect
-from pinwright.machine.facts import Machine
-from pinwright.machine.stored import with_ceilings
 from pinwright.store import web
 from pinwright_bridge.processes import stop_tree
 
 TESTS = Path(__file__).resolve().parent
 GIB = 2**30
 HUB_AT_IMPORT = os.environ.get("HF_ENDPOINT")
+NEVER_DOWNLOAD = {"status", "logs", "stop", "remove", "prune"}
 NO_RELEASES = "--set=engine.releases_url=http://127.0.0.1:9/releases"  # nothing listens there
 posix = pytest.mark.skipif(os.name == "nt", reason="needs POSIX scripts or signals")
 
@@ -98,7 +97,7 @@ def run(*args, code=0, env=None, text=False):
     """Runs a command with --json: in this process, unless the test needs a process of its own."""
     words, env = [*map(str, args), *([] if text else ["--json"])], env or {}
     # The hub's library reads its address when it is imported, and a client writes to the real standard output.
-    has_own_hub = (os.environ | env).get("HF_ENDPOINT") != HUB_AT_IMPORT
+    has_own_hub = (os.environ | env).get("HF_ENDPOINT") != HUB_AT_IMPORT and not NEVER_DOWNLOAD.intersection(words[:1])
     has_own_code = "FAULT" in env or not env.get("PYTHONPATH", str(TESTS)).startswith(str(TESTS))
     if has_own_hub or has_own_code or "--run" in words:
         return run_process(*args, code=code, env=env, text=text)
@@ -106,7 +105,7 @@ def run(*args, code=0, env=None, text=False):
         patch.setattr(secrets, "_known", set())
         patch.setattr(web, "_unreachable", {})
         if "FAKE_MACHINE" in env:
-            patch.setattr(detect, "detect", lambda: with_ceilings(Machine.model_validate_json(env["FAKE_MACHINE"])))
+            pretend_to_be(env["FAKE_MACHINE"], patch.setattr)
         _forget_what_earlier_runs_saw()
         done = CliRunner().invoke(main, words, env=env, catch_exceptions=False, prog_name="pinwright")
     return Result(done.exit_code, done.stdout, done.stderr, done.output).expect(code)

@@ -20,11 +20,9 @@ if IS_BRIDGE and "FAKE_DRIVER" in os.environ:
     ram.headrooms = lambda: os.kill(os.getpid(), 9) if driver.pinned > die_at else {"free RAM": free - driver.pinned}
 
 if IS_INSTALLER and "FAKE_MACHINE" in os.environ:
-    from pinwright.machine import detect
-    from pinwright.machine.facts import Machine
-    from pinwright.machine.stored import with_ceilings
+    from fakes.machine import pretend_to_be
 
-    detect.detect = lambda: with_ceilings(Machine.model_validate_json(os.environ["FAKE_MACHINE"]))
+    pretend_to_be(os.environ["FAKE_MACHINE"])
 
 if IS_INSTALLER and "FAULT" in os.environ:
     # Just before the Nth change under the home, "kill N" ends the process and "full N" fills the disk.
