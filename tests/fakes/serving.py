@@ -1,0 +1,153 @@
+"""What the fake server does once it has taken its flags: it loads, fails or answers."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+from fakes.server import value
+
+CHAT_ANSWERS = {
+    "endless": ["more "] * 10_000,
+    "escapes": ["\x1b]0;title\x07 &#27;[2J [link](http://127.0.0.1) \x1b", "[2J [bold]kept"],
+}
+
+
+def freetoken(args, behaviour):
+    if float(os.environ.get("FREETOKEN_PIN_BUDGET_GB", "inf")) > float(os.environ.get("FAKE_PIN_CAP", "inf")):
+        return {"status": "error", "message": "RuntimeError: cudaHostRegister failed for 0.0 GiB"}, None
+    key = value(args, "--api-key", os.environ.get("FREETOKEN_API_KEY"))
+    return {"status": "ok"}, [key] if key else []
+
+
+def llama(args, behaviour):
+    if behaviour == "no-gpu":
+        print("warning: no usable GPU found, --gpu-layers option will be ignored", flush=True)
+    if behaviour in ("pinned", "unpinned"):  # a refused pin shows only in the buffer's name
+        print(f"load_tensors: {'CUDA_Host' if behaviour == 'pinned' else 'CPU'} model buffer size = 3.50 MiB")
+        print("load_tensors: CUDA0 model buffer size = 4.30 MiB", flush=True)
+    return {"status": "ok"}, list(
+        filter(None, f"{os.environ.get('LLAMA_API_KEY', '')},{value(args, '--api-key', '')}".split(","))
+    )
+
+
+def is_foreign(headers, origins):
+    """As llama-server 1.0.0 judges a request when --cors-origins is not *."""
+    host, origin = headers["Host"], headers["Origin"]
+    return not host.startswith(("127.0.0.1", "localhost")) or origin not in (
+        None,
+        f"http://{host}",
+        *origins.split(","),
+    )
+
+
+def serve(kind, version, behaviour, args):
+    if behaviour == "crash" or (behaviour == "only-in-trials" and value(args, "--port") == os.environ["FAKE_PORT"]):
+        print(
+            "." * 285,
+            os.environ.get("HF_TOKEN"),
+            *(f"\n{name}={text}" for name, text in os.environ.items() if "KEY" in name),
+        )
+        sys.exit("ggml_abort: the fake engine fell over")
+    if behaviour.endswith("-if-tuned") and "--ubatch-size" in args:
+        behaviour = behaviour.removesuffix("-if-tuned")
+    if os.environ.get("FAKE_SLOW_MODEL", "\0") in value(args, "--model", ""):
+        behaviour = "slow"
+    if behaviour == "new-ptx":
+        sys.exit("CUDA error: the provided PTX was compiled with an unsupported toolchain.")
+    if behaviour == "full":
+        sys.exit("allocating 1379.00 MiB on device 0: cudaMalloc failed: out of memory")
+    if behaviour == "stubborn":
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    subprocess.Popen([sys.executable, "-S", "-c", "import time; time.sleep(300)"], start_new_session=True)  # a worker
+    health, keys = globals()[kind](args, behaviour)
+    origins = value(args, "--cors-origins", "*") if kind == "llama" and int(version) >= 12359 else "*"
+    if behaviour == "unguarded" or (kind == "freetoken" and version < "0.2"):
+        keys, origins = [], "*"
+    prompts = []
+    if behaviour.startswith("agent"):
+        health |= {"default_generation_settings": {"n_ctx": 65536}}
+    if behaviour == "second-port":
+        globals()["listener"] = socket.create_server(("0.0.0.0", 0))
+    time.sleep(300 * (behaviour == "hang"))
+    text = "fish fish fish" if behaviour == "nonsense" else " 8, 9, 10, 11"
+
+    class Handler(BaseHTTPRequestHandler):
+        def log_message(self, *_):
+            pass
+
+        def do_GET(self, reply=health):
+            if origins != "*" and is_foreign(self.headers, origins):
+                return self.send_error(403)
+            if keys and self.command == "POST" and self.headers.get("Authorization", "")[7:] not in keys:
+                return self.send_error(401)
+            self.send_response(200)
+            self.end_headers()
+            while behaviour == "trickle" and self.command == "POST":
+                self.wfile.write(b" ")
+                time.sleep(0.5)
+            return self.wfile.write(json.dumps(reply).encode())
+
+        def answer_an_agent(self, body):
+            """Passes connect's checks. A prompt that has SECRET in it is noted with its key, and refused."""
+            if "SECRET" in body:
+                with open(os.environ["FAKE_PROMPTS"], "a") as log:
+                    print(self.headers["Authorization"], file=log)
+                return self.send_error(400)
+            ends = "[DONE] message_stop response.completed"
+            reply = {"content": ends, "tool_calls": [{}], "usage": {"prompt_tokens": len(body)}}
+            if behaviour == "agent-without-messages" and self.path == "/v1/messages":
+                return self.send_error(404)
+            return self.do_GET(reply | {"timings": {"cache_n": self.reused(body)}})
+
+        def reused(self, body):
+            """The longest prefix in common with the last prompt, or with any that the cache in RAM has room for."""
+            has_room = int(value(args, "--cache-ram", 8192)) >= int(os.environ.get("FAKE_CACHE_NEEDS", 1))
+            kept = prompts if has_room and behaviour != "agent-forgetful" else prompts[-1:]
+            count = max((len(os.path.commonprefix([body, earlier])) for earlier in kept), default=0)  # noqa: RUF071
+            prompts.append(body)
+            return count
+
+        def stream_a_chat(self, messages):
+            """Says which turn it is. Some prompts ask for another kind of answer."""
+            prompt = messages[-1]["content"]
+            self.send_response(400 if prompt == "overflow" else 200)
+            self.end_headers()
+            if prompt == "overflow":
+                return self.wfile.write(b'{"error": {"type": "exceed_context_size_error"}}')
+            answer = CHAT_ANSWERS.get(prompt, [f"Turn **{len(messages) // 2 + 1}**:\n\n", f"- {prompt}"])
+            for delta in [{"reasoning_content": "Let me think."}, *({"content": text} for text in answer)]:
+                chunk = {"choices": [{"delta": delta}], "timings": {"predicted_per_second": 80}}
+                self.wfile.write(f"data: {json.dumps(chunk)}\n\n".encode())
+                time.sleep(0.05 if prompt == "endless" else 0)
+            return self.wfile.write(b"data: [DONE]\n\n")
+
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers["Content-Length"])).decode()
+            if behaviour == "chat" and json.loads(body).get("stream"):
+                return self.stream_a_chat(json.loads(body)["messages"])
+            if behaviour.startswith("agent") and "n_predict" not in body:
+                return self.answer_an_agent(body)
+            timings = {"predicted_per_second": {"slow": 5.0, "nan": float("nan")}.get(behaviour, 80.0)}
+            if behaviour == "tunable" and {"--ubatch-size", "-ub"} & set(args):
+                timings["predicted_per_second"] *= 1.5
+            if behaviour == "slow-flash" and value(args, "--flash-attn") == "off":
+                timings["predicted_per_second"] *= 1.5
+            if behaviour.startswith("speeds "):
+                timings["prompt_per_second"], timings["predicted_per_second"] = map(float, behaviour.split()[1:])
+            usage = {"prompt_tokens": 9, "completion_tokens": 8}
+            return self.do_GET(
+                {
+                    "content": text,
+                    "tokens_predicted": 8,
+                    "choices": [{"message": {"content": text}}],
+                    "usage": usage,
+                    "timings": timings,
+                }
+            )
+
+    return HTTPServer(("127.0.0.1", int(value(args, "--port"))), Handler).serve_forever()
