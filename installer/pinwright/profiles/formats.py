@@ -24,6 +24,7 @@ def upgraded_record(data: dict[str, Any]) -> dict[str, Any]:
 def _upgrade_state(state: dict[str, Any]) -> None:
     state.pop("rules", None)  # the edition of the recommendations
     state.pop("launch", None)  # a cache of the command
+    # Format 2 stored the values that PINWRIGHT_ environment variables had replaced under another key.
     state["overrides"] = state.pop("loans", {})
     if isinstance(requested := state.get("requested"), dict):
         state["keyless"] = requested.get("server.allow_unauthenticated") == digest(True)
