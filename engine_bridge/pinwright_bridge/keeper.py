@@ -9,7 +9,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import IO, Any
 
 from pinwright_bridge import MIB, Job, processes
@@ -55,15 +55,19 @@ class Log:
         other.join()
 
 
-def start(job: Job, announce: Callable[[int], None] | None = None, **options: Any) -> "subprocess.Popen[bytes]":
-    """This module in a process of its own. The job goes through a pipe, since it holds keys."""
+@contextlib.contextmanager
+def started(job: Job, announce: Callable[[int], None], **options: Any) -> Iterator["subprocess.Popen[bytes]"]:
+    """This module in a process of its own. The job goes through a pipe, since it holds keys.
+
+    The pipe closes when the block or this process ends. That stops the engine if the job has `ends_with_input`.
+    """
     child = subprocess.Popen(OWN, stdin=subprocess.PIPE, **options)
     assert child.stdin
     with child.stdin:
-        if announce:
-            announce(child.pid)  # before it has its job, so that a kill leaves no engine that `stop` cannot find
-        child.stdin.write(json.dumps(job).encode())
-    return child
+        announce(child.pid)  # before it has its job, so that a kill leaves no engine that `stop` cannot find
+        child.stdin.write(f"{json.dumps(job)}\n".encode())
+        child.stdin.flush()
+        yield child
 
 
 class Keeper:
@@ -87,6 +91,13 @@ class Keeper:
         streams = self.engine.stdout, self.engine.stderr, job.get("echo", 1)
         self._logging = threading.Thread(target=log.keep, args=streams, daemon=True)
         self._logging.start()
+        if job.get("ends_with_input"):
+            threading.Thread(target=self._stop_at_end_of_input, daemon=True).start()
+
+    def _stop_at_end_of_input(self) -> None:
+        processes.wait_for_end_of_input()
+        self._asked_to_stop = True
+        processes.stop_tree(self.engine.pid, WORKERS_GRACE)
 
     def _pass_on(self, number: int, frame: object) -> None:
         self._asked_to_stop = True
@@ -107,4 +118,4 @@ class Keeper:
 
 
 if __name__ == "__main__":
-    sys.exit(Keeper(json.loads(sys.stdin.buffer.read())).wait())
+    sys.exit(Keeper(json.loads(sys.stdin.buffer.readline())).wait())

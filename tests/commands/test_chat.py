@@ -1,10 +1,12 @@
 """`chat`, as a user sees it."""
 
+import signal
 import subprocess
 
 import pytest
 from inline_snapshot import snapshot
 
+from pinwright.serving import running
 from support import command, posix, processes_of, wait_until
 from terminal import Session
 
@@ -63,6 +65,13 @@ def test_ctrl_c_stops_an_answer_and_the_models_text_cannot_steer_the_terminal(ch
     assert not any(sequence in chatting.received for sequence in (b"\x1b]", b"\x1b[2J", b"\x07"))
     chatting.child.close()  # as when the window is closed
     wait_until(lambda: not processes_of(home), 10)
+
+
+def test_a_killed_chat_leaves_no_engine_and_no_crash_on_record(chatting, home, cli):
+    chatting.child.kill(signal.SIGKILL)
+    wait_until(lambda: not processes_of(home), 10)
+    assert running.unexpected_end("default") is None
+    assert cli("chat", "hello")["reply"].endswith("hello")
 
 
 def test_a_prompt_or_a_pipe_gets_one_answer_and_a_running_profile_keeps_running(installed, cli):

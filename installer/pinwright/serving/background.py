@@ -31,17 +31,25 @@ LOG_LINES = 12
 
 def detach(name: str, progress: Progress) -> list[Finding]:
     """Returns once the engine answers, with any warnings about the start."""
+    with _started(name, progress, outlives_block=True) as warnings:
+        return warnings
+
+
+@contextlib.contextmanager
+def _started(name: str, progress: Progress, *, outlives_block: bool) -> Iterator[list[Finding]]:
     quiet: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "start_new_session": True}
     flags = getattr(subprocess, "CREATE_NO_WINDOW", 0) | getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)
-    with starting.ready_to_start(name) as (launch, warnings):
-        announce = partial(running.announce, name, launch=launch)
-        child = keeper.start(starting.job_of(name, launch), announce, creationflags=flags, **quiet)
-    try:
-        await_answer(name, launch, progress, child.poll)
-    except BaseException:
-        stop_tree(child.pid, grace=2)
-        raise
-    return warnings
+    with contextlib.ExitStack() as block:
+        with starting.ready_to_start(name) as (launch, warnings):
+            job = starting.job_of(name, launch) | {"ends_with_input": not outlives_block}
+            announce = partial(running.announce, name, launch=launch)
+            child = block.enter_context(keeper.started(job, announce, creationflags=flags, **quiet))
+        try:
+            await_answer(name, launch, progress, child.poll)
+        except BaseException:
+            stop_tree(child.pid, grace=2)
+            raise
+        yield warnings
 
 
 def await_answer(
@@ -106,13 +114,14 @@ def stop(name: str) -> Callable[[str, Progress], object] | None:
 
 @contextlib.contextmanager
 def running_meanwhile(name: str, progress: Progress) -> Iterator[list[Finding]]:
-    """A profile that was stopped runs only for the length of the block."""
-    was_stopped = not running.process(Profile.existing(name).name)
-    warnings = detach(name, progress) if was_stopped else []
-    try:
-        yield warnings
-    finally:
-        if was_stopped:
+    """A profile that was stopped runs only for the length of the block, even if this process is killed."""
+    if running.process(Profile.existing(name).name):
+        yield []
+        return
+    with _started(name, progress, outlives_block=False) as warnings:
+        try:
+            yield warnings
+        finally:
             stop(name)
 
 
