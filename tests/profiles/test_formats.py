@@ -12,9 +12,10 @@ from pinwright.cli import main
 from support import TESTS, WSL, linux, profile_bytes
 
 STORED = TESTS / "stored"
-FORMATS = ("format-1", "format-2")
+FORMATS = ("format-1", "format-2", "format-3")
 PROFILES = [f"{each}/{name}" for each in FORMATS for name in json.loads((STORED / each / "status.json").read_bytes())]
-VALIDATED = ("format-1/validated", "format-2/tuned", "format-2/sized")  # --machine never replaces these
+# --machine never replaces these.
+VALIDATED = ("format-1/validated", "format-2/tuned", "format-2/sized", "format-3/connected")
 
 
 def text_of(path, home):
@@ -66,6 +67,10 @@ def test_a_released_profile_does_not_move_by_itself(cli, home, stored):
         ("format-2/router", "1.0.0", "--port 8090"),
         ("format-2/strata", "0.1.52", "--kv-resident 49152 --spec 6"),
         ("format-2/strata-parked", "0.1.46", "--kv-resident 49152"),
+        ("format-3/fresh", "1.0.0", "--temp 0.5"),
+        ("format-3/adopted", "1.0.0", "-c 4096"),
+        ("format-3/router", "1.0.0", "--port 8090"),
+        ("format-3/strata", "0.1.52", "--kv-resident 49152"),
     ],
 )
 def test_a_released_profile_updates_and_rolls_back(cli, home, stored, version, words):
@@ -131,7 +136,7 @@ def test_released_exit_codes_and_json_keys_remain(cli, release):
     commands = interface(FORMATS[-1])["commands"]
     for then in interface(release)["runs"]:
         words = then["run"].split()
-        if words[0] == "remove":  # the changelog gives this step
+        if words[0] == "remove" and "--yes" not in words:  # the changelog gives this step
             words.append("--yes")
         machine = WSL if "--machine=" in commands[words[0]] else None
         now = json.loads(cli(*words, machine=machine, code=then["exit"]).out)
