@@ -10,6 +10,10 @@ from pinwright.units import GB
 class Entry(Data):
     id: str
     about: str = ""
+    score: float = 0  # capability, on the scale of `Catalogue.score_source`; an embedding model has none
+    score_inferred: str = ""  # how we arrived at the score, where that source does not list the model
+    reasons: bool = False  # it thinks before it answers, unless told not to
+    kv_loss: dict[str, float] = {}  # the KL divergence of a quantised KV cache, where it was measured as unusual
     repo: str
     quant: str
     single_quant: bool = False
@@ -34,6 +38,7 @@ class Entry(Data):
 
 
 class Catalogue(Data):
+    score_source: str
     window_periods: dict[str, int]
     doubled_embeddings: list[str]
     known_digests: dict[str, str]
