@@ -41,11 +41,16 @@ def sync_folder(folder: Path) -> None:
 
 
 def write_json(path: Path, data: dict[str, Any]) -> None:
-    """Replaces one stored file, wholly or not at all."""
+    """Replaces one stored file, and gives it its schema number."""
     path.parent.mkdir(parents=True, exist_ok=True)
+    replace_file(path, dump_json({"schema": SCHEMA, **data}).encode())
+
+
+def replace_file(path: Path, data: bytes) -> None:
+    """Replaces a file, wholly or not at all."""
     staged = path.with_name(path.name + ".new")
     try:
-        write_synced(staged, dump_json({"schema": SCHEMA, **data}).encode())
+        write_synced(staged, data)
         os.replace(staged, path)
     finally:
         staged.unlink(missing_ok=True)

@@ -57,7 +57,7 @@ def unused_downloads(needed: set[Path]) -> list[Unused]:
     found = []
     for root in builds.every():
         if not usage.is_needed(root, needed):
-            found.append(_whole(root, builds.files_of(root)))
+            found.append(_whole(root, builds.deletable(root)))
     for folder in models.folders():
         for name in sorted(models.receipt(folder)["files"]):
             present = [path for path in (folder / name, models.part_of(folder / name)) if path.exists()]

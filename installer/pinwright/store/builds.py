@@ -1,7 +1,6 @@
 """The folders of the builds that Pinwright downloads."""
 
 import contextlib
-import math
 import os
 import shutil
 import sys
@@ -49,16 +48,27 @@ def every() -> list[Path]:
 
 
 def files_of(root: Path) -> list[Path]:
-    """What Pinwright put in a build's folder. The mark comes first, so that half a build never counts as one."""
-    found = created.files_in(root)
-    if not found and is_ours(root):
-        # An install that was killed has no list yet, and formats 1 and 2 kept none. What came later is the user's.
-        finished = (root / COMPLETE).stat().st_mtime_ns if (root / COMPLETE).exists() else math.inf
-        paths = [root / name for name in created.walk(root)]
-        sized = {root / name for name in files.read_rebuildable(root / COMPLETE).get("sizes", {})}
-        found = [p for p in paths if p in sized or p.suffix == ".pyc" or p.lstat().st_mtime_ns <= finished]
-        found.append(root / created.LIST)
-    return sorted(found, key=lambda path: path != root / COMPLETE)
+    """Lists the files that make up a build, to copy them. Only `deletable` says which of them may be deleted."""
+    paths = [root / name for name in sorted(created.walk(root))]
+    if listed := created.listed(root):
+        return [path for path in paths if path.relative_to(root).as_posix() in listed]
+    if not (is_ours(root) and (root / COMPLETE).exists()):
+        return []
+    # Formats 1 and 2 kept no list. What came after the install is surely no part of the build.
+    finished = (root / COMPLETE).stat().st_mtime_ns
+    sized = {root / name for name in files.read_rebuildable(root / COMPLETE).get("sizes", {})}
+    return [path for path in paths if path in sized or path.lstat().st_mtime_ns <= finished]
+
+
+def deletable(root: Path) -> list[Path]:
+    """Lists a build's unchanged files. The mark comes first, so that half a build never counts as one."""
+    unchanged = created.files_in(root)
+    return [root / COMPLETE, *unchanged] if unchanged else []
+
+
+def kept_copies(root: Path) -> list[Path]:
+    """Lists the folders with what was in the way when this build was installed or repaired."""
+    return created.set_aside_from(root) + created.set_aside_from(damaged_copy(root))
 
 
 @contextlib.contextmanager
@@ -72,7 +82,7 @@ def installing(root: Path, version: str | None, watched: Sequence[str] = ()) -> 
     if not is_ours(root):
         created.set_aside(root)
     elif damaged.exists() or not (root / COMPLETE).exists():  # what a killed install left
-        created.remove(root, files_of(root))
+        created.remove(root, deletable(root) if created.walk(root) else [root / created.LIST])
         created.set_aside(root)
     else:
         root.rename(damaged)
@@ -85,7 +95,7 @@ def installing(root: Path, version: str | None, watched: Sequence[str] = ()) -> 
             os.sync()
         found = [path.relative_to(root) for pattern in watched for path in root.glob(pattern) if path.is_file()]
         sizes = {str(path): (root / path).stat().st_size for path in found + fixed if path.name != created.LIST}
-        created.record_all(root, COMPLETE)
+        created.record_all(root)
         disk.write_json(root / COMPLETE, {"version": version, "sizes": sizes})
     except BaseException:
         shutil.rmtree(root, ignore_errors=True)
@@ -97,11 +107,18 @@ def installing(root: Path, version: str | None, watched: Sequence[str] = ()) -> 
 
 
 def _retire(damaged: Path, root: Path) -> None:
-    """Deletes a build that has been replaced. What the user kept in its folder goes back where it was."""
-    created.remove(damaged, files_of(damaged))
-    theirs = [name for name in created.walk(damaged) if not os.path.lexists(root / name)]
-    for name in theirs:
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (damaged / name).rename(root / name)
-    created.remove(damaged, [damaged / name for name in theirs])
+    """Deletes a build that has been replaced.
+
+    What the user added goes back where it was. What differs from the new build's file of that name is set aside.
+    """
+    created.remove(damaged, [*deletable(damaged), damaged / COMPLETE, damaged / created.LIST])
+    done = []
+    for name in created.walk(damaged):
+        if not os.path.lexists(root / name):
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            (damaged / name).rename(root / name)
+        elif created.content_of(damaged / name) != created.content_of(root / name):
+            continue
+        done.append(damaged / name)
+    created.remove(damaged, done)
     created.set_aside(damaged)
