@@ -5,21 +5,10 @@ import re
 from pathlib import Path
 
 from pinwright.adopt.command import Command
+from pinwright.config.ollama import flag_of
 from pinwright.errors import BadInput
 
 INSTRUCTION = re.compile(r'''^[ \t]*([A-Za-z]+)[ \t]+(?:"""(.*?)"""|([^\n]*))''', re.MULTILINE | re.DOTALL)
-FLAGS = {
-    "num_ctx": "--ctx-size",
-    "num_batch": "--batch-size",
-    "num_gpu": "--n-gpu-layers",
-    "num_thread": "--threads",
-    "num_predict": "--n-predict",
-    "temperature": "--temp",
-    "typical_p": "--typical",
-    "mirostat_eta": "--mirostat-lr",
-    "mirostat_tau": "--mirostat-ent",
-}
-SAME_NAME = re.compile(r"top_[kp]|min_p|seed|mirostat|main_gpu|repeat_last_n|(repeat|presence|frequency)_penalty")
 
 
 def read(text: str, source: Path) -> Command:
@@ -31,8 +20,8 @@ def read(text: str, source: Path) -> Command:
             words += _model(value, source)
         elif instruction == "ADAPTER":
             words += ["--lora", _beside(source, value)]
-        elif instruction == "PARAMETER" and (name.lower() in FLAGS or SAME_NAME.fullmatch(name.lower())):
-            words += [FLAGS.get(name.lower()) or "--" + name.lower().replace("_", "-"), setting]
+        elif instruction == "PARAMETER" and (flag := flag_of(name.lower())):
+            words += [flag, setting]
         elif instruction != "LICENSE":
             left_out.append(f"PARAMETER {name}" if instruction == "PARAMETER" else instruction)
     note = f"llama-server has no flag for these, so they were not taken over: {', '.join(dict.fromkeys(left_out))}."

@@ -14,7 +14,7 @@ from pinwright.models import gguf
 from pinwright.store.hub_files import HubFile
 
 OLLAMA = "ollama:"
-OLLAMA_LAYERS = {"application/vnd.ollama.image.model": "model", "application/vnd.ollama.image.projector": "projector"}
+OLLAMA_LAYER = "application/vnd.ollama.image."
 
 
 def _variables(*names: str) -> list[Path]:
@@ -87,7 +87,7 @@ def _moved_in_ollamas_app() -> list[Path]:
 
 
 def ollama_models() -> dict[str, dict[str, Path]]:
-    """By id, the blobs of the model and of its projector."""
+    """Finds each model's blobs, by its id and then by the kind of layer: model, projector, params and so on."""
     usual = [Path.home() / ".ollama/models", Path("/usr/share/ollama/.ollama/models")]
     stores = _variables("OLLAMA_MODELS") or [*_moved_in_ollamas_app(), *usual]
     found: dict[str, dict[str, Path]] = {}
@@ -108,8 +108,9 @@ def _blobs(root: Path, manifest: dict[str, Any]) -> dict[str, Path]:
 
     children = sorted(manifest.get("manifests", ()), key=lambda child: child.get("runner") != "llamacpp")
     for each in (manifest, *(child if "layers" in child else _read(blob(child)) for child in children)):
-        layers = [layer for layer in each.get("layers") or () if layer.get("mediaType") in OLLAMA_LAYERS]
-        if found := {OLLAMA_LAYERS[layer["mediaType"]]: blob(layer) for layer in layers if os.path.isfile(blob(layer))}:
+        layers = [layer for layer in each.get("layers") or () if os.path.isfile(blob(layer))]
+        found = {layer["mediaType"].removeprefix(OLLAMA_LAYER): blob(layer) for layer in layers}
+        if "model" in found:
             return found
     return {}
 

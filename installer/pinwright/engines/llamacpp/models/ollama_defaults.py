@@ -1,0 +1,46 @@
+"""What Ollama stores beside a model's weights: its parameters, an adapter, a system prompt and a template."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from pinwright import files
+from pinwright.config.ollama import flag_of
+from pinwright.errors import BadInput, Finding
+from pinwright.request.settings import Reasons
+
+# These suited the machine that the model was made on, and the plan has its own.
+PLANNED = ("num_batch", "num_gpu", "num_thread", "main_gpu")
+TAKEN_LAYERS = ("model", "projector", "params", "adapter", "license")
+LAYER_NAMES = {"system": "the system prompt", "messages": "the example messages", "template": "Ollama's chat template"}
+
+
+class Defaults(NamedTuple):
+    flags: list[str]
+    reasons: Reasons
+    findings: list[Finding]
+
+
+def read(model_id: str, layers: dict[str, Path], trained_context: int) -> Defaults:
+    """Takes what llama-server has a flag for, and names the rest."""
+    flags = ["--lora", str(layers["adapter"])] if "adapter" in layers else []
+    reasons = {}
+    left_out = [LAYER_NAMES.get(kind, f"the {kind} layer") for kind in layers if kind not in TAKEN_LAYERS]
+    parameters = {}
+    if "params" in layers:
+        try:
+            parameters = files.parse_json(files.read_text(layers["params"]), layers["params"])
+        except BadInput:
+            left_out.append("the parameters, which cannot be read")
+    for name, value in parameters.items():
+        flag = flag_of(name)
+        if name == "num_ctx" and type(value) is int and value > 0:
+            reasons["model.context"] = (min(value, trained_context or value), "the model's num_ctx in Ollama")
+        elif flag and name not in (*PLANNED, "num_ctx") and type(value) in (int, float):
+            flags += [flag, str(value)]
+        else:
+            left_out.append(f"the parameter {name}")
+    if not left_out:
+        return Defaults(flags, reasons, [])
+    message = f"These parts of {model_id} were not taken over: {', '.join(left_out)}."
+    remedy = "Your client must send the system prompt." if "system" in layers else ""
+    return Defaults(flags, reasons, [Finding("not_taken_over", "warning", message, remedy)])
