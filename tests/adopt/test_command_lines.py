@@ -44,7 +44,7 @@ def test_variables_and_folder_are_kept():
     [
         ("llama-server -m $MODEL", "needs_shell"),
         ('llama-server -m "$(ls)"', "needs_shell"),
-        ("llama-server -t `nproc`", "needs_shell"),
+        ("llama-server -t `cores`", "needs_shell"),
         ("llama-server -m *.gguf", "needs_shell"),
         ('cd "$DIR"\nllama-server', "needs_shell"),
         ("llama-server.exe -m %MODEL%", "needs_shell"),

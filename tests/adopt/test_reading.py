@@ -160,7 +160,34 @@ def test_a_key_is_kept_however_it_reaches_the_engine(name, text):
     assert read(name, text)[0].config["env"] == {"LLAMA_API_KEY": "k"}
 
 
-@pytest.mark.parametrize(("file", "count"), [("user-files.json", 12), ("user-files-2.json", 11)])
+def test_a_llama_swap_config_is_taken_whole_or_the_rest_is_named():
+    (found,) = read(
+        "a.yaml",
+        "models:\n a: {cmd: llama-server -m a.gguf, cmdStop: x}\n speech: {cmd: whisper-server}\ngroups: {g: {members: [a]}}",
+    )
+    for words in ("left out: speech", "not taken over: groups", "cmdStop for a"):
+        assert words in " ".join(found.notes)
+
+
+@pytest.mark.parametrize("name", ["a.md", "a.txt", "NOTES", "a.sh"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "It's how I start it:\n```sh\nllama-server -c 8\n```\nThat's all, and it isn't much.",
+        "1. ```sh\n   cd x\n   ```\nIt's llama.cpp\n```\nllama-server -c 8```",
+        "It's this:\n> ```\n> llama-server \\\n>   -c 8\n> ```",
+        "It's this:\n``` llama-server -c 8 ```",
+        "Here's mine:\n\n```bash\n# it's fast\nllama-server -c 8\n```",
+        "```\nllama-server doesn't start without this\n```\n```console\n$ llama-server -c 8\n```",
+    ],
+)
+def test_prose_does_not_hide_a_notes_command(name, text):
+    assert read(name, text)[0].config["args"] == ["-c", "8"]
+
+
+@pytest.mark.parametrize(
+    ("file", "count"), [("user-files.json", 12), ("user-files-2.json", 11), ("user-files-3.json", 4)]
+)
 def test_launch_files_from_the_field(cli, corpus, file, count):
     cases = [case for case in json.loads((corpus / file).read_bytes()) if case["kind"] == "config"]
     for case in cases:
@@ -176,10 +203,13 @@ def test_launch_files_from_the_field(cli, corpus, file, count):
             case["id"],
             machine=WINDOWS if case["machine"] == "windows" else linux(64, 24),
         )
-        flags = Flags.parse(result["args"], TEMPLATES[0])
+        profiles = result["profiles"] if case["id"] == "swap-with-whisper" else [result]
+        flags = Flags.parse([word for profile in profiles for word in profile["args"]], TEMPLATES[0])
         for wanted in (Flags.parse(words, TEMPLATES[0]).items[0] for words in case["expect_flags"]):
-            assert wanted.name in flags and wanted.values in ((), flags.named(wanted.name)[-1].values), case["id"]
+            assert wanted.name in flags and wanted.values in ((), *(f.values for f in flags.named(wanted.name))), case[
+                "id"
+            ]
         assert case.get("expect_mention", "") in result.said
-        assert case.get("expect_env", {}).items() <= result["env"].items()
-        assert ("LLAMA_API_KEY" in result["env"]) >= ("LLAMA_API_KEY" in case["input"])
+        assert case.get("expect_env", {}).items() <= profiles[0]["env"].items()
+        assert ("LLAMA_API_KEY" in profiles[0]["env"]) >= ("LLAMA_API_KEY" in case["input"])
     assert len(cases) == count

@@ -1,6 +1,8 @@
 """Follows a bash script's statements without running any of them."""
 
+import os
 import re
+import sys
 from collections.abc import Sequence
 
 import tree_sitter_bash
@@ -23,7 +25,7 @@ def text_of(node: Node | None) -> str:
 
 def _without_traces_of_pasting(text: str) -> str:
     """Drops a pasted prompt, and spaces after the backslash that continues a line. Quoted text stays as it is."""
-    data = text.encode()
+    data = text.rstrip().removesuffix(" \\").encode()
     root = Parser(Language(tree_sitter_bash.language())).parse(data).root_node
 
     def kept(match: re.Match[bytes]) -> bytes:
@@ -50,6 +52,9 @@ class Bash(SimpleCommands):
         return self.parse(grammar, b";".join(pieces)).named_children
 
     def output_of(self, commands: str) -> str:
+        if commands.strip() == "nproc":
+            self.notes.append("$(nproc) was taken as the number of this machine's processors.")
+            return str(len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count())
         outer, line, ran, self._output = self._output, self.line, len(self.commands), []
         try:
             self._in_subshell(self._parse(commands))

@@ -33,7 +33,7 @@ OTHER_BUILTINS = (
 )
 HARMLESS_OPTIONS = re.compile(r"[-+][euxvETm]*o?|pipefail|errexit|nounset|xtrace|errtrace")
 ENVIRONMENTS = re.compile(
-    r"(source|\.) \S*/(activate|setvars\.sh|conda\.sh)\b.*|(conda|mamba) activate.*|module load.*"
+    r"(source|\.) (.*/)?(activate|setvars\.sh|conda\.sh)\b.*|(conda|mamba) activate.*|module load.*"
 )
 
 
@@ -150,7 +150,7 @@ class SimpleCommands(Expander):
         elif head in ("false", "getopts") and not self.state.values.get("@"):
             return False
         elif head == "ulimit" or ENVIRONMENTS.fullmatch(statement):
-            self.notes.append(f"What `{described(statement)}` sets was not taken over.")
+            self.activate(rest if head in ("source", ".") else words)
         elif self._changes_state(words):
             self.not_understood(described(statement))
         elif head not in (":", "true") and not self._print(head, rest, operands):

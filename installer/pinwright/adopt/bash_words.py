@@ -200,7 +200,7 @@ class Expander(Script):
             self.not_understood("IFS=")
         bounded(" ".join(words))
         self.state.values[name] = words
-        if "allexport" in self.state.options:
+        if "allexport" in self.state.options or name == "PATH":
             self.state.exported |= {name}
 
 

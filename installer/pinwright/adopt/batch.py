@@ -28,7 +28,7 @@ from pinwright.errors import BadInput
 Chain = list[tuple[str, Node | str]]  # commands, each after the operator that joins it to the one before
 JOINED = ("command_sep", "cond_exec", "pipe_stmt")
 # Characters that the grammar stumbles over and that have no part in a file's structure.
-UNPARSEABLE = re.compile(rb'\^[^\n]|\\|[\x80-\xff]|(?<![\w.])\.+(?=[\\/])|"[^"\n]*"|"[^"\n]*')
+UNPARSEABLE = re.compile(rb'\^[^\n]|\\|[\x80-\xff]|(?<![\w.])\.+(?=[\\/\w])|"[^"\n]*"|"[^"\n]*')
 PART = re.compile(
     r"""("[^"]*"?)|\^(.)|(&&|\|\||[&|])(?!\d)|(?:(?<!\S)\d)?[<>]+&?\s*(?:"[^"]*"|[^\s&|<>]+)|(.)""", re.DOTALL
 )
@@ -208,7 +208,7 @@ class Batch(Script):
         elif head == "call" and not rest.startswith(":") and "%" not in rest:
             return self._command(rest)
         elif ENVIRONMENTS.fullmatch(program_of(program)):
-            self.notes.append(f"What `{described(text.strip())}` sets was not taken over.")
+            self.activate([program, *arguments_of(rest)])
         elif _changes_state(head):
             self.not_understood(described(text))
         elif head == "start":

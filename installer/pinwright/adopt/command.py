@@ -34,6 +34,7 @@ class Command:
     label: str | None = None  # the name that the file gives it
     notes: tuple[str, ...] = ()  # what is not taken over
     doubt: Doubt | None = None  # why it may not run as it stands
+    environment: str | None = None  # the folder or name of the Python environment that is active
 
 
 def unknown(text: str, line: int = 0) -> str:

@@ -11,7 +11,7 @@ import tree_sitter_powershell
 from tree_sitter import Node
 
 from pinwright.adopt.batch import arguments_of
-from pinwright.adopt.command import Command, bounded, described, first_unknown, program_of, unset
+from pinwright.adopt.command import Command, bounded, first_unknown, program_of, unset
 from pinwright.adopt.powershell_values import as_list, as_text, cast, operate
 from pinwright.adopt.script import Decision, Script, all_of, any_of, negated
 
@@ -279,7 +279,7 @@ class PowerShell(Script):
         program = as_text(self._value(name_node) if is_expression else self._bare_word(written))
         name = program.lower()
         if re.fullmatch(r"activate\.ps1|conda", program_of(name)):
-            self.notes.append(f"What `{described(text)}` sets was not taken over.")
+            self.activate([program, *(as_text(value) for _, value in self._arguments(node))])
         elif name in ("cd", "set-location", "push-location", "pushd"):
             given = self._named(node, "path")
             folder = as_text(given["path"] + given["literalpath"])

@@ -2,12 +2,11 @@
 
 import os
 import re
-import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PureWindowsPath
 
-from pinwright.adopt import containers, modelfile, units
+from pinwright.adopt import containers, environments, markdown, modelfile, units
 from pinwright.adopt.bash import Bash
 from pinwright.adopt.bash_commands import ASSIGNMENT
 from pinwright.adopt.batch import Batch
@@ -22,12 +21,11 @@ from pinwright.templates import Template
 
 SILENT_WRAPPERS = ("exec", "env", "nohup", "command", "call", "time", "$", "setsid")
 WRAPPERS = ("numactl", "taskset", "nice", "ionice", "chrt", "sudo", "stdbuf", "prlimit", "timeout", "caffeinate",
-            "systemd-run", "prime-run", "gamemoderun", "screen", "tmux", "uv", "conda", "wsl")  # fmt: skip
+            "systemd-run", "prime-run", "gamemoderun", "screen", "tmux", "uv", "conda", "wsl", "distrobox",
+            "toolbox", "mamba", "micromamba")  # fmt: skip
 SHELLS = ("sh", "bash", "zsh", "dash")
 ONLY_MENTION = ("echo", "pkill", "pgrep", "killall", "which", "taskkill", "[", "[[", "test")
 ONLY_ASK = {"--version", "--help", "-h", "--list-devices"}
-FENCED = re.compile(r"^[ \t]*(```|~~~)[ \t]*(\w*).*\n((?:.*\n)*?)[ \t]*\1", re.MULTILINE)
-FENCE_SUFFIXES = {"powershell": "ps1", "pwsh": "ps1", "batch": "bat", "bash": "sh", "systemd": "service"}
 OTHER_FORMATS = {
     ".nix": ("a Nix module", "Adopt the unit that NixOS generates, in /etc/systemd/system."),
     ".py": ("a Python program", "Copy the engine's command into a text file, and adopt that."),
@@ -43,9 +41,13 @@ def refuse_other_format(source: Path) -> None:
 
 def read(text: str, source: Path, templates: Sequence[Template]) -> list[Found]:
     reader, found = Reader(source, templates), list[Found]()
+    others: list[str] = []  # the names of the entries that start another program
     try:
         for command in reader.commands(text.replace("\r\n", "\n"), source.suffix.lower()):
-            found += reader.in_container(command) if isinstance(command, Container) else reader.engines(command)
+            engines = reader.in_container(command) if isinstance(command, Container) else reader.engines(command)
+            found += engines
+            if command.label and not engines:
+                others.append(command.label)
             if len(found) > MOST_COMMANDS:
                 raise BadInput("file_too_large", f"{source} holds more than the limit of {MOST_COMMANDS} commands.")
     except RecursionError:
@@ -56,6 +58,8 @@ def read(text: str, source: Path, templates: Sequence[Template]) -> list[Found]:
         words = f"{len(found)} engine commands that no name or model tells apart" if found else "no engine command"
         remedy = "Which is meant? Copy that one into a file of its own." if found else f"It must start with {starts}."
         raise BadInput("no_command", f"{source} holds {words}.", remedy)
+    notes = (f"These entries start no engine that Pinwright knows, and were left out: {', '.join(others)}.",)
+    found = [each._replace(notes=each.notes + notes) if others else each for each in found]
     return [each._replace(label=label) for each, label in zip(found, labels, strict=True)]
 
 
@@ -73,12 +77,9 @@ class Reader:
     def commands(self, text: str, suffix: str) -> Iterator[Command | Container]:
         source = self.source
         with_variables = next(template for template in self.templates if template.flag_variables)
-        if suffix in (".md", ".markdown") or (suffix in ("", ".txt") and FENCED.search(text)):
-            for block in FENCED.finditer(text):
-                if re.search(r"llama.server|llama\.cpp|ft serve", block[3]) and block[2] != "json":
-                    padding = "\n" * (text.count("\n", 0, block.start()) + 1)  # keeps the line numbers
-                    language = FENCE_SUFFIXES.get(block[2].lower(), block[2].lower())
-                    yield from self.commands(padding + textwrap.dedent(block[3]), f".{language}")
+        if "modelfile" not in source.name.lower() and markdown.is_note(text, suffix):
+            for block in markdown.blocks(text):
+                yield from self.commands(block.text, block.suffix)
         elif "modelfile" in source.name.lower() or re.match(r"(\s*#.*\n)*+\s*FROM ", text):
             yield modelfile.read(text, source)
         elif suffix in (".yml", ".yaml") or re.search(r"(?m)^(services|models|apiVersion):", text):
@@ -140,6 +141,7 @@ class Reader:
             self._require_known(command)
         values = {name: [value] for name, value in command.env.items()} | {"@": command.words[4:]}
         state = State(values, frozenset(command.env), cwd=command.cwd, doubt=command.doubt)
+        state.environment = command.environment
         inner = Bash(self.source, state).read(described(command.words[2]))
         moved = (replace(one, label=command.label, line=command.line, notes=command.notes + one.notes) for one in inner)
         return [each for one in moved for each in self.engines(one)]
@@ -154,7 +156,8 @@ class Reader:
                 if option := next((word for word in words[1:at] if re.match("--setenv|-E.|--property", word)), None):
                     command = replace(command, doubt=Doubt(f"the option {option.partition('=')[0]}", command.line))
                 inner = replace(command, words=words[at:], env=command.env | settings, notes=(*command.notes, note))
-                return self.engines(inner)
+                environment = environments.entered_by(words[:at], command.cwd) or command.environment
+                return self.engines(replace(inner, environment=environment))
         return []
 
     def _engine_at(self, words: list[str]) -> Template | None:
@@ -178,6 +181,7 @@ class Reader:
             )
 
     def _config(self, command: Command, template: Template) -> Found:
+        command = environments.with_program_located(command, self.source.parent)
         self._require_known(command)
         folder, words = os.path.abspath(self.source.parent), command.words
 

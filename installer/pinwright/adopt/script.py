@@ -16,7 +16,8 @@ from typing import Any
 
 from tree_sitter import Language, Node, Parser
 
-from pinwright.adopt.command import MARK, Command, Doubt, as_empty, first_unknown, unknown, unset_names
+from pinwright.adopt import environments
+from pinwright.adopt.command import MARK, Command, Doubt, as_empty, described, first_unknown, unknown, unset_names
 from pinwright.errors import BadInput
 
 MOST_STATEMENTS = 5000
@@ -39,6 +40,7 @@ class State:
     options: frozenset[str] = frozenset()  # of the shell itself
     cwd: str | None = None
     doubt: Doubt | None = None  # the first statement that was not understood
+    environment: str | None = None
     ended: bool = False  # by an exit or a jump
 
     def copy(self) -> "State":
@@ -56,7 +58,8 @@ class State:
         if self.options != other.options:
             doubt = doubt or Doubt("an option that is set under a condition", line)
         cwd = self.cwd if self.cwd == other.cwd else unknown("a cd under a condition", line)
-        return State(values, self.exported | other.exported, self.options, cwd, doubt)
+        environment = self.environment or other.environment  # scripts activate one "if it is there"
+        return State(values, self.exported | other.exported, self.options, cwd, doubt, environment)
 
 
 class Script:
@@ -110,7 +113,12 @@ class Script:
         if self._assumed_unset:
             notes.append(f"The file was read as if these were not set: {', '.join(sorted(self._assumed_unset))}.")
         state = self.state
-        self.commands.append(Command(words, env, cwd or state.cwd, self.line, notes=tuple(notes), doubt=state.doubt))
+        command = Command(words, env, cwd or state.cwd, self.line, notes=tuple(notes), doubt=state.doubt)
+        self.commands.append(replace(command, environment=state.environment))
+
+    def activate(self, words: list[str]) -> None:
+        self.state.environment = environments.activated_by(words, self.state.cwd) or self.state.environment
+        self.notes.append(f"The variables that `{described(' '.join(words))}` sets were not taken over.")
 
     def either(
         self, condition: Decision, then: Callable[[], object], otherwise: Callable[[], object], doubtful: bool = True

@@ -149,14 +149,20 @@ def _pod_container(spec: dict[str, Any]) -> Container:
 
 
 def _swap(data: dict[str, Any], source: Path) -> Iterator[Command]:
+    unread = [key for key in data if key not in ("models", "macros")]
+    notes = ["pinwright serve puts several profiles at one address."]
+    if unread:
+        notes.append(f"These settings of llama-swap were not taken over: {', '.join(unread)}.")
     for name, model in data["models"].items():
         macros = {"MODEL_ID": name, "PORT": "8080", **(data.get("macros") or {}), **(model.get("macros") or {})}
         words = split(_with_macros(model["cmd"], macros), source)
-        if aliases := model.get("aliases"):
-            words += ["--alias", ",".join(aliases)] if "--alias" not in words and "-a" not in words else []
+        taken = ["cmd", "env", "macros"]
+        if model.get("aliases") and "--alias" not in words and "-a" not in words:
+            words += ["--alias", ",".join(model["aliases"])]
+            taken.append("aliases")
         env = dict(_with_macros(entry, macros).partition("=")[::2] for entry in model.get("env") or ())
-        notes = [f"llama-swap's {key} for {name} was not taken over." for key in ("ttl", "filters") if key in model]
-        yield Command(words, env, label=name, notes=(*notes, "pinwright serve puts several profiles at one address."))
+        own_notes = [f"llama-swap's {key} for {name} was not taken over." for key in model if key not in taken]
+        yield Command(words, env, label=name, notes=(*own_notes, *notes))
 
 
 def _with_macros(text: str, macros: dict[str, str]) -> str:
