@@ -173,11 +173,42 @@ def test_for_strata_none_is_no_key_for_an_open_host(cli):
     assert cli(*request, machine=WSL, code=2).causes == ["open_server"]
 
 
-def test_a_router_takes_the_key_of_each_member(set_up, cli, port):
-    for name in ("one", "two"):
-        set_up("11669", f"server.api_key=key-of-{name}", name=name)
+def keys_that_open(port, *keys):
+    return [key for key in keys if http(port, "/completion", QUESTION, key)]
+
+
+@pytest.mark.parametrize("version", ["11669", "12359"])
+def test_a_router_has_a_key_of_its_own(set_up, cli, port, version):
+    set_up(version, "server.api_key=key-of-one", name="one")
+    set_up(version, "extra.args=--api-key key-of-two", name="two")
     assert cli("serve", "one", "two", "--detach", f"--set=server.port={port}")["verdict"] == "passed"
-    assert all(http(port, "/completion", QUESTION, f"key-of-{name}") for name in ("one", "two"))
+    own = cli("status", "serve", "--key")["key"]
+    assert keys_that_open(port, None, "key-of-one", "key-of-two", own) == [own]
+
+
+@pytest.mark.parametrize(
+    "first", [["start", "--detach"], ["setup", "--yes", "--set=server.idle_minutes=3"], ["status", "--key"]]
+)
+def test_an_earlier_router_gives_up_its_members_keys_and_is_told_once(set_up, cli, home, port, first):
+    set_up("12359", "server.api_key=key-of-one", name="one")
+    cli("setup", "--yes", "--set=server.profiles=one", f"--set=server.port={port}")
+    path = home / "profiles/default/record.json"
+    record = json.loads(path.read_bytes())
+    with editing(home) as config:
+        for each, keys in ((record["state"]["generated"], "key-of-one"), (config, "key-of-one,added-by-hand")):
+            each.pop("requires_key", None)
+            each["env"]["LLAMA_API_KEY"] = keys
+        if first[0] == "setup":
+            config["env"]["LLAMA_API_KEY"] = "key-of-one"
+    path.write_text(json.dumps(record | {"schema": 3}))
+    assert cli(*first).causes.count("guard_added") == 1
+    cli("stop", "default")
+    if first[0] == "setup":
+        cli("rollback")
+    assert "guard_added" not in cli("start", "--detach").causes
+    own = cli("status", "--key")["key"]
+    assert keys_that_open(port, None, "key-of-one", own) == [own]
+    assert own.startswith("pw-") if first[0] == "setup" else own == "added-by-hand"
 
 
 @pytest.mark.parametrize(("args", "inherited"), [([], set()), (["--hf-repo-draft", "a/b"], {"HF_TOKEN"})])

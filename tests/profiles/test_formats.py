@@ -33,6 +33,15 @@ def restore(home, stored):
     return folder.name, WSL if "--pack" in then["args"] else linux(64, 12), then
 
 
+def as_guarded(config):
+    """An engine.json as it is to be kept. A router gives up its member's key, and nothing else changes."""
+    if b"member-key-1" not in config or b'"models"' not in config:
+        return config
+    return config.replace(b'  "LLAMA_API_KEY": "member-key-1",\n', b"").replace(
+        b' "schema"', b' "requires_key": true,\n "schema"'
+    )
+
+
 def interface(release):
     return json.loads((STORED / release / "interface.json").read_bytes())
 
@@ -51,6 +60,8 @@ def test_a_released_profile_does_not_move_by_itself(cli, home, stored):
     before, result = profile_bytes(home, name), cli("setup", "--yes", "--name", name, machine=machine)
     assert (result["args"], result["engine"]["version"]) == (then["args"], then["version"])
     before["pinwright.toml"] = before["pinwright.toml"].replace(b"systemd = true", b"autostart = true")
+    before["engine.json"] = as_guarded(before["engine.json"])
+    assert result.causes.count("guard_added") == 1 or name != "router"
     assert all(profile_bytes(home, name)[file] == before[file] for file in ("engine.json", "pinwright.toml"))
 
 
@@ -79,7 +90,7 @@ def test_a_released_profile_updates_and_rolls_back(cli, home, stored, version, w
     update = ["setup", "--update", "--name", name, "--set", f"engine.version={version}"]
     assert words in cli(*update, machine=machine).flags
     cli("rollback", name)
-    assert profile_bytes(home, name)["engine.json"] == before["engine.json"]
+    assert profile_bytes(home, name)["engine.json"] == as_guarded(before["engine.json"])
 
 
 def test_a_released_strata_profile_keeps_the_value_from_its_user_args(cli, home):

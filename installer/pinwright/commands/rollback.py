@@ -1,35 +1,68 @@
-"""Return to the previous engine and config."""
+"""Return to the previous engine and config. API keys stay as they are."""
 
 from pathlib import Path
 
+import click
+
 from pinwright import recording
 from pinwright.commands import status
-from pinwright.errors import Finding
+from pinwright.errors import Failed, Finding, hint
 from pinwright.outcome import Outcome
 from pinwright.profiles import transaction
 from pinwright.profiles.profile import Profile, default_name
-from pinwright.serving import running
+from pinwright.progress import Progress
+from pinwright.serving import background, running
 from pinwright.ui import options
 from pinwright.ui.result import Result
 from pinwright.ui.terminal import Terminal
 
 
-@options.command("rollback default")
+@options.command("rollback default", "rollback default --restart")
 @options.profile
+@click.option("--restart", is_flag=True, help="Stop a running profile, and start it again as it was rolled back.")
 @options.machine
 @options.yes
-def rollback(terminal: Terminal, name: str | None, machine: Path | None, yes: bool) -> Result:
-    name, facts = Profile.existing(name or default_name()).name, options.machine_of(machine)
+def rollback(terminal: Terminal, name: str | None, restart: bool, machine: Path | None, yes: bool) -> Result:
+    name = Profile.existing(name or default_name()).name
+    facts = options.machine_of(machine)
     with transaction.exclusive("rollback", terminal.progress):
-        notes = recording.roll_back(Profile.existing(name))
+        done = recording.roll_back(Profile.existing(name), keep_keys=True)
+    notes, failure = done.notes, None
+    if restart and running.process(name):
+        try:
+            notes += _restart(name, terminal.progress)
+        except Failed as error:
+            failure = error
+    elif running.process(name):
+        message = "The engine that is running was started before the rollback."
+        notes.append(Finding("still_running", "warning", message, hint("Stop it, then start it again", "stop", name)))
     outcome = status.describe(facts, name)
-    outcome.changed, outcome.notes = True, notes + outcome.notes
-    if running.process(name):
-        message = "The engine that is running was started before the rollback. Restart it."
-        outcome.notes.append(Finding("still_running", "warning", message))
+    outcome.changed = True
+    outcome.error = outcome.error or failure
+    outcome.notes = notes + outcome.notes
+    outcome.extra["changes"] = [change._asdict() for change in done.changes]
+    outcome.extra["request_changes"] = [change._asdict() for change in done.request_changes]
     return Result.of([outcome], _show)
 
 
+def _restart(name: str, progress: Progress) -> list[Finding]:
+    start_again = background.stop(name) or background.detach
+    warnings = start_again(name, progress)
+    restarted = Finding("restarted", "info", f"The profile {name} is running again.")
+    return [*(warnings if isinstance(warnings, list) else ()), restarted]
+
+
 def _show(terminal: Terminal, outcome: Outcome) -> None:
-    terminal.line("Rolled back.")
+    terminal.line("Rolled back. API keys stay as they are.")
+    for heading, key in (("Changes to engine.json", "changes"), ("Changes to the request", "request_changes")):
+        if outcome.extra[key]:
+            terminal.heading(heading)
+        for change in outcome.extra[key]:
+            label = "" if change["item"].startswith("-") else f"{change['item']}: "
+            if change["before"] is not None:
+                terminal.line(label + change["before"], "  - ", "error")
+            if change["after"] is not None:
+                terminal.line(label + change["after"], "  + ", "passed")
+    if not outcome.extra["changes"] and not outcome.extra["request_changes"]:
+        terminal.line("Nothing else differed from the earlier set-up.")
     status.show_details(terminal, outcome)

@@ -5,6 +5,8 @@ from pinwright.config.merge import items_of
 from pinwright.request.settings import Values
 from pinwright.templates import Template
 
+KEY_FLAG = "--api-key"
+REQUIRES_KEY = "requires_key"  # in a config: unless it states a key, it is started with the profile's generated one
 LOOPBACKS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
@@ -38,7 +40,7 @@ def url_of(host: str, port: int) -> str:
 
 def stated_keys(config: Config, template: Template) -> list[str]:
     """The keys that a config spells out and that the engine will accept, the one to give to clients first."""
-    from_flags = [value for flag in flags_of(config, template).named("--api-key") for value in flag.values]
+    from_flags = [value for flag in flags_of(config, template).named(KEY_FLAG) for value in flag.values]
     variable, in_config = config.get("env", {}).get(template.key_variable), config.get("api_key") or []
     # The variable outranks the config's own key, which may be a list.
     texts = [*from_flags, *([variable or in_config] if variable or isinstance(in_config, str) else in_config)]
@@ -51,4 +53,8 @@ def stated_keys(config: Config, template: Template) -> list[str]:
 
 
 def has_key(config: Config, template: Template) -> bool:
+    return states_key(config, template) or bool(config.get(REQUIRES_KEY))
+
+
+def states_key(config: Config, template: Template) -> bool:
     return bool(stated_keys(config, template) or flags_of(config, template).get(template.key_file_flag or ""))

@@ -4,7 +4,7 @@ A build that can refuse foreign origins and host names is told to. Every other o
 
 import ipaddress
 
-from pinwright.config.address import address_of, has_key
+from pinwright.config.address import REQUIRES_KEY, address_of, has_key, states_key
 from pinwright.config.flags import Config, flags_of
 from pinwright.engines.gates import Gates
 from pinwright.engines.interface import Plan
@@ -47,7 +47,8 @@ def guarded(gates: Gates, config: Config, keyless: bool, key: str) -> Config:
     config = config | {"args": [*config["args"], *origin_flags(gates, config)]}
     # Off loopback the engine does not check host names, and other machines are not web pages.
     is_enough = checks_origins(gates, config) and is_loopback(address_of(config, gates.template)[0])
-    if is_enough or keyless or has_key(config, gates.template):
+    needs_key = config.get(REQUIRES_KEY) or not (is_enough or keyless)
+    if not needs_key or states_key(config, gates.template):
         return config
     return config | {"env": config.get("env", {}) | {gates.template.key_variable: key}}
 
@@ -111,3 +112,9 @@ def guard_notice(name: str, gates: Gates, before: Config, config: Config, keyles
     else:
         return []
     return [Finding("guard_added", "warning", message, remedy)]
+
+
+def own_key_notice(name: str) -> Finding:
+    message = f"From its next start the router {name} has an API key of its own, and no member's key opens it."
+    remedy = hint("Its clients must send the key that this prints", "status", name, "--key")
+    return Finding("guard_added", "warning", message, remedy)

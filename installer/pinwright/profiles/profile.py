@@ -4,7 +4,7 @@ import codecs
 import contextlib
 import itertools
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 
@@ -179,8 +179,13 @@ class Profile:
         text = self.text(CONFIG)
         return None if text is None else document.parse(text, self.config_path)
 
-    def commit(self, texts: Mapping[str, str | None], record: Record, keep: Iterable[str] = ()) -> list[Finding]:
-        """None deletes a file. Of each file in `keep` that this replaces, a copy is kept and named in a finding."""
+    def commit(
+        self, texts: Mapping[str, str | None], record: Record, keep: Iterable[str] = (), unedited: Collection[str] = ()
+    ) -> list[Finding]:
+        """Writes the files and the record in one transaction. None deletes a file.
+
+        Of each file in `keep` that this replaces, a copy is kept and named in a finding.
+        """
         writes = {name: text if text is None else text.encode() for name, text in texts.items()}
         # One whose text has not changed is left alone, byte order mark and all.
         writes = {name: data for name, data in writes.items() if data is None or not self.holds(name, data)}
@@ -190,7 +195,11 @@ class Profile:
                 copy = self._unused_copy(name)
                 writes[copy.name] = self.raw[name]
                 record = record.model_copy(update={"kept": [*record.kept, copy.name]})
-                notes.append(Finding("edits_kept", "info", f"{name} as it was, with your edits, is kept as {copy}."))
+                if name in unedited:
+                    notes.append(Finding("copy_kept", "info", f"{name} as it was is kept as {copy}."))
+                else:
+                    message = f"{name} as it was, with your edits, is kept as {copy}."
+                    notes.append(Finding("edits_kept", "info", message))
         writes[RECORD] = disk.dump_json(record.model_dump(by_alias=True)).encode()
         transaction.commit(self.folder, writes, self.raw)
         return notes

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pinwright import disk, observe, secrets
+from pinwright.config import document
 from pinwright.engines import registry
 from pinwright.engines.build import Build
 from pinwright.engines.gates import Gates
@@ -15,8 +16,8 @@ from pinwright.engines.values import Launch
 from pinwright.errors import Failed, Finding, Hint, Unmet, errors_in, hint
 from pinwright.machine import detect
 from pinwright.planning import exposure
-from pinwright.profiles import members, relocation
-from pinwright.profiles.profile import Profile
+from pinwright.profiles import keys, members, relocation
+from pinwright.profiles.profile import CONFIG, Profile
 from pinwright.request.request import Request
 from pinwright.serving import crashes, logs, ports, running
 from pinwright.serving.launch import api_key, launch_of, new_key
@@ -43,9 +44,16 @@ def prepare(profile: Profile) -> Prepared:
     gates = Gates.of(engine.template, build, machine, config)
     remedy = hint("The engine or the config has changed. Run", "setup", "--update")
     findings = [each._replace(remedy=remedy) for each in gates.problems(config) if each.cause == "unsupported_flag"]
-    if not (key := record.api_key):
-        profile.commit({}, record.model_copy(update={"api_key": (key := new_key())}))
+    key = record.api_key or new_key()
+    if not record.api_key:
         findings += exposure.guard_notice(profile.name, gates, config, config, state.keyless)
+    texts = {}
+    if keys.has_member_keys(state, engine.template) and not running.process(profile.name):
+        state, config = keys.without_member_keys(state, config, engine.template)
+        texts[CONFIG] = document.dumps(config)
+        findings.append(exposure.own_key_notice(profile.name))
+    if texts or not record.api_key:
+        profile.commit(texts, record.model_copy(update={"state": state, "api_key": key}))
     if not (exposure.takes_keys(gates) or state.keyless):
         findings.append(exposure.unguardable(gates))
     findings += members.drift(profile.name, state)

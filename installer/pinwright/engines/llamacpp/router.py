@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pinwright import files
 from pinwright.config import presets
-from pinwright.config.address import stated_keys
+from pinwright.config.address import REQUIRES_KEY, has_key
 from pinwright.config.flags import Config, Flags, flags_of
 from pinwright.config.migrate import migrate
 from pinwright.engines.interface import Facts, Plan
@@ -48,24 +48,19 @@ def propose(facts: Facts) -> tuple[Config, Choices]:
     env, gpus = _environment(members), _visible_devices(members)
     if gpus:
         env[VISIBLE_DEVICES] = ",".join(gpus)
-    # A model that was behind a key stays behind one.
-    keys = [key for member in members.values() for key in stated_keys(member.config, TEMPLATE)]
-    key_files = [
-        beside(member.config, path)
-        for member in members.values()
-        if (path := flags_of(member.config, TEMPLATE).get("--api-key-file"))
-    ]
-    if key := settings["server.api_key"] or ",".join(dict.fromkeys(keys)):
-        env[TEMPLATE.key_variable] = key
-    if key_files and not settings["server.api_key"]:
-        args += ["--api-key-file", key_files[0]]
+    if settings["server.api_key"]:
+        env[TEMPLATE.key_variable] = settings["server.api_key"]
     if not any(
         "--hf-repo" in flags_of(member.config, TEMPLATE) for member in members.values()
     ):  # or it offers all of the hub's cache
         env["LLAMA_CACHE"] = str(home_on(facts.machine) / "run" / "no-models")
     models = {name: _member_flags(facts, name, member, gpus) for name, member in members.items()}
     preset(models)
-    return {"exe": facts.build.exe, "args": args, "env": env, MODELS: models}, choices
+    config: Config = {"exe": facts.build.exe, "args": args, "env": env, MODELS: models}
+    # A model that was behind a key stays behind one. A member's key is not that one: it would open every model.
+    if not settings["server.api_key"] and any(has_key(member.config, TEMPLATE) for member in members.values()):
+        config[REQUIRES_KEY] = True
+    return config, choices
 
 
 def _environment(members: Mapping[str, Member]) -> dict[str, str]:

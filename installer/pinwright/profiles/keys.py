@@ -1,0 +1,122 @@
+"""Keeps each API key to what it was made for: a rollback moves no key, and a router takes none from its members."""
+
+import contextlib
+from pathlib import Path
+
+from pinwright.config.address import KEY_FLAG, REQUIRES_KEY, stated_keys
+from pinwright.config.flags import Config, Flags
+from pinwright.config.merge import with_items
+from pinwright.errors import BadInput
+from pinwright.profiles import request_files
+from pinwright.profiles.record import State
+from pinwright.request import reading
+from pinwright.request.settings import ENV_KEY, Values
+from pinwright.templates import Template
+from pinwright.texts import digest
+
+
+def _flags(template: Template) -> set[str]:
+    return {KEY_FLAG, template.key_file_flag or KEY_FLAG}
+
+
+def _items(template: Template) -> set[str]:
+    """Every place of a config that can hold a key."""
+    return {*_flags(template), f"env.{template.key_variable}", "api_key", "api_keys"}
+
+
+def _settings(template: Template) -> set[str]:
+    return {"server.api_key", f"{ENV_KEY}{template.key_variable}"}
+
+
+def config_with_keys(config: Config, template: Template, source: Config, source_template: Template) -> Config:
+    """Returns the config with the keys of `source` in place of its own."""
+    if source_template.name != template.name:
+        keys = ",".join(stated_keys(source, source_template))
+        source = {"env": {template.key_variable: keys}} if keys else {}
+    items = _items(template) | ({REQUIRES_KEY} & source.keys())
+    return with_items(config, items, source, template)
+
+
+def values_in(text: str | None, path: Path) -> Values | None:
+    """Returns the settings in a request's file, or None if it is damaged."""
+    with contextlib.suppress(BadInput):
+        return reading.from_text(text, path) if text else {}
+    return None
+
+
+def text_with_keys(text: str | None, path: Path, source: Values, template: Template) -> str | None:
+    """Returns a request's file with the keys of `source` in place of its own, also those in extra.args."""
+    had = values_in(text, path) or {}
+    wanted = {name: value for name, value in had.items() if name not in _settings(template)}
+    wanted |= {name: source[name] for name in _settings(template) if name in source}
+    extra = with_items(
+        {"args": had.get("extra.args") or []}, _flags(template), {"args": source.get("extra.args") or []}, template
+    )["args"]
+    if extra or had.get("extra.args"):
+        wanted["extra.args"] = extra
+    if wanted == had:
+        return text
+    changes = {name: value for name, value in wanted.items() if name not in had or had[name] != value}
+    return request_files.edited(text or request_files.NEW_FILE, changes, had.keys() - wanted.keys())
+
+
+def state_with_keys(state: State, template: Template, source: State, source_template: Template, folder: Path) -> State:
+    """Returns the state as if it had been set up with the keys of `source`."""
+    settings, items = _settings(template), _items(template)
+    requested = {name: value for name, value in state.requested.items() if name not in settings}
+    requested |= {name: value for name, value in source.requested.items() if name in settings}
+    texts = {}
+    for name, text in state.texts.items():  # from.toml is last, and outranks pinwright.toml
+        path = folder / name
+        texts[name] = text_with_keys(text, path, values_in(source.texts.get(name), path) or {}, template)
+        if texts[name] != text and "extra.args" in (values := values_in(texts[name], path) or {}):
+            requested["extra.args"] = digest(values["extra.args"])
+    overrides = {name: each for name, each in state.overrides.items() if name not in settings}
+    overrides |= {name: each for name, each in source.overrides.items() if name in settings}
+    return state.model_copy(update={
+        "generated": config_with_keys(state.generated, template, source.generated, source_template),
+        "managed": sorted(set(state.managed) - items | set(source.managed) & items),
+        "requested": requested,
+        "texts": texts,
+        "overrides": overrides,
+    })  # fmt: skip
+
+
+def still_validated(state: State, before: Config, after: Config) -> State:
+    """Lets a validation stand for a config of which only the keys have changed."""
+    last = state.validation
+    if not last or last.facts.get("config") != digest(before):
+        return state
+    validation = last.model_copy(update={"facts": last.facts | {"config": digest(after)}})
+    return state.model_copy(update={"validation": validation})
+
+
+def without_member_keys(state: State, config: Config, template: Template) -> tuple[State, Config]:
+    """Replaces the keys that a router of format 2 or 3 took from its members by a key of its own.
+
+    They are those that were generated though no setting asked for them. A key that the user added stays.
+    """
+    if not state.members:
+        return state, config
+    variable, file_flag = template.key_variable, template.key_file_flag or ""
+    is_asked = bool(_settings(template) & state.requested.keys())
+    taken = "" if is_asked else state.generated.get("env", {}).get(variable, "")
+    taken_file = Flags.parse(state.generated.get("args", []), template).get(file_flag)
+    if any(file_flag in (text or "").replace("_", "-") for text in state.texts.values()):
+        taken_file = ""  # it is in the router's own extra.args
+
+    def cleaned(each: Config) -> Config:
+        env, flags = dict(each.get("env", {})), Flags.parse(each.get("args", []), template)
+        if own := [key for key in env.pop(variable, "").split(",") if key.strip() not in ("", *taken.split(","))]:
+            env[variable] = ",".join(own)
+        kept = [flag for flag in flags if (flag.name, flag.values) != (file_flag, (taken_file,))]
+        return each | {"args": flags.with_items(kept).words, "env": env, REQUIRES_KEY: True}
+
+    if not (taken or taken_file):
+        return state, config
+    state = still_validated(state, config, cleaned(config))
+    return state.model_copy(update={"generated": cleaned(state.generated)}), cleaned(config)
+
+
+def has_member_keys(state: State, template: Template) -> bool:
+    return without_member_keys(state, state.generated, template)[0] != state
