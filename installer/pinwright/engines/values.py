@@ -27,6 +27,7 @@ class Model:
     sidecars: Mapping[str, "Sidecar"] = field(default_factory=dict)  # by role: projector, draft
     findings: Sequence[Finding] = ()
     embeds: bool = False
+    flags: Sequence[str] = ()  # the defaults that it was stored with, such as its sampling
     quant: str | None = None
     alternatives: Sequence["Alternative"] = ()
     reasons: Reasons = field(default_factory=dict)  # the settings that finding it settled

@@ -73,7 +73,8 @@ def _use_flags(facts: Facts, layout: Layout) -> list[str]:
     name = entry.sampling if entry else ""
     sampling = CATALOGUE.sampling.get(f"{name}:{facts.settings['model.use']}") or CATALOGUE.sampling.get(name, "")
     template = facts.settings["model.chat_template"]
-    return [*sampling.split(), *(["--chat-template-file", str(facts.machine.path(template))] if template else [])]
+    template_flags = ["--chat-template-file", str(facts.machine.path(template))] if template else []
+    return [*sampling.split(), *facts.model.flags, *template_flags]
 
 
 def _doubts(facts: Facts, gpus: list[Gpu], layout: Layout) -> Iterator[Finding]:

@@ -11,7 +11,7 @@ from pinwright.engines.build import Build
 from pinwright.engines.interface import Intent
 from pinwright.engines.llamacpp import shape, speculative
 from pinwright.engines.llamacpp.catalogue import TEMPLATE
-from pinwright.engines.llamacpp.models import other_programs, picking, starter, support
+from pinwright.engines.llamacpp.models import ollama_defaults, other_programs, picking, starter, support
 from pinwright.engines.llamacpp.models.from_hub import HubModel
 from pinwright.engines.llamacpp.models.starter import STARTER
 from pinwright.engines.values import Model, Sidecar
@@ -114,8 +114,11 @@ def _from_ollama(intent: Intent, model_id: str) -> Model:
         for role in blobs
         if role == "projector" and intent.settings["model.use"] == "vision"
     }
-    found, findings = shape.from_header(header, model_id), support.ollama_findings(model_id, header)
-    return Model(model_id, blobs["model"], found, sidecars=sidecars, findings=findings)
+    found = shape.from_header(header, model_id)
+    defaults = ollama_defaults.read(model_id, blobs, found.trained_context)
+    findings = [*support.ollama_findings(model_id, header), *defaults.findings]
+    model = Model(model_id, blobs["model"], found, sidecars=sidecars, findings=findings)
+    return replace(model, flags=defaults.flags, reasons=defaults.reasons)
 
 
 def read_config(config: Config) -> Values:
