@@ -232,9 +232,7 @@ def test_sizes_follow_the_engines_version(plan):
     old, new = both("--model", "unsloth", "--context", "8K", machine=linux(64, 24))
     assert "--resident-budget-gib 40" in old.flags and "--resident-budget-gib 47" in new.flags
     old, new = both(machine=linux(128, 24))
-    assert ("--ple-io" in old.flags, "--ple-io ram" in new.flags) == (False, True)
     assert old["memory"]["ram_growth_bytes"] == 0 and 8 * GIB < new["memory"]["ram_growth_bytes"] <= 32 * GIB
-    assert "--ple-io" not in both(machine=WSL)[1].flags + both(machine=linux(96, 24))[1].flags
     old, new = both("--context", "32K", "--set", "memory.pin_limit_gib=3", machine=WSL)
     assert [each["env"]["STRATA_ARENA_PIN_GIB"] for each in (old, new)] == ["1", "none"]
     old, new = both("--set", "extra.env.STRATA_ARENA_PIN_GIB=none", machine=linux(128, 24))
@@ -247,3 +245,52 @@ def test_experts_that_stay_on_the_ssd_take_no_ram(plan, flags, gib):
     result = plan("--set", f"extra.args={flags} --mtp-q4 1", version="0.1.69", machine=linux(64, 24))
     assert (result.pin("experts") or {"bytes": 0})["bytes"] == gib * GIB and result["memory"]["from_disk_bytes"]
     assert "unknown_flag" not in result.causes
+
+
+def halo(carve_out, ram, **facts):
+    return linux(ram, gpus=[{"name": "AMD Radeon 8060S Graphics", "vram_gib": carve_out}], driver=None, **facts)
+
+
+@pytest.mark.parametrize(("version", "value"), [("0.1.45", "1"), ("0.1.46", "none"), ("0.1.69", "none")])
+def test_a_strix_halo_under_windows_does_not_register_its_experts(plan, version, value):
+    result = plan("--model", "qwen:IQ3_S", version=version, machine=halo(64, 64, os="windows"))
+    assert result["env"]["STRATA_ARENA_PIN_GIB"] == value
+
+
+def test_a_strix_halo_borrows_its_vram_from_the_ram(plan, screen):
+    request = ["plan", "--engine", "strata", "--model", "qwen:IQ3_S"]
+    assert "of 64.50 GiB" in screen(*request, machine=halo(0.5, 128))
+    small, large = (
+        plan("--context", "32K", machine=halo(carve_out, 128))["memory"]["ram_bytes"] for carve_out in (0.5, 32)
+    )
+    assert 3 * GIB < small - large < 5 * GIB
+
+
+def test_an_integrated_gpu_is_not_paired_with_a_small_one(plan):
+    gpus = [{"name": "AMD Radeon RX 7600", "vram_gib": 8}, {"name": "AMD Radeon 780M", "vram_gib": 0.5}]
+    assert plan(machine=linux(128, gpus=gpus, driver=None))["config"]["gpu"] == 0
+
+
+@pytest.mark.parametrize(("version", "spinning"), [("0.1.69", False), ("0.1.69", True), ("0.1.45", True)])
+def test_more_ram_never_refuses_a_model_for_its_ple_table(plan, version, spinning):
+    result = plan("--model", "unsloth:UD-Q4_K_XL", version=version, machine=linux(96, 24, disk={"spinning": spinning}))
+    assert "--ple-io" not in result.flags
+
+
+def test_the_ple_table_is_counted_where_the_engine_loads_it_by_itself(plan):
+    def ram_gib(version, machine_gib, *request):
+        result = plan(
+            "--model", "qwen:IQ3_S", "--context", "32K", *request, version=version, machine=linux(machine_gib, 24)
+        )
+        assert "--ple-io" not in result.flags
+        return result["memory"]["ram_bytes"] / GIB
+
+    without = ram_gib("0.1.46", 128)
+    assert round(ram_gib("0.1.52", 128) - without) == 27
+    assert ram_gib("0.1.52", 80) == without
+    assert ram_gib("0.1.52", 128, "--set", "extra.env.STRATA_PLE_AUTO_RAM=0") == without
+
+
+def test_the_ple_table_stays_on_disk_where_the_kv_cache_needs_its_ram(plan):
+    result = plan(*MILLION, version="0.1.69", machine=linux(84, 24))
+    assert "--kv-resident" in result.flags and result["env"]["STRATA_PLE_AUTO_RAM"] == "0"

@@ -44,7 +44,8 @@ class Limits(Data):
     budget_mode_below_spare_ram: int
     smallest_ram_budget: int
     ple_table_gb: float
-    ple_in_ram_spare: tuple[int, int]
+    ple_spare_ram: int
+    ple_headroom: int
     dense_vram: int
     vram_reserve_mib: int
     second_gpu_vram: float

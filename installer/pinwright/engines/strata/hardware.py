@@ -29,7 +29,7 @@ def choose(machine: Machine, settings: Settings, single: bool) -> tuple[list[Gpu
         )
     if asked := asked_gpus(settings, usable):
         return asked, ""
-    pair = [gpu for gpu in usable if capability(gpu) >= 7.5][:2]
+    pair = [gpu for gpu in usable if capability(gpu) >= 7.5 and not gpu.shares_ram][:2]
     if (
         len(pair) == 2
         and not single

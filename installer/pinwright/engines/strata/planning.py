@@ -1,7 +1,6 @@
 """Strata's flags. On native Linux these are the choices of upstream's setup 0.1.45, mixed units included."""
 
 import math
-import re
 
 from pinwright.config.flags import Config, Flag
 from pinwright.engines.choosing import kv_type
@@ -10,6 +9,7 @@ from pinwright.engines.strata import hardware, sizing
 from pinwright.engines.strata.build import strata_build
 from pinwright.engines.strata.catalogue import LIMITS, TEMPLATE, Entry
 from pinwright.engines.strata.sizing import ARENA_MARGIN, NATIVE_CONTEXT, kv_gb
+from pinwright.engines.values import Footprint
 from pinwright.errors import BadInput, Finding, Hint, Unmet, hint
 from pinwright.machine.ceilings import ceiling
 from pinwright.machine.facts import Gpu
@@ -106,7 +106,11 @@ class Proposal:
             "drafting": settings["model.draft"] if sizing.server_reaches(self.build, "0.2.16") else None,
         }
         config |= {key: value for key, value in optional.items() if value}
-        return config | {"env": self._pin_limits(config) | self._lossless()}
+        footprint = sizing.estimate(self.facts, config)
+        env = self._pin_limits(config, footprint) | self._lossless()
+        if footprint.mapped and footprint.ram > machine.usable_ram:
+            env[sizing.PLE_AUTO_RAM] = "0"  # the engine's own test leaves out the KV cache
+        return config | {"env": env}
 
     def _lossless(self) -> dict[str, str]:
         """The engine skips some experts unless told not to, and older servers do not tell it."""
@@ -262,14 +266,11 @@ class Proposal:
         return ["--resident-budget-gib", f"{budget:g}"]
 
     def _ple_io(self) -> list[str]:
-        if not self.entry or self.machine.wsl:
+        """Loads the PLE table from a spinning disk. A newer engine has its own test, which the flag bypasses."""
+        if not self.entry or self.machine.wsl or not self.machine.disk.spinning or self.gates.has("ple-in-ram"):
             return []
-        spare = self.ram - self.entry.ram_beside(self.vram) - LIMITS.ple_table_gb
-        for_spinning, for_ssd = LIMITS.ple_in_ram_spare
-        if self.machine.disk.spinning:
-            return ["--ple-io", "ram"] if spare >= for_spinning else []
-        is_offered = self.machine.os == "linux" and not self.machine.under_wsl and self.gates.has("ple-in-ram")
-        return ["--ple-io", "ram"] if is_offered and spare >= for_ssd else []
+        taken = max(self.entry.ram_beside(self.vram), (self.entry.arena_bytes + sizing.BASE_RAM) / GIB)
+        return ["--ple-io", "ram"] if self.ram - taken - LIMITS.ple_table_gb >= LIMITS.ple_spare_ram else []
 
     def _workers(self) -> list[str]:
         fast, slow = self.machine.cpu.performance_cores or 0, self.machine.cpu.efficiency_cores or 0
@@ -295,16 +296,19 @@ class Proposal:
         threads = self.machine.cpu.threads or 2 * (self.machine.cpu.cores or 4)
         return vision if images == "gpu" else vision | {"threads": max(1, threads // 2)}
 
-    def _pin_limits(self, config: Config) -> dict[str, str]:
+    def _pin_limits(self, config: Config, footprint: Footprint) -> dict[str, str]:
         """Upstream pins the arena until the driver refuses, which can starve every allocation after it."""
         most = ceiling(self.machine, "register", self.settings["memory.pin_limit_gib"])
-        footprint = sizing.estimate(self.facts, config)
         arena = sum(pin.bytes for pin in footprint.pins if pin.name == "experts")
         room = most.bytes - (footprint.pinned - arena) - ARENA_MARGIN
+        is_resident = any(word.startswith("--resident-") for word in config["args"])
+        least = "none" if self.gates.has("arena-pin-none") else "1"
+        if self.machine.os == "windows" and self.gpus[0].shares_ram and not is_resident:
+            return {"STRATA_ARENA_PIN_GIB": least}  # on a Strix Halo, registering the experts takes all of the VRAM
         if not arena or arena <= room or not (most.measured or self.machine.wddm):
             return {}
         cause = "windows_pin_budget" if self.machine.wddm else "pin_ceiling"
-        if any(re.match("--resident-", word) for word in config["args"]):
+        if is_resident:
             self.choices.warn(
                 cause, f"The {size(arena)} of experts in RAM stay unpinned, because the pin ceiling is {most}."
             )
@@ -317,5 +321,4 @@ class Proposal:
         )
         if self.machine.os == "windows" and not most.measured:
             return {"STRATA_ARENA_PIN_GIB": "auto"}  # there the engine can ask Windows for its budget
-        least = "none" if self.gates.has("arena-pin-none") else "1"
         return {"STRATA_ARENA_PIN_GIB": str(room // GIB) if room >= GIB else least}

@@ -21,6 +21,8 @@ SMALLEST_RESIDENT, OLD_SMALLEST_RESIDENT = 4096, 20480
 CONVERSATION_CACHE, CONVERSATION_CACHE_SHARE = 8 * GIB, 0.4  # the most, and its share of the free RAM
 EMBEDDING = 322 * MIB
 PLE_ROW, PLE_CHUNK = 2560 * 4, 8192
+PLE_TABLE = int(LIMITS.ple_table_gb * GB)
+PLE_AUTO_RAM = "STRATA_PLE_AUTO_RAM"
 LARGEST_CHUNK = 32768
 BASE_RAM = 3 * GIB
 WDDM_SPLIT_ARENA = 8 * GIB
@@ -148,6 +150,22 @@ def _conversation_cache(facts: Facts, flags: Flags, free: int) -> int:
     return min(most, int(CONVERSATION_CACHE_SHARE * free))
 
 
+def _loads_ple_itself(facts: Facts, flags: Flags, env: dict[str, str]) -> bool:
+    """Whether the engine will load the PLE table into RAM without being told to."""
+    entry: Entry | None = facts.model.shape
+    is_off = env.get(PLE_AUTO_RAM) == "0" or "--ple-io" in flags or "--no-ple" in flags
+    if not entry or is_off or not facts.gates().has("ple-in-ram"):
+        return False
+    return entry.arena_bytes + PLE_TABLE + LIMITS.ple_headroom * GIB <= facts.machine.usable_ram
+
+
+def _gpu_use(machine: Machine, gpu: Gpu, needed: int, reserve: int) -> GpuUse:
+    """The VRAM that the engine takes. An integrated GPU has its carve-out, and may borrow half of the RAM."""
+    own = int((gpu.vram_gib or 0) * GIB)
+    capacity = own + machine.usable_ram // 2 if gpu.shares_ram else 0
+    return GpuUse(gpu, max(needed, own - reserve), needed, capacity)
+
+
 def speeds(entry: Entry, in_vram: float, from_disk: int, is_amd: bool) -> tuple[float, float]:
     """Estimates of prefill and decode. Decode waits for the experts that are not in VRAM."""
     rates, disk_penalty = CATALOGUE.speed, (CATALOGUE.speed.disk_slowdown - 1) * from_disk / GB
@@ -196,7 +214,9 @@ def estimate(facts: Facts, config: Config) -> Footprint:
         findings.append(
             Finding("pin_ceiling", "warning", message, hint("Write 1 in its place, or", "setup", "--update"))
         )
-    ram = BASE_RAM + arena + others + (int(LIMITS.ple_table_gb * GB) if flags.get("--ple-io") == "ram" else 0)
+    borrowed = sum(max(0, needed - int((gpu.vram_gib or 0) * GIB)) for gpu in gpus if gpu.shares_ram)
+    optional_ple = PLE_TABLE if _loads_ple_itself(facts, flags, facts.environ | env) else 0
+    ram = BASE_RAM + arena + others + borrowed + (PLE_TABLE if flags.get("--ple-io") == "ram" else optional_ple)
     in_vram = held_gb(entry, gpus, resident, kv_type, "--vision" in flags) if entry else 0
     from_disk = _from_disk(entry, flags, machine, in_vram, arena) if entry else 0
     prompt_tps, decode_tps = speeds(entry, in_vram, from_disk, facts.build.backend == "hip") if entry else (None, None)
@@ -207,8 +227,9 @@ def estimate(facts: Facts, config: Config) -> Footprint:
         decode_tps=decode_tps,
         kv=context * cell * LAYERS * (kv_copies(slots) if resident < context else slots),
         ram=ram,
+        mapped=optional_ple,  # the engine does without it when less RAM is free
         growth=_conversation_cache(facts, flags, max(0, machine.usable_ram - ram)),
-        gpus=[GpuUse(gpu, max(needed, int((gpu.vram_gib or 0) * GIB) - reserve), needed) for gpu in gpus],
+        gpus=[_gpu_use(machine, gpu, needed, reserve) for gpu in gpus],
         pins=pins + staging,
         cell_bytes=cell,
         resident=resident,
