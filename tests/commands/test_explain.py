@@ -18,14 +18,15 @@ def test_the_screen_for_a_cause(screen):
    through cudaHostAlloc. A container or a higher memlock limit does not change
    that.
    Evidence: cudaHostRegister failed: out of memory
-   pinwright probe measures both methods. In PyTorch, use pin_memory=False.
+   In PyTorch, use pin_memory=False. To measure both methods:
+     pinwright probe
 3. pins_and_vram_compete
    Pinned RAM has used up the GPU's shared memory segment, so later allocations
    fail even with VRAM free.
    Evidence: cudaHostRegister failed: out of memory
    Pin about 4 GiB less.
 4. host_ram_exhausted
-   RAM ran out (an unknown part of 157.00 GiB is available). Pinned pages
+   RAM ran out (an unknown part of 157.00 GiB is available now). Pinned pages
    cannot be swapped, so the system has to refuse them or kill the process.
    Evidence: cudaHostRegister failed: out of memory
    Check free -h and the cgroup limit (none seen). Close other programs, or use

@@ -45,7 +45,7 @@ FREETOKEN = "RuntimeError: cudaHostRegister failed for 0.9 GiB"
         ),
         ("cudaMalloc failed: out of memory", WINDOWS | {"page_file_gib": 2}, "windows_commit_pressure"),
         ("torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB", BARE_WSL, "vram_exhausted"),
-        ("Killed", linux(31, wsl=2, host_ram_gib=64), "wsl_guest_too_small"),
+        ("Out of memory: Killed process 7", linux(31, wsl=2, host_ram_gib=64), "wsl_guest_too_small"),
         ("Out of memory: Killed process 7 (llama-server)", linux(), "host_ram_exhausted"),
         ("Memory cgroup out of memory: Killed process 7", linux(), "cgroup_limit"),
         ("OSError: [WinError 1455]", WINDOWS, "windows_commit_pressure"),
@@ -64,7 +64,8 @@ FREETOKEN = "RuntimeError: cudaHostRegister failed for 0.9 GiB"
         ("all is well", linux(), "unknown"),
         ("session state allocation failed\n[strata] today engine started: --kv int8", linux(), "unknown"),
         ('"OOMKilled": false', linux(), "unknown"),
-        ("Main process exited, code=killed, status=9/KILL", linux(), "host_ram_exhausted"),
+        ("Main process exited, code=killed, status=9/KILL", linux(), "killed"),
+        ("code=killed, status=9/KILL\nFailed with result 'oom-kill'.", linux(), "host_ram_exhausted"),
         ("fatal: Out of memory, malloc failed", linux(), "host_ram_exhausted"),
         ("cudaHostRegister returned error 712", linux(), "invalid_pin_range"),
         (
@@ -138,6 +139,7 @@ def test_every_signal_has_a_use_and_every_use_a_signal():
     signals = {sign.signal for table in rules.every() for sign in table.signs}
     causes = {name: cause for table in rules.every() for name, cause in table.causes.items()}
     wanted = {signal for cause in causes.values() for signal in cause.on}
+    wanted |= {sign.signal for table in rules.every() for sign in table.signs if sign.clears}
     conditions = [[*cause.when, *cause.boost, *cause.remedy] for cause in causes.values()]
     conditions += [list(remedies) for table in rules.every() for remedies in table.remedies.values()]
     assert wanted <= signals and signals - wanted - set(re.findall(r"\w+", str(conditions))) == {"fatal", "ended"}
@@ -175,10 +177,10 @@ AMD = linux(64, gpus=[{"name": "AMD Radeon RX 6600", "vram_gib": 8}], driver=Non
             "--parallel 1",
         ),
         (
-            "n_seq_max = 4\nkv_unified = true\nrequest (40000 tokens) exceeds the available context size",
+            "n_seq_max = 4\nkv_unified = true\nrequest (9000 tokens) exceeds the available context size",
             linux(),
             "context_too_long",
-            "64K",
+            "--context 32K",
         ),
         ("libc.so.6: version `GLIBC_2.38' not found", linux(), "system_too_old", "engine.source=compile"),
         (

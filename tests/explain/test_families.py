@@ -38,6 +38,20 @@ LLAMA, STRATA, FREETOKEN = "llama_model_loader: loaded\n", "strata serve: ready\
         (LLAMA + "E cudaMalloc failed: out of memory\nW retrying without pipeline parallelism", "pipeline_fallback"),
         (LLAMA + "W retrying without pipeline parallelism\nE cudaMalloc failed: out of memory", "vram_exhausted"),
         ("expert cache: no room\n[strata] starting it again with the MTP\n[strata] engine started: -", "start_fell_back"),
+        (LLAMA + "src/models/qwen35-mtp.cpp:8: GGML_ASSERT(hparams.nextn_predict_layers > 0) failed\nAborted (core dumped)", "no_mtp_head"),
+        (LLAMA + 'src/models/glm4-moe.cpp:90: GGML_ASSERT(layer.nextn.enorm && "MTP block missing nextn.enorm") failed', "no_mtp_head"),
+        ("""error while handling argument "--flash-attn": error: unknown value for --flash-attn: '--jinja'""", "flag_without_value"),
+        ('error while handling argument "-ctk": Unsupported cache type: -ctv', "flag_without_value"),
+        ('error while handling argument "-fa": expected value for argument', "flag_without_value"),
+        ("""error while handling argument "-fa": error: unknown value for --flash-attn: 'yes'""", "bad_flag"),
+        ("Backend supervisor: KeyError: 'language_model.layers.3.mlp.gate_proj.weight'", "checkpoint_unsupported"),
+        ("Backend supervisor: KeyError: 'weight_scale_inv'", "checkpoint_unsupported"),
+        ("Backend supervisor: KeyError: 'role'", "engine_bug"),
+        (STRATA + "[drm:amdgpu_cs_ioctl [amdgpu]] *ERROR* Not enough memory for command submission!", "vram_exhausted"),
+        ("WARNING: the expert arena needs 46.84 GiB of RAM but 39.04 GiB is available (7.80 GiB short)", "host_ram_exhausted"),
+        ("the expert arena needs 46 GiB of RAM and 9 GiB is available; waiting\n50 GiB of RAM is available now", "unknown"),
+        ("the expert arena needs 18.32 GiB of RAM but this process's memory limit (cgroup) is 12.00 GiB", "cgroup_limit"),
+        ("common_download_file_single_online: HEAD failed, status: -1\nllama_model_loader: loaded meta data with 3", "unknown"),
         # A specific sign outranks a wrapper, stock advice, and the same words in another context.
         (FREETOKEN + "WeightLoadError: OSError: [Errno 28] No space left on device", "disk_full"),
         (FREETOKEN + "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 1 GiB\nexited during load", "vram_exhausted"),
@@ -69,11 +83,13 @@ def test_an_unknown_cause_quotes_the_last_specific_line(cli):
     assert first["cause"] == "unknown" and "flux capacitor" in first["message"]
 
 
-def test_the_second_set_of_logs_from_the_field(cli, corpus):
+@pytest.mark.parametrize(("file", "count"), [("user-files-2.json", 9), ("user-files-3.json", 4)])
+def test_later_sets_of_logs_from_the_field(cli, corpus, file, count):
     machines = {"windows": WINDOWS, "linux": linux(64, 24), "no-nvidia": linux(64, driver=None)}
-    cases = [case for case in json.loads((corpus / "user-files-2.json").read_bytes()) if case["kind"] == "log"]
+    machines["macos"] = {"os": "macos", "ram_gib": 32}
+    cases = [case for case in json.loads((corpus / file).read_bytes()) if case["kind"] == "log"]
     for case in cases:
         first = cli("explain", "--text", case["input"], machine=machines[case["machine"]])["findings"][0]
         ours = f"{first['cause']} {first['message'].partition('Evidence:')[0]} {first['remedy']}".lower()
         assert first["cause"] != "unknown" and any(word in ours for word in case["keywords"]), case["id"]
-    assert len(cases) == 9
+    assert len(cases) == count

@@ -8,9 +8,12 @@ import click
 
 from pinwright.errors import BadInput, Finding
 from pinwright.explain import report, scan
+from pinwright.serving import ports
 from pinwright.ui import options
 from pinwright.ui.result import Result
 from pinwright.ui.terminal import Terminal
+
+FIRST_PORT = 8090
 
 
 @options.command("explain server.log", 'explain --text "cudaHostRegister failed: out of memory"')
@@ -22,7 +25,9 @@ def explain(terminal: Terminal, log: IO[bytes] | None, text: str | None, machine
     if (log is None) == (text is None):
         raise BadInput("usage", "Give either a log, - for standard input, or --text.")
     engine = options.request_of(asked).flags.get("engine.name")
-    findings = report.explain(options.machine_of(machine), scan.blocks(log) if log else [text or ""], engine)
+    free_port = None if machine else ports.spare("127.0.0.1", FIRST_PORT, ports.of_profiles(""), count=2)
+    blocks = scan.blocks(log) if log else [text or ""]
+    findings = report.explain(options.machine_of(machine), blocks, engine, free_port)
     return Result({}, findings, partial(_show, findings=findings), are_problems=False)
 
 

@@ -7,7 +7,7 @@ from functools import cached_property
 from pinwright.engines import registry
 from pinwright.errors import Finding, Hint, hint
 from pinwright.explain import rules
-from pinwright.explain.facts import facts_of
+from pinwright.explain.facts import facts_of, prompt_tokens, trained_context
 from pinwright.explain.scan import Evidence
 from pinwright.machine.ceilings import ceiling, windows_ram_gib
 from pinwright.machine.facts import Machine
@@ -23,6 +23,7 @@ class Case:
 
     machine: Machine
     evidence: Evidence
+    free_port: int | None = None  # for a remedy to offer
 
     def causes(self) -> list[Finding]:
         """Likeliest first."""
@@ -87,8 +88,8 @@ class Case:
             offers = registry.get(self.evidence.engine or "").offers()
             return ", ".join(o.id for o in offers if o.pinned_bytes <= 0.95 * pool.bytes) or "none in the catalogue"
         if name == "longer_context":
-            numbers = re.findall(r"\b(\d{3,8})(?= tokens|,|\})", self.evidence.lines.get("long_prompt", ""))
-            return short_tokens(max(32768, *(1 << int(number).bit_length() for number in numbers), 0))
+            enough = max(32768, 1 << prompt_tokens(self.evidence.lines).bit_length())
+            return short_tokens(min(enough, trained_context(self.evidence.lines) or enough))
         known = {
             "cgroup": (machine.cgroup_limit_gib, "none seen"),
             "memlock": (machine.memlock_gib, "unlimited or unknown"),
@@ -100,6 +101,7 @@ class Case:
             return otherwise if gib is None else size(gib * GIB)
         return {
             "pool": str(pool),
+            "free_port": str(self.free_port or "PORT"),
             "budget": f"{0.9 * pool.bytes / GIB:.1f}",
             "guest_memory": f"{max(windows_ram_gib(machine) - 8, machine.ram_gib):.0f}GB",
         }[name]

@@ -35,6 +35,17 @@ def _asked_for(lines: dict[str, str], signal: str) -> float:
     return next((float(n) * 1024 ** " kmgt".index(unit.lower() or " ") / GIB for n, unit, _ in SIZE.findall(line)), 0)
 
 
+def prompt_tokens(lines: dict[str, str]) -> int:
+    """The length of the prompt that was too long, or 0."""
+    return max(map(int, re.findall(r"\b(\d{3,8})(?= tokens|,|\})", lines.get("long_prompt", ""))), default=0)
+
+
+def trained_context(lines: dict[str, str]) -> int | None:
+    """The context that the model was trained for, if the log says."""
+    found = re.search(r"n_ctx_train\W+(\d{1,9})", lines.get("trained_context", ""))
+    return int(found[1]) if found else None
+
+
 def facts_of(machine: Machine, evidence: Evidence) -> set[str]:
     lines, engine = evidence.lines, evidence.engine and shipped.folder_of(evidence.engine)
     call, wanted = _sizes(lines)
@@ -44,6 +55,7 @@ def facts_of(machine: Machine, evidence: Evidence) -> set[str]:
     small_caps = [method for method, gib in caps.items() if gib is not None and gib < 2.5]
     measured_small = "register" in small_caps or (bool(small_caps) and "register" not in refusal)
     kernel = re.match(r"\d+\.\d+", machine.kernel or "")
+    trained = trained_context(lines)
     facts = {
         "any": True,
         machine.os: True,
@@ -55,6 +67,8 @@ def facts_of(machine: Machine, evidence: Evidence) -> set[str]:
         "native_linux": machine.os == "linux" and not machine.under_wsl,
         "container": machine.container,
         "amd": any(gpu.vendor == "amd" for gpu in machine.gpus) and not machine.nvidia,
+        "integrated_gpu": machine.gpus and all(gpu.shares_ram for gpu in machine.gpus),
+        "over_trained_context": trained and prompt_tokens(lines) >= trained,
         "desktop_app": rules.of(evidence.engine).desktop_app_on == machine.os,
         "cgroup": machine.usable_ram_gib < machine.ram_gib,
         "memlock_finite": machine.memlock_gib is not None,

@@ -11,18 +11,18 @@ from pinwright.machine.facts import Machine
 MOST_HARMLESS_LINES = 50
 
 
-def explain(machine: Machine, blocks: Iterable[str], engine: str | None) -> list[Finding]:
+def explain(machine: Machine, blocks: Iterable[str], engine: str | None, free_port: int | None = None) -> list[Finding]:
     read, texts = list[str](), iter(blocks)
     read += islice(texts, 2)
     evidence = scan(chain(read, texts))
     recognised, evidence.engine = evidence.engine, engine or evidence.engine
-    findings = Case(machine, evidence).causes()
+    findings = Case(machine, evidence, free_port).causes()
     if not _is_all_harmless("".join(read)):
         findings = [finding for finding in findings if finding.cause != "harmless"]
     last = list(dict.fromkeys(evidence.lines[signal] for signal in ("fatal", "ended") if signal in evidence.lines))
     if last and not any(_answers(finding, last[0]) for finding in findings):
         message = "The cause is unknown: no rule fits. The run ended with:" + "".join(f"\n  {line}" for line in last)
-        words = "Search the engine's issues for that line. If it began with an update, pinwright rollback goes back."
+        words = "Search the engine's issues for that line. If it began with an update, a rollback undoes that."
         return [Finding("unknown", "error", message, hint(f"{words} Or try", "setup", "--update")), *findings]
     if findings:
         return findings
