@@ -14,6 +14,9 @@ from fakes.server import value
 CHAT_ANSWERS = {
     "endless": ["more "] * 10_000,
     "escapes": ["\x1b]0;title\x07 &#27;[2J [link](http://127.0.0.1) \x1b", "[2J [bold]kept"],
+    "code": ["Use Vec<String> and <div>hi</div> or a*b", "*c\n\n    x  = `1` &amp; \\_ \x1b[31m"],
+    "separators": ["a\u2028b", "\x85c\u2029"],
+    "broken": ["The first half"],
 }
 
 
@@ -80,11 +83,15 @@ def serve(kind, version, behaviour, args):
         def log_message(self, *_):
             pass
 
-        def do_GET(self, reply=health):
+        def refusal(self):
             if origins != "*" and is_foreign(self.headers, origins):
-                return self.send_error(403)
-            if keys and self.command == "POST" and self.headers.get("Authorization", "")[7:] not in keys:
-                return self.send_error(401)
+                return 403
+            has_key = self.headers.get("Authorization", "").removeprefix("Bearer ") in keys
+            return 401 if keys and self.command == "POST" and not has_key else None
+
+        def do_GET(self, reply=health):
+            if refusal := self.refusal():
+                return self.send_error(refusal)
             self.send_response(200)
             self.end_headers()
             while behaviour == "trickle" and self.command == "POST":
@@ -121,14 +128,23 @@ def serve(kind, version, behaviour, args):
                 return self.wfile.write(b'{"error": {"type": "exceed_context_size_error"}}')
             answer = CHAT_ANSWERS.get(prompt, [f"Turn **{len(messages) // 2 + 1}**:\n\n", f"- {prompt}"])
             for delta in [{"reasoning_content": "Let me think."}, *({"content": text} for text in answer)]:
-                chunk = {"choices": [{"delta": delta}], "timings": {"predicted_per_second": 80}}
-                self.wfile.write(f"data: {json.dumps(chunk)}\n\n".encode())
+                self.send_event({"choices": [{"delta": delta, "finish_reason": None}], "error": None})
                 time.sleep(0.05 if prompt == "endless" else 0)
+            if prompt == "broken":
+                return None
+            last = {"delta": {}, "finish_reason": "length" if prompt == "long" else "stop"}
+            self.send_event({"choices": [last], "timings": {"predicted_per_second": 80}})
             return self.wfile.write(b"data: [DONE]\n\n")
+
+        def send_event(self, chunk):
+            """Text goes as UTF-8, unescaped, as llama-server sends it."""
+            self.wfile.write(f"data: {json.dumps(chunk, ensure_ascii=False)}\n\n".encode())
 
         def do_POST(self):
             body = self.rfile.read(int(self.headers["Content-Length"])).decode()
             if behaviour == "chat" and json.loads(body).get("stream"):
+                if refusal := self.refusal():
+                    return self.send_error(refusal)
                 return self.stream_a_chat(json.loads(body)["messages"])
             if behaviour.startswith("agent") and "n_predict" not in body:
                 return self.answer_an_agent(body)

@@ -43,14 +43,19 @@ class Conversation:
 
     def ask(self, prompt: str) -> Generator[Piece, None, None]:
         """An answer that is interrupted stays in the history as far as it came. A refused prompt does not."""
-        question, answer, arrivals = {"role": "user", "content": prompt}, "", list[float]()
-        self.tokens_per_second, self.was_cut_short = None, False
+        question = {"role": "user", "content": prompt}
+        answer = ""
+        arrivals: list[float] = []
+        finish_reason = None
+        self.tokens_per_second = None
+        self.was_cut_short = False
         try:
             for chunk in self._chunks([*self.messages, question]):
                 choice = (chunk.get("choices") or [{}])[0]
                 delta = choice.get("delta") or {}
-                self.was_cut_short |= choice.get("finish_reason") == "length"
-                self.tokens_per_second = (chunk.get("timings") or {}).get("predicted_per_second")
+                finish_reason = choice.get("finish_reason") or finish_reason
+                if timings := chunk.get("timings"):
+                    self.tokens_per_second = timings.get("predicted_per_second")
                 if reasoning := delta.get("reasoning_content") or delta.get("reasoning"):
                     arrivals.append(time.monotonic())
                     yield Piece(reasoning, is_reasoning=True)
@@ -58,6 +63,9 @@ class Conversation:
                     arrivals.append(time.monotonic())
                     answer += text
                     yield Piece(text, is_reasoning=False)
+            if not finish_reason:
+                raise Failed("bad_answer", "The answer broke off before its end.", hint("The engine's log", "logs"))
+            self.was_cut_short = finish_reason == "length"
         finally:
             if answer:
                 self.messages += [question, {"role": "assistant", "content": answer}]
@@ -76,14 +84,26 @@ class Conversation:
             ):
                 if response.status_code != 200:
                     raise _refusal(response.read().decode(errors="replace"))
-                for line in response.iter_lines():
+                for line in _lines(response.iter_bytes()):
                     kind, _, data = line.partition(":")
-                    if kind in ("data", "error") and data.strip() != "[DONE]":
-                        if kind == "error" or "error" in (chunk := json.loads(data)):
+                    if kind == "error":
+                        raise _refusal(data)
+                    if kind == "data" and data.strip() not in ("", "[DONE]"):
+                        chunk = json.loads(data)
+                        if not isinstance(chunk, dict) or chunk.get("error"):
                             raise _refusal(data)
                         yield chunk
         except (httpx2.TransportError, ValueError) as error:
             raise Failed("engine_crashed", f"The engine stopped answering: {error}", hint("Its log", "logs")) from None
+
+
+def _lines(blocks: Iterator[bytes]) -> Iterator[str]:
+    """Splits a stream at line feeds only. httpx also splits at U+2028 and U+0085, which JSON may hold as they are."""
+    rest = b""
+    for block in blocks:
+        *whole, rest = (rest + block).split(b"\n")
+        yield from (line.decode(errors="replace") for line in whole)
+    yield rest.decode(errors="replace")
 
 
 def _refusal(text: str) -> Failed:
