@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 import generated
+from pinwright.request.reading import read_request
 from support import WSL, linux
 
 MACHINE = linux(64, 24)
@@ -84,3 +85,43 @@ def test_a_variable_drops_no_saved_setting_and_another_model_drops_its_quant(cli
     cli("setup", "--yes", machine=MACHINE, env={"PINWRIGHT_MODEL__ID": "qwen3.5-4b"})
     assert cli("setup", "--yes", machine=MACHINE)["model"]["quant"] == "Q4_K_M"
     assert cli("setup", "--yes", "--model", "qwen3.5-4b", machine=MACHINE)["model"]["quant"] == "Q8_0"
+
+
+@pytest.mark.parametrize(
+    ("typed", "words"),
+    [
+        ('--chat-template-kwargs {"enable_thinking":false}', ["--chat-template-kwargs", '{"enable_thinking":false}']),
+        ('--a {"b": "c \\" d", "e": [1, 2]} --f', ["--a", '{"b": "c \\" d", "e": [1, 2]}', "--f"]),
+        ('--a=\'{"b": 1}\' --c={"d": 2}', ['--a={"b": 1}', '--c={"d": 2}']),
+        (r'--a "{\"b\": \"c\" }"', ["--a", '{"b": "c" }']),
+        (r"-ot blk\.1\.ffn=CPU -ot [0-9]\.x=CPU", ["-ot", r"blk\.1\.ffn=CPU", "-ot", r"[0-9]\.x=CPU"]),
+        (
+            r'--a C:\new\x --b "\\nas\My Models\" --c "d"',
+            ["--a", r"C:\new\x", "--b", "\\\\nas\\My Models\\", "--c", "d"],
+        ),
+        ("--a it's --b '' --c k=str:'d e' root::=\"x\"", ["--a", "it's", "--b", "", "--c", "k=str:d e", 'root::="x"']),
+    ],
+)
+def test_a_flags_value_is_kept_as_typed(typed, words):
+    assert read_request([("extra.args+", typed)]).added["extra.args"] == words
+
+
+def test_json_reaches_the_config_as_typed_and_a_broken_quote_or_list_is_refused(cli):
+    planned = cli(
+        "plan", *sets('extra.args+=--chat-template-kwargs {"a":false}', "extra.env.GGML_X=[1]"), machine=MACHINE
+    )
+    assert planned["args"][-1] == '{"a":false}' and planned["env"]["GGML_X"] == "[1]"
+    for typed in ('--alias "a b', r'["-ot", "blk\.1=CPU"]'):
+        assert cli("plan", *sets(f"extra.args={typed}"), machine=MACHINE, code=2).causes == ["bad_value"]
+
+
+def test_plus_equals_adds_to_the_saved_list_and_never_saves_a_variable(cli):
+    cli("setup", "--yes", *sets("extra.args=--metrics"), machine=MACHINE)
+    cli("setup", "--yes", *sets("extra.args+=--seed 1"), machine=MACHINE, env={"PINWRIGHT_EXTRA__ARGS": "--top-k 3"})
+    assert cli("plan", machine=MACHINE)["settings"]["extra.args"]["value"] == ["--metrics", "--seed", "1"]
+
+
+def test_plus_equals_wins_over_another_spelling_of_its_flag(cli):
+    for words in ("-b 512", "--batch-size 1024", "-b 512"):
+        made = cli("setup", "--yes", *sets(f"extra.args+={words}"), machine=MACHINE)
+    assert "-b 512" in made.flags and "--batch-size 1024" not in made.flags

@@ -1,7 +1,6 @@
 """What a user may ask for: the keys of the TOML file, of --set and of the environment."""
 
 import re
-import shlex
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
@@ -9,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 from pinwright import files, shipped, units, versions
 from pinwright.files import MOST_ARGS
 from pinwright.request.settings import BEST, DRAFTERS
+from pinwright.request.words import split_words
 from pinwright.schemas import SCHEMA, Strict
 from pinwright.texts import suggestion
 
@@ -78,7 +78,7 @@ def _number(value: object) -> object:
 
 
 def _words(value: object) -> object:
-    return shlex.split(value) if isinstance(value, str) else value
+    return split_words(value) if isinstance(value, str) else value
 
 
 def _names(value: object) -> object:

@@ -23,7 +23,8 @@ Change = Callable[[str, str], str]  # given the key or flag, and one path
 
 
 def looks_like_path(text: str) -> bool:
-    return bool(re.match(r"[~.\\/]|[A-Za-z]:[\\/]", text) or (text.lower().endswith(".gguf") and ":" not in text))
+    is_gguf = re.search(r"\.gguf(\.part\d+of\d+)?$", text, re.IGNORECASE)
+    return bool(re.match(r"[~.\\/]|[A-Za-z]:[\\/]", text) or (is_gguf and ":" not in text))
 
 
 def path_flags() -> set[str]:

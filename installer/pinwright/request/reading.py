@@ -14,6 +14,7 @@ from pinwright.request import paths
 from pinwright.request.keys import LISTS, Keys
 from pinwright.request.request import EMPTY, Request
 from pinwright.request.settings import ENV_KEY, Layer, Values
+from pinwright.request.words import flag_of
 from pinwright.texts import suggestion
 
 
@@ -119,7 +120,8 @@ def from_words(words: Mapping[str, str], source: str) -> Values:
     typed: Values = {}
     for key, text in words.items():
         typed[key.strip()] = text
-        if text.strip().startswith(("[", "{", '"', "'")):
+        is_variable = key.strip().lower().startswith(ENV_KEY)  # its value is text, which may be JSON
+        if text.strip().startswith(('"', "'") if is_variable else ("[", "{", '"', "'")):
             with contextlib.suppress(BadInput):  # then it is plain text that starts with a bracket
                 typed[key.strip()] = files.parse_toml(f"value = {text}", source)["value"]
     return from_table(nested(typed), source, Path()) if typed else {}
@@ -156,6 +158,15 @@ def _added(words: Mapping[str, str]) -> Values:
     return values
 
 
+def _in_every_spelling(words: Sequence[str]) -> frozenset[str]:
+    """Returns the flags among the words, with every other spelling that an engine has for them."""
+    flags = frozenset(filter(None, map(flag_of, words)))
+    forms = [
+        form for flag in flags for folder in shipped.folders() for form in shipped.load(folder).forms.get(flag, ())
+    ]
+    return flags.union(*(form.spellings for form in forms))
+
+
 def _unset(typed: str) -> str:
     *sections, last = typed.strip().split(".", 2)
     key = ".".join([*map(schemas.fold, sections), last if len(sections) == 2 else schemas.fold(last)])
@@ -189,7 +200,15 @@ def read_request(
         for name, more in read(partial(_added, {key.removesuffix("+"): text})).items():
             added[name] = [*added.get(name, ()), *(more or ())]
     environment = read(lambda: from_environment(os.environ))
-    request = Request(flags, given, environment, update, added=added, unset=tuple(map(_unset, unset)))
+    request = Request(
+        flags,
+        given,
+        environment,
+        update,
+        added=added,
+        added_flags=_in_every_spelling(added.get("extra.args", ())),
+        unset=tuple(map(_unset, unset)),
+    )
     if mistakes:
         error = Mistakes(mistakes[0].cause, mistakes[0].message, mistakes[0].remedy, mistakes[1:])
         error.valid = request if from_files else None

@@ -6,6 +6,7 @@ from typing import Any
 
 from pinwright.errors import BadInput
 from pinwright.request.settings import Layer, Settings, Values
+from pinwright.request.words import flag_of
 from pinwright.templates import Template
 
 DEFAULT_ENGINE = "llama.cpp"
@@ -30,6 +31,7 @@ class Request:
     environment: Values = field(default_factory=dict)
     update: bool = False
     added: Values = field(default_factory=dict)  # what KEY+=VALUE adds to a list
+    added_flags: frozenset[str] = frozenset()  # the flags among that, in every spelling
     unset: tuple[str, ...] = ()  # keys or sections that leave the profile's files
 
     # What `over` adds to it.
@@ -46,7 +48,10 @@ class Request:
         gone |= self._of_old_engine(before, before.get("engine.name") or engine)
         filed = [_dropping(layer, gone) if layer.name in OF_THE_PROFILE else layer for layer in filed]
         request = replace(self, filed=filed, before=before, added={})
-        return request.with_flags({key: _extended(request.values.get(key), more) for key, more in self.added.items()})
+        # The sum is saved, so it must not start from a variable, which lasts for one run.
+        lasting = _flattened(layer for layer in request.layers if layer.name != "env")
+        sums = {key: _extended(lasting.get(key), more, self.added_flags) for key, more in self.added.items()}
+        return request.with_flags(sums)
 
     def _of_old_engine(self, before: Values, engine: str | None) -> set[str]:
         if not engine or self.given.get("engine.name", engine) == engine:
@@ -118,13 +123,14 @@ def _flattened(layers: Iterable[Layer]) -> Values:
     return {key: value for layer in layers for key, value in layer.values.items()}
 
 
-def _extended(present: object, more: list[Any]) -> list[Any]:
+def _extended(present: object, more: list[Any], its_flags: frozenset[str]) -> list[Any]:
     """Adding what is already in effect changes nothing, so that a command can be run twice."""
     items = present if isinstance(present, list) else []
     for at in range(len(items) if more else 0):
         rest = items[at + len(more) :]
         if items[at : at + len(more)] == more:
-            is_overridden = more[0] in rest  # as --seed 1 is by a later --seed 2
+            # As -b 512 is by a later --batch-size 1024.
+            is_overridden = any(flag_of(str(word)) in its_flags for word in rest)
             return [*items[:at], *rest, *more] if is_overridden else items
     return [*items, *more]
 
