@@ -1,4 +1,4 @@
-"""No key reaches the terminal, the JSON or a report, not even its first letters."""
+"""No key reaches the terminal, the JSON or a report, not even its first letters. No other text is starred out."""
 
 from pathlib import Path
 
@@ -6,7 +6,8 @@ import pytest
 
 import generated
 from fakes import installs
-from support import linux, posix, run
+from pinwright import programs, secrets, shipped
+from support import editing, linux, posix, run
 
 KEY = "Zq8v7Lm2Xp4Rt9Kw3Ny6"
 
@@ -45,7 +46,7 @@ def test_what_an_engine_prints_is_masked_before_it_is_cut():
         "--set",
         f"engine.path={installs.llama('bin', behaviour='crash')}",
     ]
-    result = run("validate", *request, "--junit", "r.xml", env={"HF_TOKEN": KEY, "OTHER_KEY": KEY[::-1]}, code=1)
+    result = run("validate", *request, "--junit", "r.xml", env={"HF_TOKEN": KEY, "STRATA_API_KEY": KEY[::-1]}, code=1)
     shown = result.out + result.err + Path("r.xml").read_text()
     assert "fell over" in shown and KEY[:4] not in shown and KEY[::-1][:4] not in shown
 
@@ -66,3 +67,30 @@ def test_evidence_holds_no_key(cli, line):
     Path("log").write_text(line)
     said = cli("explain", "log", machine=linux(64, 24)).said
     assert "out of memory" in said and KEY[:3] not in said and KEY[-3:] not in said
+
+
+def test_every_engines_key_and_every_token_is_a_secret_setting():
+    keys = [shipped.load(folder).key_variable for folder in shipped.folders()]
+    assert all(map(secrets.is_secret, [*keys, *programs.HUB_TOKENS, *programs.GITHUB_TOKENS]))
+
+
+def test_words_that_only_look_like_secrets_stay(cli):
+    words = ["--alias", "my password manager", "--reasoning-budget-message", "the secret ingredient"]
+    given = [f"--set=extra.args={words}", "--set=extra.env.MY_TOKEN=--ctx-size", "--set=server.api_key=auto"]
+    planned = cli("plan", *given, machine=linux(), env={"SORT_KEY": "llama.cpp"})
+    assert planned["args"][-4:] == words and "--ctx-size" in planned["args"]
+    assert planned["engine"]["name"] == "llama.cpp"
+
+
+def test_the_credentials_of_an_address_are_masked(cli):
+    address = f"http://{KEY}@127.0.0.1:9/releases?private_token={KEY[::-1]}"
+    planned = cli("plan", f"--set=engine.releases_url={address}", machine=linux())
+    assert planned["settings"]["engine.releases_url"]["value"] == "http://********@127.0.0.1:9/releases?********"
+
+
+def test_a_hand_edit_shows_only_a_harmless_variables_value(cli, home):
+    cli("setup", "--yes", machine=linux())
+    with editing(home) as config:
+        config["env"] |= {"PGPASSWD": KEY, "OMP_NUM_THREADS": "4"}
+    edits = {edit["item"]: edit["after"] for edit in cli("status", machine=linux())["hand_edits"]}
+    assert edits == {"env.PGPASSWD": "********", "env.OMP_NUM_THREADS": "4"}

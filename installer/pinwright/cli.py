@@ -6,6 +6,7 @@ import importlib
 import io
 import json
 import os
+import re
 import sys
 from itertools import pairwise
 from pathlib import Path
@@ -31,6 +32,18 @@ FOREIGN = {
     "upgrade": "setup --update", "restart": "stop, and then pinwright start --detach", "install": "setup",
 }  # fmt: skip
 NAMES = " ".join(SECTIONS.values()).split()
+WITHOUT_EQUALS = re.compile(r"\s*(?:server\.api[-_]?key|extra\.env\.\w+)[:\s]+(?P<value>[^\s=-]\S*)", re.IGNORECASE)
+
+
+def _remember_mistyped_secrets(words: list[str]) -> None:
+    """Notes the value of a secret setting whose --set lacks its = or its quotes, since the error will quote it."""
+    words = [part for word in words for part in (word.split("=", 1) if word.startswith("--set=") else [word])]
+    for (option, setting), following in zip(pairwise(words), [*words[2:], ""], strict=False):
+        if option == "--set":
+            typed = f"{setting} {following}"
+            secrets.remember_named(typed)
+            if match := WITHOUT_EQUALS.match(typed):
+                secrets.remember(match["value"])
 
 
 def _summary(name: str) -> str:
@@ -73,7 +86,7 @@ class Commands(click.Group):
         """A usage error may quote a secret, so we print it ourselves."""
         secrets.remember_inherited(os.environ)
         words = list(kwargs.get("args") or sys.argv[1:])
-        secrets.remember_named([*words, *(" ".join(pair) for pair in pairwise(words) if "." in pair[0])])
+        _remember_mistyped_secrets(words)
         try:
             sys.exit(super().main(*args, **{**kwargs, "standalone_mode": False, "windows_expand_args": False}))
         except click.ClickException as error:

@@ -1,10 +1,12 @@
 """`export`, and `setup --from` with what it wrote."""
 
+import errno
 import json
 import os
 import shutil
 import subprocess
 import sys
+import tarfile
 import tomllib
 from pathlib import Path
 
@@ -53,6 +55,7 @@ Exported work to out:
   pinwright.toml, 387 bytes
 
 warning: work: server.api_key is left out, because it holds a secret.
+  On the other machine, add --set server.api_key=VALUE
 
 warning: work: the install of llama.cpp 11669 is left out, because it is your
   own; name it there with --set engine.path=FOLDER.
@@ -64,6 +67,56 @@ warning: work: setup will need your present files/m.gguf, which the folder
 On the other machine:
   pinwright setup --from out/pinwright.toml
 """)
+
+
+def test_an_export_holds_no_private_value_and_names_what_to_supply(installed, home):
+    key = "Zq8v7Lm2Xp4Rt9Kw3Ny6"
+    given = {
+        "server.api_key": key,
+        "engine.releases_url": "http://hidden1@127.0.0.1:9/releases?private_token=hidden2",
+        "extra.env.DB_PASS": "hidden3",
+        "extra.env.HEADERS": "Authorization=Basic hidden4",
+        "extra.env.CUDA_VISIBLE_DEVICES": "0",
+        "extra.env.GGML_NOTE": f"a copy of {key}",
+    }
+    installed("work", *(f"{name}={value}" for name, value in given.items()))
+    with editing(home, "work") as config:
+        config["env"] |= {"PGPASSWD": "hidden5", "STRATA_LOGIN": "hidden6", "STRATA_NV_CHUNK": "0"}
+        config["args"] += ["--alias", key, "--api-prefix", "/llm/v1", "--rpc", "tcp://me:hidden7@127.0.0.1:9"]
+    exported = run("export", "work", "out")
+    text = Path("out/pinwright.toml").read_text()
+    assert "hidden" not in text + exported.out and key not in text
+    request = tomllib.loads(text)
+    assert request["engine"]["releases_url"] == "http://127.0.0.1:9/releases"
+    assert request["extra"]["env"] == {"CUDA_VISIBLE_DEVICES": "0", "STRATA_NV_CHUNK": "0"}
+    assert request["extra"]["args"] == ["--api-prefix", "/llm/v1", "--rpc", "tcp://127.0.0.1:9"]
+    for name in ("extra.env.DB_PASS=", "extra.env.HEADERS=", "extra.env.PGPASSWD=", "engine.releases_url", "--alias"):
+        assert name in exported.said
+
+
+def test_a_build_goes_without_the_path_of_its_home(api, home):
+    (program,) = home.glob("engines/*/*/**/llama-server")
+    with program.open("a") as file:  # as Debian's programs name their loader
+        file.write(f"\n# {program.parent}/ld-linux.so\n")
+    (mark,) = home.glob("engines/*/*/pinwright-install.json")
+    mark.write_text(json.dumps(json.loads(mark.read_text()) | {"sizes": {}}))
+    run("export", "work", "out", "--with-files")
+    assert not any(bytes(home) in data for data in contents("out").values())
+    with tarfile.open(next(Path("out/engines").iterdir())) as archive:
+        assert program.stat().st_size in [member.size for member in archive if member.name.endswith("llama-server")]
+    assert run(*INSTALL, env=TARGET | NO_HUB)["verdict"] == "passed"
+
+
+@pytest.mark.parametrize("options", [[], ["--with-files"]])
+def test_a_full_disk_leaves_no_part_file_and_the_remedy_names_the_folder(installed, monkeypatch, tmp_path, options):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    installed("work")
+    monkeypatch.setattr(os, "fsync", full)
+    failed = run("export", "work", "out", *options, code=1)
+    assert failed.causes == ["disk_full"] and not contents("out")
+    assert str(tmp_path / "out") in failed.said and "PINWRIGHT_HOME" not in failed.said
 
 
 def test_a_plain_export_installs_the_old_files_after_both_servers_have_moved_on(api, hub, home, tmp_path):

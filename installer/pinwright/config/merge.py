@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from pinwright import secrets
 from pinwright.config.flags import Config, Flag, Flags
 from pinwright.templates import Template
 
@@ -44,9 +45,11 @@ class Merged:
     overridden: list[str] = field(default_factory=list)
 
 
-def show(value: Any) -> str | None:
-    if value is ABSENT:
+def show(item: str, items: Items) -> str | None:
+    """Returns an item's value as a report may show it, or None if it is absent."""
+    if item not in items:
         return None
+    value = secrets.withheld(items[item], item)
     return " ".join(map(str, value)) if isinstance(value, tuple) else str(value)
 
 
@@ -64,7 +67,7 @@ def items_of(config: Config, template: Template) -> Items:
 def hand_edits(base: Config, disk: Config, template: Template) -> list[Change]:
     was, now = items_of(base, template), items_of(disk, template)
     return [
-        Change(item, show(was.get(item, ABSENT)), show(now.get(item, ABSENT)), "hand edit")
+        Change(item, show(item, was), show(item, now), "hand edit")
         for item in was | now
         if was.get(item, ABSENT) != now.get(item, ABSENT)
     ]

@@ -1,9 +1,11 @@
 """Turns a profile into a request that names its exact files, and holds no secret and no path of this machine."""
 
+import mmap
 import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from pinwright import observe, secrets
 from pinwright.config.flags import Flag, Flags
@@ -26,6 +28,7 @@ from pinwright.texts import digest
 
 OF_THIS_MACHINE = ("engine.data_dir", "engine.source_archive", "engine.run_upstream_setup")
 ADDED_LATER = ("extra.args", "engine.path", "engine.platform", "engine.files", "model.repository", "model.files")
+SET_AGAIN = "On the other machine, give the whole address with --set."
 HOLDS_A_PATH = re.compile(r"(^|[\s=,;\"'])(~?/[\w.-]+/|~/|[A-Za-z]:[\\/]|\\\\\w)")
 
 
@@ -41,8 +44,10 @@ class Export:
     build: tuple[str, Path] | None = None  # the path of its archive in the folder, and where it is installed
     notes: list[Finding] = field(default_factory=list)
 
-    def leave_out(self, what: str, why: str) -> None:
-        self.notes.append(Finding("left_out", "warning", f"{self.name}: {what} is left out, because {why}."))
+    def leave_out(self, what: str, why: str, remedy: str = "") -> None:
+        note = Finding("left_out", "warning", f"{self.name}: {what} is left out, because {why}.", remedy)
+        if note not in self.notes:
+            self.notes.append(note)
 
 
 def describe(
@@ -67,10 +72,34 @@ def describe(
 
 
 def _why_private(name: str, texts: list[str]) -> str | None:
-    if secrets.SECRET_NAME.search(name) or any(secrets.excerpt(text, len(text) + 1) != text for text in texts):
+    if secrets.is_secret(name) or any(secrets.excerpt(text, len(text) + 1) != text for text in texts):
         return "it holds a secret"
+    return None
+
+
+def _why_local(texts: list[str]) -> str | None:
     has_path = any(HOLDS_A_PATH.search(text) or (text.startswith("/") and os.path.exists(text)) for text in texts)
     return "it names a path of this machine" if has_path else None
+
+
+def _without_credentials(export: Export, name: str, text: str) -> str:
+    public = secrets.without_credentials(text)
+    if public != text:
+        export.leave_out(f"the login or query of the address in {name}", "it may hold a secret", SET_AGAIN)
+    return public
+
+
+def _add_setting(export: Export, key: str, value: Any) -> None:
+    if key.startswith(ENV_KEY) and secrets.withheld(value, key) == secrets.MASK:
+        remedy = f"On the other machine, add --set {key}=VALUE"
+        export.leave_out(f"the value of {key.removeprefix(ENV_KEY)}", "it may be a secret", remedy)
+        return
+    if isinstance(value, str):
+        value = _without_credentials(export, key, value)
+    if why := _why_private(key, [str(value)]) or _why_local([str(value)]):
+        export.leave_out(key, why, f"On the other machine, add --set {key}=VALUE")
+    else:
+        export.values[key] = value
 
 
 def _add_settings(export: Export, facts: Facts) -> None:
@@ -83,10 +112,10 @@ def _add_settings(export: Export, facts: Facts) -> None:
             continue
         if key in OF_THIS_MACHINE:
             export.leave_out(key, "it is about this machine")
-        elif key not in (*paths.PATH_KEYS, "model.lora") and (why := _why_private(key, [str(value)])):
-            export.leave_out(key, why)
-        else:
+        elif key in (*paths.PATH_KEYS, "model.lora"):
             export.values[key] = value
+        else:
+            _add_setting(export, key, value)
     for key in intent.previous.requested.keys() - values.keys():
         export.leave_out(key, "a PINWRIGHT_ variable gave it, or it has since been removed")
     if unapplied := [key for key, value in values.items() if digest(value) != intent.previous.requested.get(key)]:
@@ -112,10 +141,9 @@ def _add_other_edits(export: Export, facts: Facts) -> None:
         section, _, variable = edit.item.partition(".")
         if section != "env" or edit.after is None:
             export.leave_out(f"your edit of {edit.item}", "a request cannot state it")
-        elif why := _why_private(variable, [edit.after]):
-            export.leave_out(variable, why)
         else:
-            export.values[ENV_KEY + variable] = edit.after
+            export.values.pop(ENV_KEY + variable, None)  # the edit outranks the request
+            _add_setting(export, ENV_KEY + variable, edit.after)
 
 
 def _add_flags(export: Export, facts: Facts) -> None:
@@ -123,6 +151,7 @@ def _add_flags(export: Export, facts: Facts) -> None:
     stated, words = _stated_by_settings(facts), []
     deleted = [edit.item for edit in _edits(facts) if edit.item.startswith("-") and edit.after is None]
     for flag in facts.intent.fixed.without([*stated, *deleted]):
+        flag = replace(flag, values=tuple(_without_credentials(export, flag.name, text) for text in flag.values))
         if why := _why_it_stays(facts, flag):
             export.leave_out(flag.name, why)
         else:
@@ -135,7 +164,8 @@ def _why_it_stays(facts: Facts, flag: Flag) -> str | None:
     if any(flag in Flags.parse(entry.words, facts.intent.template).items for entry in facts.intent.previous.parked):
         return "this build cannot run it"
     if flag.name not in paths.path_flags():
-        return _why_private(flag.name, list(flag.values))
+        is_url_path = flag.name == facts.intent.template.prefix_flag
+        return _why_private(flag.name, list(flag.values)) or _why_local([] if is_url_path else list(flag.values))
     if re.search("key|cert|mcp", flag.name):
         return "its file may hold a secret"
     texts = [text for text, _ in paths.split(flag.name, "".join(flag.values[:1]), Path())]
@@ -158,21 +188,19 @@ def _add_build(export: Export, facts: Facts, with_files: bool, progress: Progres
         export.leave_out(f"every file of {build}", "it is not installed here")
     elif portable.label and (with_files or portable.is_repeatable):
         # A file that holds its own folder's path differs in every install.
-        own_paths = {os.fsencode(root), os.fsencode(root.resolve())}
-        steady = [path for path in portable.files if not _contains(path, own_paths)]
+        steady = [path for path in portable.files if not own_paths_in(path, root)]
         files = [Listed.of(path.relative_to(root).as_posix(), path, progress)._asdict() for path in steady]
         export.values |= {"engine.platform": facts.machine.platform, "engine.files": files}
         export.build = (f"{listed.ENGINES}/{portable.label}.tar", root)
 
 
-def _contains(path: Path, texts: set[bytes]) -> bool:
-    with path.open("rb") as file:
-        window = b""
-        while block := file.read(1 << 22):
-            window = window[-4096:] + block
-            if any(text in window for text in texts):
-                return True
-    return False
+def own_paths_in(file: Path, root: Path) -> list[bytes]:
+    """Returns those spellings of the folder of builds that a file of the build at `root` holds."""
+    if not file.stat().st_size:
+        return []
+    spellings = {os.fsencode(root.parent), os.fsencode(root.resolve().parent)}
+    with file.open("rb") as opened, mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        return sorted((path for path in spellings if data.find(path) >= 0), key=len, reverse=True)
 
 
 def _add_model(export: Export, facts: Facts, progress: Progress, repair: Hint) -> None:

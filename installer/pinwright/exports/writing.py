@@ -1,14 +1,17 @@
 """Writes an export's folder. It replaces only what an earlier export wrote there and nobody has changed."""
 
+import contextlib
+import io
 import os
 import tarfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import tomlkit
 
 from pinwright import disk, files
-from pinwright.errors import BadInput, Finding
-from pinwright.exports.describing import Export
+from pinwright.errors import BadInput, Failed, Finding, as_failure
+from pinwright.exports.describing import Export, own_paths_in
 from pinwright.profiles.profile import REQUEST
 from pinwright.progress import Progress
 from pinwright.request.reading import nested
@@ -21,10 +24,25 @@ from pinwright.texts import digest
 HEADING = "# Written by `pinwright export` ({}). Install it with `pinwright setup --from pinwright.toml`.\n"
 SECTIONS = ("name", "engine", "model", "sampling", "memory", "server", "validation", "extra")
 CHANGED_MEANWHILE = "It changed while it was being copied. Run the command again."
+REMEDIES = {
+    "disk_full": "Free some space on the disk that holds {}, or export to a folder on a larger disk.",
+    "not_writable": "Make {} writable and the profile's files readable, or export to another folder.",
+}
 
 
 def write(folder: Path, exports: list[Export], with_files: bool, progress: Progress) -> dict[str, int]:
     """The first export is the profile, and any others are its members. Returns the size of each file that it wrote."""
+    try:
+        return _write(folder, exports, with_files, progress)
+    except (OSError, Failed) as caught:
+        error = as_failure(caught)
+        if error.cause not in REMEDIES:
+            raise
+        # The usual remedies are about Pinwright's home.
+        raise Failed(error.cause, str(error), REMEDIES[error.cause].format(folder.absolute())) from None
+
+
+def _write(folder: Path, exports: list[Export], with_files: bool, progress: Progress) -> dict[str, int]:
     names = [REQUEST, *(listed.member_file(export.name) for export in exports[1:])]
     earlier = {file.sha256 for name in names for file in _listed_earlier(folder / name)}
     written, texts, archives = dict[str, int](), dict[str, str](), dict[str, Listed]()
@@ -44,8 +62,9 @@ def write(folder: Path, exports: list[Export], with_files: bool, progress: Progr
         written |= {file.path: file.bytes for file in carried if with_files}
         texts[name] = _text(export.values | {"extra.files": [file._asdict() for file in carried]})
     for name, text in reversed(texts.items()):  # the profile's own comes last, and says that the export is whole
-        disk.write_synced(_part_of(folder / name), text.encode(), 0o644)
-        os.replace(_part_of(folder / name), folder / name)
+        with _staging(folder / name) as part:
+            disk.write_synced(part, text.encode(), 0o644)
+            os.replace(part, folder / name)
     return {name: len(text.encode()) for name, text in texts.items()} | written
 
 
@@ -77,8 +96,20 @@ def _listed_earlier(path: Path) -> list[Listed]:
 
 
 def _part_of(path: Path) -> Path:
-    path.parent.mkdir(parents=True, exist_ok=True)
     return path.with_name(f"{path.name}.pinwright-part")
+
+
+@contextlib.contextmanager
+def _staging(path: Path) -> Iterator[Path]:
+    """Yields the part file for `path`, and leaves none behind. Only after Ctrl-C does it stay, for a copy to resume."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    part = _part_of(path)
+    try:
+        yield part
+    except Exception:
+        part.unlink(missing_ok=True)
+        raise
+    part.unlink(missing_ok=True)
 
 
 def _hash_of(path: Path, progress: Progress) -> str | None:
@@ -97,27 +128,38 @@ def _copy_all(folder: Path, sources: dict[Listed, Path], earlier: set[str], prog
     arrived = sum(disk.size_of(_part_of(folder / file.path)) for file in wanted)
     disk.require_space(folder, sum(file.bytes for file in wanted) - arrived, "the export")
     for file in wanted:
-        listed.copy(sources[file], _part_of(folder / file.path), file, progress, CHANGED_MEANWHILE)
-        os.replace(_part_of(folder / file.path), folder / file.path)
+        with _staging(folder / file.path) as part:
+            listed.copy(sources[file], part, file, progress, CHANGED_MEANWHILE)
+            os.replace(part, folder / file.path)
 
 
 def _pack(folder: Path, name: str, root: Path, earlier: set[str], progress: Progress) -> Listed:
-    """A build goes as one archive, since a USB stick keeps neither links nor permissions."""
-
-    def anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
-        return member.replace(uid=0, gid=0, uname="", gname="", mtime=0, deep=False)
-
+    """Writes a build as one archive, since a USB stick keeps neither links nor permissions."""
     paths = [path for path in builds.files_of(root) if path.name not in (builds.COMPLETE, created.LIST)]
-    part, label = _part_of(folder / name), f"Packing {root.name}"
-    with tarfile.open(part, "w") as archive:
-        for number, path in enumerate(paths):
-            archive.add(path, path.relative_to(root).as_posix(), recursive=False, filter=anonymous)
-            progress.advance(label, number / len(paths))
-    progress.finish(label)
-    file = Listed.of(name, part, progress)
-    try:
+    label = f"Packing {root.name}"
+    with _staging(folder / name) as part:
+        with tarfile.open(part, "w") as archive:
+            for number, path in enumerate(paths):
+                _add_anonymously(archive, path, root)
+                progress.advance(label, number / len(paths))
+        progress.finish(label)
+        file = Listed.of(name, part, progress)
         if not _is_in_place(folder / name, file, earlier, progress):
             os.replace(part, folder / name)
-    finally:
-        part.unlink(missing_ok=True)
     return file
+
+
+def _add_anonymously(archive: tarfile.TarFile, path: Path, root: Path) -> None:
+    """Adds a file without its owner, its date or the path of this home. The install puts its own path in."""
+    member = archive.gettarinfo(path, path.relative_to(root).as_posix())
+    member = member.replace(uid=0, gid=0, uname="", gname="", mtime=0, deep=False)
+    if not member.isfile():
+        archive.addfile(member)
+    elif own_paths := own_paths_in(path, root):
+        data = path.read_bytes()
+        for own in own_paths:
+            data = data.replace(own, b"/".ljust(len(own), b"_"))  # of the same length, so that no offset moves
+        archive.addfile(member, io.BytesIO(data))
+    else:
+        with path.open("rb") as file:
+            archive.addfile(member, file)

@@ -44,6 +44,8 @@ def _set_loader(program: Path, loader: Path) -> None:
     table, entry_size, count = struct.unpack_from("<Q14xHH", data, 32)
     for header in range(table, table + count * entry_size, entry_size):
         if struct.unpack_from("<I", data, header)[0] == PT_INTERP:
+            start, length = struct.unpack_from("<Q16xQ", data, header + 8)
+            data[start : start + length] = bytes(length)  # the old path may name another user's home
             struct.pack_into("<Q", data, header + 8, len(data))  # p_offset
             struct.pack_into("<Q", data, header + 32, len(path))  # p_filesz
     program.write_bytes(data + path)
