@@ -211,7 +211,7 @@ def _unedited_files(profile: Profile, state: State) -> list[str]:
 
 def _differences(before: Values, after: Values, file: str) -> list[Change]:
     return [
-        Change(key, show(before.get(key, ABSENT)), show(after.get(key, ABSENT)), f"in {file}")
+        Change(key, show(key, before), show(key, after), f"in {file}")
         for key in before | after
         if before.get(key, ABSENT) != after.get(key, ABSENT)
     ]
