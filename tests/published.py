@@ -51,7 +51,7 @@ def case(row):
     model = row["model"].lower().replace(" ", "-")
     entry = CATALOGUE.entry(SAME_SHAPE.get(model, model)) or QWEN_7B
     if bits := BITS.get(row["quant"].split()[0]):
-        entry = entry.model_copy(update={"bits": bits, "expert_bits": None})
+        entry = entry.model_copy(update={"sizes_gb": {entry.quant: entry.parameters * bits / 8e9}, "expert_bits": None})
     kv = found[1] if (found := re.search(r"(q\d_0) KV", row["flags"])) else "f16"
     layout = Layout(
         context=131072,

@@ -1,40 +1,82 @@
 """The llama.cpp template, catalogue and tables of constants, as validated data."""
 
+import re
+from difflib import SequenceMatcher
 from functools import cached_property
 
 from pinwright import shipped
 from pinwright.schemas import Data
 from pinwright.units import GB
 
+# What publishers add to a model's name when they name a repository of its quants.
+REPO_SUFFIXES = re.compile(r"[-_.](gguf|mtp|it|instruct|qat|i1|imatrix|i?q\d\w*|mxfp4\w*)(?=-|$)")
+
 
 class Entry(Data):
     id: str
     about: str = ""
+    repo: str
+    quant: str  # the usual one
+    single_quant: bool = False  # it was trained for that quant, so another is taken only by name
+    superseded: bool = False
+    uses: list[str]
     score: float = 0  # capability, on the scale of `Catalogue.score_source`; an embedding model has none
     score_inferred: str = ""  # how we arrived at the score, where that source does not list the model
     reasons: bool = False  # it thinks before it answers, unless told not to
+    sampling: str = ""
     kv_loss: dict[str, float] = {}  # the KL divergence of a quantised KV cache, where it was measured as unusual
-    repo: str
-    quant: str
-    single_quant: bool = False
-    sizes_gb: dict[str, float] = {}
-    parameters: int
-    bits: float
+    mtp_pays: bool = True  # false where too few of its MTP head's drafts are accepted
+    architecture: str
+    parameters: int  # in the GGUF file, which leaves the projector out
     vocabulary: int
     tied: bool = False
-    architecture: str
-    header: dict[str, int]
-    uses: list[str]
-    sampling: str = ""
-    superseded: bool = False
-    expert_bits: float | None = None
+    expert_bits: float | None = None  # in the usual quant, if the other weights have more
     lookup_gb: float = 0  # per_layer_token_embd
     projector_gb: float = 0
     draft_gb: float = 0  # an MTP head in a file of its own
+    header: dict[str, int | list[int]]  # a list repeats over the layers
+    sizes_gb: dict[str, float] = {}
+    computed_gb: dict[str, float] = {}
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The bytes of each quant that the repository has."""
+        return {tag: int(size * GB) for tag, size in (self.sizes_gb | self.computed_gb).items()}
 
     @property
     def bytes(self) -> int:
-        return int(self.parameters * self.bits / 8)
+        return int((self.sizes_gb.get(self.quant) or self.computed_gb[self.quant]) * GB)
+
+    @property
+    def bits(self) -> float:
+        return 8 * self.bytes / self.parameters
+
+    @property
+    def model_name(self) -> str:
+        """The same for all editions of one model."""
+        return _model_name(self.repo)
+
+    def tag_named(self, quant: str) -> str | None:
+        """The repository's own spelling of a quant. As in llama.cpp, Q4_K_M also finds UD-Q4_K_M."""
+        sizes = self.sizes
+        return next((tag for tag in (quant.upper(), f"UD-{quant.upper()}") if tag in sizes), None)
+
+    def quants_near(self, quant: str, count: int = 3) -> list[str]:
+        """The quants whose bit width is nearest to that of `quant`, and among those the most alike in name."""
+
+        def distance(tag: str) -> tuple[int, float]:
+            return abs(_bit_width(tag) - _bit_width(quant)), -SequenceMatcher(None, tag, quant.upper()).ratio()
+
+        return sorted(self.sizes, key=distance)[:count]
+
+
+def _bit_width(tag: str) -> int:
+    digits = re.search(r"\d{1,2}", tag)
+    return int(digits[0]) if digits else 4
+
+
+def _model_name(repo: str) -> str:
+    return REPO_SUFFIXES.sub("", repo.lower().rpartition("/")[2])
 
 
 class Catalogue(Data):
@@ -43,8 +85,6 @@ class Catalogue(Data):
     doubled_embeddings: list[str]
     known_digests: dict[str, str]
     architectures: dict[str, str]
-    quant_bits: dict[str, float]
-    ladders: dict[str, str]
     sampling: dict[str, str]
     vram_sizes: dict[str, float]
     models: list[Entry]
@@ -59,18 +99,25 @@ class Catalogue(Data):
         found = (entry for entry in self.models if wanted in (entry.id, entry.repo.lower()))
         return None if quant.endswith(".gguf") else next(found, None)
 
-    def quants_of(self, entry: Entry) -> list[str]:
-        usual = [] if entry.single_quant else self.ladders[entry.repo.partition("/")[0]].split()
-        return list(entry.sizes_gb or dict.fromkeys([*usual, entry.quant]))
+    def original(self, model_id: str) -> Entry | None:
+        """The entry for this model, or for the one of which this repository is another publisher's copy."""
+        repo = model_id.partition(":")[0].strip()
+        if (entry := self.entry(repo)) or repo.count("/") != 1 or repo.lower().endswith(".gguf"):
+            return entry
+        name = _model_name(repo)
+        # Some publishers put the maker first, as in Qwen_Qwen3.5-9B and Qwen.Qwen3.5-9B.
+        names = (name, re.sub(r"^[a-z-]+[_.]", "", name))
+        return next((each for each in self.models if each.model_name in names), None)
+
+    def sampling_flags(self, model_id: str, use: str | None) -> list[str]:
+        """The sampling values that the model's makers advise."""
+        entry = self.original(model_id)
+        name = entry.sampling if entry else ""
+        return (self.sampling.get(f"{name}:{use}") or self.sampling.get(name, "")).split()
 
     def bytes_at(self, entry: Entry, quant: str) -> int | None:
-        """An estimate of a quant's size. None for a tag that we do not know."""
-        if quant == entry.quant:
-            return entry.bytes
-        if quant in entry.sizes_gb:
-            return int(entry.sizes_gb[quant] * GB)
-        bits, own = (self.quant_bits.get(tag.removeprefix("UD-")) for tag in (quant, entry.quant))
-        return int(entry.bytes * bits / own) if bits and own else None
+        """None for a quant that the repository does not have."""
+        return entry.sizes.get(entry.tag_named(quant) or "")
 
 
 class CpuRates(Data):

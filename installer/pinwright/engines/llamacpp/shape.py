@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from itertools import cycle, islice
 from typing import Any, NamedTuple
 
 from pinwright.config.flags import Flags
@@ -150,7 +151,8 @@ def from_header(header: Header, name: str) -> Shape:
 
 def from_entry(entry: Entry) -> Shape:
     """Spreads the entry's size over a tensor table of the right proportions."""
-    header, per_weight = entry.header, entry.bits / 8
+    header: dict[str, Any] = dict(entry.header)
+    per_weight = entry.bits / 8
     count, width = header["block_count"], header["embedding_length"]
     embedding = int(entry.vocabulary * width * per_weight)
     experts = int(
@@ -169,7 +171,10 @@ def from_entry(entry: Entry) -> Shape:
         tensors |= {f"blk.{n}.ffn_{role}_exps.weight": experts // 3 for role in ("up", "gate", "down")}
     if header.get("nextn_predict_layers"):
         tensors[f"blk.{count - 1}.nextn.eh_proj.weight"] = 0  # its size is in the layer's
-    metadata: dict[str, Any] = {f"{entry.architecture}.{key}": value for key, value in header.items()}
+    metadata: dict[str, Any] = {
+        f"{entry.architecture}.{key}": list(islice(cycle(value), count)) if isinstance(value, list) else value
+        for key, value in header.items()
+    }
     metadata |= {"general.architecture": entry.architecture, "tokenizer.ggml.tokens": entry.vocabulary}
     return from_header(Header(metadata, tensors, parameters=entry.parameters), entry.id)
 

@@ -98,11 +98,11 @@ class HubModel:
         """An MTP head that would not be used is not downloaded."""
         return [role for role in self._roles if role != "draft" or mtp_depth]
 
-    def _assumed(self, entry: Entry, tag: str, roles: list[str]) -> Model:
-        if not (count := CATALOGUE.bytes_at(entry, tag)):
-            known = CATALOGUE.quants_of(entry)
-            message = f"{entry.id} is not known to have a quant {tag}. Its usual ones: {', '.join(known)}."
-            raise BadInput("unknown_model", message, suggestion(tag, known))
+    def _assumed(self, entry: Entry, quant: str, roles: list[str]) -> Model:
+        tag = entry.tag_named(quant)
+        if not tag:
+            raise _no_such_quant(entry, quant)
+        count = entry.sizes[tag]
         folder = home_on(self.intent.machine) / "models" / entry.repo.replace("/", "--") / "main"
         sizes = {"projector": entry.projector_gb, "draft": entry.draft_gb}
         sidecars = {
@@ -191,6 +191,15 @@ class HubModel:
 
 def _sidecars(folder: PurePath, files: list[HubFile]) -> dict[str, Sidecar]:
     return {role: Sidecar(folder / file.name, file.size) for file in files[1:] if (role := picking.role_of(file.name))}
+
+
+def _no_such_quant(entry: Entry, quant: str) -> BadInput:
+    remedy = f"The nearest that it has: {', '.join(entry.quants_near(quant))}."
+    for other in CATALOGUE.models:
+        tag = other.tag_named(quant)
+        if tag and other.model_name == entry.model_name:
+            remedy += f" Another edition has it: {other.id}:{tag}."
+    return BadInput("unknown_model", f"{entry.id} has no quant {quant}.", remedy)
 
 
 def _not_gguf(repo: str) -> BadInput:

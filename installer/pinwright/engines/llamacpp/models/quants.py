@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from pinwright.engines.interface import Facts
 from pinwright.engines.llamacpp import search, situation, speculative
-from pinwright.engines.llamacpp.catalogue import CATALOGUE, SEARCH, Entry
+from pinwright.engines.llamacpp.catalogue import SEARCH, Entry
+from pinwright.engines.llamacpp.models.picking import MODERN
 from pinwright.engines.llamacpp.search import Choice, Quant
 from pinwright.engines.llamacpp.shape import from_entry, resized
 from pinwright.engines.values import Alternative, Model
@@ -24,7 +25,10 @@ def ladder(reference: Quant, sizes: dict[str, int]) -> list[Quant]:
 
 
 def estimated_sizes(entry: Entry) -> dict[str, int]:
-    return {tag: count for tag in CATALOGUE.quants_of(entry) if (count := CATALOGUE.bytes_at(entry, tag))}
+    """The quants to choose from, by the same rule as for a repository's real listing."""
+    if entry.single_quant:
+        return {entry.quant: entry.bytes}
+    return {tag: count for tag, count in entry.sizes.items() if MODERN.fullmatch(tag)}
 
 
 def of_entry(entry: Entry) -> list[Quant]:
