@@ -21,6 +21,7 @@ class FlagSpec(Data):
     until: str | None = None
     later: dict[str, str] = {}  # spellings that came after the flag itself
     value_since: dict[str, str] = {}  # by a pattern of the value
+    names_until: dict[str, str] = {}  # names in its comma-separated value, and the version that refuses each
     pattern: str | None = None
     means: str | None = None  # the pattern in words, where it is more than a list of choices
     bounds: tuple[float, float] | None = None
@@ -92,6 +93,8 @@ class Template(Data):
     variables: dict[str, str] = {}  # those that are not named after their flag
     key_variable: str
     several_keys: bool = True  # commas separate keys
+    several_keys_since: str | None = None  # before it, each flag or variable holds one key
+    secret_variables: dict[str, str] = {}  # other flags that hold a secret, and the variable that can take it
     no_key: str | None = None  # the word that, given as the key, means that there is none
     origins_flag: str | None = None  # names the web origins that may call the server
     key_file_flag: str | None = None
@@ -116,6 +119,7 @@ class Template(Data):
     defaults: dict[str, Any]
     implied_ports: dict[str, int] = {}  # from each version, the port of a config that states none
     implied: dict[str, Any] = {}  # such values, for one build
+    version: str | None = None  # of that build
     kv_types: dict[str, str] = {}
     reads: dict[str, str]  # flags and keys whose value is a setting's value
     owners: dict[str, Owner]
@@ -170,6 +174,7 @@ class Template(Data):
                 flags.append(FlagSpec(**form.model_dump() | {"names": " ".join([form.names, *unknown])}))
         fields = {name: getattr(self, name) for name in Template.model_fields}
         fields |= {"flags": flags, "implied": {**({"server.port": ports[-1]} if ports else {}), **(implied or {})}}
+        fields["version"] = version
         return Template.model_construct(**fields)
 
     def order(self, version: str) -> tuple[int, ...]:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from support import WSL, editing, linux, posix, profile_bytes, set_flag
+from support import WSL, editing, free_port, linux, posix, profile_bytes, set_flag
 
 BOX = linux()
 
@@ -108,3 +108,15 @@ def test_a_variable_only_borrows_a_hand_edit_that_stood_over_a_request(cli, home
         with editing(home) as config:
             set_flag(config, "--ctx-size", later_edit or "1024")
         assert f"--ctx-size {after}" in cli("setup", "--yes", machine=BOX).flags
+
+
+@posix
+def test_an_edited_launcher_or_router_preset_is_not_lost(installed, cli, home):
+    installed("one")
+    cli("serve", "one", "--detach", f"--set=server.port={free_port()}")
+    cli("stop", "serve")
+    for name in ("start.sh", "models.ini"):
+        append(home / "profiles/serve" / name, b"# mine\n")
+    assert "start.sh as it was" in cli("setup", "--yes", "--name", "serve").said
+    assert "edits_kept" in cli("start", "serve", "--detach").causes
+    assert sum(b"# mine" in data for data in profile_bytes(home, "serve").values()) == 2

@@ -25,7 +25,7 @@ from pinwright.profiles import members, usage
 from pinwright.profiles.profile import Profile, default_name, profile_names
 from pinwright.profiles.record import Record, State
 from pinwright.programs import exit_words
-from pinwright.serving import crashes, running, services, starting
+from pinwright.serving import crashes, inspection, running, services, starting
 from pinwright.serving.launch import ask
 from pinwright.ui import options
 from pinwright.ui.result import Result
@@ -66,7 +66,8 @@ def describe(machine: Machine, name: str) -> Outcome:
     with outcome.catching():
         profile = Profile(name)
         record, config = profile.contents()
-        outcome.config_path, outcome.notes = profile.config_path, members.drift(name, record.state)
+        outcome.config_path = profile.config_path
+        outcome.notes = members.drift(name, record.state) + profile.unapplied_edits()
         _add_config(outcome, record, config)
         _add_process(outcome, machine, record.state, config)
         _add_validation(outcome, machine, record.state, config)
@@ -106,10 +107,13 @@ def _add_config(outcome: Outcome, record: Record, config: Config) -> None:
 def _add_process(outcome: Outcome, machine: Machine, state: State, config: Config) -> None:
     name = outcome.name
     process, crash = running.process(name), crashes.last(name, config)
+    server = inspection.inspect(name, state, config)
+    outcome.notes += server.findings
     outcome.extra |= {
         "url": process and url_of(outcome.extra["host"], outcome.extra["port"]),
         **running.address(name),
-        "running": bool(process),
+        "running": server.state in ("running", "loading"),
+        "state": server.state,
         "pid": running.engine_pid(name),
         "crashed": bool(crash and crash.is_latest),
         "last_crash": crash and _describe_crash(machine, state.engine, crash, outcome),
@@ -196,8 +200,8 @@ def _show(terminal: Terminal, outcomes: list[Outcome]) -> None:
 
 
 def state_of(facts: dict[str, Any]) -> str:
-    if facts["running"]:
-        return "running"
+    if facts["state"] != "stopped":
+        return str(facts["state"])
     if facts["loaded_by"]:
         return f"loaded in {facts['loaded_by']}"
     return "crashed" if facts["crashed"] else "stopped"
@@ -217,7 +221,7 @@ def _row(outcome: Outcome) -> list[str]:
         ),
         str(facts["pid"] or ""),
         f"{facts['host']}:{facts['port']}",
-        size(facts["memory_bytes"]) if facts["running"] else "",
+        size(facts["memory_bytes"]) if facts["memory_bytes"] else "",
         size(facts["disk_bytes"]),
     ]
 

@@ -1,6 +1,6 @@
 """What any engine's config spells out: its settings, its address and its key."""
 
-from pinwright.config.flags import Config, flags_of
+from pinwright.config.flags import Config, Flags, flags_of
 from pinwright.config.merge import items_of
 from pinwright.request.settings import Values
 from pinwright.templates import Template
@@ -41,6 +41,8 @@ def url_of(host: str, port: int) -> str:
 def stated_keys(config: Config, template: Template) -> list[str]:
     """The keys that a config spells out and that the engine will accept, the one to give to clients first."""
     from_flags = [value for flag in flags_of(config, template).named(KEY_FLAG) for value in flag.values]
+    if not template.several_keys:
+        from_flags = from_flags[-1:]
     variable, in_config = config.get("env", {}).get(template.key_variable), config.get("api_key") or []
     # The variable outranks the config's own key, which may be a list.
     texts = [*from_flags, *([variable or in_config] if variable or isinstance(in_config, str) else in_config)]
@@ -58,3 +60,20 @@ def has_key(config: Config, template: Template) -> bool:
 
 def states_key(config: Config, template: Template) -> bool:
     return bool(stated_keys(config, template) or flags_of(config, template).get(template.key_file_flag or ""))
+
+
+def with_secrets_in_env(config: Config, template: Template) -> Config:
+    """Moves keys and tokens from the command line, which every user of the machine can read, into variables."""
+    flags = Flags.parse(config["args"], template)
+    env = dict(config.get("env", {}))
+    moved = {name: variable for name, variable in template.secret_variables.items() if flags.get(name)}
+    env |= {variable: flags.get(name) for name, variable in moved.items()}
+    keys = [value for flag in flags.named(KEY_FLAG) for value in flag.values if value]
+    if keys and KEY_FLAG in template.forms:
+        in_variable = [env[template.key_variable]] if env.get(template.key_variable) else []
+        keys = list(dict.fromkeys([*keys, *in_variable])) if template.several_keys else keys[-1:]
+        splits_at_commas = not template.version or template.reaches(template.version, template.several_keys_since)
+        if len(keys) == 1 or splits_at_commas:
+            env[template.key_variable] = ",".join(keys)
+            moved[KEY_FLAG] = template.key_variable
+    return config | {"args": flags.without(moved).words, "env": env}

@@ -25,8 +25,23 @@ def migrate(flags: Flags, version: str | None) -> tuple[Flags, list[tuple[str, s
         form = template.form(flag.name, version)
         if form and not template.reaches(version, form.later.get(known_spelling(flag.spelling, template))):
             changes.append((str(flag), str(flag := replace(flag, spelling=flag.name))))
-        items.append(flag)
+        taken = without_removed_names(flag, template, version)
+        if taken != flag:
+            changes.append((str(flag), str(taken or "")))
+        if taken:
+            items.append(taken)
     return flags.with_items(items), changes
+
+
+def without_removed_names(flag: Flag, template: Template, version: str) -> Flag | None:
+    """Takes the names that this version refuses out of a flag's list. Returns None if that leaves none."""
+    form = template.form(flag.name, version)
+    removed = {name for name, until in form.names_until.items() if template.reaches(version, until)} if form else set()
+    names = [name.strip() for value in flag.values for name in value.split(",")]
+    if not removed.intersection(names):
+        return flag
+    kept = [name for name in names if name not in removed]
+    return replace(flag, values=(",".join(kept),)) if kept else None
 
 
 def _rewrite(flags: Flags, source: Flags, target: Flags, changes: list[tuple[str, str]]) -> Flags:

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from pinwright import programs
-from pinwright.config.address import address_of
+from pinwright.config.address import address_of, with_secrets_in_env
 from pinwright.config.flags import Config, Flags, flags_of
 from pinwright.disk import stamp
 from pinwright.engines.values import Launch
@@ -19,6 +19,7 @@ def environment_of(launch: Launch) -> dict[str, str]:
 
 def plain_launch(template: Template, config: Config) -> Launch:
     """For an engine that runs as its `exe` followed by its `args`."""
+    config = with_secrets_in_env(config, template)
     flags, (host, port) = flags_of(config, template), address_of(config, template)
     argv = [os.path.expanduser(word) for word in (config["exe"], *template.subcommand(config["exe"]), *config["args"])]
     return Launch(

@@ -9,7 +9,9 @@ from pinwright.config.flags import Config, flags_of
 from pinwright.engines.gates import Gates
 from pinwright.engines.interface import Plan
 from pinwright.errors import BadInput, Finding, Hint, hint
+from pinwright.profiles.record import State
 from pinwright.request.settings import Settings
+from pinwright.texts import digest
 
 SAME_ORIGIN = "localhost"  # llama-server's word for "only its own chat page"
 ANY_ORIGIN = "*"
@@ -70,6 +72,22 @@ def is_loopback(hosts: str) -> bool:
     return all(is_private(host.strip()) for host in hosts.split(","))
 
 
+def _open_to_network(host: str) -> Finding:
+    message = f"The server listens on {host} with no API key, so anyone who can reach this machine can use it."
+    remedy = "Set server.api_key, or say that you mean it with --set server.allow_unauthenticated=true."
+    return Finding("open_server", "error", message, remedy)
+
+
+def refusals(gates: Gates, config: Config, state: State) -> list[Finding]:
+    """Why a config may not be started. To allow every web origin is not to allow every machine."""
+    host = address_of(config, gates.template)[0]
+    is_keyed = takes_keys(gates) and has_key(config, gates.template)
+    is_meant = state.requested.get("server.allow_unauthenticated") == digest(True)
+    if state.keyless and not (is_loopback(host) or is_keyed or is_meant):
+        return [_open_to_network(host)]
+    return [] if takes_keys(gates) or state.keyless else [unguardable(gates)]
+
+
 def findings(plan: Plan) -> list[Finding]:
     """A request that opens the server to other machines must bring a key, or say that it wants none."""
     intent, settings, template, gates = plan.facts.intent, plan.settings, plan.template, plan.gates
@@ -79,11 +97,11 @@ def findings(plan: Plan) -> list[Finding]:
     newly = not intent.on_disk or intent.changed & {"server.host", "server.allow_unauthenticated", "extra.args"}
     is_open = not (is_loopback(host) or keyed or settings["server.allow_unauthenticated"])
     if is_open and (had_key or (asked and newly) or (plan.state.keyless and intent.mode.replans)):
-        message = f"The server listens on {host} with no API key, so anyone who can reach this machine can use it."
-        remedy = "Set server.api_key, or say that you mean it with --set server.allow_unauthenticated=true."
-        raise BadInput("open_server", message, remedy)
+        raise BadInput.of([_open_to_network(host)])
     found = [] if takes_keys(gates) or plan.state.keyless else [unguardable(gates).as_warning()]
-    if is_open and not found:
+    if is_open and plan.state.keyless:
+        found.append(_open_to_network(host).as_warning())
+    elif is_open and not found:
         message = f"The config listens on {host} and has no API key. Pinwright starts it with a generated one."
         found.append(Finding("open_server", "warning", message))
     if had_key and not has_key(plan.config, template):

@@ -13,11 +13,12 @@ from pinwright.config import document
 from pinwright.config.flags import Config
 from pinwright.errors import BadInput, Finding, Hint, hint
 from pinwright.profiles import formats, request_files, transaction
-from pinwright.profiles.record import RECORD_SCHEMA, Record
+from pinwright.profiles.record import MIGRATED_PRESET, RECORD_SCHEMA, Record
 from pinwright.request import reading
 from pinwright.request.keys import check_name
 from pinwright.request.request import Request
 from pinwright.request.settings import Layer, Values
+from pinwright.store import created
 from pinwright.texts import suggestion
 from pinwright.units import MIB
 
@@ -42,7 +43,8 @@ def _finish_removal(mark: Path) -> None:
     folder, names = mark.parent, [REQUEST, SNAPSHOT, CONFIG, *LAUNCHERS]
     with contextlib.suppress(BadInput):
         record = parse_record(files.read_text(mark, LARGEST_RECORD), mark)
-        names += [*record.kept, *([ROUTER_PRESET] if record.state.members else [])]
+        names += record.kept
+    created.delete([folder / ROUTER_PRESET, folder / MIGRATED_PRESET])
     names += [path.name for path in folder.glob("pinwright-*.service")]
     for name in names:
         (folder / Path(name).name).unlink(missing_ok=True)
@@ -127,6 +129,30 @@ class Profile:
             snapshot = request_files.snapshot(request.snapshot) if request.snapshot else None
         return {REQUEST: text, SNAPSHOT: snapshot}
 
+    def unapplied_edits(self) -> list[Finding]:
+        """Warns of settings that were edited in the request's files since the last setup. Only `setup` reads them."""
+        applied_texts = self.record.state.texts if self.record else {}
+        now: Values = {}
+        applied: Values = {}
+        edited = [name for name, text in applied_texts.items() if not self.holds(name, text)]
+        if not edited:
+            return []
+        try:
+            for name, text in applied_texts.items():
+                now |= self.values(name)
+                applied |= reading.from_text(formats.upgraded_request(text or ""), self.folder / name)
+        except BadInput as error:
+            what = f"It cannot be read: {error}"
+        else:
+            changed = [key for key in now | applied if key != "name" and now.get(key) != applied.get(key)]
+            if not changed:
+                return []
+            what = f"Not in effect: {', '.join(changed)}."
+        message = f"{' and '.join(edited)} has been edited and not yet applied. {what}"
+        return [
+            Finding("request_not_applied", "warning", message, hint("To apply it", *self.setup_command, "--restart"))
+        ]
+
     @property
     def has_run(self) -> bool:
         return bool(self.record and self.record.state.validation)
@@ -190,12 +216,12 @@ class Profile:
         # One whose text has not changed is left alone, byte order mark and all.
         writes = {name: data for name, data in writes.items() if data is None or not self.holds(name, data)}
         notes = []
-        for name in keep:
-            if self.raw[name] is not None and name in writes:
+        for name in (*keep, *LAUNCHERS):  # nothing records whether a launcher that differs was edited
+            if name in writes and (old := self._content(name)) is not None:
                 copy = self._unused_copy(name)
-                writes[copy.name] = self.raw[name]
+                writes[copy.name] = old
                 record = record.model_copy(update={"kept": [*record.kept, copy.name]})
-                if name in unedited:
+                if name in (*unedited, *LAUNCHERS):
                     notes.append(Finding("copy_kept", "info", f"{name} as it was is kept as {copy}."))
                 else:
                     message = f"{name} as it was, with your edits, is kept as {copy}."
@@ -212,10 +238,13 @@ class Profile:
 
     def holds(self, name: str, content: bytes | str | None) -> bool:
         """Whether a file of the profile already has this content, with or without a byte order mark."""
-        data = self.raw[name] if name in self.raw else transaction.content_of(self.folder / name)
+        data = self._content(name)
         return (data and data.removeprefix(codecs.BOM_UTF8)) == (
             content.encode() if isinstance(content, str) else content
         )
+
+    def _content(self, name: str) -> bytes | None:
+        return self.raw[name] if name in self.raw else transaction.content_of(self.folder / name)
 
     def _unused_copy(self, name: str) -> Path:
         stamp = time.strftime("%Y%m%d-%H%M%S")

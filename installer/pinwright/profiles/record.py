@@ -10,6 +10,7 @@ from pinwright.store.hub_files import Download
 from pinwright.texts import digest
 
 RECORD_SCHEMA = 3
+MIGRATED_PRESET = ".pinwright-preset.ini"  # in the profile's folder: a user's preset file as the build takes it
 NEVER_PLANNED = "never"  # the `planned_for` of a config that has only been adopted
 
 

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pinwright import disk, observe, secrets
+from pinwright import observe, secrets
 from pinwright.config import document
 from pinwright.engines import registry
 from pinwright.engines.build import Build
 from pinwright.engines.gates import Gates
 from pinwright.engines.launch import environment_of, settings_files, settings_stamps
 from pinwright.engines.values import Launch
-from pinwright.errors import Failed, Finding, Hint, Unmet, errors_in, hint
+from pinwright.errors import BadInput, Failed, Finding, Hint, Unmet, errors_in, hint
 from pinwright.machine import detect
 from pinwright.planning import exposure
 from pinwright.profiles import keys, members, relocation
@@ -21,7 +21,7 @@ from pinwright.profiles.profile import CONFIG, Profile
 from pinwright.request.request import Request
 from pinwright.serving import crashes, logs, ports, running
 from pinwright.serving.launch import api_key, launch_of, new_key
-from pinwright.store import builds, models
+from pinwright.store import builds, created, models
 
 
 class Prepared(NamedTuple):
@@ -54,9 +54,9 @@ def prepare(profile: Profile) -> Prepared:
         findings.append(exposure.own_key_notice(profile.name))
     if texts or not record.api_key:
         profile.commit(texts, record.model_copy(update={"state": state, "api_key": key}))
-    if not (exposure.takes_keys(gates) or state.keyless):
-        findings.append(exposure.unguardable(gates))
-    findings += members.drift(profile.name, state)
+    findings += exposure.refusals(gates, config, state)
+    findings += [finding for finding in build.findings if finding.cause == "preset_migrated"]
+    findings += members.drift(profile.name, state) + profile.unapplied_edits()
     if state.validation and state.validation.facts.get("ambient") != settings_stamps(engine.template, state.version):
         paths = " or ".join(map(str, settings_files(engine.template, state.version)))
         message = f"A file that the engine reads by itself has changed since the last validation: {paths}."
@@ -109,7 +109,8 @@ def ready_to_start(name: str) -> Iterator[tuple[Launch, list[Finding]]]:
         launch, _, findings = prepare(profile)
         try:
             if errors := errors_in(findings):
-                raise Unmet.of(errors)
+                is_config_at_fault = errors[0].cause == "open_server" and profile.contents()[0].state.keyless
+                raise BadInput.of(errors) if is_config_at_fault else Unmet.of(errors)
             _require_files(profile, launch)
             if taken := ports.taken(launch):
                 raise Failed.of([finding.for_profile(name) for finding in taken])
@@ -120,8 +121,20 @@ def ready_to_start(name: str) -> Iterator[tuple[Launch, list[Finding]]]:
         running.forget(name)
         logs.begin(name)
         for path, text in launch.files.items():
-            disk.write_synced(Path(path), text.encode())
+            findings += _write_for_engine(Path(path), text)
         yield launch, findings
+
+
+def _write_for_engine(path: Path, text: str) -> list[Finding]:
+    """The engine must not run on a stale file, so one that is not ours is moved aside."""
+    if created.write(path, text):
+        return []
+    created.set_aside(path)
+    created.write(path, text)
+    message = (
+        f"{path} is written at each start. What was there may hold edits, and is kept beside it as {path.name}.kept-N."
+    )
+    return [Finding("edits_kept", "warning", message)]
 
 
 def job_of(name: str, launch: Launch) -> dict[str, Any]:

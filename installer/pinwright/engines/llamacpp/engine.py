@@ -1,11 +1,13 @@
 """llama.cpp as an engine."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from pinwright.config.flags import Config
+from pinwright.engines.build import Build
 from pinwright.engines.installing import needs_of
-from pinwright.engines.interface import Engine, Facts, Plan
+from pinwright.engines.interface import Engine, Facts, Intent, Plan
 from pinwright.engines.llamacpp import binary, checks, flags, recommending, router, tuning, workloads
 from pinwright.engines.llamacpp.builds import locate, portable, selection
 from pinwright.engines.llamacpp.catalogue import TEMPLATE
@@ -41,9 +43,15 @@ def estimate(facts: Facts, config: Config) -> Footprint:
     return router.estimate(facts, config) if facts.intent.members else footprint.estimate(facts, config)
 
 
+def find_build(intent: Intent) -> Build:
+    build = locate.find_build(intent)
+    findings = router.preset_findings(TEMPLATE.for_build(build.version, build.listed), intent.config)
+    return replace(build, findings=[*build.findings, *findings])
+
+
 ENGINE = Engine(
     template=TEMPLATE,
-    find_build=locate.find_build,
+    find_build=find_build,
     read_model=resolve.read_model,
     read_config=resolve.read_config,
     discover=lambda: Discovered(models=other_programs.every()),

@@ -19,10 +19,11 @@ from pinwright.engines.llamacpp.memory.formula import DEVICE_OVERHEAD
 from pinwright.engines.llamacpp.memory.gpus import budgets
 from pinwright.engines.llamacpp.models import picking
 from pinwright.engines.values import Footprint, GpuUse, Launch, Member, Question
-from pinwright.errors import BadInput, Failed, Unmet, hint
+from pinwright.errors import BadInput, Failed, Finding, Unmet, hint
 from pinwright.machine.ceilings import ceiling, ram_reserve
 from pinwright.machine.paths import beside, home_on
 from pinwright.models import gguf
+from pinwright.profiles.record import MIGRATED_PRESET
 from pinwright.request.settings import Choices
 from pinwright.templates import Template
 
@@ -177,9 +178,40 @@ def is_router(config: Config) -> bool:
     return (MODELS in config or "--models-dir" in flags or "--models-preset" in flags) and "--model" not in flags
 
 
+def _migrated_preset(template: Template, config: Config) -> presets.Migrated | None:
+    """The user's preset file as this build takes it, where that differs. Their own file is never edited."""
+    if named := flags_of(config, template).get("--models-preset"):
+        path = Path(beside(config, named))
+        with contextlib.suppress(BadInput):  # a missing or damaged file is reported when it is needed
+            return presets.migrated(files.read_text(path), path, template)
+    return None
+
+
+def preset_findings(template: Template, config: Config) -> list[Finding]:
+    if not (copy := _migrated_preset(template, config)):
+        return []
+    path = flags_of(config, template).get("--models-preset")
+    message = (
+        f"{template.name} {template.version} refuses part of {path}, so it is given a copy in which this differs: "
+        f"{'; '.join(copy.changes)}."
+    )
+    return [
+        Finding(
+            "preset_migrated", "warning", message, "Your file is unchanged. Make the same edits to use it as it is."
+        )
+    ]
+
+
 def launch(template: Template, config: Config, config_path: Path) -> Launch:
     """A router is healthy before it has looked for any model, so its members' files are needed here."""
-    plain, members = plain_launch(template, config), []
+    members = []
+    if copy := _migrated_preset(template, config):
+        path = str(config_path.with_name(MIGRATED_PRESET) if config_path.name else MIGRATED_PRESET)
+        flags = Flags.parse(config["args"], template).without(["--models-preset"])
+        plain = plain_launch(template, config | {"args": flags.words})
+        plain = replace(plain, argv=[*plain.argv, "--models-preset", path], files={path: copy.text})
+    else:
+        plain = plain_launch(template, config)
     with contextlib.suppress(BadInput):  # a preset that is missing is among the files that are needed
         members = list(models_of(config).values())
     needs = [*plain.needs, *(path for flags in members for path in named_files(config, flags))]
