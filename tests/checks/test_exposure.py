@@ -11,6 +11,9 @@ import pytest
 import generated
 from fakes import installs
 from fakes.strata import upstream as strata
+from pinwright.config.address import with_secrets_in_env
+from pinwright.engines import registry
+from pinwright.serving import running
 from support import (
     WSL,
     editing,
@@ -23,6 +26,7 @@ from support import (
     processes_of,
     profile_bytes,
     run,
+    started,
 )
 
 pytestmark = posix
@@ -220,3 +224,60 @@ def test_an_engine_inherits_a_token_only_to_download(set_up, cli, home, monkeypa
         monkeypatch.setitem(os.environ, name, "a-token-12345")
     environment = psutil.Process(cli("start", "--detach")["pid"]).environ()
     assert {name for name, value in environment.items() if value == "a-token-12345"} == inherited
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1,0.0.0.0", "0.0.0.0, ::1", "llama.sock,192.168.1.2"])
+def test_a_list_of_hosts_is_loopback_only_if_each_is(cli, host):
+    assert cli("plan", f"--set=server.host={host}", machine=linux(), code=2).causes == ["open_server"]
+    assert "open_server" not in cli("plan", "--set=server.host=127.0.0.1,::1", machine=linux()).causes
+
+
+def test_start_refuses_the_open_host_that_setup_refuses(set_up, cli, home):
+    set_up("12359", "server.allowed_origins=*")
+    with editing(home) as config:
+        config["args"][config["args"].index("--host") + 1] = "0.0.0.0"
+    assert cli("setup", "--yes", code=2).causes == cli("start", "--detach", code=2).causes == ["open_server"]
+    cli("setup", "--yes", "--set=server.allow_unauthenticated=true")
+    assert cli("start", "--detach")["pid"]
+
+
+def test_no_key_or_token_is_on_a_command_line(set_up, cli, home, port):
+    set_up("11669", "server.api_key=from-setting-1", "extra.args=--api-key from-extra-2")
+    with editing(home) as config:
+        config["args"] += ["--api-key", "by-hand-3", "-hft", "hf_token-4"]
+    keys = ["from-setting-1", "from-extra-2", "by-hand-3"]
+    engine = psutil.Process(cli("start", "--detach")["pid"])
+    assert keys_that_open(port, None, *keys) == keys and engine.environ()["HF_TOKEN"] == "hf_token-4"
+    assert not [word for each in processes_of(home) for word in each.cmdline() if word in (*keys, "hf_token-4")]
+
+
+def test_no_key_is_on_the_command_line_of_a_trial(cli):
+    exe = installs.llama("bin", "11669", refuses=["--api-key"])
+    Path("run.sh").write_text(f"{exe} -m {generated.write_gguf('m.gguf')} -c 256 --api-key adopted-key-1")
+    cli("adopt", "run.sh")
+    assert cli("validate").check("exposure")["status"] == "passed"
+
+
+@pytest.mark.parametrize(
+    ("engine", "version", "left", "variable"),
+    [("freetoken", "0.2.1", 0, "two"), ("llama.cpp", "9222", 0, "one,two"), ("llama.cpp", "6191", 4, None)],
+)
+def test_several_keys_move_only_where_they_keep_their_meaning(engine, version, left, variable):
+    template = registry.get(engine).for_version(version).template
+    config = with_secrets_in_env({"args": ["--api-key", "one", "--api-key", "two"]}, template)
+    assert (len(config["args"]), config["env"].get(template.key_variable)) == (left, variable)
+
+
+@pytest.mark.parametrize("version", ["11669", "12359"])
+def test_status_says_that_a_server_of_an_earlier_release_is_open(set_up, cli, home, port, version):
+    set_up(version)
+    cli("start", "--detach")
+    assert "open_server" not in cli("status", "default").causes
+    cli("stop")
+    as_released(home)
+    config = json.loads(profile_bytes(home)["engine.json"])
+    with started(home, port, [config["exe"], *config["args"]]) as engine:
+        mark = {"pid": engine.pid, "identity": running._identity(psutil.Process(engine.pid))}
+        (home / "run/default.json").write_text(json.dumps(mark))
+        result = cli("status", "default")
+        assert result["running"] and "open_server" in result.causes

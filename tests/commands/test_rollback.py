@@ -93,3 +93,10 @@ def test_restart_runs_what_was_rolled_back_to(installed, cli):
     result = cli("rollback", "--restart")
     assert result.causes.count("restarted") == 1 and result["changed_since_validation"] == []
     assert http(port, "/completion", {"prompt": "1,"}, "present-key-2")
+
+
+def test_a_private_variable_is_not_shown(cli):
+    for value in ("first-pass-1", "second-pass-2"):
+        cli("setup", "--yes", f"--set=extra.env.DB_PASS={value}", machine=linux())
+    result = cli("rollback", machine=linux())
+    assert [each["item"] for each in result["changes"]] == ["env.DB_PASS"] and "-pass-" not in result.out

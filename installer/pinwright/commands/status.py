@@ -83,7 +83,7 @@ def _add_config(outcome: Outcome, record: Record, config: Config) -> None:
         "engine": engine_json(state),
         "model": ", ".join(state.members) or state.model_id,
         "args": config["args"],
-        "env": config.get("env", {}),
+        "env": secrets.withheld(config.get("env", {}), "env"),
         "host": host,
         "port": port,
         "disk_bytes": sum(map(_size_of, _its_files(state))),
