@@ -1,6 +1,7 @@
 """The error of the speed estimates on published measurements: estimates.py CORPUS_FOLDER [--fit]
 
-With --fit it first fits the constants of speeds.toml to the first half, and prints them. The second half is held out.
+With --fit it fits the constants of speeds.toml to speeds.json, and prints them. It then leaves speeds-2.json unread,
+so that those reports stay held out.
 """
 
 import math
@@ -12,12 +13,13 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 import published
 from pinwright.engines.llamacpp.catalogue import RATES, Rates
 
-PULL = 0.05  # towards the present constants, so that one which no row depends on stays as it is
+PULL = 0.15  # towards the present constants, so that no single row decides one
 
 
 def fit(cases):
     data = RATES.model_dump()
     constants = [(table, key, table[key]) for table in (data["cpu"], *data["vendors"].values()) for key in table]
+    constants.append((data, "exchange_ms", data["exchange_ms"]))
 
     def loss():
         errors = [abs(math.log(ratio)) for kind in published.ratios(cases, Rates(**data)) for ratio in kind]
@@ -27,20 +29,29 @@ def fit(cases):
     for step in [1.2] * 6 + [1.08] * 6 + [1.03] * 6:
         for table, key, _ in constants:
             for factor in (step, 1 / step):
-                table[key], was = float(f"{table[key] * factor:.3g}"), table[key]
+                was = table[key]
+                table[key] = float(f"{was * factor:.3g}")
                 exceeds_rating = key in ("weights_share", "kv_share") and table[key] > 0.97
                 if exceeds_rating or (trial := loss()) >= best:
                     table[key] = was
                 else:
                     best = trial
-    print(data["cpu"], *data["vendors"].items(), sep="\n")
+    print(f"exchange_ms = {data['exchange_ms']}", data["cpu"], *data["vendors"].items(), sep="\n")
     return Rates(**data)
 
 
+def report(name, found):
+    print(
+        f"{name}: {len(found)} rows, median error {published.median_error(found):.0%}, "
+        f"{published.far_off(found)} off by over 40%, from {min(found):.2f} to {max(found):.2f} times the measurement"
+    )
+
+
 if __name__ == "__main__":
-    halves = [[(row, published.case(row)) for row in half] for half in published.halves(Path(sys.argv[1]))]
-    rates = fit(halves[0]) if "--fit" in sys.argv else RATES
-    for name, cases in zip(("calibration", "held out"), halves, strict=True):
-        for kind, found in zip(("prefill", "decode"), published.ratios(cases, rates), strict=True):
-            spread = f"from {min(found):.2f} to {max(found):.2f} times the measurement"
-            print(f"{name}, {kind}: {len(found)} rows, median error {published.median_error(found):.0%}, {spread}")
+    corpus = Path(sys.argv[1])
+    cases = [(row, published.case(row)) for row in published.rows(corpus)]
+    prefill, decode = published.ratios(cases, fit(cases) if "--fit" in sys.argv else RATES)
+    report("speeds.json, prefill", prefill)
+    report("speeds.json, decode", decode)
+    if "--fit" not in sys.argv:
+        report("speeds-2.json, held out, decode", published.held_out_ratios(corpus))

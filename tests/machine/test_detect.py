@@ -158,7 +158,7 @@ def test_other_vendors(root):
         "hw.memsize: 68719476736\nhw.perflevel0.physicalcpu: 12\nhw.perflevel1.physicalcpu: "
         "4\nmachdep.cpu.brand_string: Apple M3 Max\n"
     )
-    assert macos.parse(sysctl)["gpus"][0]["vram_gib"] == pytest.approx(41.6)
+    assert macos.parse(sysctl)["gpus"][0]["vram_gib"] == pytest.approx(51.84)
     assert macos.parse(sysctl + "iogpu.wired_limit_mb: 57344\n")["gpus"][0]["vram_gib"] == 56
 
 

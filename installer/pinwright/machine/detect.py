@@ -1,4 +1,4 @@
-"""Reads this machine's facts and changes nothing. A probe that fails is recorded with its reason."""
+"""Reads this machine's facts. A probe that fails is recorded with its reason."""
 
 import os
 import platform
@@ -12,7 +12,7 @@ import psutil
 from pydantic import ValidationError
 
 from pinwright import disk, home
-from pinwright.machine import nvidia
+from pinwright.machine import nvidia, ram_speed
 from pinwright.machine.facts import Machine
 from pinwright.machine.paths import THIS_OS
 from pinwright.machine.probing import Found, Probes, gib
@@ -81,7 +81,9 @@ def detect() -> Machine:
         "gpus": lambda: nvidia.probe(found, os.environ),
     }
     gather(found, probes).pop("nvidia_expected", None)
-    return with_ceilings(validated(found))
+    machine = validated(found)
+    machine.ram_gbps = ram_speed.gbps_of(machine)
+    return with_ceilings(machine)
 
 
 def validated(found: Found) -> Machine:

@@ -105,6 +105,7 @@ class Machine(Strict):
     glibc: Dotted | None = None
     ram_gib: float = Field(gt=0, le=1e6)
     ram_available_gib: Gib | None = None
+    ram_gbps: float | None = Field(None, gt=0, le=1e4)  # what all cores together read, measured once
     host_ram_gib: Gib | None = None
     host_ram_available_gib: Gib | None = None
     wslconfig: WslConfig | None = None

@@ -3,9 +3,8 @@
 import re
 from itertools import count, takewhile
 
+from pinwright.machine.metal import metal_limit_gib
 from pinwright.machine.probing import Found, Probes, gib, output_of
-
-METAL_SHARE = 0.65  # the low end of Metal's working set, until a build reports it; more can panic the kernel
 
 
 def probes() -> Probes:
@@ -30,8 +29,9 @@ def parse(text: str) -> Found:
         "cpu": {"name": name, "features": features} | _core_kinds(values),
     }
     if silicon:
-        limit = int(values.get("iogpu.wired_limit_mb", 0)) << 20 or int(values.get("hw.memsize", 0)) * METAL_SHARE
-        found |= {"arch": "arm64", "gpus": [{"name": name, "vendor": "apple", "vram_gib": gib(limit) or None}]}
+        users_limit = gib(int(values.get("iogpu.wired_limit_mb", 0)) << 20)
+        limit = users_limit or metal_limit_gib(gib(int(values.get("hw.memsize", 0))), found["kernel"])
+        found |= {"arch": "arm64", "gpus": [{"name": name, "vendor": "apple", "vram_gib": limit or None}]}
     return found
 
 

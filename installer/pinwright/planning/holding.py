@@ -4,6 +4,8 @@ from pinwright.config.address import spelled_out
 from pinwright.config.flags import Config, flags_of
 from pinwright.config.merge import hand_edits
 from pinwright.engines.interface import Intent
+from pinwright.machine.facts import Gpu, Machine
+from pinwright.machine.metal import metal_limit_gib
 from pinwright.planning.intent import with_parked
 from pinwright.profiles.record import State
 from pinwright.request.settings import RECOMMENDED, Setting, Settings
@@ -16,11 +18,18 @@ KEPT = "kept from the last setup; --update plans it again"
 def inputs_of(intent: Intent, state: State, config: Config) -> str:
     """A digest of what the flags follow from, besides the request: the hardware, the edits and a router's members."""
     machine, template = intent.machine, intent.template
-    gpus = [(gpu.name, round(gpu.vram_gib or 0), gpu.bus_gbps) for gpu in machine.gpus]
+    gpus = [(gpu.name, _vram_gib(machine, gpu), gpu.bus_gbps) for gpu in machine.gpus]
     hardware = [machine.cpu.name, machine.cpu.fast_cores, round(machine.usable_ram_gib), gpus, machine.under_wsl]
     edits = hand_edits(state.generated, with_parked(config, state.parked, template), template)
     members = {name: member.fingerprint for name, member in intent.members.items()}
     return digest([hardware, machine.pin_ceiling_gib, sorted(map(str, edits)), members])
+
+
+def _vram_gib(machine: Machine, gpu: Gpu) -> int:
+    """Metal's default limit moves with macOS, and that is no change of hardware. Stored digests count it as 65%."""
+    if gpu.vendor == "apple" and gpu.vram_gib == metal_limit_gib(machine.ram_gib, machine.kernel):
+        return round(0.65 * machine.ram_gib)
+    return round(gpu.vram_gib or 0)
 
 
 def is_held(intent: Intent) -> bool:

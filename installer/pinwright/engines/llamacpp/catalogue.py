@@ -122,15 +122,16 @@ class Catalogue(Data):
 
 class CpuRates(Data):
     core_gbps: float
-    most_gbps: float
+    usual_ram_gbps: float
     core_gflops: float
-    layer_ms: float
+    block_ms: float
+    handover_ms: float
 
 
 class VendorRates(Data):
     weights_share: float
     kv_share: float
-    layer_ms: float
+    block_ms: float
     unpack_ops: float
     flops_share: float
     moe_flops_share: float
@@ -144,6 +145,11 @@ class Rates(Data):
     unknown_integrated_gpu: tuple[float, float]
     bus_share: float
     unknown_bus_gbps: float
+    ram_gbps_by_core: float
+    exchange_ms: float
+    doubt: float
+    doubt_with_ram_gbps: float
+    least_range: float
     mtp_gain: list[float]
     moe_mtp_share: float
     cpu: CpuRates

@@ -9,8 +9,8 @@ from pinwright.engines.llamacpp.catalogue import TEMPLATE
 from pinwright.engines.llamacpp.memory import formula
 from pinwright.engines.llamacpp.memory.formula import DEVICE_OVERHEAD, Buffers, Layout
 from pinwright.engines.llamacpp.memory.gpus import budgets, capacity, gpus_of, shared_with_ram
+from pinwright.engines.llamacpp.memory.speed import depth_for, hardware_of, measured_rates
 from pinwright.engines.llamacpp.memory.speed import estimate as estimate_speed
-from pinwright.engines.llamacpp.memory.speed import hardware_of, measured_rates
 from pinwright.engines.llamacpp.shape import Shape, overridden
 from pinwright.engines.values import Footprint, GpuUse, Pin
 from pinwright.errors import Finding
@@ -141,7 +141,9 @@ def estimate(facts: Facts, config: Config) -> Footprint:
     self_placed = not flags.get("--n-gpu-layers").isdecimal() and flags.get("--fit") != "off"
     self_placed |= "--override-tensor" in flags and sized_by == "formula"
     capped = f"The context is above the trained {shape.trained_context}: the engine caps it, yet allocates all of it."
-    speed = estimate_speed(hardware_of(machine, gpus if layout.gpu_layers else []), shape, layout)
+    hardware = hardware_of(machine, gpus if layout.gpu_layers else [])
+    depth = depth_for(facts.settings["model.use"], layout.request_context)
+    speed = estimate_speed(hardware, shape, layout, depth)
     return Footprint(
         context=layout.request_context,
         kv=kv,

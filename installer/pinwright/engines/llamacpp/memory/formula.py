@@ -45,6 +45,7 @@ class Layout:
     few_logits: bool = False  # newer servers keep room only for the logits that they sample
     expert_cache: int = 0  # bytes
     mtp_depth: int = 0  # how many tokens the model's MTP head drafts at a time
+    tensor_parallel: bool = False  # every GPU holds a part of every layer
 
     @property
     def request_context(self) -> int:
@@ -98,6 +99,7 @@ def layout_of(flags: Flags, shape: Shape, vram: list[float], features: set[str])
         few_logits="few-logits" in features and "--embedding" not in flags,
         expert_cache=max(0, flags.count("--moe-cache-mib", 0)) * MIB,
         mtp_depth=depth if "draft-mtp" in flags.get("--spec-type") else 0,
+        tensor_parallel=flags.get("--split-mode") == "tensor" and len(vram) > 1,
     )
 
 
@@ -164,24 +166,29 @@ def resident_lookup(shape: Shape) -> int:
     return shape.lookup_bytes if shape.lookup_bytes <= LAZY_ABOVE else 0
 
 
+def gpu_of_layers(shape: Shape, gpu_layers: int, split: tuple[float, ...]) -> list[int | None]:
+    """The index of the GPU that holds each layer, and last the output layer. None stands for the host."""
+    count = len(shape.layers) + 1
+    offloaded = min(gpu_layers, count) if split else 0
+    in_ram: list[int | None] = [None] * (count - offloaded)
+    if len(split) == 1:
+        return in_ram + [0] * offloaded
+    bounds = [share / sum(split) for share in accumulate(split)]
+    return in_ram + [min(bisect_right(bounds, n / offloaded), len(split) - 1) for n in range(offloaded)]
+
+
 def buffers(shape: Shape, layout: Layout) -> tuple[Buffers, list[Buffers]]:
     """The host's buffers, and each GPU's."""
     host = Buffers(model=shape.embedding_bytes + resident_lookup(shape) + sum(layer.on_host for layer in shape.layers))
     devices = [Buffers() for _ in layout.split]
-    count = len(shape.layers)
-    offloaded = min(layout.gpu_layers, count + 1) if devices else 0
-    first = count + 1 - offloaded
-    bounds = [share / sum(layout.split) for share in accumulate(layout.split)]
-
-    def place(n: int) -> Buffers:
-        return host if n < first else devices[min(bisect_right(bounds, (n - first) / offloaded), len(devices) - 1)]
-
+    places = [host if n is None else devices[n] for n in gpu_of_layers(shape, layout.gpu_layers, layout.split)]
+    offloaded = places[-1] is not host
     for n, (layer, kv) in enumerate(zip(shape.layers, kv_by_layer(shape, layout), strict=True)):
-        device = place(n)
+        device = places[n]
         device.model += layer.dense
         (host if n < layout.cpu_experts else device).model += layer.experts
         (device if layout.kv_on_gpu else host).kv += kv
-    place(count).model += (
+    places[-1].model += (
         shape.head_bytes if offloaded or shape.architecture in CATALOGUE.doubled_embeddings else shape.output_bytes
     )
     host.compute = 4 * layout.slots * shape.vocabulary
