@@ -42,28 +42,33 @@ def _offer(cause: str, message: str, plan: Plan, asked: Values) -> Finding:
     return Finding(cause, "info", message, hint("", "plan", *options))
 
 
+def _bytes_of(engine: Engine, model_id: str) -> int:
+    return next(offer.download_bytes for offer in engine.offers() if offer.id == model_id)
+
+
 def beyond(machine: Machine, engine: Engine, recommended: Recommendation, asked: Values) -> Iterator[Finding]:
     """What would be more capable than the recommendation. Strata's models are all giants."""
     giant = _plan(machine, engine, asked | {"model.id": recommended.giant}) if recommended.giant else None
     if giant:
         yield _offer("larger_model", f"More capable, but much larger: {_summary(giant)}.", giant, asked)
+    giant_tps = (giant and giant.footprint.decode_tps) or 0
     if asked.get("model.use") in (None, "chat", "coding"):
         for other in _other_engines(machine, engine, asked):
-            if not giant or (other.footprint.decode_tps or 0) >= CLEARLY_FASTER * (giant.footprint.decode_tps or 0):
+            is_larger = _bytes_of(other.engine, other.model.id) > _bytes_of(engine, recommended.id)
+            if is_larger and (other.footprint.decode_tps or 0) >= CLEARLY_FASTER * giant_tps:
                 message = f"For a very large model, {other.build.engine} serves this machine better: {_summary(other)}."
                 yield _offer("other_engine", message, other, asked)
 
 
 def for_plan(plan: Plan) -> list[Finding]:
     """Names the recommendation beside the starter, and what lies beyond it where the user asked for the best."""
-    settings, values = plan.settings, plan.facts.intent.request.values
+    settings = plan.settings
     asked = {key: settings[key] for key in ("model.use", "model.context") if settings.asked(key)}
-    is_new_best = values.get("model.id") == BEST and "model.id" in plan.facts.intent.changed
-    if not is_new_best and (plan.model.id != plan.template.starter or settings.asked("model.id")):
+    if plan.facts.recommended and settings.asked("model.id"):
+        return list(beyond(plan.machine, plan.engine, plan.facts.recommended, asked))
+    if plan.model.id != plan.template.starter or settings.asked("model.id"):
         return []
     recommended = plan.engine.recommend(plan.machine, settings)
-    if is_new_best:
-        return list(beyond(plan.machine, plan.engine, recommended, asked))
     if recommended.id == plan.model.id:
         return []
     message = f"This small model only proves the set-up. {recommended.id} is {recommended.why}."

@@ -28,7 +28,7 @@ from pinwright.profiles.profile import Profile, profile_names
 from pinwright.profiles.record import Record, State
 from pinwright.request import reading
 from pinwright.request.request import DEFAULT_ENGINE, Request
-from pinwright.request.settings import BEST, Reasons, Settings, Values
+from pinwright.request.settings import BEST, Settings, Values
 from pinwright.store import listed
 from pinwright.templates import Template
 
@@ -151,7 +151,20 @@ def _edited_settings(machine: Machine, engine: Engine, base: Config, disk: Confi
 
 
 def facts(intent: Intent) -> Facts:
-    """Finds the build and the model."""
+    """Reads what is on offer, step by step. The planner chooses from it, and only what it chose is read in full."""
+    engine = registry.get(intent.template.name)
+    found = build_for(intent)
+    found = planner.choose_model(engine, found)
+    found = with_model(found)
+    if not intent.mode.replans:
+        return found
+    found = replace(found, model=engine.choose_quant(found))
+    model = engine.read_chosen(found)
+    return replace(found, model=model, settings=found.settings.recommending(model.reasons))
+
+
+def build_for(intent: Intent) -> Facts:
+    """Finds the build. The model is not read yet."""
     engine, mode = registry.get(intent.template.name), intent.mode
     if mode.replans and intent.settings["engine.platform"] not in (None, here := intent.machine.platform):
         message = f"The exported build is for {intent.settings['engine.platform']}, and this machine is {here}."
@@ -165,35 +178,24 @@ def facts(intent: Intent) -> Facts:
     build = replace(build, moved={**moved, **build.moved})
     intent = replace(intent, template=engine.for_build(build).template)
     settings = intent.settings.recommending({**build.reasons, "engine.version": (build.version, build.why)})
-    if settings["model.id"] == BEST:
-        settings = _with_best_model(engine, intent, settings)
-    settings = settings.recommending(_unnamed_model(engine, intent, settings))
-    if served := list(intent.members or (intent.previous.members if mode.keeps_config else ())):
-        model = Model(", ".join(served), intent.machine.path("."), None)
-    elif model_id := settings["model.id"]:
-        model = engine.read_model(replace(intent, settings=settings), build, model_id)
-    else:
-        model = Model("of this config", intent.machine.path("."), None)
-    return Facts(intent, settings.recommending(model.reasons), build, model, dict(os.environ) if mode.is_local else {})
+    model = Model("of this config", intent.machine.path("."), None)
+    return Facts(intent, _with_kept_model(intent, settings), build, model, dict(os.environ) if mode.is_local else {})
 
 
-def _with_best_model(engine: Engine, intent: Intent, settings: Settings) -> Settings:
-    """`best` is resolved once. The profile then keeps that model, however the recommendation moves."""
-    if intent.previous.model_id and "model.id" not in intent.changed:
-        model_id, why = intent.previous.model_id, "this profile's model"
-    else:
-        model_id, why, _ = engine.recommend(intent.machine, settings)
-    return Settings({**settings.table, "model.id": settings.table["model.id"]._replace(value=model_id, why=why)})
+def _with_kept_model(intent: Intent, settings: Settings) -> Settings:
+    """A profile keeps its model, even one that was asked for as `best`, however the recommendation moves."""
+    is_open = settings["model.id"] == BEST or not (settings["model.id"] or intent.members)
+    if is_open and intent.previous.model_id and "model.id" not in intent.changed:
+        return planner.with_model_id(settings, intent.previous.model_id, "this profile's model")
+    return settings
 
 
-def _unnamed_model(engine: Engine, intent: Intent, settings: Settings) -> Reasons:
-    asked_anew, starter = "model.id" in intent.changed, intent.template.starter
-    if settings["model.id"] or intent.members:
-        return {}
-    if intent.previous.model_id and not asked_anew:
-        return {"model.id": (intent.previous.model_id, "this profile's model")}
-    if intent.config and not asked_anew:
-        return {}
-    if starter and settings["model.use"] in (None, "chat", "coding"):
-        return {"model.id": (starter, "the starter: a small download that proves the set-up")}
-    return {"model.id": engine.recommend(intent.machine, settings)[:2]}
+def with_model(facts: Facts) -> Facts:
+    """Reads the model that the settings name, with the quants that it is on offer in."""
+    intent = replace(facts.intent, settings=facts.settings)
+    if served := intent.members or (intent.previous.members if intent.mode.keeps_config else ()):
+        return replace(facts, model=replace(facts.model, id=", ".join(served)))
+    if not facts.settings["model.id"]:
+        return facts
+    model = registry.get(intent.template.name).read_model(intent, facts.build, facts.settings["model.id"])
+    return replace(facts, model=model, settings=facts.settings.recommending(model.reasons))

@@ -12,14 +12,14 @@ default: llama.cpp 12774, model qwen3.5-9b
   Context     32K: enough for most uses, and a longer one slows the engine
   KV cache    f16: full precision fits
   GPU layers  33: what fits in 10.38 GiB of VRAM, after a reserve
-  Speed       prefill 7800 and decode 89 tokens/s, estimated
-  Faster      model.quant=Q6_K, 7.2 GiB, 32K, decode 110
+  Speed       prefill 8600 and decode 94 tokens/s, estimated
+  Faster      model.quant=UD-Q6_K_XL, 8.2 GiB, 32K, decode 100
 
 Memory, sized by formula
-  VRAM   █████████████████░░░  10.19 GiB of 12.00 GiB
-  RAM    █░░░░░░░░░░░░░░░░░░░  1.07 GiB of 64.00 GiB, caches may add 8.4 GiB
+  VRAM   █████████████████░░░  9.73 GiB of 12.00 GiB
+  RAM    █░░░░░░░░░░░░░░░░░░░  1.10 GiB of 64.00 GiB, caches may add 8.4 GiB
   Pinned █░░░░░░░░░░░░░░░░░░░  96.95 MiB of 60.00 GiB, estimated
-  Download about 700.00 MiB for the engine and 9.30 GiB for the model; 11.35
+  Download about 700.00 MiB for the engine and 8.87 GiB for the model; 10.92
            GiB on disk
 
 Setup would change this profile. --verbose shows every setting and flag.

@@ -1,6 +1,5 @@
 """List the models that fit, with the recommended one marked."""
 
-from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import Any
 
 import click
 
-from pinwright import advice, disk
+from pinwright import __version__, advice, disk
 from pinwright.engines import registry
 from pinwright.engines.interface import Engine
 from pinwright.engines.values import Recommendation
@@ -18,13 +17,24 @@ from pinwright.models import gguf
 from pinwright.propose import as_options, trial_plan
 from pinwright.request.request import DEFAULT_ENGINE, Request
 from pinwright.ui import options
+from pinwright.ui.remembered import RememberedRows, Row
 from pinwright.ui.result import Result
 from pinwright.ui.terminal import Terminal
 from pinwright.ui.views import rounded_size, rounded_speed
 from pinwright.units import short_tokens, size
 
-Row = dict[str, Any]
-MOST_SHOWN, MOST_SHOWN_ON_DISK = 8, 2
+MOST_SHOWN = 8
+MOST_SHOWN_ON_DISK = 2
+# These change from moment to moment, and no row depends on them.
+FREE_NOW: dict[str, Any] = {
+    "ram_available_gib": True,
+    "host_ram_available_gib": True,
+    "cgroup_headroom_gib": True,
+    "commit_headroom_gib": True,
+    "page_file_growth_gib": True,
+    "disk": True,
+    "gpus": {"__all__": {"vram_free_gib"}},
+}
 
 
 @options.command("models", "models --use coding", "models --all")
@@ -41,10 +51,16 @@ def models(terminal: Terminal, use: str | None, every: bool, machine: Path | Non
     rows = []
     wants_all = every or terminal.as_json
     for engine in registry.every() if wants_all else [default]:
-        on_disk = iter(()) if machine else _rows_on_disk(facts, engine, use)
-        # Each of these reads its file's header, so the short list stops at the first that fit.
-        shown = on_disk if wants_all else islice((row for row in on_disk if row["fits"]), MOST_SHOWN_ON_DISK)
-        rows += [*_catalogue_rows(facts, engine, use), *shown]
+        rows += _catalogue_rows(facts, engine, use)
+        if machine:
+            continue
+        if wants_all:
+            on_disk = _remembered_rows(facts, engine)
+            rows += [row for row in on_disk if use in (None, *row["uses"])]
+        else:
+            # Each of these reads its file's header, so the short list stops at the first that fit.
+            found = (_row_on_disk(facts, engine, *each) for each in engine.discover().models)
+            rows += islice((row for row in found if row["fits"] and use in (None, *row["uses"])), MOST_SHOWN_ON_DISK)
     for row in rows:
         row["recommended"] = (row["engine"], row["id"]) == (DEFAULT_ENGINE, recommended.id)
     notes = list(advice.beyond(facts, default, recommended, asked))
@@ -62,14 +78,31 @@ def _catalogue_rows(machine: Machine, engine: Engine, use: str | None) -> list[R
     return rows
 
 
-def _rows_on_disk(machine: Machine, engine: Engine, use: str | None) -> Iterator[Row]:
-    for name, path, has_projector in engine.discover().models:
-        row = _row(machine, engine, name, None)
-        if row["fits"] and has_projector and _row(machine, engine, name, "vision")["fits"]:
-            row["uses"].append("vision")
-        if use in (None, *row["uses"]):
-            length = sum(disk.size_of(path.with_name(shard)) for shard in gguf.shard_names(path.name))
-            yield row | {"bytes": length, "path": str(path)}
+def _remembered_rows(machine: Machine, engine: Engine) -> list[Row]:
+    """Lists every model on disk. A row is planned again only if its files, the machine or the build have changed."""
+    found = engine.discover().models
+    if not found:
+        return []
+    starter = trial_plan(machine, {"engine.name": engine.template.name})
+    build = str(starter) if isinstance(starter, Failed) else [starter.build, disk.stamp(Path(starter.build.exe))]
+    remembered = RememberedRows(engine.template.name, [__version__, machine.model_dump(exclude=FREE_NOW), build])
+    rows = []
+    for name, path, has_projector in found:
+        inputs = [name, path, has_projector, [disk.stamp(shard) for shard in _shards(path)]]
+        rows.append(remembered.get(inputs, partial(_row_on_disk, machine, engine, name, path, has_projector)))
+    remembered.save()
+    return rows
+
+
+def _shards(path: Path) -> list[Path]:
+    return [path.with_name(shard) for shard in gguf.shard_names(path.name)]
+
+
+def _row_on_disk(machine: Machine, engine: Engine, name: str, path: Path, has_projector: bool) -> Row:
+    row = _row(machine, engine, name, None)
+    if row["fits"] and has_projector and _row(machine, engine, name, "vision")["fits"]:
+        row["uses"].append("vision")
+    return row | {"bytes": sum(map(disk.size_of, _shards(path))), "path": str(path)}
 
 
 def _row(machine: Machine, engine: Engine, model_id: str, use: str | None) -> Row:

@@ -83,6 +83,7 @@ class Facts:
     build: Build
     model: Model
     environ: dict[str, str]
+    recommended: Recommendation | None = None  # where this run chose the model
 
     @property
     def machine(self) -> Machine:
@@ -148,6 +149,7 @@ class Engine:
     # Reading. These may ask the disk, the binary and the network, and change nothing.
     find_build: Callable[[Intent], Build]
     read_model: Callable[[Intent, Build, str], Model]
+    read_chosen: Callable[[Facts], Model] = lambda facts: facts.model  # the files of the quant that was chosen
     read_config: Callable[[Config], Values]  # the settings that a config states, beyond the template's `reads`
     discover: Callable[[], Discovered] = Discovered
     needs: Callable[[Plan], Needs]
@@ -155,6 +157,7 @@ class Engine:
     # Planning. These are pure.
     offers: Callable[[], list[Offer]]  # the catalogue, from least to most capable
     recommend: Callable[[Machine, Settings], Recommendation]
+    choose_quant: Callable[[Facts], Model] = lambda facts: facts.model
     propose: Callable[[Facts], tuple[Config, Choices]]
     estimate: Callable[[Facts, Config], Footprint]
     levers: Callable[[Plan], Levers] = lambda plan: Levers()

@@ -29,6 +29,10 @@ class Model:
     embeds: bool = False
     flags: Sequence[str] = ()  # the defaults that it was stored with, such as its sampling
     quant: str | None = None
+    quants: Mapping[str, int] = field(default_factory=dict)  # those on offer, with their sizes
+    quant_is_open: bool = False  # any of them may be chosen
+    listing: Download | None = None  # every file of its repository, where that was read
+    choice: Any = None  # the engine's own: what its search found for this quant
     alternatives: Sequence["Alternative"] = ()
     reasons: Reasons = field(default_factory=dict)  # the settings that finding it settled
 

@@ -11,12 +11,35 @@ from pinwright.planning.intent import learned_pin_limit, outranked
 from pinwright.planning.merging import Reconciled, reconcile
 from pinwright.planning.passing import with_passed_settings
 from pinwright.profiles.record import State
+from pinwright.request.settings import BEST, RECOMMENDED, Setting, Settings
 from pinwright.texts import digest
 
 NO_REQUEST_TO_CHANGE = {"engine.name", "engine.version", "server.allow_unauthenticated"}
 
 
+def choose_model(engine: Engine, facts: Facts) -> Facts:
+    """Names the model where the request and the profile do not: the starter, or else the recommended one."""
+    intent = facts.intent
+    settings = facts.settings
+    if settings["model.id"] != BEST:
+        keeps_own_config = intent.config and "model.id" not in intent.changed
+        if settings["model.id"] or intent.members or keeps_own_config:
+            return facts
+        if intent.template.starter and settings["model.use"] in (None, "chat", "coding"):
+            why = "the starter: a small download that proves the set-up"
+            return replace(facts, settings=with_model_id(settings, intent.template.starter, why))
+    recommended = engine.recommend(intent.machine, settings)
+    return replace(facts, settings=with_model_id(settings, recommended.id, recommended.why), recommended=recommended)
+
+
+def with_model_id(settings: Settings, model_id: str, why: str) -> Settings:
+    """Fills in the model. Where the user asked for `best`, it still counts as asked for."""
+    layer = settings.table["model.id"].layer if settings["model.id"] else RECOMMENDED
+    return Settings({**settings.table, "model.id": Setting(model_id, layer, why)})
+
+
 def plan(engine: Engine, facts: Facts) -> Plan:
+    """Generates the flags, merges them with the user's edits, and judges whether the result fits."""
     intent, pin_limit = facts.intent, learned_pin_limit(facts.intent)
     engine = replace(engine, template=intent.template)
     findings = [*facts.build.findings, *facts.model.findings, *_version_findings(facts)]

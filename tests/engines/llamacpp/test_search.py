@@ -95,7 +95,7 @@ def test_a_profile_keeps_its_quant_until_another_is_asked_for(cli):
     first = cli("setup", "--yes", "--model", "qwen3.8-27b", machine=GPU_16)["model"]["quant"]
     for words in (["--update"], ["--set", "model.use=coding"]):
         assert cli("setup", "--yes", *words, machine=GPU_24)["model"]["quant"] == first == "UD-Q3_K_XL"
-    assert cli("setup", "--yes", "--set", "model.quant=auto", machine=GPU_24)["model"]["quant"] == "UD-Q4_K_M"
+    assert cli("setup", "--yes", "--set", "model.quant=auto", machine=GPU_24)["model"]["quant"] == "UD-Q4_K_XL"
     assert cli("plan", "--set", "model.quant=Q9_X", machine=GPU_24, code=2).causes == ["unknown_model"]
 
 
@@ -109,7 +109,7 @@ def test_best_is_resolved_once(cli):
 def test_the_giant_and_the_other_engine_are_offered_and_not_taken(cli):
     plan = cli("plan", "--model", "best", machine=GPU_24)
     assert plan["model"]["id"] == "qwen3.8-27b" and plan["download_bytes"] < 25 * GIB
-    assert plan.causes == ["larger_model", "other_engine"] and "103.37 GiB" in plan.said
+    assert plan.causes == ["larger_model", "other_engine"] and "qwen3.8-flash-next" in plan.said
     assert "--engine strata" in cli("plan", "--model", "qwen3.8-27b", "--context", "1M", machine=GPU_24, code=3).said
 
 

@@ -8,7 +8,7 @@ from pinwright.config.flags import Config
 from pinwright.engines.build import Build
 from pinwright.engines.installing import needs_of
 from pinwright.engines.interface import Engine, Facts, Intent, Plan
-from pinwright.engines.llamacpp import binary, checks, flags, recommending, router, tuning, workloads
+from pinwright.engines.llamacpp import binary, checks, flags, quant_choice, recommending, router, tuning, workloads
 from pinwright.engines.llamacpp.builds import locate, portable, selection
 from pinwright.engines.llamacpp.catalogue import TEMPLATE
 from pinwright.engines.llamacpp.memory import by_engine, footprint
@@ -53,11 +53,13 @@ ENGINE = Engine(
     template=TEMPLATE,
     find_build=find_build,
     read_model=resolve.read_model,
+    read_chosen=resolve.read_chosen,
     read_config=resolve.read_config,
     discover=lambda: Discovered(models=other_programs.every()),
     needs=lambda plan: needs_of(plan.build, plan.model, partial(selection.install, plan.facts), resolve.download_files),
     offers=recommending.offers,
     recommend=recommending.recommend,
+    choose_quant=quant_choice.choose,
     propose=propose,
     estimate=estimate,
     levers=tuning.levers,

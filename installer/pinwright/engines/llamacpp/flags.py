@@ -69,12 +69,10 @@ def propose(facts: Facts) -> tuple[Config, Choices]:
 def _use_flags(facts: Facts, layout: Layout) -> list[str]:
     if facts.model.embeds:  # an input must fit one micro-batch
         return ["--embedding", "--batch-size", str(layout.context), "--ubatch-size", str(layout.context)]
-    entry = CATALOGUE.entry(facts.model.id)
-    name = entry.sampling if entry else ""
-    sampling = CATALOGUE.sampling.get(f"{name}:{facts.settings['model.use']}") or CATALOGUE.sampling.get(name, "")
+    sampling = CATALOGUE.sampling_flags(facts.model.id, facts.settings["model.use"])
     template = facts.settings["model.chat_template"]
     template_flags = ["--chat-template-file", str(facts.machine.path(template))] if template else []
-    return [*sampling.split(), *facts.model.flags, *template_flags]
+    return [*sampling, *facts.model.flags, *template_flags]
 
 
 def _doubts(facts: Facts, gpus: list[Gpu], layout: Layout) -> Iterator[Finding]:
@@ -155,7 +153,12 @@ def _unsized_layout(facts: Facts, choices: Choices) -> Layout:
 def _searched(facts: Facts, choices: Choices) -> search.Choice:
     require_context(facts.settings, facts.model.shape.trained_context)
     given = situation.of(facts)
-    choice = search.best(given, [situation.own_quant(facts)])
+    own = situation.own_quant(facts)
+    choice: search.Choice | None = facts.model.choice
+    # A quant's sizes are only scaled from another's until its own header has been read.
+    is_same_file = choice and choice.quant.shape.layers == own.shape.layers
+    if not (choice and is_same_file) or (choice.layout.mtp_depth and own.mtp_bytes is None):
+        choice = search.Search(given).best([own])
     shape, layout, settings = choice.quant.shape, choice.layout, given.settings
     if given.gpus:
         limits = search.limits_beside_mtp(given, choice.quant, layout)

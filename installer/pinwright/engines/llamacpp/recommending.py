@@ -85,7 +85,7 @@ def _rated(entry: Entry, machine: Machine, settings: Settings, version: str) -> 
     depths = speculative.mtp_depths(settings, features, gpus)
     given = Situation(machine, gpus, limits, ram, settings, features, base, mtp_depths=depths)
     ladder = [quant for quant in quants.of_entry(entry) if quant.shape.bits >= SEARCH.low_bits]
-    choice = search.best(given, ladder)
+    choice = search.Search(given).best(ladder)
     layout, shape = choice.layout, choice.quant.shape
     is_tight = choice.ram > SEARCH.most_ram_share * machine.usable_ram and not _is_giant(entry)
     if choice.excess or is_tight or layout.request_context > shape.trained_context:

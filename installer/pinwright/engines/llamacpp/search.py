@@ -62,13 +62,41 @@ class Choice(NamedTuple):
         return quality_loss(self.quant.shape.bits) + SEARCH.kv_loss.get(self.layout.k_type, 0)
 
 
-def best(situation: Situation, quants: Sequence[Quant]) -> Choice:
-    """First what the use needs, then enough speed, then quality. If nothing fits, it is the nearest miss."""
-    choices = list(_choices(situation, quants))
-    most_needs = max(_needs_met(situation.use, choice) for choice in choices)
-    choices = [choice for choice in choices if _needs_met(situation.use, choice) == most_needs]
-    enough = min(SEARCH.enough_tps, SEARCH.enough_share * max(choice.decode_tps for choice in choices))
-    return max((choice for choice in choices if choice.decode_tps >= enough), key=_quality)
+class Search:
+    """Searches one model's quants. Each is placed only once, however many of them are compared in turn."""
+
+    def __init__(self, situation: Situation) -> None:
+        self.situation = situation
+        self._hardware = speed.rated(situation.machine, situation.gpus)
+        self._found: dict[tuple[str, bool], list[Choice]] = {}
+
+    def best(self, quants: Sequence[Quant]) -> Choice:
+        """First what the use needs, then enough speed, then quality. If nothing fits, it is the nearest miss."""
+        use = self.situation.use
+        choices = list(self._choices(quants))
+        most_needs = max(_needs_met(use, choice) for choice in choices)
+        choices = [choice for choice in choices if _needs_met(use, choice) == most_needs]
+        enough = min(SEARCH.enough_tps, SEARCH.enough_share * max(choice.decode_tps for choice in choices))
+        return max((choice for choice in choices if choice.decode_tps >= enough), key=_quality)
+
+    def _choices(self, quants: Sequence[Quant]) -> Iterator[Choice]:
+        ladder = sorted(quants, key=lambda quant: quant.shape.bits)
+        ladder = [quant for quant in ladder if SEARCH.least_bits <= quant.shape.bits <= SEARCH.most_bits] or ladder
+        sound = [quant for quant in ladder if quant.shape.bits >= SEARCH.low_bits] or ladder[-1:]
+        usual = next((quant for quant in sound if quant.shape.bits >= SEARCH.usual_bits), sound[-1])
+        for quant in ladder if self.situation.gpus else sound:
+            # A very small quant is only for staying on the GPU, and a large one only for memory that would lie idle.
+            may_split = sound[0].shape.bits <= quant.shape.bits <= usual.shape.bits
+            if (quant.tag, may_split) not in self._found:
+                self._found[quant.tag, may_split] = list(self._placements(quant, may_split))
+            yield from self._found[quant.tag, may_split]
+
+    def _placements(self, quant: Quant, may_split: bool) -> Iterator[Choice]:
+        for number, layout in enumerate(_layouts(self.situation, quant)):
+            if choice := _placed(self.situation, self._hardware, quant, layout, may_split):
+                yield choice
+                if number == 0 and not (choice.is_split or choice.excess):
+                    break  # it holds the most of everything, so this quant has nothing better
 
 
 def _needs_met(use: Use, choice: Choice) -> tuple[float, ...]:
@@ -103,24 +131,6 @@ def quality_loss(bits: float) -> float:
         if bits <= more:
             return worse + (better - worse) * (bits - fewer) / (more - fewer)
     return SEARCH.loss_by_bits[-1][1]
-
-
-def _choices(situation: Situation, quants: Sequence[Quant]) -> Iterator[Choice]:
-    hardware = speed.rated(situation.machine, situation.gpus)
-    ladder = sorted(quants, key=lambda quant: quant.shape.bits)
-    ladder = [quant for quant in ladder if SEARCH.least_bits <= quant.shape.bits <= SEARCH.most_bits] or ladder
-    sound = [quant for quant in ladder if quant.shape.bits >= SEARCH.low_bits] or ladder[-1:]
-    usual = next((quant for quant in sound if quant.shape.bits >= SEARCH.usual_bits), sound[-1])
-    for quant in ladder:
-        # A very small quant is only for staying on the GPU, and a large one only for memory that would lie idle.
-        may_split = sound[0].shape.bits <= quant.shape.bits <= usual.shape.bits
-        if quant.shape.bits < sound[0].shape.bits and not situation.gpus:
-            continue
-        for number, layout in enumerate(_layouts(situation, quant)):
-            if choice := _placed(situation, hardware, quant, layout, may_split):
-                yield choice
-                if number == 0 and not (choice.is_split or choice.excess):
-                    break  # it holds the most of everything, so this quant has nothing better
 
 
 def _layouts(situation: Situation, quant: Quant) -> Iterator[Layout]:

@@ -1,13 +1,12 @@
-"""A model from the catalogue or from a hub repository: which of its files to take, and where they are."""
+"""A model from the catalogue or from a hub repository: which quants are on offer, and where their files are."""
 
 import contextlib
 from dataclasses import replace
 from pathlib import Path, PurePath
 
-from pinwright.engines.build import Build
 from pinwright.engines.installing import folder_at_hand
-from pinwright.engines.interface import Facts, Intent
-from pinwright.engines.llamacpp import shape, speculative
+from pinwright.engines.interface import Intent
+from pinwright.engines.llamacpp import shape
 from pinwright.engines.llamacpp.catalogue import CATALOGUE, Entry
 from pinwright.engines.llamacpp.models import other_programs, picking, quants
 from pinwright.engines.llamacpp.models.starter import STARTER
@@ -22,8 +21,10 @@ from pinwright.units import GB
 
 
 class HubModel:
-    def __init__(self, intent: Intent, build: Build, model_id: str) -> None:
-        self.intent, self.build, self.id, self.entry = intent, build, model_id, CATALOGUE.entry(model_id)
+    def __init__(self, intent: Intent, model_id: str) -> None:
+        self.intent = intent
+        self.id = model_id
+        self.entry = CATALOGUE.entry(model_id)
         repo, _, in_id = (part.strip() for part in model_id.partition(":"))
         self.repo = self.entry.repo if self.entry else repo
         if self.repo.count("/") != 1:
@@ -37,6 +38,7 @@ class HubModel:
             self.quant = self.quant or self.entry.quant
 
     def read(self) -> Model:
+        """Reads the named or the usual quant, with the sizes of the others that are on offer."""
         intent = self.intent
         if self.repo == STARTER.repo:
             picking.model_files(STARTER.files, self.id, self.quant)  # it has only one quant
@@ -46,21 +48,38 @@ class HubModel:
             if intent.mode.installs and may_need_sidecars:
                 self.quant = kept.files[0].name
                 return self._from_listing(kept.revision)
-            return self._with_alternatives(self._downloaded(kept))
+            return replace(self._downloaded(kept), quants=self._known_sizes)
         copy = self._already_here(self.quant or (self.entry.quant if self.entry else "Q4_K_M"))
-        if copy and (self.quant or not self._may_search(copy) or not quants.choose(self._facts(copy), {}).spills):
-            return self._with_alternatives(copy)
+        if copy and (self.quant or not intent.mode.replans):
+            return replace(copy, quants=self._known_sizes)
         try:
             if self.entry and not intent.mode.installs:
                 model = self._from_catalogue(self.entry)
             else:
                 model = self._from_listing(intent.settings["model.revision"])
-        except Failed as error:
-            if not (copy and error.cause == "no_network"):
+        except Failed:
+            if not copy:
                 raise
             return copy
-        chosen_copy = None if self.quant else self._already_here(model.quant or "")
-        return replace(chosen_copy, reasons=model.reasons, alternatives=model.alternatives) if chosen_copy else model
+        return replace(copy or model, quants=model.quants, listing=model.listing, quant_is_open=not self.quant)
+
+    def read_quant(self, offered: Model, tag: str, with_draft: bool) -> Model:
+        """Reads the quant that was chosen from those on offer. An MTP head that is not used is not downloaded."""
+        is_other = tag not in ("", offered.quant)
+        if is_other and (copy := self._already_here(tag)):
+            return copy
+        roles = [role for role in self._roles if role != "draft" or with_draft]
+        is_settled = not offered.listing if offered.download else offered.ready
+        if not is_other and (is_settled or set(offered.sidecars) <= set(roles)):
+            return offered
+        if listing := offered.listing:
+            first = listing.files[0].name
+            return self._in_listing(listing, picking.file_of(listing.files, first, tag) if is_other else first, roles)
+        return self._assumed(self.entry, tag, roles) if self.entry else offered
+
+    @property
+    def _known_sizes(self) -> dict[str, int]:
+        return quants.estimated_sizes(self.entry) if self.entry else {}
 
     @property
     def _roles(self) -> list[str]:
@@ -69,34 +88,9 @@ class HubModel:
         wanted = {"projector": settings["model.use"] == "vision", "draft": settings["model.draft"] in (None, "mtp")}
         return [role for role, is_wanted in wanted.items() if is_wanted]
 
-    def _facts(self, model: Model) -> Facts:
-        return Facts(self.intent, self.intent.settings, self.build, model, {})
-
-    def _may_search(self, model: Model) -> bool:
-        is_for_text = model.shape and not model.shape.embeds and self.intent.settings["model.use"] != "embedding"
-        return bool(is_for_text and self.intent.mode.replans and not speculative.named_file(self.intent.settings))
-
-    def _with_alternatives(self, model: Model, sizes: dict[str, int] | None = None) -> Model:
-        if sizes is None:
-            sizes = quants.estimated_sizes(self.entry) if self.entry else {}
-        if not self._may_search(model) or len(sizes) < 2:
-            return model
-        return replace(model, alternatives=quants.alternatives(self._facts(model), sizes))
-
     def _from_catalogue(self, entry: Entry) -> Model:
         """As the catalogue describes it, so that a plan needs no network."""
-        sizes = quants.estimated_sizes(entry)
-        tag = next((tag for tag in sizes if self.quant.upper() in (tag, tag.removeprefix("UD-"))), self.quant.upper())
-        model = self._assumed(entry, tag or entry.quant, self._roles)
-        if not self._may_search(model):
-            return model
-        choice = quants.choose(self._facts(model), {} if tag else sizes)
-        model = self._assumed(entry, choice.quant.tag, self._roles_for(choice.layout.mtp_depth))
-        return self._with_alternatives(model if tag else quants.with_reason(model, choice))
-
-    def _roles_for(self, mtp_depth: int) -> list[str]:
-        """An MTP head that would not be used is not downloaded."""
-        return [role for role in self._roles if role != "draft" or mtp_depth]
+        return replace(self._assumed(entry, self.quant or entry.quant, self._roles), quants=self._known_sizes)
 
     def _assumed(self, entry: Entry, quant: str, roles: list[str]) -> Model:
         tag = entry.tag_named(quant)
@@ -123,21 +117,12 @@ class HubModel:
     def _from_listing(self, revision: str | None) -> Model:
         """Reads one file's header, and takes the other quants' sizes from the repository's list of files."""
         listing = hub.resolve(self.repo, revision, self._gguf_files)
-
-        def at(quant: str, roles: list[str]) -> Model:
-            return self._downloaded(listing.model_copy(update={"files": self._files(listing.files, quant, roles)}))
-
         first = listing.files[0].name
-        model, sizes = at(first, self._roles), picking.sizes_by_quant(listing.files, first)
-        if not self._may_search(model):
-            return model
-        choice = quants.choose(self._facts(model), {} if self.quant else sizes)
-        name = (
-            first if choice.quant.tag in ("", model.quant) else picking.file_of(listing.files, first, choice.quant.tag)
-        )
-        model = at(name, self._roles_for(choice.layout.mtp_depth))
-        was_chosen = not self.quant and len(sizes) > 1
-        return self._with_alternatives(quants.with_reason(model, choice) if was_chosen else model, sizes)
+        model = self._in_listing(listing, first, self._roles)
+        return replace(model, quants=picking.sizes_by_quant(listing.files, first), listing=listing)
+
+    def _in_listing(self, listing: Download, name: str, roles: list[str]) -> Model:
+        return self._downloaded(listing.model_copy(update={"files": self._files(listing.files, name, roles)}))
 
     def _gguf_files(self, listed: list[HubFile]) -> list[HubFile]:
         """The named or the usual quant first, then all the others."""

@@ -8,7 +8,7 @@ from pathlib import Path, PurePath
 from pinwright import disk
 from pinwright.config.flags import Config, flags_of
 from pinwright.engines.build import Build
-from pinwright.engines.interface import Intent
+from pinwright.engines.interface import Facts, Intent
 from pinwright.engines.llamacpp import shape, speculative
 from pinwright.engines.llamacpp.catalogue import TEMPLATE
 from pinwright.engines.llamacpp.models import ollama_defaults, other_programs, picking, starter, support
@@ -31,14 +31,40 @@ def read_model(intent: Intent, build: Build, model_id: str) -> Model:
     elif looks_like_path(model_id):
         model = _local(intent, model_id, spelled(intent.machine, model_id))
     else:
-        model = HubModel(intent, build, model_id).read()
+        model = HubModel(intent, model_id).read()
+    return _completed(intent, build, model)
+
+
+def read_chosen(facts: Facts) -> Model:
+    """Finds the files of the quant that the planner chose."""
+    offered = facts.model
+    if not offered.choice or not (offered.listing or offered.quants):
+        return offered
+    intent = replace(facts.intent, settings=facts.settings)
+    with_draft = offered.choice.layout.mtp_depth > 0
+    model = HubModel(intent, offered.id).read_quant(offered, offered.choice.quant.tag, with_draft)
+    if model is offered:
+        return offered
+    model = _completed(intent, facts.build, model)
+    warnings = [finding for finding in offered.findings if finding.cause == "low_bit_quant"]
+    return replace(
+        model,
+        findings=[*warnings, *model.findings],
+        choice=offered.choice,
+        alternatives=offered.alternatives,
+        reasons=offered.reasons,
+    )
+
+
+def _completed(intent: Intent, build: Build, model: Model) -> Model:
+    """Adds the files that the user names, and whatever stands in the way of loading the model."""
     model = _with_named_files(intent, model)
     findings = [*model.findings, *([] if errors_in(model.findings) else support.findings(intent, build, model))]
     has_projector = "projector" in model.sidecars or "--mmproj" in intent.fixed
     if intent.settings["model.use"] == "vision" and model.shape and not has_projector:
         remedy = hint("Put its mmproj file beside it, or take one of these", "models", "--use", "vision")
         findings.append(
-            Finding("no_projector", "error", f"{model_id} has no projector, so it cannot see images.", remedy)
+            Finding("no_projector", "error", f"{model.id} has no projector, so it cannot see images.", remedy)
         )
     if model.download and not model.ready and model.download is not STARTER:
         findings += hub.unhashed(model.download)

@@ -1,0 +1,39 @@
+"""Observing chooses nothing, and the planner chooses once."""
+
+import pytest
+
+from machines_table import MACHINES, plan_on
+from pinwright import observe
+from pinwright.engines.llamacpp import search
+from pinwright.machine.facts import Machine
+from pinwright.mode import PLAN
+from pinwright.profiles.profile import Profile
+from pinwright.request.request import Request
+
+MACHINE = MACHINES["RTX 3090, 64 GB"]
+
+
+@pytest.fixture
+def searches(monkeypatch):
+    started = []
+    start = search.Search.__init__
+    monkeypatch.setattr(search.Search, "__init__", lambda *args: started.append(args) or start(*args))
+    return started
+
+
+def test_observing_gathers_the_quants_and_does_not_search(searches):
+    machine = Machine.model_validate(MACHINE | {"file": "machine.json"})
+    intent = observe.intent(PLAN, machine, Request({"model.id": "qwen3.8-27b"}), Profile("default"))
+    facts = observe.with_model(observe.build_for(intent))
+    assert len(facts.model.quants) >= 10 and not facts.settings["model.quant"] and not searches
+
+
+@pytest.mark.parametrize("model", ["qwen3.8-27b", "qwen3.8-27b:Q8_0", "qwen3.6-35b-a3b"])
+def test_one_search_gives_the_quant_its_neighbours_and_the_flags(searches, model):
+    plan = plan_on(MACHINE, **{"model.id": model})
+    assert plan.model.alternatives and len(searches) == 1
+
+
+def test_best_adds_one_search_for_each_model_that_it_considers(searches):
+    plan = plan_on(MACHINE, **{"model.id": "best"})
+    assert (plan.model.id, plan.facts.recommended.giant, len(searches)) == ("qwen3.8-27b", "qwen3.8-flash-next", 3)
