@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,11 +13,14 @@ import psutil
 from pinwright import disk, home
 from pinwright.engines import registry
 from pinwright.engines.launch import settings_files
-from pinwright.errors import BadInput, Failed, hint
+from pinwright.errors import BadInput, Failed, Finding, hint
+from pinwright.models import gguf
 from pinwright.profiles import usage
 from pinwright.profiles.profile import Profile, profile_names
 from pinwright.serving import running
 from pinwright.store import builds, conda, created, models
+
+CHANGED = "it has been changed since Pinwright wrote it"
 
 
 class Unused(NamedTuple):
@@ -25,6 +29,44 @@ class Unused(NamedTuple):
     path: Path
     files: list[Path]
     delete: Callable[[], None]
+
+
+@dataclass
+class Survey:
+    """What nothing needs: the part that can go, and why the rest stays."""
+
+    unused: list[Unused] = field(default_factory=list)
+    kept: list[Finding] = field(default_factory=list)
+
+    def keep(self, path: Path, why: str) -> None:
+        self.kept.append(Finding("file_kept", "info", f"{path} stays, because {why}.", "Delete it if you wish."))
+
+    def add_folder(self, folder: Path, ours: list[Path]) -> None:
+        """Adds our files in a folder, and names the listed ones that are no longer known to be ours."""
+        if ours:
+            self.unused.append(Unused(folder, ours, partial(created.remove, folder, ours)))
+        listed = created.listed(folder)
+        going = set(ours)
+        staying = [name for name in sorted(created.walk(folder)) if folder / name not in going]
+        changed = [name for name in staying if listed.get(name)]
+        for name in changed:
+            self.keep(folder / name, CHANGED)
+        if len(changed) < len(staying):
+            self.keep(folder, "it holds files whose content Pinwright has no record of")
+
+    def add_models(self, folder: Path, names: list[str]) -> None:
+        ours = {name: models.deletable(folder, name) for name in names}
+        theirs = [name for name in names if os.path.lexists(folder / name) and folder / name not in ours[name]]
+        for name in names:
+            if name in theirs:
+                self.keep(folder / name, "it has been changed, or Pinwright did not download it")
+            elif set(gguf.shard_names(name)) & set(theirs):
+                self.keep(folder / name, "a changed shard of the same model needs it")
+                continue
+            if paths := ours[name]:
+                self.unused.append(Unused(paths[0], paths, partial(models.remove, folder, name, paths)))
+            for copy in created.set_aside_from(folder / name):
+                self.keep(copy, "it was set aside, and may hold your changes")
 
 
 def summary(found: list[Unused]) -> dict[str, Any]:
@@ -49,42 +91,43 @@ def _needed() -> set[Path]:
     return needed
 
 
-def _whole(folder: Path, paths: list[Path]) -> Unused:
-    return Unused(folder, paths, partial(created.remove, folder, paths))
-
-
-def unused_downloads(needed: set[Path]) -> list[Unused]:
-    found = []
-    for root in builds.every():
-        if not usage.is_needed(root, needed):
-            found.append(_whole(root, builds.deletable(root)))
+def _downloads(can_go: Callable[[Path], bool]) -> Survey:
+    survey = Survey()
+    for root in filter(can_go, builds.every()):
+        survey.add_folder(root, builds.deletable(root))
     for folder in models.folders():
-        for name in sorted(models.receipt(folder)["files"]):
-            present = [path for path in (folder / name, models.part_of(folder / name)) if path.exists()]
-            if present and not usage.is_needed(folder / name, needed):
-                found.append(Unused(present[0], present, partial(models.delete, folder, [name])))
-    return found
+        survey.add_models(folder, [name for name in sorted(models.receipt(folder)["files"]) if can_go(folder / name)])
+    return survey
 
 
-def unused_of(installed: list[Path]) -> list[Unused]:
-    """Of the builds and models that were installed for one profile, those that no other needs."""
+def unused_of(installed: list[Path], client_folder: Path) -> Survey:
+    """Surveys the builds and models that were installed for one profile and that no other needs."""
     real = {os.path.realpath(path) for path in installed}
-    found = [each for each in unused_downloads(_needed()) if os.path.realpath(each.path).removesuffix(".part") in real]
+    needed = _needed()
+    survey = _downloads(lambda path: os.path.realpath(path) in real and not usage.is_needed(path, needed))
     # conda-forge's builds are links into the package cache, which would keep their bytes.
-    if any((each.path / "conda-meta").exists() for each in found) and (
-        cached := created.files_in(conda.cache_folder())
-    ):
-        found.append(_whole(conda.cache_folder(), cached))
-    return found
+    if any((each.path / "conda-meta").exists() for each in survey.unused):
+        survey.add_folder(conda.cache_folder(), created.files_in(conda.cache_folder()))
+    survey.add_folder(client_folder, [])  # what is left there is the user's
+    return survey
 
 
-def unused() -> list[Unused]:
-    needed, root, names = _needed(), home.root(), profile_names()
-    found = unused_downloads(needed)
-    for folder in sorted([*root.glob("cache/*/"), *(f for f in root.glob("clients/*/") if f.name not in names)]):
-        if paths := created.files_in(folder):
-            found.append(_whole(folder, paths))
-    for path in created.files_in(root / "templates")[:-1]:
-        if not usage.is_needed(path, needed):
-            found.append(Unused(path, [path], partial(created.delete, [path])))
-    return found
+def unused() -> Survey:
+    """Surveys the whole home."""
+    needed = _needed()
+    root = home.root()
+    survey = _downloads(lambda path: not usage.is_needed(path, needed))
+    orphaned = [folder for folder in root.glob("clients/*/") if folder.name not in profile_names()]
+    for folder in sorted([*root.glob("cache/*/"), *orphaned]):
+        if created.listed(folder):
+            survey.add_folder(folder, created.files_in(folder))
+    templates = root / "templates"
+    ours = created.files_in(templates)
+    for path in (templates / name for name in created.listed(templates)):
+        if not path.exists() or usage.is_needed(path, needed):
+            continue
+        if path in ours:
+            survey.unused.append(Unused(path, [path], partial(created.delete, [path])))
+        else:
+            survey.keep(path, "it has been changed, or an earlier release did not record its content")
+    return survey

@@ -86,7 +86,7 @@ def test_a_failed_download_says_why_and_running_again_finishes_it(hub, request_,
 def test_with_the_files_in_place_no_network_is_needed_and_only_ours_are_removed(hub, request_, home):
     model = Path(run(*request_)["args"][1])
     assert run(*request_, "--name", "second", env={"HF_ENDPOINT": "http://127.0.0.1:9"})["verdict"] == "passed"
-    model.write_bytes(model.read_bytes()[:-9] + b"different")
+    model.write_bytes(model.read_bytes()[:-9])
     assert run("start", code=1).causes == ["not_installed"]
     assert run(*request_)["changed"] and model.read_bytes() == hub.repos["acme/m"]["m-Q8_0.gguf"]
     (mine := model.with_name("mine.gguf")).touch()

@@ -36,6 +36,7 @@ def test_from_nothing_to_a_chat_answer(home):
     os.utime(model, ns=(stamp.st_atime_ns, stamp.st_mtime_ns))
     assert run("validate", code=1).causes[0] == "damaged_model"
     assert run("setup", "--yes")["verdict"] == "passed"
+    model.with_name(f"{model.name}.kept-1").unlink()  # the damaged file, which the repair set aside
     run("remove", "default", "--yes")
     assert not [
         path for folder in ("engines", "models", "profiles") for path in (home / folder).rglob("*") if path.is_file()

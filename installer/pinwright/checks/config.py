@@ -2,6 +2,7 @@
 
 import os
 import time
+from pathlib import Path
 
 from pinwright.checks.check import Check, Status
 from pinwright.config.flags import Flags, flags_of
@@ -11,7 +12,9 @@ from pinwright.engines.values import Footprint, Refusal
 from pinwright.errors import Finding, errors_in
 from pinwright.explain.causes import Case
 from pinwright.explain.scan import Evidence
+from pinwright.progress import Progress
 from pinwright.serving.launch import launch_of
+from pinwright.store import builds, created, models
 from pinwright.units import size
 
 
@@ -24,9 +27,28 @@ def check_config(plan: Plan, ask_binary: bool) -> Check:
     if errors := errors_in(findings + plan.findings):
         detail = " ".join(error.message.splitlines()[0] for error in errors)
         return Check("config", "failed", detail, time.monotonic() - started, findings)
+    if plan.mode.is_local:
+        findings += _files_of_the_user(plan)
     detail = f"the flags {_flags_summary(plan.build)}; {_memory_summary(plan.footprint)}"
     status: Status = "passed" if plan.mode.is_local else "predicted"
     return Check("config", status, detail, time.monotonic() - started, findings)
+
+
+def _files_of_the_user(plan: Plan) -> list[Finding]:
+    """Names the downloads that the user has changed, and what a download or a repair has set aside."""
+    findings = []
+    copies = builds.kept_copies(Path(plan.build.root)) if plan.build.managed else []
+    if download := plan.model.download:
+        for path in models.changed(download, Progress()):
+            message = f"{path} has been changed since it was downloaded. It is used as it is, and is never deleted."
+            remedy = "If you did not change it, it is damaged: move it away, and setup downloads it again."
+            findings.append(Finding("model_changed", "warning", message, remedy))
+        for file in download.files:
+            copies += created.set_aside_from(models.folder_of(download) / file.name)
+    for path in copies:
+        message = f"What was in the way of a download, and was changed, damaged or not Pinwright's, is kept as {path}."
+        findings.append(Finding("file_kept", "info", message, "Delete it if you wish."))
+    return findings
 
 
 def _flags_summary(build: Build) -> str:

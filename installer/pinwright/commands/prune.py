@@ -18,7 +18,9 @@ def prune(terminal: Terminal, dry_run: bool, yes: bool) -> Result:
     outcome = Outcome("prune", extra=pruning.summary([]))
     if home.root().exists():
         with transaction.exclusive("prune", terminal.progress):
-            found = pruning.unused()
+            survey = pruning.unused()
+            found = survey.unused
+            outcome.notes += survey.kept
             outcome.extra = pruning.summary(found)
             outcome.changed = bool(found) and not dry_run and (yes or _agrees(terminal, outcome))
             for each in found if outcome.changed else ():
@@ -33,3 +35,4 @@ def _agrees(terminal: Terminal, outcome: Outcome) -> bool:
 
 def _show(terminal: Terminal, outcome: Outcome) -> None:
     views.show_freed(terminal, outcome.extra, "Freed" if outcome.changed else "Nothing was deleted. It would free")
+    terminal.findings(outcome.findings)

@@ -39,16 +39,19 @@ def _remove(profile: Profile) -> Outcome:
     if running.process(name):
         raise Failed("busy", f"The profile {name} is running.", hint("Stop it first", "stop", name))
     profile.refuse_newer()
-    services.of(name).disable()
+    service = services.of(name)
+    service.disable()
     with contextlib.suppress(BadInput):  # `prune` frees the downloads of a profile whose record is damaged
         installed = [path for state in usage.states_of(profile) for path in usage.installed_for(state)]
     profile.remove()
     for forget in (running.forget, logs.forget, crashes.forget, clients.forget):
         forget(name)
-    outcome = Outcome(name, name, changed=True, extra=pruning.summary([]))
+    outcome = Outcome(name, name, changed=True, notes=service.kept_copies(), extra=pruning.summary([]))
     try:
-        outcome.extra = pruning.summary(found := pruning.unused_of(installed))
-        for each in found:
+        survey = pruning.unused_of(installed, clients.folder_of(name))
+        outcome.extra = pruning.summary(survey.unused)
+        outcome.notes += survey.kept
+        for each in survey.unused:
             each.delete()
     except Failed as error:
         outcome.notes += [finding.as_warning() for finding in error.findings]

@@ -2,7 +2,9 @@
 
 import math
 import re
+import shlex
 import struct
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,6 +31,7 @@ BLOCKS = {
 }  # fmt: skip
 MISTAKEN_FOR = {b"<": "an HTML page", b"version http": "a Git LFS pointer", b"": "another kind of file"}
 SHARD = re.compile(r"-(\d{5})-of-(\d{5})(\.gguf)$", re.IGNORECASE)
+PIECE = re.compile(r"\.gguf\.part\d+of\d+$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -159,18 +162,34 @@ def join(headers: list[Header]) -> Header:
     return Header(headers[0].metadata, tensors, parameters=sum(header.parameters for header in headers))
 
 
+def read_file(path: Path) -> Header:
+    """Reads the header of one file, which may be a shard."""
+    if PIECE.search(path.name):
+        raise needs_joining(str(path))
+    try:
+        with path.open("rb") as file:
+
+            def read(start: int, count: int) -> bytes:
+                file.seek(start)
+                return file.read(count)
+
+            return read_header(read, path.stat().st_size, str(path))
+    except OSError as error:
+        raise BadInput("model_missing", f"Cannot read the model file {path}: {error.strerror}.") from None
+
+
 def read_local(path: Path) -> Header:
-    headers = []
-    for name in shard_names(path.name):
-        shard = path.with_name(name)
-        try:
-            with shard.open("rb") as file:
+    return join([read_file(path.with_name(name)) for name in shard_names(path.name)])
 
-                def read(start: int, count: int) -> bytes:
-                    file.seek(start)
-                    return file.read(count)
 
-                headers.append(read_header(read, shard.stat().st_size, str(shard)))
-        except OSError as error:
-            raise BadInput("model_missing", f"Cannot read the model file {shard}: {error.strerror}.") from None
-    return join(headers)
+def needs_joining(piece: str) -> BadInput:
+    """Makes the error for a GGUF that its publisher cut into plain pieces, which no engine reads."""
+    whole, _, numbers = piece.rpartition(".")
+    count = int(numbers.lower().partition("of")[2])
+    pieces = [f"{whole}.part{number}of{count}" for number in range(1, min(count, 99) + 1)]
+    if sys.platform == "win32":
+        command = "cmd /c copy /b " + " + ".join(f'"{name}"' for name in pieces) + f' "{whole}"'
+    else:
+        command = f"cat {shlex.join(pieces)} > {shlex.quote(whole)}"
+    message = f"{piece} is one of {count} pieces of a GGUF file, which must be joined first."
+    return BadInput("damaged_model", message, f"With all of them on disk, run this, and name the result: {command}")

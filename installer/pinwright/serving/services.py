@@ -20,6 +20,7 @@ from pinwright.machine.facts import Machine
 from pinwright.machine.paths import THIS_OS
 from pinwright.profiles import transaction
 from pinwright.serving import launchers, running
+from pinwright.store import created
 from pinwright_bridge.processes import stop_tree
 
 
@@ -86,6 +87,7 @@ class Service(abc.ABC):
     def enable(self) -> bool:
         if (was := transaction.content_of(self.path)) != self.definition:
             self.path.parent.mkdir(parents=True, exist_ok=True)
+            self._keep_edits()
             self.path.unlink(missing_ok=True)  # it may be a link to the profile's own unit
             self.path.write_bytes(self.definition)
         try:
@@ -100,8 +102,24 @@ class Service(abc.ABC):
         if was := self.enabled:
             self.stop()
             self.unregister()
-            self.path.unlink(missing_ok=True)
+            self._delete_definition()
         return was
+
+    def _delete_definition(self) -> None:
+        self._keep_edits()
+        self.path.unlink(missing_ok=True)
+
+    def _keep_edits(self) -> None:
+        """Sets aside a definition that is not what we would write, under a name that no manager reads."""
+        if not self.path.is_symlink() and transaction.content_of(self.path) != self.definition:
+            created.set_aside(self.path)
+
+    def kept_copies(self) -> list[Finding]:
+        """Names the definitions that were set aside."""
+        return [
+            Finding("file_kept", "info", f"A service definition that differed from Pinwright's is kept as {path}.")
+            for path in created.set_aside_from(self.path)
+        ]
 
 
 class Systemd(Service):
@@ -129,7 +147,7 @@ class Systemd(Service):
 
     def unregister(self) -> None:
         _run("systemctl", "--user", "disable", self.path.name)
-        self.path.unlink(missing_ok=True)
+        self._delete_definition()
         _run("systemctl", "--user", "daemon-reload")
 
     def start(self) -> None:

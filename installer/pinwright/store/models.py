@@ -1,4 +1,9 @@
-"""Downloaded models: one folder for each repository and commit, with a receipt of the files that we put there."""
+"""Downloaded models: one folder for each repository and commit, with a receipt of the files that we put there.
+
+A file's entry has the SHA-256 that it arrived with, and its stamp (size and date) when that was last confirmed. The
+stamp is empty while the file is being downloaded, and once it is known to be damaged. A stamp only saves hashing:
+nothing is deleted unless its content is the recorded one.
+"""
 
 import contextlib
 from collections.abc import Collection
@@ -7,6 +12,7 @@ from typing import Any
 
 from pinwright import disk, files, home
 from pinwright.disk import hash_file, stamp
+from pinwright.models import completeness
 from pinwright.progress import Progress
 from pinwright.store import created
 from pinwright.store.hub_files import Download, HubFile
@@ -19,25 +25,48 @@ def folder_of(download: Download) -> Path:
 
 
 def missing(download: Download) -> list[HubFile]:
-    """The files that are absent or changed. It goes by size and time of change, so an untouched model is not
-    hashed again.
-    """
+    """Lists the files that must be downloaded: the absent and the damaged, but not those that the user has changed."""
     folder = folder_of(download)
     known = receipt(folder)["files"]
-    return [file for file in download.files if known.get(file.name, {}).get("stamp", ()) != stamp(folder / file.name)]
+    return [file for file in download.files if not _is_usable(folder / file.name, known.get(file.name, {}))]
+
+
+def _is_usable(path: Path, entry: dict[str, Any]) -> bool:
+    if not entry.get("stamp"):
+        return False
+    return entry["stamp"] == stamp(path) or completeness.is_complete(path)
+
+
+def changed(download: Download, progress: Progress) -> list[Path]:
+    """Lists the files that the user has changed. One of the same size is hashed, once for each change."""
+    folder = folder_of(download)
+    found = []
+    for file in download.files:
+        path = folder / file.name
+        entry = receipt(folder)["files"].get(file.name, {})
+        if not _is_usable(path, entry) or entry["stamp"] == stamp(path):
+            continue
+        is_known = entry.get("changed") == stamp(path) or entry["stamp"][0] != disk.size_of(path)
+        if is_known or not is_intact(download, file, progress):
+            found.append(path)
+    return found
 
 
 def receipt(folder: Path) -> dict[str, Any]:
     return {"revision": folder.name, "files": {}} | files.read_rebuildable(folder / RECEIPT)
 
 
-def note(download: Download, name: str, sha256: str | None, sound: bool = True) -> None:
-    """Records a file as ours. Unless it is `sound`, the next setup hashes or downloads it again."""
+def _amend(download: Download, name: str, **fields: Any) -> None:
     known = receipt(folder_of(download))["files"]
-    known[name] = {"sha256": sha256, "stamp": stamp(folder_of(download) / name) if sound else []}
-    disk.write_json(
-        folder_of(download) / RECEIPT, {"repo": download.repo, "revision": download.revision, "files": known}
-    )
+    entry = known.get(name, {}) | fields
+    if entry != known.get(name):
+        data = {"repo": download.repo, "revision": download.revision, "files": known | {name: entry}}
+        disk.write_json(folder_of(download) / RECEIPT, data)
+
+
+def note(download: Download, name: str, sha256: str | None) -> None:
+    """Records that a file is in place, with this content."""
+    _amend(download, name, sha256=sha256, stamp=stamp(folder_of(download) / name))
 
 
 def on_disk(repo: str) -> list[Download]:
@@ -60,42 +89,72 @@ def on_disk(repo: str) -> list[Download]:
 
 
 def is_intact(download: Download, file: HubFile, progress: Progress) -> bool:
-    """Hashes a file that is in place, and notes the result."""
-    expected = file.sha256 or receipt(folder_of(download))["files"].get(file.name, {}).get("sha256")
+    """Hashes a file that is in place, and notes whether it is intact, changed by the user, or damaged."""
     path = folder_of(download) / file.name
-    if not expected or not path.exists():
+    entry = receipt(folder_of(download))["files"].get(file.name, {})
+    expected = file.sha256 or entry.get("sha256")
+    if not expected or not path.is_file():
         return False
-    sound = hash_file(path, progress).hexdigest() == expected
-    if sound == (file in missing(download)):
-        note(download, file.name, expected, sound)
-    return sound
+    if hash_file(path, progress).hexdigest() == expected:
+        # The user's own copy saves the download, and stays theirs.
+        origin = {} if entry else {"downloaded": False}
+        _amend(download, file.name, sha256=expected, stamp=stamp(path), **origin)
+        return True
+    if entry:
+        # An edit leaves a complete file with a new stamp. A failing disk leaves the stamp as it was.
+        is_edit = _is_usable(path, entry) and entry["stamp"] != stamp(path)
+        _amend(download, file.name, **({"changed": stamp(path)} if is_edit else {"stamp": []}))
+    return False
 
 
 def part_of(path: Path) -> Path:
-    """Where a file lies until it has arrived whole."""
+    """Where a file is stored until it has arrived whole."""
     return path.with_name(f"{path.name}.part")
 
 
 def claim(download: Download, file: HubFile) -> None:
-    """Records a file that is about to be downloaded. Whatever else lies under its name is the user's."""
+    """Records a file that is about to be downloaded. Whatever has its name now is set aside, even if it is damaged."""
     path = folder_of(download) / file.name
-    if file.name not in receipt(folder_of(download))["files"]:
-        created.set_aside(path)
+    created.set_aside(path)
+    if not _is_unfinished(folder_of(download), file.name):
         created.set_aside(part_of(path))
     path.parent.mkdir(parents=True, exist_ok=True)
-    note(download, file.name, file.sha256, sound=False)
+    _amend(download, file.name, sha256=file.sha256, stamp=[], downloaded=True)
+
+
+def _is_unfinished(folder: Path, name: str) -> bool:
+    """Tells whether we began to download a file and have not finished. Only then is its part file ours."""
+    return bool(receipt(folder)["files"].get(name, {}).get("stamp") == [])
 
 
 def folders() -> list[Path]:
     return sorted(path.parent for path in home.root().glob(f"models/*/*/{RECEIPT}"))
 
 
-def delete(folder: Path, names: Collection[str]) -> None:
-    """Deletes these of the files that we downloaded. Whatever else lies in the folder is the user's, and stays."""
+def deletable(folder: Path, name: str) -> list[Path]:
+    """Lists what is ours of one entry: the file if it is as we downloaded it, and an unfinished download of it."""
+    path = folder / name
+    entry = receipt(folder)["files"].get(name, {})
+    found = []
+    if entry.get("downloaded", True) and entry.get("sha256") and created.content_of(path) == entry["sha256"]:
+        found.append(path)
+    if _is_unfinished(folder, name) and part_of(path).exists():
+        found.append(part_of(path))
+    return found
+
+
+def remove(folder: Path, name: str, paths: Collection[Path]) -> None:
+    """Deletes what `deletable` gave for an entry, and the entry too unless its file stays."""
     data = receipt(folder)
-    paths = [folder / name for name in data["files"] if name in names]
-    kept = {name: entry for name, entry in data["files"].items() if name not in names}
-    created.remove(folder.parent, [*paths, *map(part_of, paths), *([] if kept else [folder / RECEIPT])])
-    if kept:
+    if folder / name in paths or not (folder / name).exists():
+        data["files"].pop(name, None)
+    created.remove(folder.parent, [*paths, *([] if data["files"] else [folder / RECEIPT])])
+    if data["files"]:
         with contextlib.suppress(OSError):  # a full disk must not prevent this
-            disk.write_json(folder / RECEIPT, data | {"files": kept})
+            disk.write_json(folder / RECEIPT, data)
+
+
+def delete(folder: Path, names: Collection[str]) -> None:
+    """Deletes these files, where they are as we downloaded them."""
+    for name in names:
+        remove(folder, name, deletable(folder, name))
