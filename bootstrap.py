@@ -64,7 +64,11 @@ def uv_environment():
     index = os.environ.get("PIP_INDEX_URL")
     if not index and importlib.util.find_spec("pip"):
         index = subprocess.run(pip("config", "get", "global.index-url"), capture_output=True, text=True).stdout.strip()
-    return {**env, **({"UV_DEFAULT_INDEX": index} if index else {}), **os.environ}
+    env = {**env, **({"UV_DEFAULT_INDEX": index} if index else {}), **os.environ}
+    for name, value in env.items():
+        if name.lower().endswith("_proxy") and value.startswith("socks://"):  # as GNOME spells it
+            env[name] = value.replace("socks://", "socks5h://", 1)
+    return env
 
 
 def install(extras):

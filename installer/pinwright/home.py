@@ -1,5 +1,6 @@
 """Where Pinwright keeps what it owns."""
 
+import itertools
 import os
 import shlex
 import sys
@@ -7,6 +8,8 @@ import sysconfig
 from pathlib import Path
 
 import platformdirs
+
+STORE_PYTHON = "PythonSoftwareFoundation.Python."  # how the names of its packages begin
 
 
 def _moved() -> Path | None:
@@ -17,12 +20,30 @@ def _moved() -> Path | None:
 def root() -> Path:
     if moved := _moved():
         return moved
-    return platformdirs.user_data_path("pinwright", appauthor=False)
+    usual = platformdirs.user_data_path("pinwright", appauthor=False)
+    return _windows_root(usual) if sys.platform == "win32" else usual
+
+
+def _windows_root(usual: Path) -> Path:
+    """Finds the home, or chooses one that the engine can see too.
+
+    The Microsoft Store's Python redirects a new folder under AppData to a private one, and shows it to itself alone at
+    the usual place. A folder that really is there is not redirected.
+    """
+    outside_appdata = Path.home() / ".pinwright"
+    private = sorted(usual.parent.glob(f"Packages/{STORE_PYTHON}*/LocalCache/Local/pinwright"))
+    if STORE_PYTHON in sys.base_prefix:
+        places = [outside_appdata, *private, usual]
+    else:
+        places = [usual, outside_appdata, *private]
+    with_profiles = (place for place in places if (place / "profiles").is_dir())
+    existing = (place for place in places if place.is_dir())
+    return next(itertools.chain(with_profiles, existing, places))
 
 
 def user_file() -> Path:
-    if moved := _moved():
-        return moved / "config.toml"
+    if _moved() or sys.platform == "win32":
+        return root() / "config.toml"
     return platformdirs.user_config_path("pinwright", appauthor=False) / "config.toml"
 
 

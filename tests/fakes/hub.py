@@ -18,6 +18,8 @@ class Hub(ThreadingHTTPServer):
         self.repos, self.sent = {}, 0
         self.fault = None  # for whole-file downloads: cut, stall, corrupt, login, loop, gzip, long, or an HTTP status
         self.hashes = True
+        self.ranges = True  # a mirror or a proxy may ignore them, and send the whole file
+        self.token, self.private = "hf_valid", set()  # the one token that it accepts, and the repositories that need it
         self.commit, self.earlier = COMMIT, {}  # by commit, the repositories as they were
         self.quantised = []  # pairs of a repository and one that holds its GGUF files
 
@@ -53,6 +55,9 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         path = unquote(self.path)
+        given = self.headers.get("Authorization")
+        if given not in (None, f"Bearer {self.server.token}"):  # even for a public repository
+            return self.reply(401, X_Error_Message="Invalid credentials in Authorization header")
         if path.startswith("/api/models?"):
             found = [repo for base, repo in self.server.quantised if f"filter=base_model:quantized:{base}&" in path]
             return self.reply(200, json.dumps([{"id": repo} for repo in found]).encode())
@@ -64,6 +69,8 @@ class Handler(BaseHTTPRequestHandler):
         files = (
             self.server.earlier.get(commit, self.server.repos).get((listing or file)[1]) if listing or file else None
         )
+        if not given and (files is None or (listing or file)[1] in self.server.private):
+            return self.reply(401, X_Error_Message="Invalid username or password.")
         if files is None:
             return self.reply(404, X_Error_Code="RepoNotFound")
         if listing:
@@ -75,6 +82,8 @@ class Handler(BaseHTTPRequestHandler):
             if not self.server.hashes:
                 entries = [{**entry, "lfs": None, "oid": ""} for entry in entries]
             return self.reply(200, json.dumps(entries).encode())
+        if file[2] not in files:
+            return self.reply(404, X_Error_Code="EntryNotFound", X_Repo_Commit=commit)
         data = files[file[2]]
         first, last = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", "bytes=0-")).groups()
         fault = self.server.fault if self.command == "GET" and not last else None
@@ -86,12 +95,20 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply(302, Location=self.path)
         if fault == "gzip":
             return self.reply(200, data, Content_Encoding="gzip")
+        if int(first) >= len(data) > 0:
+            return self.reply(416, Content_Range=f"bytes */{len(data)}")
+        is_partial = self.server.ranges and "Range" in self.headers
+        if not is_partial:
+            first, last = 0, ""
         data += bytes(1000 * (fault == "long"))
         body = (data[:-1] + bytes([data[-1] ^ 1]) if fault == "corrupt" else data)[
             int(first) : int(last) + 1 if last else None
         ]
         send = max(0, len(data) // 2 - int(first)) if fault in ("cut", "stall") else None
-        self.reply(206 if "Range" in self.headers else 200, body, send, X_Repo_Commit=commit, ETag=f'"{COMMIT}"')
+        headers = {"X_Repo_Commit": commit, "ETag": f'"{COMMIT}"'}
+        if is_partial:
+            headers["Content_Range"] = f"bytes {first}-{int(first) + len(body) - 1}/{len(data)}"
+        self.reply(206 if is_partial else 200, body, send, **headers)
         return time.sleep(1.5 * (fault == "stall"))
 
     do_HEAD = do_GET

@@ -1,5 +1,6 @@
 """The `engine-decode` check: the real engine on the staged config, its answer and its log."""
 
+import re
 import time
 from dataclasses import replace
 from typing import Any
@@ -21,6 +22,12 @@ from pinwright.texts import sentence
 
 LABEL = "Starting the engine and decoding"
 LOG_LINES = 12
+# llama.cpp prints these for each request, and they would push the error off the screen.
+SAMPLER_SETTINGS = re.compile(r"^\t\w+ = |\bsampler (chain|params|seed)")
+AFTER_A_TIMEOUT = (
+    "It timed out. A busy CPU slows it, and a GPU's driver may compile kernels on the first run. Try again with "
+    "other programs closed, or raise validation.timeout_seconds."
+)
 # A trial sends requests with no key, a prompt that may be too long, and unrelated prompts, all on purpose.
 PROVOKED = ("bad_key", "foreign_origin", "long_prompt", "reprocessed", "bad_request")
 PIN_SIGNALS = {"pin_refused", "pin_budget", "no_headroom"}
@@ -117,8 +124,10 @@ def _failed(plan: Plan, cause: str, words: str, log: str) -> Check:
     evidence.engine = plan.build.engine
     evidence = _without_provoked(evidence)
     found = [f for f in Case(plan.machine, evidence).causes() if f.severity != "info"]
-    last = "".join(f"\n  {secrets.excerpt(line, 300)}" for line in log.strip().splitlines()[-LOG_LINES:])
-    own = Finding(cause, "error", sentence(words) + (f"\nThe last lines of its log:{last}" if last else ""))
+    lines = [line for line in log.splitlines() if line.strip() and not SAMPLER_SETTINGS.search(line)]
+    last = "".join(f"\n  {secrets.excerpt(line, 300)}" for line in lines[-LOG_LINES:])
+    message = sentence(words) + (f"\nThe last lines of its log:{last}" if last else "")
+    own = Finding(cause, "error", message, AFTER_A_TIMEOUT if cause == "engine_hung" else "")
     findings = [*(f for f in found if f.severity == "error"), own, *(f for f in found if f.severity != "error")]
     return Check(
         "engine-decode", "failed", words, findings=findings, engine_refused_pins=bool(PIN_SIGNALS & set(evidence.lines))

@@ -3,7 +3,7 @@
 import json
 import logging
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, partial
 from pathlib import PurePosixPath
@@ -16,6 +16,8 @@ from pinwright.progress import Progress
 from pinwright.store import models, web
 from pinwright.store.hub_files import Download, HubFile
 
+TOKEN_REFUSED = "pinwright_token_refused"  # marks a request that was repeated without its token
+
 
 @contextmanager
 def _hub(what: str) -> Iterator[Any]:
@@ -25,20 +27,42 @@ def _hub(what: str) -> Iterator[Any]:
 
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     try:
-        hub.get_session().timeout = httpx2.Timeout(constants.HF_HUB_DOWNLOAD_TIMEOUT)
+        session = web.opened(hub.get_session)
+        session.timeout = httpx2.Timeout(constants.HF_HUB_DOWNLOAD_TIMEOUT)
+        session.auth = _token_fallback()
         with web.network_errors(constants.ENDPOINT, what):
             yield hub
     except errors.HFValidationError as error:
         raise BadInput("unknown_model", f"{what}: {error}") from None
     except errors.HfHubHTTPError as error:
-        raise _refusal(what, error.response.status_code, isinstance(error, errors.GatedRepoError)) from None
+        raise _refusal(what, error.response, isinstance(error, errors.GatedRepoError)) from None
     except (json.JSONDecodeError, errors.FileMetadataError):
         raise web.intercepted(what, "something unreadable") from None
     except errors.OfflineModeIsEnabled:
         raise web.Unreachable(constants.ENDPOINT, "HF_HUB_OFFLINE is set") from None
 
 
-def _refusal(what: str, status: int, is_gated: bool) -> Failed:
+def _token_fallback() -> Any:
+    """Repeats a refused request without its token. The hub refuses an expired one even for a public repository."""
+    import httpx2
+
+    class TokenFallback(httpx2.Auth):
+        def auth_flow(self, request: Any) -> Generator[Any, Any, None]:
+            response = yield request
+            if response.status_code == 401 and "Authorization" in request.headers:
+                del request.headers["Authorization"]
+                request.extensions[TOKEN_REFUSED] = True
+                yield request
+
+    return TokenFallback()
+
+
+def _refusal(what: str, response: Any, is_gated: bool) -> Failed:
+    status = response.status_code
+    if status in (401, 403) and response.request.extensions.get(TOKEN_REFUSED):
+        message = f"The hub refused your token, which may have expired, and {what} is not public (HTTP {status})."
+        remedy = "Check the name. For a private or gated model, put a new token in HF_TOKEN or run `hf auth login`."
+        return Failed("hub_refused", message, remedy)
     if status == 404 or (status == 401 and not is_gated):
         message = f"The hub has no {what}, or it is private (HTTP {status})."
         return BadInput("unknown_model", message, "Check the name and revision; a private one needs HF_TOKEN.")
@@ -126,8 +150,10 @@ def _stays_inside(name: str) -> bool:
 
 def download_files(download: Download, progress: Progress) -> None:
     """By our own downloader, because hf_hub_download starts from nothing in each new process."""
-    folder, doubtful = models.folder_of(download), models.missing(download) or download.files
-    wanted = [file for file in doubtful if not models.is_intact(download, file, progress)]
+    folder = models.folder_of(download)
+    for file in models.missing(download) or download.files:
+        models.is_intact(download, file, progress)  # its verdict goes into the receipt
+    wanted = models.missing(download)
     arrived = sum(disk.size_of(models.part_of(folder / file.name)) for file in wanted)
     disk.require_space(folder, sum(file.size for file in wanted) - arrived, download.repo)
     for file in wanted:

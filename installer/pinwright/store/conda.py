@@ -10,7 +10,7 @@ from pinwright import home
 from pinwright.errors import Failed, Unmet
 from pinwright.machine.facts import Machine
 from pinwright.progress import Progress
-from pinwright.store import created
+from pinwright.store import created, web
 
 CHANNEL = "conda-forge"
 T = TypeVar("T")
@@ -29,6 +29,7 @@ def platform_of(machine: Machine) -> str:
 def _client() -> Any:
     from rattler import Client, Config
 
+    web.respell_proxies()
     return Client.from_config(Config.load_from_default_locations("rattler"), timeout=60)
 
 

@@ -6,7 +6,7 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 from urllib.parse import urlsplit
@@ -23,6 +23,7 @@ ATTEMPTS = 4
 LONGEST_WAIT = 300  # the hub counts requests in windows of this many seconds
 LARGEST_DOCUMENT = 16 * MIB
 TEMPORARY_STATUSES = (429, 500, 502, 503, 504)
+PROXY_VARIABLES = ("all_proxy", "http_proxy", "https_proxy")
 RESUME = "Check the network and run the command again; downloads resume."
 _unreachable: dict[str, "Unreachable"] = {}  # by host, so that a run waits for each only once
 
@@ -30,6 +31,22 @@ _unreachable: dict[str, "Unreachable"] = {}  # by host, so that a run waits for 
 class Unreachable(Failed):
     def __init__(self, url: str, why: str) -> None:
         super().__init__("no_network", f"{urlsplit(url).hostname} cannot be reached ({why}).", RESUME)
+
+
+class Refused(Unreachable):
+    """The server answered, and asking again would not help. As for any `Unreachable`, another source may serve."""
+
+    def __init__(self, url: str, name: str, status: int) -> None:
+        verb = "does not have" if status in (404, 410) else "refused"
+        message = f"{urlsplit(url).hostname} {verb} {name} (HTTP {status})."
+        Failed.__init__(self, "no_network", message, "Check the version, and the address of any mirror that you set.")
+
+
+def refusal(url: str, name: str, status: int) -> Unreachable:
+    """Makes the error for an HTTP status that brought no file."""
+    if status >= 500 or status in (408, 429):
+        return Unreachable(url, f"HTTP {status} for {name}")
+    return Refused(url, name, status)
 
 
 class Reply(NamedTuple):
@@ -55,7 +72,32 @@ def _client() -> Any:
     import httpx2
 
     timeout = httpx2.Timeout(READ_SECONDS, connect=CONNECT_SECONDS)
-    return httpx2.Client(timeout=timeout, headers={"User-Agent": f"pinwright/{__version__}"})
+    return opened(partial(httpx2.Client, timeout=timeout, headers={"User-Agent": f"pinwright/{__version__}"}))
+
+
+def respell_proxies() -> None:
+    """Turns socks://, as GNOME writes it, into socks5h://, which our libraries and the programs that we run know."""
+    for name, value in list(os.environ.items()):
+        if name.lower() in PROXY_VARIABLES:
+            os.environ[name] = re.sub(r"(?i)^socks://", "socks5h://", value.strip())
+
+
+def opened(make_client: Callable[[], Any]) -> Any:
+    """Makes an httpx2 client. It reads proxies and certificates from the environment, so a fault there is named."""
+    import httpx2
+
+    respell_proxies()
+    try:
+        return make_client()
+    except (ValueError, httpx2.InvalidURL):  # its message may hold the proxy's password
+        names = [name for name, value in os.environ.items() if value and name.lower() in PROXY_VARIABLES]
+        message = f"The proxy's address cannot be used ({', '.join(names) or 'the system settings'})."
+        raise BadInput("bad_value", message, "Write it as http://, https:// or socks5://HOST:PORT.") from None
+    except OSError as error:
+        if not (path := os.environ.get("SSL_CERT_FILE")):
+            raise
+        message = f"SSL_CERT_FILE names {path}, from which no certificates can be read: {error.strerror}."
+        raise BadInput("bad_value", message, "Point it at a PEM file, or unset it.") from None
 
 
 def intercepted(name: str, answer: str) -> Failed:
@@ -136,7 +178,7 @@ def _open_range(source: Source, start: int, end: int | None, progress: Progress)
                 if status not in TEMPORARY_STATUSES or attempt == ATTEMPTS or wait > LONGEST_WAIT:
                     source.explain_status(response)
                     if status not in (200, 206):
-                        raise Unreachable(source.url, f"HTTP {status} for {source.name}")
+                        raise refusal(source.url, source.name, status)
                     if response.headers.get("Content-Type", "").startswith("text/html"):
                         raise intercepted(source.name, "a web page")
                     yield response
@@ -176,6 +218,8 @@ def download(source: Source, path: Path, progress: Progress) -> str:
                 if source.size in (None, file.tell()):
                     break
                 raise Unreachable(source.url, f"the download of {source.name} was cut short")
+            except Refused:
+                raise
             except Unreachable as error:
                 failures = 1 if file.tell() > furthest else failures + 1
                 furthest = max(furthest, file.tell())

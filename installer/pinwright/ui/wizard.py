@@ -11,7 +11,7 @@ from pinwright import home, observe
 from pinwright.config.address import address_of
 from pinwright.engines import registry
 from pinwright.engines.interface import Plan
-from pinwright.errors import Failed
+from pinwright.errors import Failed, Finding, errors_in, hint
 from pinwright.machine.facts import Machine
 from pinwright.machine.stored import with_ceilings
 from pinwright.mode import PLAN, SETUP
@@ -33,6 +33,7 @@ USES = {
     "vision": "vision: images too",
     "embedding": "embedding: search over your documents",
 }
+MAY_PASS = ("engine_hung", "no_network", "hub_busy", "damaged_download", "disk_full", "port_in_use")
 SHORT_REASONS = {
     "no_usable_gpu": "needs a suitable GPU",
     "gpu_unreadable": "the GPU cannot be read",
@@ -76,15 +77,28 @@ class Wizard:
                 self.terminal.line("Nothing was changed.")
                 return []
             outcome = apply(self.machine, self.request, self.profile.name)
-            nearest = outcome.error and outcome.error.nearest
-            if not nearest:
+            if outcome.verdict != "failed":
                 return [outcome]
+            if not self._wants_another_try(outcome):
+                # A request that failed is not saved, so this command is all that is left of the answers.
+                answers = {key: value for key, value in self.request.flags.items() if key != "name"}
+                remedy = hint("To repeat them", "setup", "--yes", *as_options(answers))
+                outcome.notes.append(Finding("answers_not_saved", "info", "Your answers were not saved.", remedy))
+                return [outcome]
+            self.machine = with_ceilings(self.machine) if SETUP.on(self.machine).is_local else self.machine
+
+    def _wants_another_try(self, outcome: Outcome) -> bool:
+        """Offers the nearest request that fits, or the same one where the failure may pass."""
+        nearest = outcome.error and outcome.error.nearest
+        if nearest:
             self.terminal.findings(outcome.findings[:1])
             if not self.terminal.confirm(f"Try the nearest request that fits ({home.quote(*as_options(nearest))})?"):
-                return [outcome]
-
-            self.machine = with_ceilings(self.machine) if SETUP.on(self.machine).is_local else self.machine
+                return False
             self._answer(nearest)
+            return True
+        passing = [finding for finding in errors_in(outcome.findings) if finding.cause in MAY_PASS]
+        self.terminal.findings(passing[:1])
+        return bool(passing) and self.terminal.confirm("Try again with the same answers?")
 
     def _use(self) -> Any:
         uses = {use for offer in registry.get(self.request.given["engine.name"]).offers() for use in offer.uses}
