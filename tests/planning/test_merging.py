@@ -299,7 +299,7 @@ def test_history_is_bounded_and_another_engine_can_be_undone(cli):
         ("engine.json", '{\n"exe": "x",\n"args": [,]}', "line 3"),
         ("engine.json", '{"exe": "x",\n"args": "-c 1"}', "line 2"),
         ("record.json", "{\n\n!", "line 3"),
-        ("record.json", '{"schema": 4}', "schema 4"),
+        ("record.json", '{"schema": 5}', "schema 5"),
         ("engine.json", '{"schema": 2}', "schema 2"),
         ("pinwright.toml", "schema = 2", "schema 2"),
     ],

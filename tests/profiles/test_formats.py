@@ -9,6 +9,9 @@ import click
 import pytest
 
 from pinwright.cli import main
+from pinwright.engines import registry
+from pinwright.profiles import keys
+from pinwright.profiles.profile import Profile, parse_record
 from support import TESTS, WSL, linux, profile_bytes
 
 STORED = TESTS / "stored"
@@ -153,3 +156,20 @@ def test_released_exit_codes_and_json_keys_remain(cli, release):
         now = json.loads(cli(*words, machine=machine, code=then["exit"]).out)
         remarks = {key for key in then["keys"].split() if "findings." in key and not now["findings"]}
         assert set(then["keys"].split()) - remarks <= key_paths(now), then["run"]
+
+
+@pytest.mark.parametrize("stored", ["format-2/router", "format-3/router"])
+def test_a_released_router_gives_up_its_members_key_unless_it_is_asked_for(cli, home, stored):
+    restore(home, stored)
+    assert Profile("router").record.state.member_keys == ["member-key-1"]
+    cli("setup", "--yes", "--name", "router", "--set=server.api_key=member-key-1", machine=linux(64, 12))
+    assert Profile("router").record.state.member_keys == []
+    assert Profile("router").config["env"]["LLAMA_API_KEY"] == "member-key-1"
+
+
+def test_a_released_router_gives_up_its_members_key_file():
+    args = ["--port", "1", "--api-key-file", "/keys.txt"]
+    stored = {"engine": "llama.cpp", "members": {"one": ""}, "requested": {}, "texts": {}, "generated": {"args": args}}
+    state = parse_record(json.dumps({"schema": 3, "state": stored}), Path()).state
+    config = keys.without_member_keys(state, {"args": args}, registry.get("llama.cpp").template)[1]
+    assert config == {"args": ["--port", "1"], "env": {}, "requires_key": True}

@@ -1,13 +1,11 @@
 """Return to the previous engine and config. API keys stay as they are."""
 
 from pathlib import Path
-from typing import Any
 
 import click
 
-from pinwright import recording, secrets
+from pinwright import recording
 from pinwright.commands import status
-from pinwright.config.merge import Change
 from pinwright.errors import Failed, Finding, hint
 from pinwright.outcome import Outcome
 from pinwright.profiles import transaction
@@ -43,14 +41,8 @@ def rollback(terminal: Terminal, name: str | None, restart: bool, machine: Path 
     outcome.error = outcome.error or failure
     outcome.notes = notes + outcome.notes
     outcome.extra["changes"] = [change._asdict() for change in done.changes]
-    outcome.extra["request_changes"] = [_as_shown(change) for change in done.request_changes]
+    outcome.extra["request_changes"] = [change._asdict() for change in done.request_changes]
     return Result.of([outcome], _show)
-
-
-def _as_shown(change: Change) -> dict[str, Any]:
-    before = secrets.withheld(change.before, change.item)
-    after = secrets.withheld(change.after, change.item)
-    return change._replace(before=before, after=after)._asdict()
 
 
 def _restart(name: str, progress: Progress) -> list[Finding]:

@@ -58,6 +58,8 @@ def reconcile(facts: Facts, generated: Config | None, held: bool = False) -> Rec
     state = intent.previous.model_copy(
         update={"generated": merged.base, "managed": managed, "parked": parked, "overrides": overrides}
     )
+    if generated is not None and not held:
+        state.member_keys = []
     changes = _changes(facts, config, migrations, parked, merged.overridden) if disk else []
     return Reconciled(config, state, changes, findings)
 

@@ -1,10 +1,12 @@
 """Upgrades what earlier releases stored. The rest of the code knows only the newest format."""
 
 import contextlib
+from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 from pinwright import files, schemas
-from pinwright.errors import BadInput
+from pinwright.errors import BadInput, Failed
 from pinwright.profiles import request_files
 from pinwright.profiles.record import RECORD_SCHEMA
 from pinwright.texts import digest
@@ -12,24 +14,47 @@ from pinwright.texts import digest
 
 def upgraded_record(data: dict[str, Any]) -> dict[str, Any]:
     """Keys that an older record lacks have defaults, so only those that have gone or changed need work."""
-    if str(data.get("schema", 1)) in ("1", "2"):
-        history = data.get("history")
-        earlier = [past.get("state") for past in history if isinstance(past, dict)] if isinstance(history, list) else []
-        for state in (data.get("state"), *earlier):
-            if isinstance(state, dict):  # a damaged one is reported when it is validated
-                _upgrade_state(state)
+    schema = str(data.get("schema", 1))
+    history = data.get("history")
+    for entry in (data, *(history if isinstance(history, list) else ())):
+        with contextlib.suppress(AttributeError, LookupError, TypeError):  # a damaged one is reported when validated
+            if schema in ("1", "2"):
+                _to_format_3(entry["state"])
+            if schema in ("1", "2", "3"):
+                _to_format_4(entry["state"])
     return data | {"schema": RECORD_SCHEMA}
 
 
-def _upgrade_state(state: dict[str, Any]) -> None:
+def _to_format_3(state: dict[str, Any]) -> None:
     state.pop("rules", None)  # the edition of the recommendations
     state.pop("launch", None)  # a cache of the command
     # Format 2 stored the values that PINWRIGHT_ environment variables had replaced under another key.
     state["overrides"] = state.pop("loans", {})
-    if isinstance(requested := state.get("requested"), dict):
-        state["keyless"] = requested.get("server.allow_unauthenticated") == digest(True)
-        if requested.pop("server.systemd", None) == digest(True):
-            requested["server.autostart"] = digest(True)
+    requested = state["requested"]
+    state["keyless"] = requested.get("server.allow_unauthenticated") == digest(True)
+    if requested.pop("server.systemd", None) == digest(True):
+        requested["server.autostart"] = digest(True)
+
+
+def _to_format_4(state: dict[str, Any]) -> None:
+    """A router took its members' keys. They are those that were generated though no setting asked for them."""
+    if not state["members"]:
+        return
+    generated = state["generated"]
+    taken: list[str] = []
+    if not {"server.api_key", "extra.env.LLAMA_API_KEY"} & state["requested"].keys():
+        taken += filter(None, generated.get("env", {}).get("LLAMA_API_KEY", "").split(","))
+    if "api-key-file" not in str(state["texts"]).replace("_", "-"):
+        taken += [path for flag, path in pairwise(generated["args"]) if flag == "--api-key-file"]
+    state["member_keys"] = taken
+
+
+def move_earlier_journal(journal: Path) -> None:
+    """Formats 1 and 2 kept it in journal/, a name that a folder of the user's may have too."""
+    earlier = journal.with_name("journal")
+    with contextlib.suppress(Failed):
+        if {"profile", "entries"} <= set(files.read_rebuildable(earlier / "index.json")) and not journal.exists():
+            earlier.rename(journal)
 
 
 def upgraded_request(text: str) -> str:

@@ -79,6 +79,7 @@ def state_with_keys(state: State, template: Template, source: State, source_temp
         "requested": requested,
         "texts": texts,
         "overrides": overrides,
+        "member_keys": source.member_keys,
     })  # fmt: skip
 
 
@@ -92,31 +93,23 @@ def still_validated(state: State, before: Config, after: Config) -> State:
 
 
 def without_member_keys(state: State, config: Config, template: Template) -> tuple[State, Config]:
-    """Replaces the keys that a router of format 2 or 3 took from its members by a key of its own.
-
-    They are those that were generated though no setting asked for them. A key that the user added stays.
-    """
-    if not state.members:
+    """Replaces the keys that a router took from its members by a key of its own. A key that the user added stays."""
+    if not state.member_keys:
         return state, config
-    variable, file_flag = template.key_variable, template.key_file_flag or ""
-    is_asked = bool(_settings(template) & state.requested.keys())
-    taken = "" if is_asked else state.generated.get("env", {}).get(variable, "")
-    taken_file = Flags.parse(state.generated.get("args", []), template).get(file_flag)
-    if any(file_flag in (text or "").replace("_", "-") for text in state.texts.values()):
-        taken_file = ""  # it is in the router's own extra.args
 
     def cleaned(each: Config) -> Config:
-        env, flags = dict(each.get("env", {})), Flags.parse(each.get("args", []), template)
-        if own := [key for key in env.pop(variable, "").split(",") if key.strip() not in ("", *taken.split(","))]:
-            env[variable] = ",".join(own)
-        kept = [flag for flag in flags if (flag.name, flag.values) != (file_flag, (taken_file,))]
-        return each | {"args": flags.with_items(kept).words, "env": env, REQUIRES_KEY: True}
+        env = dict(each.get("env", {}))
+        listed = env.pop(template.key_variable, "").split(",")
+        if own := [key for key in listed if key.strip() not in ("", *state.member_keys)]:
+            env[template.key_variable] = ",".join(own)
+        flags = Flags.parse(each["args"], template)
+        if template.key_file_flag and flags.get(template.key_file_flag) in state.member_keys:
+            flags = flags.without([template.key_file_flag])
+        return each | {"args": flags.words, "env": env, REQUIRES_KEY: True}
 
-    if not (taken or taken_file):
-        return state, config
-    state = still_validated(state, config, cleaned(config))
-    return state.model_copy(update={"generated": cleaned(state.generated)}), cleaned(config)
+    given_up = state.model_copy(update={"generated": cleaned(state.generated), "member_keys": []})
+    return still_validated(given_up, config, cleaned(config)), cleaned(config)
 
 
 def has_member_keys(state: State, template: Template) -> bool:
-    return without_member_keys(state, state.generated, template)[0] != state
+    return bool(state.member_keys)

@@ -9,7 +9,7 @@ from pinwright.schemas import Strict
 from pinwright.store.hub_files import Download
 from pinwright.texts import digest
 
-RECORD_SCHEMA = 3
+RECORD_SCHEMA = 4
 MIGRATED_PRESET = ".pinwright-preset.ini"  # in the profile's folder: a user's preset file as the build takes it
 NEVER_PLANNED = "never"  # the `planned_for` of a config that has only been adopted
 
@@ -82,6 +82,7 @@ class State(Strict):
     sizing: Sizing | None = None
     tuning: Tuning | None = None
     members: dict[str, str] = {}  # of a router: a digest of each profile's config
+    member_keys: list[str] = []  # the keys and key files of its members that it has yet to give up
     clients: dict[str, list[str]] = {}  # for each client that was connected, the checks that it passed
     planned_for: str | None = None  # a digest of the hardware and the hand edits that `generated` was made for
 

@@ -16,6 +16,7 @@ from pathlib import Path
 
 from pinwright import disk, files, home, locks
 from pinwright.errors import Failed
+from pinwright.profiles import formats
 from pinwright.progress import Progress
 
 Contents = Mapping[str, bytes | None]
@@ -24,14 +25,6 @@ REPLACE_PATIENCE = 2  # seconds; on Windows a virus scanner or an editor holds a
 
 def _journal() -> Path:
     return home.root() / ".pinwright-journal"
-
-
-def _adopt_earlier_journal() -> None:
-    """Formats 1 and 2 kept it in journal/, a name that a folder of the user's may have too."""
-    earlier = home.root() / "journal"
-    with contextlib.suppress(Failed):
-        if {"profile", "entries"} <= set(files.read_rebuildable(earlier / "index.json")) and not _journal().exists():
-            earlier.rename(_journal())
 
 
 def _journal_lock() -> AbstractContextManager[object]:
@@ -131,7 +124,7 @@ def commit(folder: Path, writes: Contents, expected: Contents) -> None:
 
 
 def recover() -> None:
-    _adopt_earlier_journal()
+    formats.move_earlier_journal(_journal())
     if _journal().exists():
         with _journal_lock():
             _undo()

@@ -13,7 +13,6 @@ from pinwright.config.flags import Config, flags_of
 from pinwright.engines import registry
 from pinwright.errors import Finding, hint
 from pinwright.planning.exposure import ANY_ORIGIN
-from pinwright.profiles import keys
 from pinwright.profiles.record import State
 from pinwright.serving import running
 from pinwright.templates import Template
@@ -79,7 +78,7 @@ def _state_of(engine: psutil.Process, job: dict[str, Any] | None, template: Temp
 
 def _holes(name: str, engine: psutil.Process, state: State, config: Config, template: Template) -> list[Finding]:
     """A guard takes effect at the next start, so a server that an earlier release started may still lack it."""
-    if keys.has_member_keys(state, template):
+    if state.member_keys:
         message = "The router still accepts its members' API keys, and each of them opens every model."
     elif not state.keyless and not _is_guarded(engine, config, template):
         message = "Any web page can use the server that is running, because it was started without a guard."

@@ -48,7 +48,7 @@ def prepare(profile: Profile) -> Prepared:
     if not record.api_key:
         findings += exposure.guard_notice(profile.name, gates, config, config, state.keyless)
     texts = {}
-    if keys.has_member_keys(state, engine.template) and not running.process(profile.name):
+    if state.member_keys and not running.process(profile.name):
         state, config = keys.without_member_keys(state, config, engine.template)
         texts[CONFIG] = document.dumps(config)
         findings.append(exposure.own_key_notice(profile.name))
