@@ -54,6 +54,8 @@ def test_a_released_profile_opens_whole(cli, home, stored):
     name, machine, then = restore(home, stored)
     before, now = profile_bytes(home, name), json.loads(cli("status", name, machine=machine).out)
     now |= {"version": now["engine"]["version"], "history": [past["version"] for past in now["history"]]}
+    if stored == "format-1/edited":  # a report withholds the value of a variable that is not known to be harmless
+        then["env"]["MINE"] = then["hand_edits"][-1]["after"] = "********"
     assert {key: now[key] for key in then} == then and profile_bytes(home, name) == before
 
 
