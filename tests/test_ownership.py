@@ -210,3 +210,4 @@ def test_repairing_a_build_keeps_the_program_that_the_user_changed(home):
         said = run("setup", "--yes").said
     [kept] = [path for path in home.glob("engines/**/llama-server") if "my patch" in path.read_text()]
     assert ".kept-1" in str(kept) and ".kept-1" in said and program.exists()
+    assert ".kept-1" in run("remove", "default", "--yes").said and kept.exists() and not program.exists()

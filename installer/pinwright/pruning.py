@@ -21,6 +21,7 @@ from pinwright.serving import running
 from pinwright.store import builds, conda, created, models
 
 CHANGED = "it has been changed since Pinwright wrote it"
+SET_ASIDE = "it was set aside, and may hold your changes"
 
 
 class Unused(NamedTuple):
@@ -66,7 +67,7 @@ class Survey:
             if paths := ours[name]:
                 self.unused.append(Unused(paths[0], paths, partial(models.remove, folder, name, paths)))
             for copy in created.set_aside_from(folder / name):
-                self.keep(copy, "it was set aside, and may hold your changes")
+                self.keep(copy, SET_ASIDE)
 
 
 def summary(found: list[Unused]) -> dict[str, Any]:
@@ -95,6 +96,8 @@ def _downloads(can_go: Callable[[Path], bool]) -> Survey:
     survey = Survey()
     for root in filter(can_go, builds.every()):
         survey.add_folder(root, builds.deletable(root))
+        for copy in builds.kept_copies(root):
+            survey.keep(copy, SET_ASIDE)
     for folder in models.folders():
         survey.add_models(folder, [name for name in sorted(models.receipt(folder)["files"]) if can_go(folder / name)])
     return survey
