@@ -113,6 +113,7 @@ STORE = r"C:\Program Files\WindowsApps\PythonSoftwareFoundation.Python.3.12_3.12
     ],
 )
 def test_the_home_on_windows_is_a_folder_that_other_programs_see(tmp_path, monkeypatch, python, existing, expected):
+    (tmp_path / PRIVATE / "Cache").mkdir(parents=True)  # detection may have written there
     for folder in existing:
         (tmp_path / folder / "profiles").mkdir(parents=True)
     with monkeypatch.context() as patch:

@@ -1,6 +1,5 @@
 """Where Pinwright keeps what it owns."""
 
-import itertools
 import os
 import shlex
 import sys
@@ -36,9 +35,12 @@ def _windows_root(usual: Path) -> Path:
         places = [outside_appdata, *private, usual]
     else:
         places = [usual, outside_appdata, *private]
-    with_profiles = (place for place in places if (place / "profiles").is_dir())
-    existing = (place for place in places if place.is_dir())
-    return next(itertools.chain(with_profiles, existing, places))
+    # A folder that holds only a cache is no home yet.
+    for sign in ("profiles", "models", "engines", "config.toml"):
+        for place in places:
+            if (place / sign).exists():
+                return place
+    return places[0]
 
 
 def user_file() -> Path:
