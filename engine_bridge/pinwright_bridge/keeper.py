@@ -9,10 +9,11 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from pathlib import Path
 from typing import IO, Any
 
-from pinwright_bridge import MIB, Job, processes
+from pinwright_bridge import MIB, Job, leases, processes
 
 LARGEST_LOG = 8 * MIB  # and as much again in the file before it
 LONGEST_LINE = 1 << 16
@@ -55,19 +56,21 @@ class Log:
         other.join()
 
 
-@contextlib.contextmanager
-def started(job: Job, announce: Callable[[int], None], **options: Any) -> Iterator["subprocess.Popen[bytes]"]:
-    """This module in a process of its own. The job goes through a pipe, since it holds keys.
-
-    The pipe closes when the block or this process ends. That stops the engine if the job has `ends_with_input`.
-    """
-    child = subprocess.Popen(OWN, stdin=subprocess.PIPE, **options)
+def start(job: Job, announce: Callable[[int], None]) -> "subprocess.Popen[bytes]":
+    """Runs this module in a process of its own, in the background. The job goes through a pipe, since it holds keys."""
+    child = subprocess.Popen(
+        OWN,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+        creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0) | getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+    )
     assert child.stdin
     with child.stdin:
         announce(child.pid)  # before it has its job, so that a kill leaves no engine that `stop` cannot find
         child.stdin.write(f"{json.dumps(job)}\n".encode())
-        child.stdin.flush()
-        yield child
+    return child
 
 
 class Keeper:
@@ -91,11 +94,12 @@ class Keeper:
         streams = self.engine.stdout, self.engine.stderr, job.get("echo", 1)
         self._logging = threading.Thread(target=log.keep, args=streams, daemon=True)
         self._logging.start()
-        if job.get("ends_with_input"):
-            threading.Thread(target=self._stop_at_end_of_input, daemon=True).start()
+        if job.get("lease"):
+            threading.Thread(target=self._stop_when_unused, daemon=True).start()
 
-    def _stop_at_end_of_input(self) -> None:
-        processes.wait_for_end_of_input()
+    def _stop_when_unused(self) -> None:
+        while leases.is_held(Path(self._job["lease"])):
+            time.sleep(0.5)
         self._asked_to_stop = True
         processes.stop_tree(self.engine.pid, WORKERS_GRACE)
 

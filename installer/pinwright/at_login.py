@@ -8,5 +8,4 @@ from pinwright.cli import main
 
 if __name__ == "__main__":
     os.environ["PINWRIGHT_HOME"], name = json.loads(bytes.fromhex(sys.argv[1]))
-    sys.stdin, sys.stdout, sys.stderr = (open(os.devnull, mode) for mode in "rww")  # noqa: SIM115
     main(["start", name], prog_name="pinwright")

@@ -31,17 +31,17 @@ def test_the_screen_for_two_turns_and_a_full_context(chatting, home):
 > hello
 | Let me think.
 
-Turn 1:
+Turn **1**:
 
- • hello
+- hello
 80.0 tokens/s
 
 > again
 | Let me think.
 
-Turn 2:
+Turn **2**:
 
- • again
+- again
 80.0 tokens/s
 
 >
@@ -49,8 +49,8 @@ Turn 2:
     chatting.child.send("overflow\r")
     chatting.wait_for("no longer fits")
     chatting.child.send("/clear\rfresh\r")
-    chatting.wait_for("• fresh")
-    assert "Turn 1:" in chatting.text.rpartition("> fresh")[2]
+    chatting.wait_for("- fresh")
+    assert "Turn **1**:" in chatting.text.rpartition("> fresh")[2]
     chatting.child.sendeof()
     assert chatting.end() == 0
     wait_until(lambda: not processes_of(home), 10)

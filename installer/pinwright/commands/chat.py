@@ -11,17 +11,15 @@ from functools import partial
 import click
 
 from pinwright import files
-from pinwright.commands.connect import served_model
 from pinwright.errors import BadInput, Finding, hint
 from pinwright.machine import detect
 from pinwright.profiles.profile import Profile
 from pinwright.propose import standing_plan
-from pinwright.serving import background, running, starting
+from pinwright.serving import running, session
 from pinwright.serving.completions import Conversation
-from pinwright.serving.launch import ask
 from pinwright.ui import options
 from pinwright.ui.result import Result
-from pinwright.ui.terminal import Terminal
+from pinwright.ui.terminal import Revealed, Terminal
 from pinwright.units import size
 
 
@@ -30,21 +28,19 @@ from pinwright.units import size
 @options.name
 @click.option("--model", metavar="NAME", help="Which of a router's models.  [default: its first]")
 def chat(terminal: Terminal, prompt: tuple[str, ...], name: str | None, model: str | None) -> Result:
-    profile = Profile.existing(options.named(name) or running.likeliest_profile())
+    profile = Profile.existing(terminal.acts_on(options.named(name) or running.likeliest_profile()))
     question = "\n\n".join(filter(None, (" ".join(prompt).strip(), _piped(terminal))))
     if not question and not terminal.can_ask:
         raise BadInput("no_terminal", "There is no prompt, and no terminal to chat in.", 'Give one: chat "Hello"')
     if standing_plan(detect.detect(), profile).model.embeds:
-        remedy = hint("To use it", "connect", "openai", "--name", profile.name)
+        remedy = hint("To use it", "connect", "openai")
         raise BadInput("usage", f"{profile.name} has an embedding model, which cannot chat.", remedy)
     # Ctrl-C only stops an answer. These end the chat, and with it an engine that was started for it.
     for ending in filter(None, (signal.SIGTERM, getattr(signal, "SIGHUP", None))):
         signal.signal(ending, lambda number, _: sys.exit(128 + number))
-    notes = terminal.cleanup.enter_context(background.running_meanwhile(profile.name, terminal.progress))
-    launch, key, _ = starting.prepare(profile := Profile(profile.name))
-    background.await_answer(profile.name, launch, terminal.progress)
-    served = served_model(profile.name, profile.contents()[0].state, ask(launch, key, "/v1/models")[1], model)
-    conversation = Conversation(launch, key, served)
+    notes = terminal.cleanup.enter_context(session.using(profile.name, terminal.progress))
+    server = session.reach(profile.name, model, terminal.progress)
+    conversation = Conversation(server.launch, server.key, server.model)
     if not question:
         from pinwright.ui.chatting import converse
 
@@ -63,11 +59,11 @@ def chat(terminal: Terminal, prompt: tuple[str, ...], name: str | None, model: s
         terminal.line()
         terminal.findings(notes, err=True)
 
-    return Result({"reply": reply, "tokens_per_second": conversation.tokens_per_second}, notes, show)
+    return Result({"reply": Revealed(reply), "tokens_per_second": conversation.tokens_per_second}, notes, show)
 
 
 def _piped(terminal: Terminal) -> str:
-    if not sys.stdin or sys.stdin.isatty():
+    if sys.stdin.isatty():
         return ""
     waiting = threading.Timer(
         2, terminal.progress.say, ["Waiting for standard input to end. Close it if it holds nothing."]

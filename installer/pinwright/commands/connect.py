@@ -14,7 +14,7 @@ import sys
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import quote
 
 import click
@@ -29,12 +29,10 @@ from pinwright.machine import detect
 from pinwright.outcome import Outcome
 from pinwright.profiles import transaction
 from pinwright.profiles.profile import Profile, profile_names
-from pinwright.profiles.record import State
 from pinwright.progress import Progress
-from pinwright.propose import standing_plan
+from pinwright.propose import longest_context, standing_plan
 from pinwright.request.request import Request
-from pinwright.serving import background, chat_template, clients, running, starting
-from pinwright.serving.launch import ask
+from pinwright.serving import chat_template, clients, running, session
 from pinwright.store import created
 from pinwright.texts import digest
 from pinwright.ui import options
@@ -54,10 +52,10 @@ def connect(
 ) -> Result:
     if args and not run:
         raise BadInput("usage", "Arguments for the client need --run.")
-    name = options.named(name) or running.likeliest_profile()
-    clients.get(client := client.lower())
-    was_running = running.process(name)
-    notes = terminal.cleanup.enter_context(background.running_meanwhile(name, terminal.progress))
+    name = terminal.acts_on(options.named(name) or running.likeliest_profile())
+    client = client.lower()
+    clients.get(client)
+    notes = terminal.cleanup.enter_context(session.using(name, terminal.progress))
     connection = _check(name, client, model, terminal.progress)
     if connection.repair and (yes or _agrees_to_repair(terminal, connection.outcome)):
         if failure := _repair(name, *connection.repair, terminal.progress):
@@ -66,7 +64,7 @@ def connect(
         connection.outcome.changed = True
     outcome = connection.outcome
     outcome.notes += notes
-    if not was_running and not run:
+    if running.is_temporary(name) and not run:
         outcome.notes.append(
             Finding("not_running", "info", "The profile is stopped.", hint("First", "start", "--detach", name))
         )
@@ -83,23 +81,24 @@ class Connection(NamedTuple):
 
 
 def _check(name: str, client: str, wanted_model: str | None, progress: Progress) -> Connection:
-    profile = Profile.existing(name)
-    state, (launch, key, warnings) = profile.contents()[0].state, starting.prepare(profile)
-    send = partial(ask, launch, key)
-    background.await_answer(name, launch, Progress())
-    model = served_model(name, state, send("/v1/models")[1], wanted_model)
-    owner = model if model in state.members and model in profile_names() else name
-    properties = send(f"/props?model={quote(model, safe='')}")[1]
+    server = session.reach(name, wanted_model, progress)
+    launch, key, model, warnings = server
+    is_member = model in Profile(name).contents()[0].state.members and model in profile_names()
+    owner = model if is_member else name
+    properties = server.ask(f"/props?model={quote(model, safe='')}")[1]
     properties = properties if isinstance(properties, dict) else {}
     plan = standing_plan(detect.detect(), Profile(owner))
     context = (properties.get("default_generation_settings") or {}).get("n_ctx") or plan.footprint.context
-    template, checker = plan.template, ClientChecks(clients.get(client), model, send)
+    template, checker = (
+        plan.template,
+        ClientChecks(clients.get(client), model, server.ask, partial(longest_context, plan.machine, owner)),
+    )
     if plan.model.embeds and clients.get(client).embeds:
         checks = [checker.embeddings()]
     else:
-        checks = checker.checks(context, matching(template.cache_spoilers, plan.flags, state.version), progress)
+        checks = checker.checks(context, matching(template.cache_spoilers, plan.flags, plan.build.version), progress)
     _remember(owner, client, checks, progress)
-    outcome = Outcome(name, owner, checks=checks, notes=[finding.as_warning() for finding in warnings])
+    outcome = Outcome(name, owner, checks=checks, notes=warnings)
     settings = clients.settings_for(client, name, launch.url, model, key, context)
     for path, text in settings.files.items():
         created.write(Path(path), text)
@@ -129,14 +128,6 @@ def _remember(name: str, client: str, checks: list[Check], progress: Progress) -
             state = record.state.model_copy(update={"clients": record.state.clients | {client: passed}})
             with transaction.exclusive("connect", progress):
                 profile.commit({}, record.model_copy(update={"state": state}))
-
-
-def served_model(name: str, state: State, listed: Any, wanted: str | None) -> str:
-    """The id to put in a request. `listed` is the server's answer to /v1/models."""
-    ids = list(state.members) or clients.model_ids(listed)
-    if wanted and wanted not in ids:
-        raise BadInput("unknown_model", f"The profile {name} serves {', '.join(ids)}, and no {wanted}.")
-    return wanted or (name if name in ids or not ids else ids[0])
 
 
 def _agrees_to_repair(terminal: Terminal, outcome: Outcome) -> bool:
@@ -169,9 +160,10 @@ def _run_client(terminal: Terminal, settings: clients.ClientSettings, more: Sequ
     with subprocess.Popen([program, *argv[1:]], env=os.environ | settings.env, stdout=output) as child:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the client
         try:
-            return child.wait()
+            code = child.wait()
         finally:
             child.terminate()
+    return code if code >= 0 else 128 - code  # as a shell reports a signal
 
 
 def _show_checks(terminal: Terminal, outcome: Outcome) -> None:

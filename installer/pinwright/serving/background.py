@@ -2,11 +2,9 @@
 
 import contextlib
 import os
-import subprocess
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from pinwright import programs, secrets
 from pinwright.config.address import hosts_of
@@ -21,35 +19,34 @@ from pinwright.progress import Progress
 from pinwright.serving import crashes, logs, running, services, starting
 from pinwright.serving.launch import ask
 from pinwright.texts import sentence
-from pinwright_bridge import keeper, smoke
+from pinwright_bridge import keeper, leases, smoke
 from pinwright_bridge.processes import stop_tree
 
 SERVICE_START_SECONDS = 20  # for a service to get as far as the engine
 LONGEST_LOAD = 3600
 LOG_LINES = 12
+Start = Callable[[str, Progress], list[Finding]]  # starts the profile of this name, and returns warnings
 
 
-def detach(name: str, progress: Progress) -> list[Finding]:
-    """Returns once the engine answers, with any warnings about the start."""
-    with _started(name, progress, outlives_block=True) as warnings:
-        return warnings
+def detach(name: str, progress: Progress, is_temporary: bool = False) -> list[Finding]:
+    """Starts a profile in the background. Returns once the engine answers, with any warnings about the start."""
+    with starting.ready_to_start(name) as (launch, warnings):
+        job = starting.job_of(name, launch)
+        if is_temporary:
+            job["lease"] = str(running.lease_file(name))
+        child = keeper.start(job, partial(running.announce, name, launch=launch, is_temporary=is_temporary))
+    try:
+        await_answer(name, launch, progress, child.poll)
+    except BaseException:
+        stop_tree(child.pid, grace=2)
+        raise
+    return warnings
 
 
-@contextlib.contextmanager
-def _started(name: str, progress: Progress, *, outlives_block: bool) -> Iterator[list[Finding]]:
-    quiet: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "start_new_session": True}
-    flags = getattr(subprocess, "CREATE_NO_WINDOW", 0) | getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)
-    with contextlib.ExitStack() as block:
-        with starting.ready_to_start(name) as (launch, warnings):
-            job = starting.job_of(name, launch) | {"ends_with_input": not outlives_block}
-            announce = partial(running.announce, name, launch=launch)
-            child = block.enter_context(keeper.started(job, announce, creationflags=flags, **quiet))
-        try:
-            await_answer(name, launch, progress, child.poll)
-        except BaseException:
-            stop_tree(child.pid, grace=2)
-            raise
-        yield warnings
+def start_temporary(name: str, progress: Progress) -> list[Finding]:
+    """Starts a server that runs only for as long as a session uses it."""
+    with leases.held(running.lease_file(name)):  # or it could end before it has answered
+        return detach(name, progress, is_temporary=True)
 
 
 def await_answer(
@@ -58,7 +55,6 @@ def await_answer(
     profile, label = Profile(name), f"Starting {name}"
     health = registry.get(profile.contents()[0].state.engine).template.health
     started, seen, words = time.monotonic(), False, f"the engine did not answer in {LONGEST_LOAD} s"
-    progress.update(label)
     while (waited := time.monotonic() - started) < LONGEST_LOAD:
         code, alive = exit_code(), running.process(name) is not None
         if code is not None or (not alive and (seen or waited > SERVICE_START_SECONDS)):
@@ -74,6 +70,7 @@ def await_answer(
         if health.get("failed") and smoke.holds(reply, health["failed"]):
             words = f"the engine failed: {reply.get('message')}"
             break
+        progress.update(label)
         time.sleep(0.05)
     time.sleep(0.3)  # for its last words to reach the log
     raise _explained(profile, words)
@@ -88,9 +85,9 @@ def _explained(profile: Profile, words: str) -> Failed:
     return Failed.of([finding.for_profile(profile.name) for finding in (*found, own)])
 
 
-def as_service(name: str, progress: Progress) -> None:
+def as_service(name: str, progress: Progress) -> list[Finding]:
     """Starts a profile through its service manager, and waits until it answers."""
-    with starting.ready_to_start(name) as (launch, _):  # here a cause can still be told
+    with starting.ready_to_start(name) as (launch, warnings):  # here a cause can still be told
         pass
     services.of(name).start()
     try:
@@ -98,31 +95,20 @@ def as_service(name: str, progress: Progress) -> None:
     except Failed:
         stop(name)
         raise
+    return warnings
 
 
-def stop(name: str) -> Callable[[str, Progress], object] | None:
+def stop(name: str) -> Start | None:
     """Stops a profile. Returns a function that starts it again in the same way, or None if it was not running."""
     service = services.of(name)
+    start_again = start_temporary if running.is_temporary(name) else detach
     with contextlib.suppress(Failed, OSError):  # neither a damaged profile nor a full disk may prevent a stop
         crashes.keep(name, Profile(name).config or {})
     by_manager = (running.process(name) or service.enabled) and service.stop()
     ended = running.end(name)
     if by_manager:
         return as_service
-    return detach if ended else None
-
-
-@contextlib.contextmanager
-def running_meanwhile(name: str, progress: Progress) -> Iterator[list[Finding]]:
-    """A profile that was stopped runs only for the length of the block, even if this process is killed."""
-    if running.process(Profile.existing(name).name):
-        yield []
-        return
-    with _started(name, progress, outlives_block=False) as warnings:
-        try:
-            yield warnings
-        finally:
-            stop(name)
+    return start_again if ended else None
 
 
 def enable_service(machine: Machine, name: str, progress: Progress) -> tuple[bool, list[Finding]]:

@@ -4,6 +4,7 @@ import contextlib
 import os
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,6 +28,11 @@ def exit_file(name: str) -> Path:
     return home.root() / "run" / f"{name}.exit"
 
 
+def lease_file(name: str) -> Path:
+    """The lease that each `chat` and `connect` holds while it uses the profile."""
+    return home.root() / "locks" / f"sessions-{name}.lock"
+
+
 def _identity(process: psutil.Process) -> str:
     if sys.platform != "linux":
         return f"{process.create_time():.3f}"
@@ -35,11 +41,12 @@ def _identity(process: psutil.Process) -> str:
     return f"{boot.read_text().strip() if boot.exists() else ''} {ticks}"
 
 
-def announce(name: str, pid: int, launch: Launch) -> None:
+def announce(name: str, pid: int, launch: Launch, is_temporary: bool = False) -> None:
     """Notes the keeper's process, and the address that its engine was given."""
     address = {"host": launch.host, "port": launch.port, "url": launch.url}
     identity = _identity(psutil.Process(pid))
-    disk.write_json(_mark(name), {"pid": pid, "identity": identity, "home": str(home.root()), "address": address})
+    mark = {"pid": pid, "identity": identity, "home": str(home.root()), "address": address, "temporary": is_temporary}
+    disk.write_json(_mark(name), mark)
 
 
 def forget(name: str) -> None:
@@ -69,6 +76,17 @@ def address(name: str) -> dict[str, Any]:
     """The host, port and URL of a profile that is running, which its config may no longer state."""
     found: dict[str, Any] = _read_mark(name).get("address", {}) if process(name) else {}
     return found
+
+
+def as_started(name: str, launch: Launch) -> Launch:
+    """Returns the launch with the address that the running server has, since engine.json may have been edited."""
+    started = address(name)
+    return replace(launch, host=started.get("host", launch.host), port=started.get("port", launch.port))
+
+
+def is_temporary(name: str) -> bool:
+    """Whether the server that is running was started for a session, and ends with the last of them."""
+    return bool(process(name) and _read_mark(name).get("temporary"))
 
 
 def engine_pid(name: str) -> int | None:

@@ -1,0 +1,66 @@
+"""Gives `chat` and `connect` a server: its address, its key and its model.
+
+A server that a session had to start is temporary. Its keeper ends it once no session uses the profile, so it outlives
+neither the last session nor a killed one. A server that the user started is never stopped here.
+"""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from pinwright.engines.values import Launch
+from pinwright.errors import BadInput, Failed, Finding
+from pinwright.profiles.profile import Profile
+from pinwright.progress import Progress
+from pinwright.serving import background, clients, running, starting
+from pinwright.serving.launch import ask
+from pinwright_bridge import leases
+
+
+class Server(NamedTuple):
+    launch: Launch
+    key: str | None
+    model: str  # the id to put in a request
+    warnings: list[Finding]
+
+    def ask(self, path: str, body: Any = None) -> tuple[int, Any]:
+        return ask(self.launch, self.key, path, body)
+
+
+@contextlib.contextmanager
+def using(name: str, progress: Progress) -> Iterator[list[Finding]]:
+    """Keeps a profile running for the length of the block. Yields the warnings of its start, if it was stopped."""
+    Profile.existing(name)
+    try:
+        with leases.held(running.lease_file(name)):
+            yield _start_if_stopped(name, progress)
+    finally:
+        # The keeper would do this too, but only after the command has returned.
+        if running.is_temporary(name) and not leases.is_held(running.lease_file(name)):
+            background.stop(name)
+
+
+def _start_if_stopped(name: str, progress: Progress) -> list[Finding]:
+    if running.process(name):
+        return []
+    try:
+        return background.start_temporary(name, progress)
+    except Failed as error:
+        another_session_was_first = error.cause == "busy" and running.process(name)
+        if not another_session_was_first:
+            raise
+        return []
+
+
+def reach(name: str, wanted_model: str | None, progress: Progress) -> Server:
+    """Waits until a profile that is in use answers, and returns how to ask it."""
+    profile = Profile.existing(name)
+    launch, key, findings = starting.prepare(profile)
+    launch = running.as_started(name, launch)
+    background.await_answer(name, launch, progress)
+    members = profile.contents()[0].state.members
+    ids = list(members) or clients.model_ids(ask(launch, key, "/v1/models")[1])
+    if wanted_model and wanted_model not in ids:
+        raise BadInput("unknown_model", f"The profile {name} serves {', '.join(ids)}, and no {wanted_model}.")
+    default_model = name if name in ids or not ids else ids[0]
+    return Server(launch, key, wanted_model or default_model, [finding.as_warning() for finding in findings])
