@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 import generated
+import printed_commands
 from fakes import installs
 from fakes.hub import Hub
 from pinwright import secrets
@@ -32,6 +33,7 @@ def home(tmp_path, monkeypatch):
     for name in list(os.environ):
         if name.startswith(("PINWRIGHT_", "LLAMA_", "STRATA_", "FREETOKEN_")):
             monkeypatch.delenv(name)
+    monkeypatch.setenv("PINWRIGHT_RAM_GBPS", "off")  # a measured bandwidth would make the estimates vary
     monkeypatch.setenv("PINWRIGHT_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("PINWRIGHT_SYSTEM_FILE", str(tmp_path / "system.toml"))
     monkeypatch.setenv("STRATA_COMPONENTS_DIR", str(tmp_path / "components"))
@@ -76,11 +78,15 @@ def corpus():
 
 
 @pytest.fixture
-def screen(cli, tmp_path, monkeypatch):
-    """What a command shows on an 80-column terminal, with what differs between runs replaced by names."""
+def screen(cli, home, tmp_path, monkeypatch):
+    """What a command shows on an 80-column terminal, with what differs between runs replaced by names.
+
+    When the test has ended, each command that its screens printed is run.
+    """
     if os.name == "nt":
         pytest.skip("the transcripts have POSIX paths")
     original = Terminal.__init__
+    printed = []
 
     def narrow(terminal, *args, **options):
         original(terminal, *args, **options)
@@ -90,14 +96,22 @@ def screen(cli, tmp_path, monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr(Terminal, "__init__", narrow)
             patch.setattr(secrets, "mask", lambda text, mask=secrets.mask: steady(mask(text)))
-            return steady(cli(*args, text=True, **options).screen).strip("\n") + "\n"
+            text = steady(cli(*args, text=True, **options).screen).strip("\n") + "\n"
+        meant = printed_commands.profile_meant_by(args, home)
+        printed.extend((words, meant) for words in printed_commands.in_screen(text) if (words, meant) not in printed)
+        return text
 
     def steady(text):
         for pattern, name in VARYING.items():
             text = re.sub(pattern, name, text.replace(f"{tmp_path}/", ""))
         return text
 
-    return shown
+    yield shown
+    try:
+        for words, meant in printed:
+            printed_commands.follow(words, meant, home)
+    finally:
+        kill_processes_of(home)
 
 
 @pytest.fixture

@@ -50,8 +50,10 @@ class Apply:
             self._apply(outcome)
         if self.request.update and outcome.plan and not outcome.error:
             outcome.notes += advice.newer_upload(outcome.plan)
+        if not outcome.changed:
+            outcome.unsaved = self.request
         if outcome.checks:
-            outcome.add_skipped_checks("nothing that runs has changed; pinwright validate checks it again")
+            outcome.add_skipped_checks("nothing that runs has changed")
         return outcome
 
     def _apply(self, outcome: Outcome) -> None:
@@ -180,10 +182,10 @@ class Apply:
         outcome.plan = comparison.kept or plan
         return bool(comparison.kept)
 
-    def _start_again(self, start: Callable[[str, Progress], object], outcome: Outcome) -> None:
+    def _start_again(self, start: background.Start, outcome: Outcome) -> None:
         """Starts whatever the profile now is, and goes back to the old set-up if the new one does not come up."""
         try:
-            start(self.name, self.progress)
+            outcome.notes += start(self.name, self.progress)
         except Failed as error:
             if not outcome.changed:
                 message = f"The profile {self.name} did not start again."
@@ -200,10 +202,22 @@ class Apply:
         if wanted is None or wanted == services.of(self.name).enabled:
             return
         if wanted:
-            outcome.notes += background.enable_service(self.machine, self.name, self.progress)[1]
+            try:
+                outcome.notes += background.enable_service(self.machine, self.name, self.progress)[1]
+            except Failed as error:
+                error.findings += self._unsave_autostart()
+                raise
         else:
             services.of(self.name).disable()
         outcome.changed = True
+
+    def _unsave_autostart(self) -> list[Finding]:
+        """Takes this run's server.autostart out of the profile again, or every later setup would fail too."""
+        if not self.request.given.get("server.autostart"):
+            return []
+        environment = {key: value for key, value in self.request.environment.items() if key != "server.autostart"}
+        replace(self, request=Request(environment=environment, unset=("server.autostart",))).run()
+        return [Finding("nothing_changed", "info", "The profile was saved without server.autostart.")]
 
 
 def _require_named_model(plan: Plan) -> None:

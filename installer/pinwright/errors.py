@@ -8,11 +8,37 @@ from typing import Any, Literal, NamedTuple
 Severity = Literal["error", "warning", "info"]
 
 
+# The commands that act on one profile. Each has the place of the argument that names it, or None if only --name does.
+PROFILE_ARGUMENT = {
+    **dict.fromkeys(("setup", "plan", "validate", "chat", "connect")),
+    **dict.fromkeys(("start", "stop", "logs", "status", "rollback", "tune", "remove"), 1),
+    "service": 2,
+}
+
+
 class Hint(NamedTuple):
-    """What to do about a finding. The renderer adds the program's name, the profile's name and the quoting."""
+    """What to do about a finding. `hints.py` adds the program's name, the profile and the rest of the request."""
 
     words: str = ""
     command: tuple[str, ...] = ()  # the arguments of a Pinwright command
+
+    @property
+    def profile(self) -> str | None:
+        """The profile that the command names."""
+        if "--name" in self.command:
+            return self.command[self.command.index("--name") + 1]
+        arguments = [word for word in self.command if not word.startswith("-")]
+        place = PROFILE_ARGUMENT.get(arguments[0]) if arguments else None
+        return arguments[place] if place and place < len(arguments) else None
+
+    def for_profile(self, name: str | None) -> "Hint":
+        """Makes the command act on this profile, unless it names one already."""
+        if self.command[:2] == ("validate", "FILE"):
+            return self
+        if not name or not self.command or self.command[0] not in PROFILE_ARGUMENT or self.profile:
+            return self
+        naming = (name,) if PROFILE_ARGUMENT[self.command[0]] else ("--name", name)
+        return Hint(self.words, (*self.command, *naming))
 
 
 def hint(words: str, *command: str) -> Hint:
@@ -36,12 +62,7 @@ class Finding(NamedTuple):
         return self._replace(severity="warning") if self.severity == "error" else self
 
     def for_profile(self, name: str | None) -> "Finding":
-        """Makes the hint's command act on this profile, and not on the default one or on all of them."""
-        words, command = self.hint
-        if not name or not command or command[0] not in ("setup", "plan", "validate") or "--name" in command:
-            return self
-        is_implied = name == "default" and "--update" not in command
-        return self if is_implied else self._replace(remedy=hint(words, *command, "--name", name))
+        return self._replace(remedy=self.hint.for_profile(name))
 
 
 def errors_in(findings: Iterable[Finding]) -> list[Finding]:

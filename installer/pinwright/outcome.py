@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pinwright import home
+from pinwright import hints, home, secrets
 from pinwright.checks.check import Check, verdict_of, with_skipped
 from pinwright.engines.interface import Plan
 from pinwright.errors import Failed, Finding, Hint, as_failure
 from pinwright.profiles.record import State
+from pinwright.request.request import Request
 
 SEVERITIES = ("error", "warning", "info")
 
@@ -25,6 +26,7 @@ class Outcome:
     checks: list[Check] = field(default_factory=list)
     notes: list[Finding] = field(default_factory=list)
     error: Failed | None = None
+    unsaved: Request | None = None  # this run's request, where the profile does not hold it
     machine_file: str | None = None  # where several machines are checked at once
     extra: dict[str, Any] = field(default_factory=dict)  # further keys of the JSON
 
@@ -54,7 +56,8 @@ class Outcome:
     def findings(self) -> list[Finding]:
         found = [*(self.error.findings if self.error else ()), *(f for check in self.checks for f in check.findings)]
         found += [*self.notes, *(self.plan.findings if self.plan else ())]
-        addressed = [self._for_fleet(each) if self.machine_file else each.for_profile(self.profile) for each in found]
+        scope = hints.Scope(self.profile, unsaved=self.unsaved)
+        addressed = [self._for_fleet(each) if self.machine_file else scope.addressed(each) for each in found]
         return sorted(dict.fromkeys(addressed), key=lambda finding: SEVERITIES.index(finding.severity))
 
     def _for_fleet(self, finding: Finding) -> Finding:
@@ -88,17 +91,8 @@ class Outcome:
         return data | self.extra | {"findings": [finding_json(finding) for finding in self.findings]}
 
 
-def hint_text(given: Hint) -> str:
-    """A hint as one line."""
-    words, command = given
-    if not command:
-        return words
-    lead = f"{words} " if words.endswith(".") else f"{words}: "
-    return f"{lead if words else ''}pinwright {home.quote(*command)}"
-
-
 def finding_json(finding: Finding) -> dict[str, str]:
-    return finding._asdict() | {"remedy": hint_text(finding.hint)}
+    return finding._asdict() | {"remedy": hints.one_line(finding.hint)}
 
 
 def plan_json(plan: Plan) -> dict[str, Any]:
@@ -106,9 +100,12 @@ def plan_json(plan: Plan) -> dict[str, Any]:
     return {
         "engine": engine_json(plan.state),
         "args": plan.config["args"],
-        "env": plan.config.get("env", {}),
-        "config": plan.config,
-        "settings": {key: setting._asdict() for key, setting in sorted(plan.settings.table.items())},
+        "env": secrets.withheld(plan.config.get("env", {}), "env"),
+        "config": secrets.withheld(plan.config),
+        "settings": {
+            key: setting._asdict() | {"value": secrets.withheld(setting.value, key)}
+            for key, setting in sorted(plan.settings.table.items())
+        },
         "gates": [gate._asdict() for gate in plan.gates.every()],
         "pins": [pin._asdict() for pin in footprint.pins],
         "memory": {

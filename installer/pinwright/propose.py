@@ -43,7 +43,7 @@ def as_options(values: Values) -> list[str]:
         if key == "model.context" and isinstance(value, int):
             value = short_tokens(value)
         elif isinstance(value, list | bool):
-            value = json.dumps(value)
+            value = json.dumps(value, ensure_ascii=False)
         text = "auto" if value is None else str(value)
         words += [OWN_OPTIONS[key], text] if key in OWN_OPTIONS else ["--set", f"{key}={text}"]
     return words
@@ -114,6 +114,16 @@ def trial_plan(machine: Machine, values: Values) -> Plan | Failed:
         return planned(observe.intent(PLAN, machine, Request(values), Profile("default", blank=True)))
     except Failed as error:
         return error
+
+
+def longest_context(machine: Machine, name: str, wanted: int) -> int:
+    """Returns the longest context, up to `wanted`, that `setup` would accept for a profile, or 0."""
+    profile = Profile(name)
+    shorter = [count for count in observe.engine_of(Request(), profile).template.contexts if count < wanted]
+    for count in [wanted, *reversed(shorter)]:
+        if _plan_with({"model.context": count}, machine, Request(), profile):
+            return count
+    return 0
 
 
 def offer_what_is_free(busy: Failed, plan: Plan, request: Request, profile: Profile) -> None:

@@ -22,7 +22,7 @@ warning: The wrapper `nice` was left out. To keep it, put it before: pinwright
   start
 
 info: run.sh was left as it is, and nothing has been run yet.
-    pinwright setup --yes --name default
+    pinwright setup --yes --machine machine.json
 """)
 
 

@@ -65,7 +65,7 @@ warning: work: setup will need your present files/m.gguf, which the folder
   Put it there, or export --with-files.
 
 On the other machine:
-  pinwright setup --from out/pinwright.toml
+  pinwright setup --from out/pinwright.toml --name work
 """)
 
 

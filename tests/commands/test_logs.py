@@ -17,6 +17,6 @@ load_tensors: CUDA0 model buffer size = 4.30 MiB
 def test_the_screen_for_no_such_profile(screen):
     assert screen("logs", code=2) == snapshot("""\
 error: There is no profile named default.
-  Make one with:
+  Make it with:
     pinwright setup
 """)

@@ -37,8 +37,8 @@ def test_the_screen_for_a_missing_member(screen):
 serve
 
 error: There is no profile named one.
-  Make one with:
-    pinwright setup --name serve
+  Make it with:
+    pinwright setup --name one
 
 Verdict: failed
 """)

@@ -43,7 +43,7 @@ Changes to engine.json
       you set model.context
 
 default: llama.cpp 12774, model qwen3.5-4b
-  predicted config: the flags suit llama.cpp 12774; 652.53 MiB of RAM and 5.44
+  predicted config: the flags suit llama.cpp 12774; 682.98 MiB of RAM and 5.20
             GiB of VRAM
   predicted pins: 36.95 MiB to pin, by arithmetic alone
   predicted memory-decode: nothing is run for a --machine file
@@ -124,10 +124,11 @@ warning: The new extra.args replaces the old list, so this is dropped:
   --metrics
   To add to a list, write extra.args+=FLAGS.
 
-info: This small model only proves the set-up. minicpm5-2b is the most capable
-  model that fits and stays quick: about 14 tokens/s, with 8K of context.
+info: This small model only proves the set-up. qwen3.6-35b-a3b is the most
+  capable model that fits and stays quick: about 12 tokens/s, with 8K of
+  context.
   To take it:
-    pinwright setup --yes --model best
+    pinwright setup --yes --model best --machine machine.json
 
 Setup would change this profile. --verbose shows every setting and flag.
 """)

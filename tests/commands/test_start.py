@@ -9,7 +9,7 @@ def test_the_screen_for_a_detached_start(screen, installed):
 Starting default...
 default answers at http://127.0.0.1:PORT, as process PID.
 Connect a client:
-  pinwright connect openai --name default
+  pinwright connect openai
 Stop it:
   pinwright stop default
 """)
@@ -18,6 +18,6 @@ Stop it:
 def test_the_screen_for_no_such_profile(screen):
     assert screen("start", code=2) == snapshot("""\
 error: There is no profile named default.
-  Make one with:
+  Make it with:
     pinwright setup
 """)

@@ -31,8 +31,8 @@ def test_the_screen_for_no_profile(screen):
 There are no profiles yet. Make one with:
   pinwright setup
 error: There is no profile named other.
-  Make one with:
-    pinwright setup
+  Make it with:
+    pinwright setup --name other
 """)
 
 

@@ -3,6 +3,7 @@
 import json
 import re
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,6 +36,7 @@ class ClientChecks:
     client: Client
     model: str
     ask: Ask
+    longest_context: Callable[[int], int] = lambda wanted: wanted  # that the profile could be given
 
     def checks(self, context: int, cache_spoilers: list[str], progress: Progress) -> list[Check]:
         wanted = ["route", "streaming", *self.client.needs, *self.client.may_use]
@@ -128,12 +130,12 @@ class ClientChecks:
             f"one request gets {short_tokens(context)} tokens of context, and {self.client.title} wants "
             f"{short_tokens(good)}"
         )
-        finding = Finding(
-            "short_context",
-            "error" if context < least else "warning",
-            sentence(words),
-            hint("", "setup", "--yes", "--context", short_tokens(good)),
-        )
+        longest = self.longest_context(good)
+        if longest > context and longest >= least:
+            remedy = hint("", "setup", "--yes", "--context", short_tokens(longest))
+        else:
+            remedy = hint("This model cannot have enough here. To see those that can", "models", "--use", "coding")
+        finding = Finding("short_context", "error" if context < least else "warning", sentence(words), remedy)
         return Check("context", "failed" if context < least else "degraded", words, findings=[finding])
 
 

@@ -63,7 +63,7 @@ def profiles_for(request: Request) -> list[str]:
 
 
 def _plan(machine: Machine, request: Request, name: str) -> Outcome:
-    outcome = Outcome(name, name)
+    outcome = Outcome(name, name, unsaved=request)
     with outcome.catching():
         profile = Profile(name)
         if profile.has_run and not PLAN.on(machine).is_local:
@@ -104,7 +104,7 @@ def _show_details(terminal: Terminal, planned: Plan) -> None:
         terminal.prose(f"pin ceiling: {capacity.pin_ceiling(planned)}", indent=2)
     terminal.heading("Settings")
     for key, (value, layer, why) in sorted(planned.settings.table.items()):
-        terminal.line(f"  {key} = {json.dumps(secrets.mask_all(value), ensure_ascii=False)}")
+        terminal.line(f"  {key} = {json.dumps(secrets.mask_all(secrets.withheld(value, key)), ensure_ascii=False)}")
         terminal.prose(f"{layer}: {why}", indent=6)
     if closed := [gate for gate in planned.gates.every() if not gate.open and not gate.why.startswith("applies only")]:
         terminal.heading("Closed gates")
@@ -113,5 +113,5 @@ def _show_details(terminal: Terminal, planned: Plan) -> None:
     terminal.heading("Flags")
     for flag in planned.flags:
         terminal.line(f"  {flag}")
-    for name, value in planned.config.get("env", {}).items():
+    for name, value in secrets.withheld(planned.config.get("env", {}), "env").items():
         terminal.line(f"  {name}={value}")

@@ -16,14 +16,17 @@ from pinwright.ui.terminal import Terminal
 @click.argument("action", type=click.Choice(["enable", "disable"], case_sensitive=False))
 @options.profile
 def service(terminal: Terminal, action: str, name: str | None) -> Result:
-    name = Profile.existing(name or default_name()).name
+    name = Profile.existing(terminal.acts_on(name or default_name())).name
     if action == "enable":
         return enable(name, terminal.progress)
-    return Result.of([Outcome(name, name, changed=services.of(name).disable(), extra={"enabled": False})], _show)
+    changed = services.of(name).disable()
+    notes = services.of(name).kept_copies()
+    return Result.of([Outcome(name, name, changed=changed, notes=notes, extra={"enabled": False})], _show)
 
 
 def enable(name: str, progress: Progress) -> Result:
     changed, notes = background.enable_service(detect.detect(), name, progress)
+    notes += services.of(name).kept_copies()
     extra = {"enabled": True, "definition": str(services.of(name).path)}
     return Result.of([Outcome(name, name, changed=changed, notes=notes, extra=extra)], _show)
 

@@ -132,19 +132,19 @@ def _show(terminal: Terminal, outcome: Outcome, verbose: bool) -> None:
 
 
 def _show_next_steps(terminal: Terminal, name: str, plan: Plan) -> None:
-    named = ["--name", name] if name != "default" else []
+    terminal.acts_on(name)
     terminal.findings(advice.for_plan(plan))
     terminal.line()
     if not plan.model.embeds:
-        terminal.hint(hint("Chat with it", "chat", *named))
+        terminal.hint(hint("Chat with it", "chat"))
     suits_claude = plan.settings["model.use"] == "coding" and plan.footprint.context >= clients.get("claude").context[0]
     client = "claude" if suits_claude else "openai"
-    terminal.hint(hint(f"Connect a client ({', '.join(clients.names()[:4])}, ...)", "connect", client, *named))
+    terminal.hint(hint(f"Connect a client ({', '.join(clients.names()[:4])}, ...)", "connect", client))
 
 
 def _show_by_hand(terminal: Terminal, name: str, plan: Plan, folder: Path) -> None:
     url = url_of(*address_of(plan.config, plan.template)) + "/v1"
-    terminal.hint(hint("Start it, or with --detach in the background", "start", name))
+    terminal.hint(hint("Start it, or with --detach in the background", "start"))
     if not plan.model.embeds:
         body = json.dumps(
             {"model": "default", "messages": [{"role": "user", "content": "Hello"}]}, separators=(",", ":")
@@ -157,4 +157,4 @@ def _show_by_hand(terminal: Terminal, name: str, plan: Plan, folder: Path) -> No
     files = [
         word for file in (REQUEST, SNAPSHOT) if (folder / file).exists() for word in ("--from", str(folder / file))
     ]
-    terminal.hint(hint("Repeat this install", "setup", *files, *(["--name", name] if name != "default" else [])))
+    terminal.hint(hint("Repeat this install", "setup", *files))

@@ -42,7 +42,7 @@ MOST_CANDIDATES = 8
 )
 @options.yes
 def tune(terminal: Terminal, name: str | None, budget: float, yes: bool) -> Result:
-    return tune_profile(name or default_name(), budget, terminal.progress)
+    return tune_profile(terminal.acts_on(name or default_name()), budget, terminal.progress)
 
 
 def tune_profile(name: str, budget: float, progress: Progress) -> Result:

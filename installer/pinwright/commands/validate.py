@@ -176,7 +176,7 @@ def _with_intact_files(plan: Plan, profile: Profile, progress: Progress) -> Plan
     if download := plan.model.download:
         for file in download.files:
             path = models.folder_of(download) / file.name
-            if path.exists() and not models.is_intact(download, file, progress):
+            if path.exists() and not models.is_intact(download, file, progress) and file in models.missing(download):
                 message = f"{path} is damaged: its SHA-256 checksum is not the one that it was installed with."
                 raise Failed("damaged_model", message, repair)
         model = replace(plan.model, ready=not models.missing(download))  # a file may only have been touched

@@ -93,7 +93,7 @@ class Profile:
         profile = cls(name)
         if not (profile.raw[RECORD] or profile.raw[CONFIG]):
             known = profile_names()
-            remedy = hint(f"There are: {', '.join(known)}.") if known else hint("Make one with", "setup")
+            remedy = hint(f"There are: {', '.join(known)}.") if known else hint("Make it with", "setup", "--name", name)
             raise BadInput("no_such_profile", f"There is no profile named {name}.", suggestion(name, known) or remedy)
         return profile
 

@@ -4,7 +4,8 @@ import re
 from pathlib import Path
 from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 
-from pinwright.outcome import Outcome, hint_text
+from pinwright.hints import one_line
+from pinwright.outcome import Outcome
 from pinwright.ui.terminal import clean
 
 NOT_IN_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
@@ -19,7 +20,7 @@ def write(path: Path, outcomes: list[Outcome], strict: bool, required: tuple[str
     for outcome in outcomes:
         suite = SubElement(root, "testsuite", name=_text(outcome.name))
         said = _text(
-            "\n".join(f"{f.severity}: {f.cause}: {f.message}\n{hint_text(f.hint)}".strip() for f in outcome.findings)
+            "\n".join(f"{f.severity}: {f.cause}: {f.message}\n{one_line(f.hint)}".strip() for f in outcome.findings)
         )
         unowned = outcome.error is not None and all(check.status != "failed" for check in outcome.checks)
         for check in outcome.checks:

@@ -15,6 +15,7 @@ import click
 from pinwright import schemas, shipped
 from pinwright.checks.check import NAMES
 from pinwright.errors import BadInput, Finding, as_failure
+from pinwright.hints import Scope
 from pinwright.machine import detect, stored
 from pinwright.machine.facts import Machine
 from pinwright.profiles.profile import profile_names
@@ -38,6 +39,8 @@ def command(*examples: str) -> Callable[[Callable[..., Result]], click.Command]:
         @functools.wraps(function)
         def callback(as_json: bool, **options: Any) -> int:
             terminal = Terminal(as_json, plain=options.get("ci", False))
+            machine_file = options.get("machine") and str(options["machine"])
+            terminal.scope = Scope(named(options.get("profile") or options.get("name")), machine_file)
             return _run(terminal, partial(function, terminal, **options))
 
         epilog = "\b\nExample:\n" + "\n".join(f"  pinwright {example}" for example in examples)
@@ -133,7 +136,9 @@ def profile(function: Callable[..., Result]) -> Callable[..., Result]:
 
 
 def named(given: str | None) -> str | None:
-    return os.environ.get("PINWRIGHT_NAME") or None if given is None else given
+    if given is not None:
+        return given
+    return os.environ.get("PINWRIGHT_NAME") or None
 
 
 def machine_of(path: Path | None) -> Machine:

@@ -47,7 +47,8 @@ class Result:
 
     def render(self, terminal: Terminal) -> None:
         if terminal.as_json:
-            terminal.json(self.data | {"findings": [finding_json(finding) for finding in self.findings]})
+            findings = [finding_json(terminal.scope.addressed(finding)) for finding in self.findings]
+            terminal.json(self.data | {"findings": findings})
             terminal.findings(errors_in(self.findings) if self.are_problems else [])
         elif self.show:
             self.show(terminal)

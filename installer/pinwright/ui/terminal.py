@@ -13,7 +13,7 @@ from typing import Any
 
 import click
 
-from pinwright import home, secrets
+from pinwright import hints, home, secrets
 from pinwright.errors import BadInput, Finding, Hint
 from pinwright.ui.bars import Bars
 
@@ -34,7 +34,7 @@ WIDEST_CELL = 32
 
 
 class Revealed(str):
-    """A secret that the user has asked for. It is the only text that is not masked."""
+    """Text that is never masked: a key that the user has asked for, or a model's answer."""
 
 
 def prompt_style() -> dict[str, Any]:
@@ -42,13 +42,18 @@ def prompt_style() -> dict[str, Any]:
 
 
 def clean(text: str) -> str:
-    masked = text if isinstance(text, Revealed) else secrets.mask(text)
-    return CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", ESCAPE_SEQUENCE.sub("", masked))
+    if not isinstance(text, Revealed):
+        text = ESCAPE_SEQUENCE.sub("", secrets.mask(text))
+    return CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
 
 
 class Terminal:
     def __init__(self, as_json: bool, plain: bool) -> None:
         self.as_json, self._plain = as_json, plain
+        self.scope = hints.Scope()
+        for name, mode in {"stdin": "r", "stdout": "w", "stderr": "w"}.items():
+            if getattr(sys, name) is None:  # the caller closed it, or is pythonw.exe
+                setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper):
                 stream.reconfigure(errors="backslashreplace")
@@ -57,6 +62,11 @@ class Terminal:
         self.can_ask = sys.stdin.isatty() and sys.stdout.isatty() and not (plain or as_json)
         self.cleanup = contextlib.ExitStack()  # closed when the command has ended, after its result is shown
         self.unicode = not plain and (sys.stdout.encoding or "").lower().startswith("utf")
+
+    def acts_on(self, profile: str) -> str:
+        """Makes the commands that are printed from now on name this profile, which it returns."""
+        self.scope = self.scope._replace(profile=profile)
+        return profile
 
     def close(self) -> None:
         self.progress.close()
@@ -78,9 +88,9 @@ class Terminal:
         click.echo(label + clean(text), sys.stderr if err or self.as_json else sys.stdout)
 
     def write(self, text: str) -> None:
-        """A part of a line, as it arrives."""
+        """Prints a piece of a model's answer as it arrives. A pipe or a file gets it exactly as it is."""
         self.progress.close()
-        click.echo(clean(text), nl=False)
+        click.echo(clean(Revealed(text)) if sys.stdout.isatty() else text, nl=False, color=True)
 
     def heading(self, text: str) -> None:
         self.line()
@@ -101,11 +111,12 @@ class Terminal:
 
     def hint(self, given: Hint, indent: int = 0, err: bool = False) -> None:
         """The command gets a line of its own, so that it can be copied."""
+        given = self.scope.completed(given)
         words, command = given
         if words:
             self.prose(f"{words}:" if command and not words.endswith(".") else words, err=err, indent=indent)
         if command:
-            self.line(f"{' ' * indent}  {self.invocation} {home.quote(*command)}", err=err)
+            self.line(f"{' ' * indent}  {hints.command_line(given, self.invocation)}", err=err)
 
     def findings(self, findings: list[Finding], err: bool = False) -> None:
         for finding in findings:
