@@ -45,7 +45,8 @@ def test_the_greedy_answer_is_the_same(build, current, home, tmp_path, source, r
     answer = run("chat", QUESTION)["reply"]
     written = run("export", "default", "out", "--with-files")["files"]
     assert all(Path(name).stat().st_mode & 0o004 for name in written)
-    assert str(tmp_path) not in Path("out/pinwright.toml").read_text()
+    for folder in (tmp_path, (home / "engines").resolve()):
+        assert not any(bytes(folder) in Path(name).read_bytes() for name in written)
     shutil.rmtree(home)
     Path("style.gguf").unlink()
 

@@ -3,16 +3,18 @@
 import mmap
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from pinwright import observe, secrets
 from pinwright.config.flags import Flag, Flags
-from pinwright.config.merge import Change, hand_edits
+from pinwright.config.merge import hand_edits
 from pinwright.engines import registry
-from pinwright.engines.interface import Facts
+from pinwright.engines.interface import Facts, Intent
 from pinwright.errors import Failed, Finding, Hint
+from pinwright.exports import manifest
 from pinwright.machine.facts import Machine
 from pinwright.machine.paths import beside
 from pinwright.mode import ADOPT
@@ -44,6 +46,10 @@ class Export:
     build: tuple[str, Path] | None = None  # the path of its archive in the folder, and where it is installed
     notes: list[Finding] = field(default_factory=list)
 
+    def extend(self, key: str, words: list[str]) -> None:
+        if words:
+            self.values[key] = [*self.values.get(key, ()), *words]
+
     def leave_out(self, what: str, why: str, remedy: str = "") -> None:
         note = Finding("left_out", "warning", f"{self.name}: {what} is left out, because {why}.", remedy)
         if note not in self.notes:
@@ -56,9 +62,8 @@ def describe(
     record, _ = profile.contents()
     facts = observe.facts(observe.intent(ADOPT, machine, Request(), profile))
     export = Export(profile.name, {"name": profile.name, "engine.name": record.state.engine}, owners)
-    _add_settings(export, facts)
-    _add_other_edits(export, facts)
-    _add_flags(export, facts)
+    _add_settings(export, facts.intent)
+    _add_edits(export, facts)
     if not facts.intent.members or facts.settings.asked("engine.version"):
         _add_build(export, facts, with_files, progress)
     if not facts.intent.members:
@@ -71,15 +76,11 @@ def describe(
     return export
 
 
-def _why_private(name: str, texts: list[str]) -> str | None:
+def _why_private(name: str, texts: Sequence[str], may_name_files: bool = True) -> str | None:
     if secrets.is_secret(name) or any(secrets.excerpt(text, len(text) + 1) != text for text in texts):
         return "it holds a secret"
-    return None
-
-
-def _why_local(texts: list[str]) -> str | None:
     has_path = any(HOLDS_A_PATH.search(text) or (text.startswith("/") and os.path.exists(text)) for text in texts)
-    return "it names a path of this machine" if has_path else None
+    return "it names a path of this machine" if has_path and may_name_files else None
 
 
 def _without_credentials(export: Export, name: str, text: str) -> str:
@@ -90,22 +91,21 @@ def _without_credentials(export: Export, name: str, text: str) -> str:
 
 
 def _add_setting(export: Export, key: str, value: Any) -> None:
-    if key.startswith(ENV_KEY) and secrets.withheld(value, key) == secrets.MASK:
-        remedy = f"On the other machine, add --set {key}=VALUE"
+    remedy = f"On the other machine, add --set {key}=VALUE"
+    if secrets.withheld(value, key) == secrets.MASK:
         export.leave_out(f"the value of {key.removeprefix(ENV_KEY)}", "it may be a secret", remedy)
         return
     if isinstance(value, str):
         value = _without_credentials(export, key, value)
-    if why := _why_private(key, [str(value)]) or _why_local([str(value)]):
-        export.leave_out(key, why, f"On the other machine, add --set {key}=VALUE")
+    if why := _why_private(key, [str(value)]):
+        export.leave_out(key, why, remedy)
     else:
         export.values[key] = value
 
 
-def _add_settings(export: Export, facts: Facts) -> None:
-    intent, values = facts.intent, facts.intent.request.values
-    edited = {key: each.value for key, each in intent.settings.table.items() if each.layer == HAND_EDIT}
-    for key, value in (values | edited).items():
+def _add_settings(export: Export, intent: Intent) -> None:
+    values = intent.request.values
+    for key, value in (values | _edited_settings(intent)).items():
         is_left_to_us = value in (None, "auto") and not key.startswith(ENV_KEY)
         is_this_sites_mirror = key == "engine.releases_url" and key not in intent.request.before
         if key in ADDED_LATER or is_left_to_us or is_this_sites_mirror:
@@ -123,49 +123,50 @@ def _add_settings(export: Export, facts: Facts) -> None:
         export.notes.append(Finding("not_validated", "warning", message))
 
 
-def _edits(facts: Facts) -> list[Change]:
-    return hand_edits(facts.intent.previous.generated, facts.intent.config, facts.intent.template)
-
-
-def _stated_by_settings(facts: Facts) -> set[str]:
-    """The edited items that go as settings, such as --port. A flag that a plan might leave out goes as a flag too."""
-    template, table = facts.intent.template, facts.intent.settings.table
-    optional = {item for item, owner in template.owners.items() if owner.presence}
-    return {item for item, key in template.reads.items() if key in table and table[key].layer == HAND_EDIT} - optional
-
-
-def _add_other_edits(export: Export, facts: Facts) -> None:
-    """The hand edits of variables and of other keys than `args`."""
-    stated = _stated_by_settings(facts)
-    for edit in (edit for edit in _edits(facts) if edit.item not in stated and not edit.item.startswith("-")):
-        section, _, variable = edit.item.partition(".")
-        if section != "env" or edit.after is None:
-            export.leave_out(f"your edit of {edit.item}", "a request cannot state it")
+def _add_edits(export: Export, facts: Facts) -> None:
+    """Adds extra.args, and the flags and variables that were added, changed or deleted by hand."""
+    intent = facts.intent
+    stated = _stated_by_settings(intent)
+    deleted = []
+    for edit in hand_edits(intent.previous.generated, intent.config, intent.template):
+        if edit.item.startswith("-"):
+            if edit.after is None:
+                deleted.append(edit.item)
+        elif edit.item in stated:
+            continue
+        elif edit.item.startswith("env.") and edit.after is not None:
+            key = f"extra.{edit.item}"
+            export.values.pop(key, None)  # the edit outranks the request
+            _add_setting(export, key, edit.after)
         else:
-            export.values.pop(ENV_KEY + variable, None)  # the edit outranks the request
-            _add_setting(export, ENV_KEY + variable, edit.after)
-
-
-def _add_flags(export: Export, facts: Facts) -> None:
-    """extra.args, and the flags that were added, changed or deleted by hand."""
-    stated, words = _stated_by_settings(facts), []
-    deleted = [edit.item for edit in _edits(facts) if edit.item.startswith("-") and edit.after is None]
-    for flag in facts.intent.fixed.without([*stated, *deleted]):
+            export.leave_out(f"your edit of {edit.item}", "a request cannot state it")
+    words = []
+    for flag in intent.fixed.without([*stated, *deleted]):
         flag = replace(flag, values=tuple(_without_credentials(export, flag.name, text) for text in flag.values))
         if why := _why_it_stays(facts, flag):
             export.leave_out(flag.name, why)
         else:
             words += flag.words
-    lists = {"extra.args": words, "extra.without": [*export.values.get("extra.without", ()), *deleted]}
-    export.values |= {key: value for key, value in lists.items() if value}
+    export.extend("extra.args", words)
+    export.extend("extra.without", deleted)
+
+
+def _stated_by_settings(intent: Intent) -> set[str]:
+    """Returns the edited items that go as settings, such as --port. One that a plan might omit goes as a flag too."""
+    optional = {item for item, owner in intent.template.owners.items() if owner.presence}
+    edited = _edited_settings(intent)
+    return {item for item, key in intent.template.reads.items() if key in edited} - optional
+
+
+def _edited_settings(intent: Intent) -> Values:
+    return {key: each.value for key, each in intent.settings.table.items() if each.layer == HAND_EDIT}
 
 
 def _why_it_stays(facts: Facts, flag: Flag) -> str | None:
     if any(flag in Flags.parse(entry.words, facts.intent.template).items for entry in facts.intent.previous.parked):
         return "this build cannot run it"
     if flag.name not in paths.path_flags():
-        is_url_path = flag.name == facts.intent.template.prefix_flag
-        return _why_private(flag.name, list(flag.values)) or _why_local([] if is_url_path else list(flag.values))
+        return _why_private(flag.name, flag.values, may_name_files=flag.name != facts.intent.template.prefix_flag)
     if re.search("key|cert|mcp", flag.name):
         return "its file may hold a secret"
     texts = [text for text, _ in paths.split(flag.name, "".join(flag.values[:1]), Path())]
@@ -191,7 +192,7 @@ def _add_build(export: Export, facts: Facts, with_files: bool, progress: Progres
         steady = [path for path in portable.files if not own_paths_in(path, root)]
         files = [Listed.of(path.relative_to(root).as_posix(), path, progress)._asdict() for path in steady]
         export.values |= {"engine.platform": facts.machine.platform, "engine.files": files}
-        export.build = (f"{listed.ENGINES}/{portable.label}.tar", root)
+        export.build = (f"{manifest.ENGINES}/{portable.label}.tar", root)
 
 
 def own_paths_in(file: Path, root: Path) -> list[bytes]:
@@ -213,7 +214,7 @@ def _add_model(export: Export, facts: Facts, progress: Progress, repair: Hint) -
         if not is_users_own:
             export.leave_out(f"every file of {model.id}", "Pinwright did not download them")
         elif (projector := model.sidecars.get("projector")) and "--mmproj" not in facts.intent.fixed:
-            export.values["extra.args"] = [*export.values.get("extra.args", ()), "--mmproj", str(projector.path)]
+            export.extend("extra.args", ["--mmproj", str(projector.path)])
         return
     export.values |= {"model.id": model.id, "model.repository": download.repo, "model.revision": download.revision}
     export.values |= {"model.quant": model.quant} if model.quant else {}

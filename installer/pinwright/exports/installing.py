@@ -10,6 +10,7 @@ from typing import NamedTuple
 from pinwright import disk, home
 from pinwright.engines import registry
 from pinwright.errors import BadInput, Failed
+from pinwright.exports import manifest
 from pinwright.machine.facts import Machine
 from pinwright.mode import PLAN
 from pinwright.profiles.profile import Profile
@@ -55,7 +56,7 @@ def members_of(request: Request) -> list[Request]:
     shared = {key: value for key, value in request.flags.items() if key.startswith(("engine.", "validation."))}
     found = []
     for name in layer.values.get("server.profiles", ()):
-        path = _inside(listed.folder_of(layer), listed.member_file(name))
+        path = _inside(listed.folder_of(layer), manifest.member_file(name))
         own = Layer("from", str(path), reading.from_file(path))
         found.append(replace(request, flags=shared | {"name": name}, from_files=[own], added={}, unset=()))
     return found
@@ -80,11 +81,12 @@ class Unpacking:
         arrived = sum(disk.size_of(models.part_of(copy.target)) for copy in copies)
         disk.require_space(home.root(), sum(map(_length, copies)) + sum(map(_length, packed)) - arrived, "the export")
         for archive in packed:
-            listed.require_hash(archive.source, self._hash(archive.source), archive.file, COPY_AGAIN)
+            checksum = disk.hash_file(archive.source, self.progress).hexdigest()
+            listed.require_hash(archive.source, checksum, archive.file, COPY_AGAIN)
         try:
             for copy in copies:
                 models.claim(copy.download, copy.stored)
-                listed.copy(copy.source, models.part_of(copy.target), copy.file, self.progress, COPY_AGAIN)
+                manifest.copy(copy.source, models.part_of(copy.target), copy.file, self.progress, COPY_AGAIN)
             for archive in packed:
                 self._unpack(archive)
         except Failed:
@@ -94,9 +96,6 @@ class Unpacking:
         for copy in copies:
             os.replace(models.part_of(copy.target), copy.target)
             models.note(copy.download, copy.stored.name, copy.file.sha256)
-
-    def _hash(self, path: Path) -> str:
-        return disk.hash_file(path, self.progress).hexdigest()
 
     def _wanted(self, request: Request) -> list[Copy | Archive]:
         """What the store still lacks. The request is planned first, so that nothing is copied in vain."""
@@ -110,7 +109,7 @@ class Unpacking:
                 wanted.append(Copy(source, file, own[name.partition("/")[0]], file.as_hub_file(name)))
             elif kind == listed.MODELS and (download := listed.model_of(values)):
                 wanted.append(Copy(source, file, download, file.as_hub_file(name.partition("/")[2])))
-            elif kind == listed.ENGINES and "engine.files" in values:
+            elif kind == manifest.ENGINES and "engine.files" in values:
                 engine, own_files = values.get("engine.name", ""), listed.parse(values["engine.files"])
                 wanted.append(Archive(source, file, engine, values.get("engine.version", ""), own_files))
         wanted = [each for each in wanted if not self._is_here(each)]

@@ -11,6 +11,7 @@ import tomlkit
 
 from pinwright import disk, files
 from pinwright.errors import BadInput, Failed, Finding, as_failure
+from pinwright.exports import manifest
 from pinwright.exports.describing import Export, own_paths_in
 from pinwright.profiles.profile import REQUEST
 from pinwright.progress import Progress
@@ -43,7 +44,7 @@ def write(folder: Path, exports: list[Export], with_files: bool, progress: Progr
 
 
 def _write(folder: Path, exports: list[Export], with_files: bool, progress: Progress) -> dict[str, int]:
-    names = [REQUEST, *(listed.member_file(export.name) for export in exports[1:])]
+    names = [REQUEST, *(manifest.member_file(export.name) for export in exports[1:])]
     earlier = {file.sha256 for name in names for file in _listed_earlier(folder / name)}
     written, texts, archives = dict[str, int](), dict[str, str](), dict[str, Listed]()
     for name, export in zip(names, exports, strict=True):
@@ -129,7 +130,7 @@ def _copy_all(folder: Path, sources: dict[Listed, Path], earlier: set[str], prog
     disk.require_space(folder, sum(file.bytes for file in wanted) - arrived, "the export")
     for file in wanted:
         with _staging(folder / file.path) as part:
-            listed.copy(sources[file], part, file, progress, CHANGED_MEANWHILE)
+            manifest.copy(sources[file], part, file, progress, CHANGED_MEANWHILE)
             os.replace(part, folder / file.path)
 
 

@@ -1,4 +1,4 @@
-"""The files that an export lists: describing, checking and copying them, and where they are kept after an install."""
+"""The files that an export lists: describing and checking them, and where they are kept after an install."""
 
 import os
 import re
@@ -16,10 +16,9 @@ from pinwright.request.settings import Layer, Values
 from pinwright.store import models
 from pinwright.store.hub_files import Download, HubFile
 from pinwright.texts import digest
-from pinwright.units import MIB
 
-# An export's folders: for archives of builds, for hub models by their commit, and for the user's own files.
-ENGINES, MODELS, OWN_FILES = "engines", "models", "files"
+MODELS = "models"  # an export's folder for hub models, by their commit
+OWN_FILES = "files"  # and the one for the user's own files
 FROM_EXPORTS = "exported/files"  # the store keeps the user's own files as if they came from this repository
 OTHER_BUILD = "To take the build as it is now, add --set engine.platform=auto"
 
@@ -63,26 +62,6 @@ def require_same(folder: Path, files: Iterable[Listed], progress: Progress, reme
         require_hash(path, disk.hash_file(path, progress).hexdigest(), file, remedy)
 
 
-def copy(source: Path, part: Path, file: Listed, progress: Progress, remedy: Remedy) -> None:
-    """Completes `part`, which may hold the start of the file already."""
-    label = f"Copying {source.name}"
-    with source.open("rb") as reading, part.open("ab") as writing:
-        start, hasher = writing.tell(), disk.hash_file(part, progress)
-        reading.seek(start)
-        while block := reading.read(8 * MIB):
-            writing.write(block)
-            hasher.update(block)
-            progress.update(label, reading.tell(), file.bytes)
-        writing.flush()
-        os.fsync(writing.fileno())
-    progress.finish(label)
-    if hasher.hexdigest() != file.sha256:
-        part.unlink()
-        if start:  # what an earlier run left may have been the damaged part
-            return copy(source, part, file, progress, remedy)
-    return require_hash(source, hasher.hexdigest(), file, remedy)
-
-
 def own_files(files: Iterable[Listed]) -> dict[str, Download]:
     """Where the store keeps each of the user's own files, by its name in the folder. Shards stay together."""
     groups: dict[str, list[Listed]] = {}
@@ -105,10 +84,6 @@ def model_of(values: Values) -> Download | None:
     if not repo or not revision.isalnum():
         raise BadInput("bad_value", "model.files needs model.repository, and a commit as model.revision.")
     return Download(repo=repo, revision=revision, files=[file.as_hub_file() for file in files])
-
-
-def member_file(name: str) -> str:
-    return f"member-{name}.toml"
 
 
 def folder_of(layer: Layer) -> Path:
