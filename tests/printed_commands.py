@@ -23,7 +23,7 @@ def profile_meant_by(args, home):
         return words[words.index("--name") + 1]
     names = [folder.name for folder in home.glob("profiles/*")]
     if words[0] == "serve":
-        return "serve"
+        return next((word for word in words[1:] if word not in names and not word.startswith("-")), "serve")
     return next((word for word in words[1:] if word in names), names[0] if len(names) == 1 else None)
 
 

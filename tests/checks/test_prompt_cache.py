@@ -5,6 +5,7 @@ import pytest
 import generated
 from fakes import installs
 from fakes.releases import releases
+from pinwright.checks import prompt_cache
 from support import faked, free_port, linux, posix, profile_bytes, run
 
 pytestmark = posix
@@ -54,3 +55,17 @@ def test_an_update_that_serves_agents_worse_is_held_back(home, settings, client,
         assert ("update_worse" in update.causes) == (profile_bytes(home) == before) == held
         if held:
             assert run("setup", "--update", "--set=engine.version=11670")["changed"]
+
+
+@pytest.mark.parametrize(("rewrites", "cause"), [(True, "prompt_rewritten"), (False, "prompt_cache_missed")])
+def test_a_miss_is_blamed_on_the_template_only_where_the_cache_itself_works(rewrites, cause):
+    seen = []
+
+    def ask(path, body):
+        """With `rewrites` only the very same prompt is reused, as when a template changes its start at each turn."""
+        reused = 1000 if rewrites and body in seen else 0
+        seen.append(body)
+        return 200, {"usage": {"prompt_tokens": 1000}, "timings": {"cache_n": reused}}
+
+    result = prompt_cache.check(prompt_cache.Conversation(ask, "chat", "default", 8192), [])
+    assert (result.status, result.findings[0].cause) == ("degraded", cause)

@@ -1,6 +1,13 @@
 """`connect`, as a user sees it."""
 
+import json
+from pathlib import Path
+
 from inline_snapshot import snapshot
+
+from support import free_port, posix
+
+pytestmark = posix
 
 
 def test_the_screen_for_the_settings(screen, installed):
@@ -31,3 +38,20 @@ error: cloude is not one of claude, codex, opencode, aider, continue, openai,
   anthropic.
   Did you mean claude?
 """)
+
+
+def test_an_edited_file_of_a_client_stays_and_its_edits_reach_the_client(cli, installed, home):
+    installed("default", behaviour="agent")
+    cli("connect", "claude")
+    path = home / "clients/default/claude.json"
+    edited = json.loads(path.read_bytes()) | {"permissions": {"deny": ["Read(./.env)"]}}
+    edited["env"]["API_TIMEOUT_MS"] = "5"
+    path.write_text(json.dumps(edited))
+    port = free_port()
+    cli("setup", "--yes", f"--set=server.port={port}", "--set=server.api_key=a-new-key-1")
+    result = cli("connect", "claude")
+    given = json.loads(Path(result["client"]["command"][-1]).read_bytes())
+    assert json.loads(path.read_bytes()) == edited and "edits_kept" in result.causes
+    assert (given["permissions"], given["env"]["API_TIMEOUT_MS"]) == (edited["permissions"], "5")
+    assert given["env"]["ANTHROPIC_BASE_URL"] == f"http://127.0.0.1:{port}"
+    assert given["env"]["ANTHROPIC_AUTH_TOKEN"] == "a-new-key-1"

@@ -100,8 +100,8 @@ def _check(name: str, client: str, wanted_model: str | None, progress: Progress)
     _remember(owner, client, checks, progress)
     outcome = Outcome(name, owner, checks=checks, notes=warnings)
     settings = clients.settings_for(client, name, launch.url, model, key, context)
-    for path, text in settings.files.items():
-        created.write(Path(path), text)
+    settings, kept = clients.write_files(settings, [launch.url, key or clients.NO_KEY, model])
+    outcome.notes += kept
     outcome.extra = {"client": settings._asdict(), "url": launch.url, "model": model}
     outcome.extra["verdict"] = worst(check.status for check in checks)
     can_repair = "model.chat_template" in template.settings and "late-system" in clients.get(client).needs

@@ -3,15 +3,16 @@
 import json
 import os
 import re
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 from urllib.parse import urlsplit
 
-from pinwright import disk, home, shipped
-from pinwright.errors import BadInput
+from pinwright import disk, files, home, shipped
+from pinwright.errors import BadInput, Finding
 from pinwright.schemas import Data
 from pinwright.store import created
-from pinwright.texts import suggestion
+from pinwright.texts import digest, suggestion
 
 NO_KEY = "none"  # clients refuse an empty one
 
@@ -74,6 +75,50 @@ def settings_for(name: str, profile: str, url: str, model: str, key: str | None,
     made = {str(folder / file): disk.dump_json(filled(data)) for file, data in client.files.items()}
     as_json = {variable: json.dumps(filled(data)) for variable, data in client.json_env.items()}
     return ClientSettings(name, env | as_json, made, [text(word) for word in client.command])
+
+
+def write_files(settings: ClientSettings, essentials: list[str]) -> tuple[ClientSettings, list[Finding]]:
+    """Writes a client's files. One that the user has edited stays as it is, and the client gets a merged copy of it.
+
+    The copy has the user's values, but ours wherever they hold one of the `essentials`: the address, key or model.
+    """
+    notes = []
+    for path, text in settings.files.items():
+        if created.write(Path(path), text):
+            continue
+        merged = _merged(json.loads(text), _users_settings(Path(path)), essentials)
+        copy = Path(path).with_name(f"merged-{digest(merged)[:8]}-{Path(path).name}")
+        merged_text = disk.dump_json(merged)
+        created.write(copy, merged_text)
+        written = {name: content for name, content in settings.files.items() if name != path} | {str(copy): merged_text}
+        command = [str(copy) if Path(word) == Path(path) else word for word in settings.command]
+        settings = settings._replace(files=written, command=command)
+        message = f"{path} may hold your edits, so it stays as it is. The client gets them in {copy.name}."
+        notes.append(Finding("edits_kept", "info", message, "Delete the file to get Pinwright's settings alone."))
+    return settings, notes
+
+
+def _users_settings(path: Path) -> Any:
+    import yaml  # slow to import, and most runs read none
+
+    text = files.read_text(path)
+    if path.suffix == ".json":
+        return files.parse_json(text, path)
+    try:
+        return yaml.safe_load(text) or {}
+    except yaml.YAMLError as error:
+        raise BadInput("broken_file", f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+
+
+def _merged(ours: Any, theirs: Any, essentials: list[str]) -> Any:
+    if isinstance(ours, dict) and isinstance(theirs, dict):
+        return ours | {name: _merged(ours.get(name), value, essentials) for name, value in theirs.items()}
+    if isinstance(ours, list) and isinstance(theirs, list):
+        return [
+            _merged(one, other, essentials) if other is not None else one for one, other in zip_longest(ours, theirs)
+        ]
+    is_essential = isinstance(ours, str) and any(text in ours for text in essentials)
+    return ours if is_essential else theirs
 
 
 def _bypassing_proxies(url: str) -> dict[str, str]:
