@@ -115,7 +115,7 @@ def test_a_changed_model_keeps_working_and_is_never_deleted(setup, home, layers)
     model.write_bytes(theirs)
     run("start", "--detach")
     run("stop")
-    assert "model_changed" in setup().causes
+    assert "model_changed" in setup().causes and "model_changed" in run("validate").causes
     assert str(model) in run("remove", "default", "--yes").said and str(model) in run("prune", "--yes").said
     assert model.read_bytes() == theirs
 

@@ -81,8 +81,7 @@ class Wizard:
                 return [outcome]
             if not self._wants_another_try(outcome):
                 # A request that failed is not saved, so this command is all that is left of the answers.
-                answers = {key: value for key, value in self.request.flags.items() if key != "name"}
-                remedy = hint("To repeat them", "setup", "--yes", *as_options(answers))
+                remedy = hint("To repeat them", "setup", "--yes")
                 outcome.notes.append(Finding("answers_not_saved", "info", "Your answers were not saved.", remedy))
                 return [outcome]
             self.machine = with_ceilings(self.machine) if SETUP.on(self.machine).is_local else self.machine
