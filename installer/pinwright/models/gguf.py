@@ -4,10 +4,9 @@ import math
 import re
 import shlex
 import struct
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from pinwright.errors import BadInput
@@ -187,7 +186,7 @@ def needs_joining(piece: str) -> BadInput:
     whole, _, numbers = piece.rpartition(".")
     count = int(numbers.lower().partition("of")[2])
     pieces = [f"{whole}.part{number}of{count}" for number in range(1, min(count, 99) + 1)]
-    if sys.platform == "win32":
+    if isinstance(Path(piece), PureWindowsPath):
         command = "cmd /c copy /b " + " + ".join(f'"{name}"' for name in pieces) + f' "{whole}"'
     else:
         command = f"cat {shlex.join(pieces)} > {shlex.quote(whole)}"
