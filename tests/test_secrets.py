@@ -94,3 +94,16 @@ def test_a_hand_edit_shows_only_a_harmless_variables_value(cli, home):
         config["env"] |= {"PGPASSWD": KEY, "OMP_NUM_THREADS": "4"}
     edits = {edit["item"]: edit["after"] for edit in cli("status", machine=linux())["hand_edits"]}
     assert edits == {"env.PGPASSWD": "********", "env.OMP_NUM_THREADS": "4"}
+
+
+@pytest.mark.parametrize("text", [False, True])
+def test_no_report_shows_the_value_of_an_unknown_variable(cli, home, text):
+    given = ["--engine", "strata", f"--set=extra.env.DB_PASS={KEY}", "--set=extra.env.OMP_PLACES=threads"]
+    results = [cli("setup", "--yes", *given, machine=linux(128, 24), text=text)]
+    with editing(home) as config:
+        config["mcp_servers"] = {"notes": {"headers": {"X-Login": KEY}}}
+    for words in (["plan", "--verbose"], ["setup", "--yes", f"--set=extra.env.DB_PASS={KEY}2"], ["status"]):
+        results.append(cli(*words, machine=linux(128, 24), text=text))
+    results += [cli("rollback", text=text), cli("doctor", text=text)]
+    shown = "".join(result.out + result.err for result in results)
+    assert KEY not in shown and "DB_PASS" in shown and "threads" in shown

@@ -94,6 +94,12 @@ def test_an_export_holds_no_private_value_and_names_what_to_supply(installed, ho
         assert name in exported.said
 
 
+def test_a_downloaded_model_that_the_user_has_changed_is_not_passed_off_as_the_hubs(api, home):
+    (model,) = home.glob("models/*/*/m-Q8_0.gguf")
+    model.write_bytes(model.read_bytes() + bytes(32))
+    assert run("export", "work", "out", code=1).causes == ["model_changed"] and not contents("out")
+
+
 def test_a_build_goes_without_the_path_of_its_home(api, home):
     (program,) = home.glob("engines/*/*/**/llama-server")
     with program.open("a") as file:  # as Debian's programs name their loader

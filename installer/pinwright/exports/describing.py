@@ -218,7 +218,11 @@ def _add_model(export: Export, facts: Facts, progress: Progress, repair: Hint) -
         return
     export.values |= {"model.id": model.id, "model.repository": download.repo, "model.revision": download.revision}
     export.values |= {"model.quant": model.quant} if model.quant else {}
-    folder, files = models.folder_of(download), []
+    for path in models.changed(download, progress):
+        message = f"{path} has been changed since it was downloaded, so the hub cannot supply it."
+        raise Failed("model_changed", message, "Move it out of Pinwright's home, and name it with --model.")
+    folder = models.folder_of(download)
+    files = []
     for file in download.files:
         if file in models.missing(download) and not models.is_intact(download, file, progress):
             raise Failed("not_installed", f"{folder / file.name} is missing or damaged.", repair)
