@@ -67,6 +67,9 @@ warning: work: setup will need your present files/m.gguf, which the folder
 On the other machine:
   pinwright setup --from out/pinwright.toml --name work
 """)
+    # The printed command is run next, so do as the last warning says.
+    Path("out/files").mkdir()
+    shutil.copy("m.gguf", "out/files")
 
 
 def test_an_export_holds_no_private_value_and_names_what_to_supply(installed, home):
