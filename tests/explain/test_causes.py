@@ -137,11 +137,12 @@ def test_a_line_across_blocks_utf16_and_secrets(cli):
 
 def test_every_signal_has_a_use_and_every_use_a_signal():
     signals = {sign.signal for table in rules.every() for sign in table.signs}
-    causes = {name: cause for table in rules.every() for name, cause in table.causes.items()}
+    causes = rules.causes()
     wanted = {signal for cause in causes.values() for signal in cause.on}
     wanted |= {sign.signal for table in rules.every() for sign in table.signs if sign.clears}
     conditions = [[*cause.when, *cause.boost, *cause.remedy] for cause in causes.values()]
     conditions += [list(remedies) for table in rules.every() for remedies in table.remedies.values()]
+    conditions += rules.of(None).facts.values()
     assert wanted <= signals and signals - wanted - set(re.findall(r"\w+", str(conditions))) == {"fatal", "ended"}
     assert {name for table in rules.every() for name in table.remedies} <= set(causes)
     assert all(text == text.lower() for table in rules.every() for sign in table.signs for text in sign.text)

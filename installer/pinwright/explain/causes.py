@@ -1,114 +1,101 @@
 """From signs and the machine's facts to causes and remedies, for `explain` and for failed checks alike."""
 
 import re
-from dataclasses import dataclass
-from functools import cached_property
 
 from pinwright.engines import registry
 from pinwright.errors import Finding, Hint, hint
 from pinwright.explain import rules
-from pinwright.explain.facts import facts_of, prompt_tokens, trained_context
+from pinwright.explain.facts import Conditions
 from pinwright.explain.scan import Evidence
 from pinwright.machine.ceilings import ceiling, windows_ram_gib
 from pinwright.machine.facts import Machine
 from pinwright.units import GIB, short_tokens, size
 
-LOWEST_SCORE, LOWEST_SURE_SCORE, MOST_CAUSES = 1, 40, 5
+LOWEST_SURE_SCORE = 40
+MOST_CAUSES = 5
+LACK_OF_RAM = ("cgroup_limit", "wsl_guest_too_small", "host_ram_exhausted")
 GUESS = "This is a guess, since no line states the cause. "
 
 
-@dataclass(frozen=True)
 class Case:
-    """The evidence from one log, and the machine that it came from."""
+    """The evidence from one log, and the machine that it came from. `free_port` is for a remedy to offer."""
 
-    machine: Machine
-    evidence: Evidence
-    free_port: int | None = None  # for a remedy to offer
+    def __init__(self, machine: Machine, evidence: Evidence, free_port: int | None = None) -> None:
+        self.lines = evidence.lines
+        self.engine = evidence.engine
+        conditions = Conditions(machine, evidence)
+        self.holds = conditions.holds
+        self.pool = ceiling(machine, "register")
+        enough = max(32768, 1 << int(conditions.figures["prompt"]).bit_length())
+        self.values = {
+            "ram": _size(machine.ram_gib),
+            "available": _size(machine.ram_available_gib, "an unknown part"),
+            "cgroup": _size(machine.cgroup_limit_gib, "none seen"),
+            "memlock": _size(machine.memlock_gib, "unlimited or unknown"),
+            "pool": str(self.pool),
+            "budget": f"{0.9 * self.pool.bytes / GIB:.1f}",
+            "guest_memory": f"{max(windows_ram_gib(machine) - 8, machine.ram_gib):.0f}GB",
+            "longer_context": short_tokens(int(min(enough, conditions.figures["trained_context"]))),  # if known
+            "free_port": str(free_port or "PORT"),
+        }
 
     def causes(self) -> list[Finding]:
-        """Likeliest first."""
-        ranked = [found for table in rules.every() for each in table.causes.items() if (found := self._scored(*each))]
+        """The causes that fit, with the likeliest first."""
+        ranked = []
+        for name, cause in rules.causes().items():
+            shown = [(score, signal) for signal, score in cause.on.items() if signal in self.lines]
+            if shown and all(map(self.holds, cause.when)):
+                signal = max(shown)[1]
+                ranked.append((self._score(cause, signal), self.finding(name, self.lines[signal])))
         ranked.sort(key=lambda pair: -pair[0])
-        best, kept = max((score for score, finding in ranked if finding.severity == "error"), default=0), []
+        best = max((score for score, finding in ranked if finding.severity == "error"), default=0)
+        kept = []
         for score, finding in ranked:
-            is_guess = finding.severity == "error" and score < LOWEST_SURE_SCORE
             # A weak error beside a strong one is noise, but a warning stands on its own line.
-            is_noise = finding.severity == "error" and (
-                score < best / 4 or (is_guess and best >= 2 * LOWEST_SURE_SCORE)
-            )
-            if score >= LOWEST_SCORE and not is_noise:
-                kept.append(finding._replace(message=GUESS + finding.message) if is_guess else finding)
+            if score <= 0 or (finding.severity == "error" and score < best / 4):
+                continue
+            if finding.severity != "error" or score >= LOWEST_SURE_SCORE:
+                kept.append(finding)
+            elif best < 2 * LOWEST_SURE_SCORE:
+                kept.append(finding._replace(message=GUESS + finding.message))
         return kept[:MOST_CAUSES]
 
-    def _scored(self, name: str, cause: rules.Cause) -> tuple[float, Finding] | None:
-        lines = self.evidence.lines
-        shown = [(score, signal) for signal, score in cause.on.items() if signal in lines]
-        if not shown or not all(map(self.holds, cause.when)):
-            return None
-        score, signal = max(shown)
-        score += sum(boost for fact, boost in cause.boost.items() if self.holds(fact))
-        is_uncaught = re.search(r"what\(\)|terminating|assert", lines[signal], re.IGNORECASE)
-        if cause.while_serving and self.holds("crashed") and not is_uncaught:
-            score = min(score, LOWEST_SURE_SCORE - 1)
-        return score, self.finding(name, lines[signal])
+    def _score(self, cause: rules.Cause, signal: str) -> int:
+        score = cause.on[signal] + sum(boost for fact, boost in cause.boost.items() if self.holds(fact))
+        if cause.while_serving and self.holds("crashed") and not self.holds(rf"{signal}~what\(\)|terminating|assert"):
+            return min(score, LOWEST_SURE_SCORE - 1)
+        return score
 
     def finding(self, name: str, evidence: str) -> Finding:
-        cause = next(table.causes[name] for table in rules.every() if name in table.causes)
-        words, command = self._remedy(cause.remedy)
-        engine_words, engine_command = self._remedy(rules.of(self.evidence.engine).remedies.get(name, {}))
-        words = " ".join(self._fill(words.replace("{engine}", engine_words)).split())
-        remedy = hint(words, *self._fill(engine_command or command).split())
-        return Finding(name, cause.severity, f"{self._fill(cause.message)}\nEvidence: {evidence}", remedy)
+        """Words one cause, with the remedy that suits this machine and engine."""
+        cause = rules.causes()[name]
+        common = self._pick(cause.remedy)
+        own = self._pick(rules.of(self.engine).remedies.get(name, {}))
+        words = self._fill(common.words.replace("{engine}", own.words))
+        command = map(self._fill, own.command or common.command)
+        message = f"{self._fill(cause.message)}\nEvidence: {evidence}"
+        return Finding(name, cause.severity, message, hint(" ".join(words.split()), *command))
 
-    def _remedy(self, remedies: rules.Remedies) -> tuple[str, str]:
+    def _pick(self, remedies: rules.Remedies) -> Hint:
         chosen = next((remedy for fact, remedy in remedies.items() if self.holds(fact)), "")
-        return (chosen, "") if isinstance(chosen, str) else chosen
-
-    def holds(self, condition: str) -> bool:
-        """A condition may end in SIGNAL~PATTERN, which looks into that signal's line."""
-        condition, looks, pattern = condition.partition("~")
-        if looks:
-            condition, _, signal = condition.rpartition("|")
-            if re.search(pattern, self.evidence.lines.get(signal, ""), re.IGNORECASE):
-                return True
-        return any((word.lstrip("!") in self._facts) != word.startswith("!") for word in condition.split("|"))
-
-    def _pick(self, texts: rules.ByFact) -> str:
-        return next((text for fact, text in texts.items() if self.holds(fact)), "")
+        return Hint(chosen) if isinstance(chosen, str) else hint(chosen[0], *chosen[1].split())
 
     def _fill(self, text: str) -> str:
         return re.sub(r"\{(\w+)\}", lambda match: self._value(match[1]), text)
 
     def _value(self, name: str) -> str:
-        machine, pool = self.machine, ceiling(self.machine, "register")
         for table in rules.every():
             if name in table.pieces:
-                return self._fill(self._pick(table.pieces[name]))
+                return self._fill(self._pick(table.pieces[name]).words)
         if name == "pinnable":
-            offers = registry.get(self.evidence.engine or "").offers()
-            return ", ".join(o.id for o in offers if o.pinned_bytes <= 0.95 * pool.bytes) or "none in the catalogue"
-        if name == "longer_context":
-            enough = max(32768, 1 << prompt_tokens(self.evidence.lines).bit_length())
-            return short_tokens(min(enough, trained_context(self.evidence.lines) or enough))
-        known = {
-            "cgroup": (machine.cgroup_limit_gib, "none seen"),
-            "memlock": (machine.memlock_gib, "unlimited or unknown"),
-            "available": (machine.ram_available_gib, "an unknown part"),
-            "ram": (machine.ram_gib, ""),
-        }
-        if name in known:
-            gib, otherwise = known[name]
-            return otherwise if gib is None else size(gib * GIB)
-        return {
-            "pool": str(pool),
-            "free_port": str(self.free_port or "PORT"),
-            "budget": f"{0.9 * pool.bytes / GIB:.1f}",
-            "guest_memory": f"{max(windows_ram_gib(machine) - 8, machine.ram_gib):.0f}GB",
-        }[name]
+            offers = registry.get(self.engine or "").offers()
+            fitting = [offer.id for offer in offers if offer.pinned_bytes <= 0.95 * self.pool.bytes]
+            return ", ".join(fitting) or "none in the catalogue"
+        return self.values[name]
 
-    @cached_property
-    def _facts(self) -> set[str]:
-        return facts_of(self.machine, self.evidence)
+
+def _size(gib: float | None, unknown: str = "") -> str:
+    return unknown if gib is None else size(gib * GIB)
 
 
 def pin_causes(machine: Machine, engine: str, evidence: str) -> list[Finding]:
@@ -120,11 +107,7 @@ def advised(finding: Finding, machine: Machine, engine: str) -> Finding:
     """Adds to a plan's finding that something does not fit: why that is so on this machine, and the remedy."""
     if finding.cause == "pin_ceiling" and machine.wddm and "The plan must pin" in finding.message:
         cause = pin_causes(machine, engine, finding.message)[0]
-    elif (
-        finding.cause in ("cgroup_limit", "wsl_guest_too_small", "host_ram_exhausted")
-        and finding.severity != "info"
-        and not finding.remedy
-    ):
+    elif finding.cause in LACK_OF_RAM and finding.severity != "info" and not finding.remedy:
         cause = Case(machine, Evidence({"planned": ""}, engine)).finding(finding.cause, "")
     else:
         return finding

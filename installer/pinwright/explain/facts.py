@@ -1,6 +1,8 @@
-"""The facts about a machine and a log that a rule's conditions can name. Every signal that was seen is one too."""
+"""Tests the conditions of the rules against a machine and a log. The common rules.toml describes their form."""
 
+import operator
 import re
+from math import nan, prod
 
 from pinwright import shipped
 from pinwright.explain import rules
@@ -11,94 +13,94 @@ from pinwright.units import GIB
 
 SIZE = re.compile(r"(?<![\w.])(\d{1,15}(?:\.\d{1,6})?) ?([kmgt])?(?:i?b\b|bytes)( pinned so far)?", re.IGNORECASE)
 SIZED_SIGNALS = ("pin_refused", "pin_budget", "out_of_memory", "invalid_value", "host_alloc", "torch", "pin_fallback")
-CRASHES = {"assertion", "segfault", "killed", "gpu_error", "kernel_fault", "device_lost", "out_of_memory", "hang"}
+COMPARISONS = {"<": operator.lt, ">": operator.gt, ">=": operator.ge}
 
 
-def _sizes(lines: dict[str, str]) -> tuple[float | None, float | None]:
-    """In GiB: the size of the call that failed, and how much was wanted in all."""
-    calls, totals = [], []
-    for signal in SIZED_SIGNALS:
-        line = lines.get(signal, "")
-        found = [
-            (float(n) * 1024 ** " kmgt".index(unit.lower() or " ") / GIB, bool(total))
-            for n, unit, total in SIZE.findall(line)
-        ]
-        calls += [gib for gib, total in found if not total][:1]
-        totals += [gib + (calls[-1] if calls else 0) for gib, total in found if total]
-    call = max(calls, default=None)
-    return call, max(totals, default=call if call and call > 4 else None)
+class Conditions:
+    def __init__(self, machine: Machine, evidence: Evidence) -> None:
+        self.texts = evidence.lines | {"kernel": machine.kernel or "", "distribution": machine.distribution or ""}
+        self.figures = _machine_figures(machine) | _log_figures(evidence.lines)
+        self.facts = _detected(machine, evidence.engine) | set(evidence.lines)
+        for name, conditions in rules.of(None).facts.items():
+            if all(map(self.holds, conditions)):
+                self.facts.add(name)
+
+    def holds(self, condition: str) -> bool:
+        if comparison := re.fullmatch(r"(\S+) ([<>]=?) (\S+)", condition):
+            left, sign, right = comparison.groups()
+            return bool(COMPARISONS[sign](self._product(left), self._product(right)))
+        choices, _, pattern = condition.partition("~")
+        names = choices.split("|")
+        if pattern and re.search(pattern, self.texts.get(names.pop(), ""), re.IGNORECASE):
+            return True
+        return any((name.lstrip("!") in self.facts) != name.startswith("!") for name in names)
+
+    def _product(self, term: str) -> float:
+        return prod(float(self.figures.get(factor, factor)) for factor in term.split("*"))
 
 
-def _asked_for(lines: dict[str, str], signal: str) -> float:
-    """In GiB. ggml also gives sizes as bare numbers of bytes."""
-    line = re.sub(r"of size (\d+)\b(?! ?[a-zA-Z])", r"\1 bytes", lines.get(signal, ""))
-    return next((float(n) * 1024 ** " kmgt".index(unit.lower() or " ") / GIB for n, unit, _ in SIZE.findall(line)), 0)
-
-
-def prompt_tokens(lines: dict[str, str]) -> int:
-    """The length of the prompt that was too long, or 0."""
-    return max(map(int, re.findall(r"\b(\d{3,8})(?= tokens|,|\})", lines.get("long_prompt", ""))), default=0)
-
-
-def trained_context(lines: dict[str, str]) -> int | None:
-    """The context that the model was trained for, if the log says."""
-    found = re.search(r"n_ctx_train\W+(\d{1,9})", lines.get("trained_context", ""))
-    return int(found[1]) if found else None
-
-
-def facts_of(machine: Machine, evidence: Evidence) -> set[str]:
-    lines, engine = evidence.lines, evidence.engine and shipped.folder_of(evidence.engine)
-    call, wanted = _sizes(lines)
-    pool, caps = ceiling(machine, "register").bytes / GIB, machine.pin_ceiling_gib
-    refusal = lines.get("pin_refused", "").lower()
-    allocated = bool(re.search("hostalloc|mallochost|allochost|pin_memory", refusal)) and "register" not in refusal
-    small_caps = [method for method, gib in caps.items() if gib is not None and gib < 2.5]
-    measured_small = "register" in small_caps or (bool(small_caps) and "register" not in refusal)
-    kernel = re.match(r"\d+\.\d+", machine.kernel or "")
-    trained = trained_context(lines)
+def _detected(machine: Machine, engine: str | None) -> set[str]:
+    """The facts that the table cannot work out by itself."""
+    commit_headroom = (machine.commit_headroom_gib or 99) + (machine.page_file_growth_gib or 0)
     facts = {
         "any": True,
         machine.os: True,
-        engine or "no_engine": True,
-        "known_engine": engine,
-        "crashed": lines.keys() & CRASHES,
+        shipped.folder_of(engine) if engine else "no_engine": True,
+        "desktop_app": rules.of(engine).desktop_app_on == machine.os,
         "wddm": machine.wddm,
         "wsl": machine.under_wsl,
-        "native_linux": machine.os == "linux" and not machine.under_wsl,
         "container": machine.container,
         "amd": any(gpu.vendor == "amd" for gpu in machine.gpus) and not machine.nvidia,
         "integrated_gpu": machine.gpus and all(gpu.shares_ram for gpu in machine.gpus),
-        "over_trained_context": trained and prompt_tokens(lines) >= trained,
-        "desktop_app": rules.of(evidence.engine).desktop_app_on == machine.os,
-        "cgroup": machine.usable_ram_gib < machine.ram_gib,
         "memlock_finite": machine.memlock_gib is not None,
-        "starved_guest": machine.ram_gib < windows_ram_gib(machine) - 12,
-        "low_commit": (machine.commit_headroom_gib or 99) + (machine.page_file_growth_gib or 0) < 4
-        or machine.small_page_file,
-        "kernel_6_11": kernel and kernel[0] == "6.11",
-        "kernel_other": kernel and kernel[0] != "6.11",
-        "driver_before_580": (machine.driver_major or 580) < 580,
-        "driver_before_525": (machine.driver_major or 525) < 525,
-        "fedora": machine.distribution in ("fedora", "rhel", "centos", "rocky", "almalinux", "bazzite", "nobara"),
-        "arch": machine.distribution in ("arch", "manjaro", "cachyos", "endeavouros"),
-        "beyond_ram": _asked_for(lines, "host_alloc") > 0.9 * machine.usable_ram_gib,
-        "beyond_vram": _asked_for(lines, "device_alloc")
-        > (max((g.vram_gib or 0 for g in machine.gpus), default=0) or 96),
-        "over_4g": wanted and wanted > 4,
-        "over_pool": wanted and wanted > pool,
-        "measured_small_cap": measured_small,
-        "small_cap_only": measured_small or "small_cap" in lines,
-        "no_small_cap": not small_caps
-        and max(caps.get("alloc") or 0, machine.pin_at_least_gib.get("alloc") or 0) > 2.5,
-        "alloc_call": allocated,
-        "call_over_512g": call and call >= 511,
-        "call_below_2g": call is not None and call < 2,
-        "small_size": wanted is not None and wanted < 3,
-        "large_size": wanted and wanted > 4 and not allocated and not measured_small,
-        "near_pool": wanted and wanted > 4 and wanted > 0.75 * pool,
-        "far_below_pool": wanted is not None and wanted < 3 < pool,
-        "over_ram": wanted and wanted > 0.95 * machine.ram_gib,
-        "over_cgroup": wanted and machine.cgroup_limit_gib and wanted > 0.85 * machine.cgroup_limit_gib,
-        "rounds_over_ram": wanted and wanted < machine.ram_gib < 2 * wanted,
+        "low_commit": commit_headroom < 4 or machine.small_page_file,
     }
-    return {name for name, holds in facts.items() if holds} | set(lines)
+    return {name for name, holds in facts.items() if holds}
+
+
+def _machine_figures(machine: Machine) -> dict[str, float]:
+    """The machine's sizes in GiB, and its driver. An unknown one is NaN, with which no comparison holds."""
+    caps = {f"{method}_cap": gib for method, gib in machine.pin_ceiling_gib.items() if gib is not None}
+    return {
+        "ram": machine.ram_gib,
+        "usable_ram": machine.usable_ram_gib,
+        "ram_outside_guest": windows_ram_gib(machine) - machine.ram_gib,
+        "cgroup_limit": machine.cgroup_limit_gib or nan,
+        "vram": max((gpu.vram_gib for gpu in machine.gpus if gpu.vram_gib), default=96),
+        "driver": machine.driver_major or nan,
+        "pool": ceiling(machine, "register").bytes / GIB,
+        "alloc_held": machine.pin_at_least_gib.get("alloc") or nan,
+        "alloc_cap": nan,
+        "register_cap": nan,
+    } | caps
+
+
+def _log_figures(lines: dict[str, str]) -> dict[str, float]:
+    """The log's sizes in GiB, and its lengths in tokens. `call` is the call that failed, and `wanted` the total."""
+    calls: list[float] = []
+    totals = []
+    for signal in SIZED_SIGNALS:
+        sizes = SIZE.findall(lines.get(signal, ""))
+        calls += [_gib(number, unit) for number, unit, so_far in sizes if not so_far][:1]
+        totals += [_gib(number, unit) + sum(calls[-1:]) for number, unit, so_far in sizes if so_far]
+    call = max(calls, default=nan)
+    lengths = re.findall(r"\b(\d{3,8})(?= tokens|,|\})", lines.get("long_prompt", ""))
+    trained = re.search(r"n_ctx_train\W+(\d{1,9})", lines.get("trained_context", ""))
+    return {
+        "call": call,
+        "wanted": max(totals, default=call if call > 4 else nan),
+        "host_alloc": _first_size(lines.get("host_alloc", "")),
+        "device_alloc": _first_size(lines.get("device_alloc", "")),
+        "prompt": max(map(int, lengths), default=0),
+        "trained_context": int(trained[1]) if trained else nan,
+    }
+
+
+def _first_size(line: str) -> float:
+    """The first size in a line, in GiB. ggml also gives sizes as bare numbers of bytes."""
+    found = SIZE.search(re.sub(r"of size (\d+)\b(?! ?[a-zA-Z])", r"\1 bytes", line))
+    return _gib(found[1], found[2]) if found else nan
+
+
+def _gib(number: str, unit: str | None) -> float:
+    return float(number) * 2.0 ** (10 * " kmgt".index((unit or " ").lower())) / GIB

@@ -12,12 +12,14 @@ MOST_HARMLESS_LINES = 50
 
 
 def explain(machine: Machine, blocks: Iterable[str], engine: str | None, free_port: int | None = None) -> list[Finding]:
-    read, texts = list[str](), iter(blocks)
-    read += islice(texts, 2)
-    evidence = scan(chain(read, texts))
-    recognised, evidence.engine = evidence.engine, engine or evidence.engine
+    """The causes that a log shows, with the likeliest first. There is always at least one."""
+    texts = iter(blocks)
+    start = list(islice(texts, 2))
+    evidence = scan(chain(start, texts))
+    recognised = evidence.engine
+    evidence.engine = engine or recognised
     findings = Case(machine, evidence, free_port).causes()
-    if not _is_all_harmless("".join(read)):
+    if not _is_all_harmless("".join(start)):
         findings = [finding for finding in findings if finding.cause != "harmless"]
     last = list(dict.fromkeys(evidence.lines[signal] for signal in ("fatal", "ended") if signal in evidence.lines))
     if last and not any(_answers(finding, last[0]) for finding in findings):
@@ -33,12 +35,13 @@ def explain(machine: Machine, blocks: Iterable[str], engine: str | None, free_po
 
 
 def _answers(finding: Finding, last_error: str) -> bool:
-    """A guess or a warning answers only if it is about the error itself, or about a GPU that was not found."""
+    """Whether a finding explains the error. A guess or a warning must be about that line, or about a missing GPU."""
     is_sure = finding.severity == "error" and not finding.message.startswith(GUESS)
     return is_sure or finding.cause == "no_usable_gpu" or last_error in finding.message
 
 
 def causes_of_end(machine: Machine, engine: str, log: str, how_it_ended: str) -> list[Finding]:
+    """The known errors that may have ended an engine."""
     found = explain(machine, [log, how_it_ended], engine)
     return [finding for finding in found if finding.severity == "error" and finding.cause != "unknown"]
 

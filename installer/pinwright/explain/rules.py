@@ -6,10 +6,7 @@ from pinwright import shipped
 from pinwright.errors import Severity
 from pinwright.schemas import Data
 
-ByFact = dict[str, str]  # the first text whose key holds is used; "any" always holds
-
-
-# The same for a remedy, which is its words alone, or its words and the arguments of a Pinwright command.
+# The first remedy whose key holds is used. Each is its words alone, or its words and a Pinwright command.
 Remedies = dict[str, str | tuple[str, str]]
 
 
@@ -38,7 +35,8 @@ class Rules(Data):
     desktop_app_on: str | None = None
     signs: list[Sign]
     causes: dict[str, Cause] = {}
-    pieces: dict[str, ByFact] = {}
+    facts: dict[str, list[str]] = {}
+    pieces: dict[str, Remedies] = {}
     remedies: dict[str, Remedies] = {}
 
 
@@ -51,3 +49,7 @@ def of(engine: str | None) -> Rules:
 
 def every() -> list[Rules]:
     return [of(engine) for engine in (None, *shipped.folders())]
+
+
+def causes() -> dict[str, Cause]:
+    return {name: cause for table in every() for name, cause in table.causes.items()}

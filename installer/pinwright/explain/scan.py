@@ -27,7 +27,7 @@ class Evidence:
 
 
 def blocks(stream: IO[bytes]) -> Iterator[str]:
-    """Each block repeats the unfinished line of the one before."""
+    """Reads a log in blocks. Each repeats the unfinished line of the one before."""
     rest = ""
     while data := stream.read(BLOCK):
         text = rest + data.decode(errors="replace").replace("\0", "")  # without its NULs, UTF-16 reads as ASCII
@@ -36,69 +36,76 @@ def blocks(stream: IO[bytes]) -> Iterator[str]:
 
 
 def scan(texts: Iterable[str]) -> Evidence:
+    """Finds the signals of the last run in a log, and the engine that wrote it."""
     evidence = Evidence()
     signs = [sign for table in rules.every() for sign in table.signs]
     for block in texts:
         for table in rules.every():
-            if table.new_run and (at := block.rfind(table.new_run)) >= 0:
-                start = block.rfind("\n", 0, at) + 1
-                before = block[max(0, start - LONGEST_LINE) : start].splitlines(keepends=True)[-5:]
-                block = (
-                    "".join(line for line in before if any(text in line.lower() for text in table.retries))
-                    + block[start:]
-                )
+            if table.new_run and table.new_run in block:
+                start = block.rfind("\n", 0, block.rfind(table.new_run)) + 1
+                before = block[:start][-LONGEST_LINE:].splitlines(keepends=True)[-5:]
+                retries = [line for line in before if any(text in line.lower() for text in table.retries)]
+                block = "".join(retries) + block[start:]
                 evidence.lines.clear()
         # As ASCII, both copies keep one length, and searching is several times quicker.
         lower = block.encode("ascii", "replace").lower()
         holds = partial(_holds, lower, _vocabulary(lower))
-        if not evidence.engine:
-            evidence.engine = _engine_shown(holds)
+        evidence.engine = evidence.engine or _engine_shown(holds)
         places: dict[str, int] = {}  # where in this block each signal was last seen
         for sign in signs:
             for text in filter(holds, sign.text):
                 if found := _last_line(block, lower, text.encode(), sign):
-                    evidence.lines[sign.signal] = found[1]
-                    places[sign.signal] = max(found[0], places.get(sign.signal, 0))
-        for sign in (sign for sign in signs if sign.signal in places):
-            for cleared in (signal for signal in sign.clears if places.get(signal, -1) < places[sign.signal]):
-                evidence.lines.pop(cleared, None)
+                    place, evidence.lines[sign.signal] = found
+                    places[sign.signal] = max(place, places.get(sign.signal, 0))
+        for sign in signs:
+            for cleared in sign.clears:
+                if places.get(cleared, -1) < places.get(sign.signal, -1):
+                    evidence.lines.pop(cleared, None)
     return evidence
 
 
 def _vocabulary(lower: bytes) -> bytes:
-    """A very long word is data, such as an image in base64, so only its ends count."""
-    words, half = set(lower.translate(None, DIGITS).split()), LONGEST_LINE // 2
+    """The distinct words of a block. A very long one is data, such as an image in base64, so only its ends count."""
+    words = set(lower.translate(None, DIGITS).split())
+    half = LONGEST_LINE // 2
     return b" ".join(word if len(word) <= LONGEST_LINE else word[:half] + word[-half:] for word in words)
 
 
 def _holds(lower: bytes, vocabulary: bytes, text: str) -> bool:
-    """A log repeats few words, so its vocabulary rules most texts out without a search of the whole block."""
+    """Whether a block holds a text. A log repeats few words, so its vocabulary rules most texts out quickly."""
     return all(word in vocabulary for word in text.encode().translate(None, DIGITS).split()) and text.encode() in lower
 
 
 def _last_line(block: str, lower: bytes, text: bytes, sign: rules.Sign) -> tuple[int, str] | None:
+    """Finds the last line that shows a sign by this text, and returns its place and its words."""
     end = len(lower)
     for _ in range(LINES_TRIED):
-        if (at := lower.rfind(text, 0, end)) < 0:
+        at = lower.rfind(text, 0, end)
+        if at < 0:
             break
-        before, after = block[max(0, at - LONGEST_LINE // 8) : at], block[at : at + LONGEST_LINE // 2]
-        before = re.split("[\r\n]", before)[-1]
-        line, end = COLOUR.sub("", before + after.splitlines()[0]).strip(), at - len(before)
+        before = _line_before(block, at, LONGEST_LINE // 8)
+        after = block[at : at + LONGEST_LINE // 2].splitlines()[0]
+        line = COLOUR.sub("", before + after).strip()
+        end = at - len(before)
         is_excluded = QUOTED.search(line) or (sign.unless and re.search(sign.unless, line, re.IGNORECASE))
         if not is_excluded and re.search(sign.pattern, line, re.IGNORECASE):
             return at, _quoted(block, end, at)
     return None
 
 
+def _line_before(block: str, at: int, most: int) -> str:
+    return re.split("[\r\n]", block[max(0, at - most) : at])[-1]
+
+
 def _quoted(block: str, start: int, at: int) -> str:
     """The line from `start`. All of it is masked before any is cut, or half a key would show."""
-    before = re.split("[\r\n]", block[max(0, start - LONGEST_LINE) : start])[-1]
+    before = _line_before(block, start, LONGEST_LINE)
     whole = excerpt(COLOUR.sub("", before + block[start : at + LONGEST_LINE].splitlines()[0]), 3 * LONGEST_LINE)
     sign = whole.find(block[at : at + 8])
     return whole[max(0, sign - LONGEST_LINE // 8) :].strip()[:400]
 
 
 def _engine_shown(holds: Callable[[str], bool]) -> str | None:
-    """llama.cpp comes last, because other engines quote its libraries."""
+    """The engine whose signature is there. llama.cpp comes last, because other engines quote its libraries."""
     shown = [folder for folder in shipped.folders() if any(map(holds, rules.of(folder).signature))]
     return shipped.load(shown[-1]).name if shown else None
