@@ -1,16 +1,7 @@
 """The FreeToken template and catalogue, as validated data."""
 
-from typing import Any
-
 from pinwright import shipped
-from pinwright.schemas import Data
-
-
-class Entry(Data):
-    id: str
-    config: dict[str, Any]
-
+from pinwright.engines.freetoken.shape import Checkpoint
 
 TEMPLATE = shipped.load("freetoken")
-
-ENTRIES = [Entry.model_validate(entry) for entry in shipped.data("freetoken", "catalogue.toml")["models"]]
+ENTRIES = [Checkpoint(**entry) for entry in shipped.data("freetoken", "catalogue.toml")["models"]]

@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from pinwright.engines.build import Build
-from pinwright.engines.freetoken import environment, planning, sources
+from pinwright.engines.freetoken import environment, models, planning
 from pinwright.engines.freetoken.catalogue import TEMPLATE
 from pinwright.engines.installing import needs_of
 from pinwright.engines.interface import Engine, Plan
@@ -54,8 +54,8 @@ def portable(build: Build) -> Portable:
 ENGINE = Engine(
     template=TEMPLATE,
     find_build=environment.find_build,
-    read_model=sources.read_model,
-    read_config=sources.read_config,
+    read_model=models.read_model,
+    read_config=models.read_config,
     needs=lambda plan: needs_of(plan.build, plan.model, partial(environment.create, plan.build), hub.download_files),
     offers=planning.offers,
     recommend=planning.recommend,

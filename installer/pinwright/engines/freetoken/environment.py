@@ -25,15 +25,16 @@ from pinwright.templates import Template
 from pinwright.units import GIB
 
 PYTHONS = (13, 12, 11, 10)  # those with wheels; on any other, pip would fall back to an old source release
-DOWNLOAD, UNPACKED = 3 * GIB, 15 * GIB
+DOWNLOAD = 3 * GIB
+UNPACKED = 15 * GIB
 
 
 def find_build(intent: Intent) -> Build:
+    """Chooses the version that pip installs, or reads the user's own install at engine.path."""
     build = partial(Build, engine=TEMPLATE.name, backend="cuda")
     if not intent.settings["engine.path"]:
-        picked, why = pick_version(
-            intent, intent.previous.version if intent.previous.install else None, lambda: TEMPLATE.releases
-        )
+        current = intent.previous.version if intent.previous.install else None
+        picked, why = pick_version(intent, current, lambda: TEMPLATE.releases)
         root = builds.managed_root(intent.machine, TEMPLATE.name, picked)
         ready = builds.is_complete(root, root / "bin/ft")
         found = build(
@@ -41,15 +42,19 @@ def find_build(intent: Intent) -> Build:
         )
         return found if ready else replace(found, download_bytes=DOWNLOAD, disk_bytes=UNPACKED)
     exe, present = program_at_path(intent, "ft", ("bin", "", ".venv/bin"))
-    version, why = versions.exact(intent.settings["engine.version"]), "as engine.version says"
+    version = versions.exact(intent.settings["engine.version"])
+    why = "as engine.version says"
     if present and (intent.mode.is_local or not version):
         records = Path(exe).resolve().parent.parent.glob("lib/python*/site-packages/freetoken-*.dist-info")
         said = " ".join(path.name for path in records)
-        said = said or (programs.ask([str(exe), "--version"])[1] if intent.mode.runs_programs else "")
+        if not said and intent.mode.runs_programs:
+            said = programs.ask([str(exe), "--version"])[1]
         if match := re.search(r"freetoken(?:-| version )(\d+\.\d+\.\d+)", said):
-            version, why = match[1], "as the install says"
+            version = match[1]
+            why = "as the install says"
     if not version:
-        version, why = None if present else intent.previous.version, "the install does not say"
+        version = None if present else intent.previous.version
+        why = "the install does not say"
     return build(version=version, why=why, source=LOCAL, root=exe.parent, exe=str(exe), ready=present)
 
 
@@ -61,7 +66,7 @@ def launch(template: Template, config: Config, config_path: Path) -> Launch:
         return os.pathsep.join(filter(None, [folder, inherited.get(variable)]))
 
     env = {
-        "PATH": in_front(os.path.dirname(config["exe"]), "PATH"),  # ninja lies there, and nobody activates it
+        "PATH": in_front(os.path.dirname(config["exe"]), "PATH"),  # ninja is there, and nobody activates it
         "PYTHONPATH": in_front(str(Path(__file__).with_name("site")), "PYTHONPATH"),
         "PINWRIGHT_STORE_PORT": str(plain.port + 1),  # see site/sitecustomize.py
     }
@@ -76,55 +81,42 @@ def python() -> str | None:
 
 
 def check_tools(build: Build, launch: Launch) -> None:
-    """The engine looks for these only after it has loaded the banks."""
+    """Refuses a machine that lacks a tool. The engine itself looks for them only after it has loaded the banks."""
     env = environment_of(launch)
-    problems, path = [], env.get("PATH", "")
+    path = env.get("PATH", "")
+    remedies = {}  # by what is lacking
     if build.managed and not build.ready and not python():
-        problems.append(
-            ("FreeToken has wheels for Python 3.10 to 3.13 only, and none of them is on PATH.", "Install Python 3.13.")
+        remedies["FreeToken has wheels for Python 3.10 to 3.13 only, and none of them is on PATH."] = (
+            "Install Python 3.13."
         )
     if not env.get("FREETOKEN_DISABLE_JIT"):
         toolkit = env.get("CUDA_HOME") or env.get("CUDA_PATH")
         nvcc = shutil.which("nvcc", path=f"{toolkit}/bin" if toolkit else f"{path}{os.pathsep}/usr/local/cuda/bin")
-        release = re.search(r"release (\d+)", programs.ask([nvcc, "--version"])[1]) if nvcc else None
+        release = nvcc and re.search(r"release (\d+)", programs.ask([nvcc, "--version"])[1])
         if not release or (release[1] != "13" and not env.get("FREETOKEN_ALLOW_CUDA_MISMATCH")):
             found = f"{nvcc} is {release[1]}" if release else "there is none"
-            problems.append(
-                (
-                    f"FreeToken compiles kernels with nvcc 13, and {found}.",
-                    "Install the CUDA 13 toolkit (under WSL, without its driver), or set CUDA_HOME.",
-                )
+            remedies[f"FreeToken compiles kernels with nvcc 13, and {found}."] = (
+                "Install the CUDA 13 toolkit (under WSL, without its driver), or set CUDA_HOME."
             )
         if not build.managed and not shutil.which("ninja", path=path):
-            problems.append(
-                ("FreeToken compiles kernels with ninja, and there is none.", "pip install ninja, in its environment.")
+            remedies["FreeToken compiles kernels with ninja, and there is none."] = (
+                "pip install ninja, in its environment."
             )
         compiler = shutil.which(env.get("CXX", "c++"), path=path)
-        if (
-            not compiler
-            or programs.ask([compiler, "-std=c++20", "-fsyntax-only", "-x", "c++", os.devnull], env)[0] != 0
-        ):
-            problems.append(("FreeToken needs a C++20 compiler, and there is none.", "Install g++ 11 or newer."))
-    if problems:
-        raise Unmet.of([Finding("toolchain_missing", "error", *problem) for problem in problems])
+        if not compiler or programs.ask([compiler, "-std=c++20", "-fsyntax-only", "-x", "c++", os.devnull], env)[0]:
+            remedies["FreeToken needs a C++20 compiler, and there is none."] = "Install g++ 11 or newer."
+    if remedies:
+        raise Unmet.of([Finding("toolchain_missing", "error", *problem) for problem in remedies.items()])
 
 
 def create(build: Build, progress: Progress) -> None:
-    root, label = Path(build.root), f"Installing FreeToken {build.version}"
+    """Makes a virtual environment, and installs FreeToken into it."""
+    root = Path(build.root)
+    label = f"Installing FreeToken {build.version}"
     disk.require_space(root, UNPACKED, "FreeToken")
     progress.update(label)
     with builds.installing(root, build.version):
         programs.run_installer([python() or sys.executable, "-m", "venv", str(root)], progress)
-        pip = [
-            str(root / "bin/python"),
-            "-m",
-            "pip",
-            "install",
-            "--no-input",
-            "--progress-bar",
-            "off",
-            "--only-binary",
-            ":all:",
-        ]
-        programs.run_installer([*pip, f"freetoken=={build.version}", "ninja"], progress)
+        pip = [str(root / "bin/python"), "-m", "pip", "install", "--no-input", "--progress-bar", "off"]
+        programs.run_installer([*pip, "--only-binary", ":all:", f"freetoken=={build.version}", "ninja"], progress)
     progress.finish(label)

@@ -1,15 +1,15 @@
 """A checkpoint's banks, KV cache and other weights, from its config.json."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Collection
+from typing import Any, NamedTuple
 
 from pinwright.errors import BadInput, Unmet
+from pinwright.schemas import Data
 
 SLIDING_SHARE = 0.2
 
 
-@dataclass(frozen=True)
-class Shape:
+class Shape(NamedTuple):
     layers: int  # with experts
     experts: int
     banks: tuple[int, ...]  # bytes of one expert in each of a layer's banks
@@ -33,28 +33,21 @@ def _block_scales(rows: int, columns: int, padded: bool) -> int:
     return 2 * rows * columns
 
 
-def bank_terms(kind: str, hidden: int, inner: int, features: set[str]) -> tuple[int, ...]:
+def bank_terms(kind: str, hidden: int, inner: int, features: Collection[str]) -> tuple[int, ...]:
+    """The bytes of one expert in each of a layer's banks."""
     weights = hidden * inner
-    if kind == "fp8":
-        padded = "padded-fp8-scales" in features
-        up, down = (
-            _block_scales(2 * inner // 128, hidden // 128, padded),
-            _block_scales(hidden // 128, inner // 128, padded),
-        )
-        return 2 * weights, up, weights, down
     if kind == "bf16":
         return 4 * weights, 2 * weights
+    if kind == "fp8":
+        padded = "padded-fp8-scales" in features
+        up_scales = _block_scales(2 * inner // 128, hidden // 128, padded)
+        down_scales = _block_scales(hidden // 128, inner // 128, padded)
+        return 2 * weights, up_scales, weights, down_scales
     group = 16 if kind.startswith("nvfp4") else 32
     extra = {"nvfp4": 4 if "wide-nvfp4-scales" in features else 2, "mxfp4": 2}.get(kind, 0)
-    terms = (
-        weights,
-        2 * inner * (hidden // group),
-        2 * inner * extra,
-        weights // 2,
-        hidden * (inner // group),
-        hidden * extra,
-    )
-    return tuple(term for term in terms if term)
+    up = [weights, 2 * inner * (hidden // group), 2 * inner * extra]
+    down = [weights // 2, hidden * (inner // group), hidden * extra]
+    return tuple(filter(None, up + down))
 
 
 def _format(config: dict[str, Any], name: str, packed: bool) -> str:
@@ -63,8 +56,7 @@ def _format(config: dict[str, Any], name: str, packed: bool) -> str:
     if config.get("expert_dtype") == "fp4" or str(config.get("architectures")).startswith("['DeepseekV4"):
         return "fp4"
     if method in ("modelopt", "compressed-tensors"):
-        eight = "fp8" in str(quantised.get("quant_algo", "")).lower() or quantised.get("format") == "float-quantized"
-        if eight:
+        if "fp8" in str(quantised.get("quant_algo")).lower() or quantised.get("format") == "float-quantized":
             return "fp8"
         return "nvfp4-packed" if packed else "nvfp4"
     if method not in ("", "fp8", "mxfp4"):
@@ -76,31 +68,28 @@ def _format(config: dict[str, Any], name: str, packed: bool) -> str:
     return method or "bf16"
 
 
-def from_config(config: dict[str, Any], name: str, features: set[str], packed: bool = False) -> Shape:
-    """`packed`: the marlin and b12x kernels keep no bank of NVFP4 global scales."""
+def from_config(config: dict[str, Any], name: str, features: Collection[str], packed: bool = False) -> Shape:
+    """Works out a shape. `packed` is for the marlin and b12x kernels, which keep no bank of NVFP4 global scales."""
     text = config | config["text_config"] if isinstance(config.get("text_config"), dict) else config
 
     def number(*keys: str, default: int = 0) -> int:
         return next((text[key] for key in keys if type(text.get(key)) is int and text[key] > 0), default)
 
-    count, hidden, heads = number("num_hidden_layers"), number("hidden_size"), number("num_attention_heads")
+    count = number("num_hidden_layers")
+    hidden = number("hidden_size")
+    heads = number("num_attention_heads")
     if not (0 < count <= 1024 and hidden and heads):
         raise BadInput(
             "damaged_model", f"{name}: config.json has no usable num_hidden_layers, hidden_size or num_attention_heads."
         )
-    experts, head = (
-        number("num_local_experts", "num_experts", "n_routed_experts"),
-        number("head_dim", default=hidden // heads),
-    )
+    experts = number("num_local_experts", "num_experts", "n_routed_experts")
+    head = number("head_dim", default=hidden // heads)
     layers = max(0, count - number("first_k_dense_replace")) if experts else 0
-    interval = number("full_attention_interval", default=1)
-    kinds = text.get("layer_types")
-    kinds = (
-        list(map(str, kinds))
-        if isinstance(kinds, list)
-        else ["linear" if (n + 1) % interval else "full" for n in range(count)]
-    )
-    linear, sliding = (sum(word in kind for kind in kinds) for word in ("linear", "sliding"))
+    linear = count - count // number("full_attention_interval", default=1)
+    sliding = 0
+    if isinstance(kinds := text.get("layer_types"), list):
+        linear = sum("linear" in str(kind) for kind in kinds)
+        sliding = sum("sliding" in str(kind) for kind in kinds)
     kv_heads = number("num_key_value_heads", default=heads)
     cell = 2 * (number("kv_lora_rank") + number("qk_rope_head_dim")) if number("kv_lora_rank") else 4 * kv_heads * head
     cell += 2 * number("index_head_dim")
@@ -124,18 +113,16 @@ def from_config(config: dict[str, Any], name: str, features: set[str], packed: b
     )
 
 
-@dataclass(frozen=True)
-class Checkpoint:
-    """Bank sizes depend on the engine's version and kernels too, so the shape is made late."""
+class Checkpoint(Data):
+    """A model's config. Bank sizes depend on the engine's version and kernels too, so the shape is made late."""
 
-    name: str
+    id: str
     config: dict[str, Any]
-    exact: dict[str, Any] | None = None  # fields of the shape that the files state outright
+    exact: dict[str, Any] = {}  # fields of the shape that the files state outright
 
-    def shape(self, features: set[str], packed: bool = False) -> Shape:
-        return replace(from_config(self.config, self.name, features, packed), **self.exact or {})
+    def shape(self, features: Collection[str] = (), packed: bool = False) -> Shape:
+        return from_config(self.config, self.id, features, packed)._replace(**self.exact)
 
     @property
     def size(self) -> int:
-        whole = self.shape(set())
-        return whole.bank_bytes + whole.weights
+        return self.shape().bank_bytes + self.shape().weights

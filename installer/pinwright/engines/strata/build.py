@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from pinwright import versions
 from pinwright.engines.build import Build
+from pinwright.engines.strata.catalogue import CATALOGUE, TEMPLATE
 from pinwright.engines.strata.feed import Package
 from pinwright.engines.strata.layouts import Install
 
@@ -22,6 +24,15 @@ class StrataBuild(Build):
     older_version: str | None = None  # the installed one, where upstream's update must first replace it
     is_behind: bool = False  # upstream has commits that the checkout lacks
     package: Package | None = None  # from the feed
+
+    def server_reaches(self, product: str) -> bool:
+        """Whether the server is of this product version or newer, by its own number or else by its engine's."""
+        if self.product_version:
+            return versions.parts(self.product_version) >= versions.parts(product)
+        if self.install.is_old_layout and self.is_present:
+            return False
+        known = self.server_version or self.version
+        return bool(known and TEMPLATE.reaches(known, CATALOGUE.products[product]))
 
 
 def strata_build(build: Build) -> StrataBuild:

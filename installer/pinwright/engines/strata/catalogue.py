@@ -1,13 +1,22 @@
 """The Strata template and catalogue, as validated data."""
 
-from typing import NamedTuple
+from typing import Any
 
 from pinwright import shipped
 from pinwright.schemas import Data
 from pinwright.units import GB, GIB
 
 
-class Family(Data):
+class Entry(Data):
+    """A model, which is one size of one family."""
+
+    id: str
+    family: str
+    size: str
+    tag: str  # the name of its folder of shards
+    slug: str  # the same in lower case, for its pack and its config
+
+    # From the table of families.
     prefix: str
     file: str
     model_name: str
@@ -15,19 +24,35 @@ class Family(Data):
     default: str | None = None
     ple_shard: int = 2
     profile: str = "expert-profile.bin"
+    projector: str = "mmproj-Qwen3.8-Flash-Next-BF16.gguf"
     budgeted: bool = False
-    ram_counts_vram: bool = False  # in its sizes' `ram`
+    ram_counts_vram: bool = False
     dflash2: bool = False  # else it drafts with its MTP layer
 
-
-class Size(Data):
+    # From the table of sizes.
     shards: int
     download: float
     arena: float
     ram: float
     logged_gib: float | None = None  # the arena as engines log it, where a log is known
     feature: str | None = None
-    in_files: str | None = None  # how its files spell it, if differently
+    in_files: str | None = None  # how its files spell the size, if differently
+
+    def ram_beside(self, vram_gib: float) -> float:
+        """The GiB of RAM that upstream asks for beside a GPU of this size."""
+        return max(0, self.ram - vram_gib) if self.ram_counts_vram else self.ram
+
+    @property
+    def arena_gib(self) -> float:
+        return self.arena * GB / GIB
+
+    @property
+    def arena_bytes(self) -> int:
+        return int(self.logged_gib * GIB if self.logged_gib else self.arena * GB)
+
+    def shard(self, number: int) -> str:
+        name = self.file.format(size=self.in_files or self.size)
+        return f"{name}-{number:05}-of-{self.shards:05}.gguf" if self.shards > 1 else f"{name}.gguf"
 
 
 class Limits(Data):
@@ -71,41 +96,17 @@ class Catalogue(Data):
     feeds: str
     keys: list[str]
     amd_targets: dict[str, str]
-    families: dict[str, Family]
-    sizes: dict[str, Size]
+    cell_bytes: dict[str, int]
+    families: dict[str, dict[str, Any]]  # these two are validated as entries
+    sizes: dict[str, dict[str, Any]]
 
-
-class Entry(NamedTuple):
-    family_name: str
-    size_name: str
-    family: Family
-    size: Size
-
-    @property
-    def id(self) -> str:
-        return f"{self.family_name}:{self.size_name}"
-
-    @property
-    def tag(self) -> str:
-        return self.family.prefix + self.size_name
-
-    def ram_beside(self, vram_gib: float) -> float:
-        return max(0, self.size.ram - vram_gib) if self.family.ram_counts_vram else self.size.ram
-
-    @property
-    def arena_bytes(self) -> int:
-        return int(self.size.logged_gib * GIB if self.size.logged_gib else self.size.arena * GB)
-
-    def shard(self, number: int) -> str:
-        name = self.family.file.format(size=self.size.in_files or self.size_name)
-        return f"{name}-{number:05}-of-{self.size.shards:05}.gguf" if self.size.shards > 1 else f"{name}.gguf"
+    def entry(self, family: str, size: str) -> Entry:
+        fields = self.families[family] | self.sizes[size]
+        tag = fields["prefix"] + size
+        return Entry(id=f"{family}:{size}", family=family, size=size, tag=tag, slug=tag.lower(), **fields)
 
 
 TEMPLATE = shipped.load("strata")
 CATALOGUE = Catalogue.model_validate(shipped.data("strata", "catalogue.toml"))
 LIMITS = CATALOGUE.limits
-ENTRIES = [
-    Entry(name, size, family, CATALOGUE.sizes[size])
-    for name, family in CATALOGUE.families.items()
-    for size in family.sizes
-]
+ENTRIES = [CATALOGUE.entry(name, size) for name, family in CATALOGUE.families.items() for size in family["sizes"]]

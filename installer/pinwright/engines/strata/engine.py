@@ -8,7 +8,7 @@ from pinwright.config.flags import Config
 from pinwright.engines.build import Build
 from pinwright.engines.interface import Engine, Plan
 from pinwright.engines.launch import plain_launch
-from pinwright.engines.strata import layouts, locate, planning, sizing, sources, upstream
+from pinwright.engines.strata import layouts, models, proposal, selection, sizing, upstream
 from pinwright.engines.strata.catalogue import TEMPLATE
 from pinwright.engines.trials import counting
 from pinwright.engines.values import Discovered, Launch, Observed, Portable, Review, Trial
@@ -31,22 +31,36 @@ def trial(plan: Plan, port: int, log: Path) -> Trial:
 
 
 def launch(template: Template, config: Config, config_path: Path) -> Launch:
-    install, plain = locate.install_of(config), plain_launch(template, config)
+    """The command that starts Strata's server with a config."""
+    install = selection.install_of(config)
+    plain = plain_launch(template, config)
     # The server's default engine is a mock that answers everything, and its default port ignores the config.
-    argv = [*map(str, install.server), "--engine", "strata", "--config", str(config_path), "--port", str(plain.port)]
+    argv = [
+        str(install.python),
+        str(install.server),
+        "--engine",
+        "strata",
+        "--config",
+        str(config_path),
+        "--port",
+        str(plain.port),
+    ]
     # The server would lay a tuning of its own over the flags that were checked.
     env = {"STRATA_NO_PRESET": "1"} | plain.env
     return replace(plain, argv=argv, env=env, cwd=str(install.base), needs=[argv[0], *plain.needs[1:]])
 
 
 def read_run(plan: Plan, observed: Observed) -> Review:
-    symptoms, starts = [], re.findall(r"engine started: (.*)", observed.log)
+    """Finds where the server ran the engine otherwise than planned."""
+    symptoms = []
+    starts = re.findall(r"engine started: (.*)", observed.log)
     if any(pin.name == "kv" for pin in plan.footprint.pins) and STREAMING_ON not in observed.log:
         symptoms.append(("kv_streaming_off", "the engine's log has no line that says that streaming is on"))
     if len(starts) > 1:
         symptoms.append(("start_fell_back", f"the server started the engine {len(starts)} times"))
     # A server that is short of VRAM shrinks this flag, or adds it.
-    real, planned = re.search(r"--kv-resident[ =](\d+)", "".join(starts[-1:])), plan.flags.get("--kv-resident")
+    real = re.search(r"--kv-resident[ =](\d+)", "".join(starts[-1:]))
+    planned = plan.flags.get("--kv-resident")
     if real and real[1] != planned:
         symptoms.append(("start_fell_back", f"the engine got {real[0]}, where the config has {planned or 'none'}"))
     return Review(symptoms, [], {})
@@ -59,14 +73,14 @@ def portable(build: Build) -> Portable:
 
 ENGINE = Engine(
     template=TEMPLATE,
-    find_build=locate.find_build,
-    read_model=sources.read_model,
-    read_config=sources.read_config,
+    find_build=selection.find_build,
+    read_model=models.read_model,
+    read_config=models.read_config,
     discover=lambda: Discovered(configs=layouts.findable_configs()),
     needs=upstream.needs,
-    offers=sources.offers,
-    recommend=sources.recommend,
-    propose=planning.propose,
+    offers=models.offers,
+    recommend=models.recommend,
+    propose=proposal.propose,
     estimate=sizing.estimate,
     launch=launch,
     trial=trial,

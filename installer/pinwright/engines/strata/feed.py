@@ -62,18 +62,20 @@ def _verified(url: str) -> tuple[dict[str, Any], str]:
 
 
 def packages(machine: Machine, remember: bool) -> list[Package]:
-    """Those for this platform. With `remember`, no older feed will be taken after this one."""
-    url, notes = _address(machine), home.root() / "feeds.json"
+    """Lists the packages for this platform. With `remember`, no older feed will be taken after this one."""
+    url = _address(machine)
+    notes = home.root() / "feeds.json"
     data, key_id = _verified(url)
-    accepted, name = files.read_rebuildable(notes).get("sequences", {}), f"{key_id}/{url.rpartition('/')[2]}"
+    accepted = files.read_rebuildable(notes).get("sequences", {})
+    name = f"{key_id}/{url.rpartition('/')[2]}"
     if (data.get("schema_version"), data.get("channel")) != (1, "stable"):
         raise _refused(
             f"it is of the channel {data.get('channel')} and schema {data.get('schema_version')}, not stable and 1"
         )
     try:
         expiry = datetime.fromisoformat(data["expires_at"]) if data.get("expires_at") else None
-        sequence, listed = int(data["sequence"]), data["engine"]["packages"]
-        ours = [Package.model_validate(p) for p in listed if p["platform"] == machine.platform]
+        sequence = int(data["sequence"])
+        ours = [Package.model_validate(p) for p in data["engine"]["packages"] if p["platform"] == machine.platform]
     except (LookupError, TypeError, ValueError) as error:
         raise _refused(f"it cannot be read ({str(error).splitlines()[0]})") from None
     if expiry and expiry.replace(tzinfo=expiry.tzinfo or UTC) < datetime.now(UTC):
@@ -102,9 +104,11 @@ def install(build: Build, package: Package, progress: Progress) -> None:
     root = Path(build.root)
     disk.require_space(root, build.disk_bytes, "Strata's engine")
     with builds.installing(root, package.version, ("**/*",)):
-        (scratch := root / ".unpacking").mkdir()
+        scratch = root / ".unpacking"
+        scratch.mkdir()
         web.unpack(web.Source(package.url, package.label, package.size, package.sha256), scratch / "files", progress)
-        _check_contents(package, unpacked := archives.folder_with(MANIFEST, scratch / "files"))
+        unpacked = archives.folder_with(MANIFEST, scratch / "files")
+        _check_contents(package, unpacked)
         for path in list(unpacked.iterdir()):
             path.replace(root / path.name)
         shutil.rmtree(scratch)

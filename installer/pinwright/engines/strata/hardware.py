@@ -1,5 +1,6 @@
 """Which GPUs Strata uses, and what it needs of the machine."""
 
+from pinwright.config.flags import Config
 from pinwright.engines.choosing import asked_gpus, capability, no_gpu
 from pinwright.engines.strata.catalogue import LIMITS
 from pinwright.errors import Unmet
@@ -7,21 +8,34 @@ from pinwright.machine.facts import Gpu, Machine
 from pinwright.request.settings import Settings
 
 
+def vram_gib(gpu: Gpu) -> float:
+    return gpu.vram_gib or 0
+
+
 def amd_only(machine: Machine) -> bool:
     return not machine.nvidia and any(gpu.vendor == "amd" for gpu in machine.gpus)
 
 
 def ranked(machine: Machine) -> list[Gpu]:
-    """Best first. GPUs older than 7.5 count only where there is no newer one."""
+    """The GPUs that Strata can use, with the best first."""
     if amd_only(machine):
         amd = [gpu for gpu in machine.gpus if gpu.vendor == "amd"]
         gpus = [gpu.model_copy(update={"index": index}) for index, gpu in enumerate(amd)]
     else:
         gpus = [gpu for gpu in machine.nvidia if gpu.visible and capability(gpu) >= 6 and machine.wsl != 1]
-    return sorted((gpu for gpu in gpus if gpu.vram_gib), key=lambda gpu: (-capability(gpu), -(gpu.vram_gib or 0)))
+    return sorted(filter(vram_gib, gpus), key=lambda gpu: (-capability(gpu), -vram_gib(gpu)))
+
+
+def gpus_of(machine: Machine, config: Config) -> list[Gpu]:
+    """The GPUs that a config names, or else the best one."""
+    given = config.get("gpu", list(config.get("gpu_roles") or ()))
+    wanted = given if isinstance(given, list) else str(given).split(",")
+    usable = ranked(machine)
+    return [gpu for index in wanted for gpu in usable if str(gpu.index) == str(index).strip()] or usable[:1]
 
 
 def choose(machine: Machine, settings: Settings, single: bool) -> tuple[list[Gpu], str]:
+    """Chooses the GPUs to plan for, and says why."""
     usable = ranked(machine)
     if not usable or machine.os == "macos":
         raise no_gpu(
@@ -30,25 +44,25 @@ def choose(machine: Machine, settings: Settings, single: bool) -> tuple[list[Gpu
     if asked := asked_gpus(settings, usable):
         return asked, ""
     pair = [gpu for gpu in usable if capability(gpu) >= 7.5 and not gpu.shares_ram][:2]
-    if (
-        len(pair) == 2
-        and not single
-        and not (pair[0].vram_gib or 0) >= LIMITS.second_gpu_vram > (pair[1].vram_gib or 0)
-    ):
-        return pair, "the two best GPUs"
-    return usable[:1], "the budget mode runs on one GPU" if single and len(pair) == 2 else "the best GPU"
+    if len(pair) == 2 and single:
+        return usable[:1], "the budget mode runs on one GPU"
+    if len(pair) < 2 or vram_gib(pair[0]) >= LIMITS.second_gpu_vram > vram_gib(pair[1]):
+        return usable[:1], "the best GPU"
+    return pair, "the two best GPUs"
 
 
 def cuda_generation(machine: Machine) -> tuple[str, str]:
+    """Chooses CUDA 12 or 13, and says why."""
     gpus = ranked(machine)
-    old = (machine.driver_major or 580) < 580 or bool(gpus and capability(gpus[0]) < 7.5)
-    why = "CUDA 13 needs driver 580 and compute capability 7.5" if old else "the driver and the GPUs allow it"
-    return "12" if old else "13", why
+    if (machine.driver_major or 580) < 580 or (gpus and capability(gpus[0]) < 7.5):
+        return "12", "CUDA 13 needs driver 580 and compute capability 7.5"
+    return "13", "the driver and the GPUs allow it"
 
 
 def check(machine: Machine, gpus: list[Gpu], cuda: str, backend: str, covers_blackwell: bool) -> None:
+    """Refuses a CPU, a driver or a GPU that cannot run this build."""
     features = machine.cpu.features
-    if machine.arch not in ("x86_64", "amd64") or (features and not {"avx2", "avx512"} & set(features)):
+    if machine.arch not in ("x86_64", "amd64") or (features and {"avx2", "avx512"}.isdisjoint(features)):
         raise Unmet(
             "cpu_too_old", "Strata needs an x86-64 CPU with AVX2, and this one has none.", "Use --engine llama.cpp."
         )

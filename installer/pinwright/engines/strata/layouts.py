@@ -6,6 +6,7 @@ import os
 import re
 import sys
 from dataclasses import dataclass
+from os.path import exists
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -23,7 +24,7 @@ PATH_IN_WORD = re.compile(r"(--[\w-]+=)?(.*?[\\/.].*?)(:-?[\d.]+)?")
 
 
 def read_object(path: PurePath) -> dict[str, Any]:
-    """Upstream's stamps are only hints, so one that is absent or unreadable says nothing."""
+    """Reads one of upstream's JSON files. They are only hints, so an absent or unreadable one is empty."""
     with contextlib.suppress(OSError, ValueError):
         data = json.loads(Path(path).read_bytes())
         return data if isinstance(data, dict) else {}
@@ -49,14 +50,24 @@ class Install:
         return self.base != self.root and not self.packaged
 
     @property
-    def server(self) -> tuple[Path, Path]:
-        """The Python and the script."""
-        pythons = (
-            [Path(self.base, BUNDLED_PYTHON)]
-            if self.packaged
-            else [Path(f, VENV_PYTHON) for f in (self.base, self.root)]
-        )
-        return next(filter(os.path.exists, pythons), pythons[0]), Path(self.base, "serve/server.py")
+    def is_old_layout(self) -> bool:
+        return self.base == self.root
+
+    @property
+    def python(self) -> Path:
+        if self.packaged:
+            return Path(self.base, BUNDLED_PYTHON)
+        usual = Path(self.base, VENV_PYTHON)
+        unmoved = Path(self.root, VENV_PYTHON)
+        return unmoved if exists(unmoved) and not exists(usual) else usual
+
+    @property
+    def server(self) -> Path:
+        return Path(self.base, "serve/server.py")
+
+    @property
+    def has_server(self) -> bool:
+        return exists(self.python) and exists(self.server)
 
     @property
     def config_folder(self) -> PurePath:
@@ -69,7 +80,7 @@ class Install:
 
     @property
     def control_version(self) -> str | None:
-        """Of the Python side, which is numbered like the engine."""
+        """The version of the Python side, which is numbered like the engine."""
         sources = [self.base / "VERSION", self.root / "engine/CMakeLists.txt", self.root / "CMakeLists.txt"]
         return _stated(sources, r"(?:^\s*|project\s*\([^)]*?VERSION\s+)(0\.1\.\d+(?:\.\d+)?)")
 
@@ -78,15 +89,14 @@ class Install:
         return _stated([self.base / "strata_cli/__init__.py"], r"""PRODUCT_VERSION\s*=\s*["'](\d[\d.]*)""")
 
     @property
-    def data_dir(self) -> str | None:
+    def data_dir(self) -> str:
         """The folder that upstream remembers. Its setup uses the files there for any checkout, even a new one."""
         known = read_object(self.root / "app-settings.json") if self.packaged else {}
-        folder = known.get("data_dir") or upstream_settings().get("data_dir")
-        return str(folder) if folder else None
+        return str(known.get("data_dir") or upstream_settings().get("data_dir") or "")
 
     @property
     def variables(self) -> dict[str, str]:
-        """Without these, a packaged setup takes itself for a checkout, and installs packages and compiles."""
+        """The variables for upstream's setup. Without them, a packaged one installs packages and compiles."""
         packaged = {
             "STRATA_CONTROL_INSTALL": "1",
             "STRATA_INSTALL_DIR": str(self.config_folder),
@@ -107,8 +117,8 @@ class Install:
             if not (match := PATH_IN_WORD.fullmatch(word)):
                 continue
             old = Path(os.path.normpath(beside(config, match[2])))
-            gone = old.is_relative_to(self.root) and not old.is_relative_to(self.base) and not os.path.exists(old)
-            if gone and os.path.exists(new := self.base / old.relative_to(self.root)):
+            gone = old.is_relative_to(self.root) and not old.is_relative_to(self.base) and not exists(old)
+            if gone and exists(new := self.base / old.relative_to(self.root)):
                 found[word] = f"{match[1] or ''}{new}{match[3] or ''}"
         return found
 
@@ -132,38 +142,35 @@ def packaged_root() -> Path:
 
 
 def _packaged(root: PurePath) -> Install | None:
-    held = sorted(Path(root, "terminal").glob("*/serve/server.py"), key=lambda path: versions.parts(path.parts[-3]))
-    if not (bases := [path.parents[1] for path in held]):
+    bases = [path.parents[1] for path in Path(root).glob("terminal/*/serve/server.py")]
+    if not bases:
         return None
-    installed = Install(root, next((base for base in bases if base.name == "current"), bases[-1]), True)
+    installed = Install(root, max(bases, key=lambda base: (base.name == "current", versions.parts(base.name))), True)
     # `strata update` leaves that one as it is, and puts a newer server among the components.
     pointer = read_object(installed.components / "control/active.json")
     name = Path(str(pointer.get("folder") or pointer.get("version"))).name
     active = Install(root, installed.components / "control" / name, True)
     is_newer = versions.parts(active.control_version or "0") > versions.parts(installed.control_version or "0")
-    return active if is_newer and all(map(os.path.exists, active.server)) else installed
+    return active if is_newer and active.has_server else installed
 
 
 def install_at(path: PurePath, of_component: bool = False) -> Install:
-    """`path` is the install, or a folder in it that a config or a user may name."""
+    """Finds the install that `path` is in. It may be any folder of it that a config or a user may name."""
     for folder in (path, *path.parents[:3]):
-        if os.path.exists(folder / "terminal/serve/server.py"):
+        if exists(folder / "terminal/serve/server.py"):
             return Install(folder, folder / "terminal")
         if packaged := _packaged(folder):
             return packaged
-        if os.path.exists(folder / "serve/server.py") and not {"terminal", "control"} & set(folder.parts[-2:]):
+        if exists(folder / "serve/server.py") and not {"terminal", "control"} & set(folder.parts[-2:]):
             return Install(folder, folder)
-    return (_packaged(packaged_root()) if of_component else None) or Install(
-        path.parent if path.name == "terminal" else path, path
-    )
-
-
-def known_installs() -> list[Install]:
-    known = [upstream_settings().get("installs"), read_object(packaged_root() / "app-settings.json").get("installs")]
-    listed = [Path(str(folder)) for folders in known if isinstance(folders, list) for folder in folders]
-    return [install_at(root) for root in (*listed, packaged_root())]
+    if of_component and (packaged := _packaged(packaged_root())):
+        return packaged
+    return Install(path.parent if path.name == "terminal" else path, path)
 
 
 def findable_configs() -> list[Path]:
-    installs = [*known_installs(), *map(install_at, (Path.cwd(), *Path.home().glob("[Ss]trata*")))]
-    return list(dict.fromkeys(config for install in installs for config in install.configs))
+    """The configs of the installs that upstream remembers, and of those in the usual places."""
+    known = [upstream_settings().get("installs"), read_object(packaged_root() / "app-settings.json").get("installs")]
+    roots = [Path(str(folder)) for folders in known if isinstance(folders, list) for folder in folders]
+    roots += [packaged_root(), Path.cwd(), *Path.home().glob("[Ss]trata*")]
+    return list(dict.fromkeys(config for root in roots for config in install_at(root).configs))

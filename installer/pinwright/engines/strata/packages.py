@@ -35,7 +35,9 @@ class Requirements(BaseModel):
         return versions.parts(str((self.min_driver or {}).get("nvidia", 0)))
 
     def obstacle(self, machine: Machine, backend: str, cuda: str | None, server: str | None) -> str | None:
-        gpus, glibc = hardware.ranked(machine), OLDEST_GLIBC.get(machine.platform, "0")
+        """Why the package cannot run here, if there is a reason."""
+        gpus = hardware.ranked(machine)
+        glibc = OLDEST_GLIBC.get(machine.platform, "0")
         if self.platform not in ("", machine.platform):
             return f"it is for {self.platform}"
         if self.backend not in ("", backend) or (cuda and self.variant not in ("", f"cuda{cuda}")):
@@ -52,7 +54,8 @@ class Requirements(BaseModel):
         if gpu.vendor == "amd":
             targets = re.findall(r"gfx\w+", str(self.archs).lower())  # an x in one stands for any digit
             return not targets or any(re.fullmatch("gfx" + each[3:].replace("x", "."), gfx_of(gpu)) for each in targets)
-        own, built = round(10 * capability(gpu)), re.findall(r"(compute_)?(\d+)", str(self.archs))
+        own = round(10 * capability(gpu))
+        built = re.findall(r"(compute_)?(\d+)", str(self.archs))
         # Machine code runs on later GPUs of its generation, and PTX on any later GPU.
         return not built or any(int(n) <= own and (ptx or int(n) // 10 == own // 10) for ptx, n in built)
 

@@ -1,7 +1,8 @@
-"""Strata's models: which suits a machine, where one lies, and what a config says about it."""
+"""Strata's models: which suits a machine, where one is stored, and what a config says about it."""
 
 import os
 import re
+from os.path import exists
 from pathlib import Path, PurePath, PureWindowsPath
 
 from pinwright import disk
@@ -24,47 +25,49 @@ from pinwright.units import GB
 
 
 def read_model(intent: Intent, build: Build, model_id: str) -> Model:
-    machine, wanted = intent.machine, re.sub(r"\s", "", model_id.lower())
-    entry = next((e for e in ENTRIES if wanted in (e.id.lower(), e.tag.lower())), None)
+    """Finds a model in the catalogue and on disk. An adopted config may name one that the catalogue lacks."""
+    machine = intent.machine
+    wanted = re.sub(r"\s", "", model_id.lower())
     if wanted in CATALOGUE.families:
-        entry = recommended_size(machine, wanted)[0]
-    if not entry and (not intent.config or "model.id" in intent.changed):
+        wanted = recommended_size(machine, wanted).id.lower()
+    entry = next((e for e in ENTRIES if wanted in (e.id.lower(), e.slug)), None)
+    if not entry and intent.config and "model.id" not in intent.changed:
+        return Model(model_id, machine.path(model_id), None)
+    if not entry:
         ids = [e.id for e in ENTRIES]
         raise BadInput(
             "unknown_model",
             f"model.id: {model_id} is not one of Strata's models: {', '.join(ids)}.",
             suggestion(model_id, ids),
         )
-    if not entry:
-        return Model(model_id, machine.path(model_id), None)
     install = strata_build(build).install
     usual = _usual_data_dir(intent, install)
     paths = _paths(intent, install, entry, spelled(machine, intent.settings["engine.data_dir"] or usual))
     pack = paths.pop("--pack")
     had = sum(map(disk.size_of, Path(paths["--native"].parent).glob("*.gguf*")))
-    ready = os.path.exists(pack)
+    ready = exists(pack)
     return Model(
         entry.id,
         pack,
         entry,
         None,
-        0 if ready else max(0, int(entry.size.download * GB) - had),
+        0 if ready else max(0, int(entry.download * GB) - had),
         ready,
         sidecars={item: Sidecar(path, 0) for item, path in paths.items()},
-        quant=entry.size_name,
+        quant=entry.size,
         reasons={"engine.data_dir": (usual, "where upstream's setup keeps it")},
     )
 
 
 def _usual_data_dir(intent: Intent, install: Install) -> str:
+    beside_it = install.root.parent / "Strata-data"
     if not intent.mode.is_local:
-        return str(install.root.parent / "Strata-data")
+        return str(beside_it)
     if os.path.isdir(pack := intent.previous.model_path or ""):
         return str(Path(pack).parents[1])
-    beside_it = install.root.parent / "Strata-data"
-    return str(
-        beside_it if os.path.isdir(beside_it / "packs") and not install.packaged else install.data_dir or beside_it
-    )
+    if os.path.isdir(beside_it / "packs") and not install.packaged:
+        return str(beside_it)
+    return install.data_dir or str(beside_it)
 
 
 def _paths(intent: Intent, install: Install, entry: Entry, data: PurePath) -> dict[str, PurePath]:
@@ -72,19 +75,18 @@ def _paths(intent: Intent, install: Install, entry: Entry, data: PurePath) -> di
 
     Upstream's setup leaves the files that it finds elsewhere where they are, and only its config then says where.
     """
-    projector = f"mmproj-{'Swift-' if entry.family_name == 'swift' else ''}Qwen3.8-Flash-Next-BF16.gguf"
     paths = {
-        "--pack": data / "packs" / entry.tag.lower(),
+        "--pack": data / "packs" / entry.slug,
         "--native": data / "models" / entry.tag / entry.shard(1),
         "--mtp": data / "mtp/rt",
-        "vision.mmproj": data / "models" / projector,
+        "vision.mmproj": data / "models" / entry.projector,
     }
-    written = layouts.read_object(install.config_folder / f"strata-{entry.tag.lower()}.json")
+    written = layouts.read_object(install.config_folder / f"strata-{entry.slug}.json")
     own = intent.previous.generated if intent.keeps(entry.id) and "engine.data_dir" not in intent.changed else {}
     for config in (own, written) if intent.mode.is_local else ():
         for item, usual in paths.items():
             named = _named_in(config, item)
-            if named and named.name == usual.name and os.path.exists(named) and not os.path.exists(usual):
+            if named and named.name == usual.name and exists(named) and not exists(usual):
                 paths[item] = named
     return paths
 
@@ -101,8 +103,17 @@ def _two_up(path: str) -> str:
     return re.sub(r"([\\/][^\\/]+){2}[\\/]?$", "", path)
 
 
+def images_of(config: Config) -> str | None:
+    """Where a config has images encoded, if it takes them."""
+    vision = config.get("vision")
+    if not isinstance(vision, dict):
+        return None
+    return "gpu" if vision.get("gpu") else "cpu"
+
+
 def read_config(config: Config) -> Values:
-    found, flags = spelled_out(config, TEMPLATE), flags_of(config, TEMPLATE)
+    """The settings that a config states."""
+    found = spelled_out(config, TEMPLATE)
     if "exe" not in config:
         return found
     if "engine.path" not in found and config["exe"] != layouts.COMPONENT:
@@ -112,30 +123,30 @@ def read_config(config: Config) -> Values:
     if "engine.gpus" not in found and isinstance(roles := config.get("gpu_roles"), dict):
         found["engine.gpus"] = list(roles)
     found.setdefault("memory.kv_type", "fp16")
-    if isinstance(vision := config.get("vision"), dict):
-        found["model.images"] = "gpu" if vision.get("gpu") else "cpu"
-    if pack := flags.get("--pack"):
+    if images := images_of(config):
+        found["model.images"] = images
+    if pack := flags_of(config, TEMPLATE).get("--pack"):
         tag = PureWindowsPath(pack).name.lower()
-        found["model.id"] = next((e.id for e in ENTRIES if e.tag.lower() == tag and not config.get("arch")), tag)
+        found["model.id"] = next((e.id for e in ENTRIES if e.slug == tag and not config.get("arch")), tag)
         found["engine.data_dir"] = _two_up(beside(config, pack))
     return found
 
 
-def recommended_size(machine: Machine, family: str) -> tuple[Entry, str]:
-    entries = [entry for entry in ENTRIES if entry.family_name == family]
-    vram = next((gpu.vram_gib or 0 for gpu in hardware.ranked(machine)), 0)
-    if default := CATALOGUE.families[family].default:
-        return next(entry for entry in entries if entry.size_name == default), "this family's default"
-    if fitting := [entry for entry in entries if machine.usable_ram_gib >= entry.ram_beside(vram)]:
-        return fitting[-1], f"the largest size whose experts fit in {machine.usable_ram_gib:.0f} GiB of RAM"
-    return entries[0], f"the smallest size; {machine.usable_ram_gib:.0f} GiB of RAM is tight for any"
+def recommended_size(machine: Machine, family: str) -> Recommendation:
+    entries = [entry for entry in ENTRIES if entry.family == family]
+    vram = next(map(hardware.vram_gib, hardware.ranked(machine)), 0)
+    if default := entries[0].default:
+        return Recommendation(f"{family}:{default}", "this family's default")
+    ram = machine.usable_ram_gib
+    if fitting := [entry for entry in entries if ram >= entry.ram_beside(vram)]:
+        return Recommendation(fitting[-1].id, f"the largest size whose experts fit in {ram:.0f} GiB of RAM")
+    return Recommendation(entries[0].id, f"the smallest size; {ram:.0f} GiB of RAM is tight for any")
 
 
 def offers() -> list[Offer]:
-    ranked = sorted(ENTRIES, key=lambda entry: (entry.size.arena, entry.family_name == "qwen"))
-    return [Offer(entry.id, int(entry.size.download * GB)) for entry in ranked]
+    ranked = sorted(ENTRIES, key=lambda entry: (entry.arena, entry.family == "qwen"))
+    return [Offer(entry.id, int(entry.download * GB)) for entry in ranked]
 
 
 def recommend(machine: Machine, settings: Settings) -> Recommendation:
-    entry, why = recommended_size(machine, "qwen")
-    return Recommendation(entry.id, why)
+    return recommended_size(machine, "qwen")

@@ -1,7 +1,6 @@
 """From a model's id to its files and config: a hub repository, a local folder or a GGUF file."""
 
 import os
-from dataclasses import replace
 from pathlib import Path, PurePath
 
 from pinwright import files
@@ -37,56 +36,39 @@ GGUF_KEYS = {
 
 
 def read_model(intent: Intent, build: Build, model_id: str) -> Model:
+    """Finds a model and reads its config, without downloading its weights."""
     machine = intent.machine
     if looks_like_path(model_id):
         path = spelled(machine, model_id)
-        absent = not os.path.exists(path) and (intent.mode.allows_missing_files)
-        return Model(model_id, path, None if absent else _local(path))
-    entry = next((e for e in ENTRIES if model_id.lower() in (e.id.lower(), e.id.lower().partition("/")[2])), None)
-    repo = entry.id if entry else model_id
+        is_absent = intent.mode.allows_missing_files and not os.path.exists(path)
+        return Model(model_id, path, None if is_absent else _local(path))
+    known = next((e for e in ENTRIES if f"/{e.id}".lower().endswith(f"/{model_id}".lower())), None)
+    repo = known.id if known else model_id
     download = intent.download_of(model_id)
-    known = Checkpoint(repo, entry.config) if entry else None
-    if intent.settings.table["model.id"].layer == HAND_EDIT and download is None:
-        return Model(
-            model_id, machine.path(model_id), known
-        )  # the config names the repository, so the engine downloads it
+    if not download and intent.settings.table["model.id"].layer == HAND_EDIT:
+        return Model(model_id, machine.path(model_id), known)  # the engine downloads what its config names
     if repo.count("/") != 1:
-        ids = [e.id for e in ENTRIES]
-        raise BadInput(
-            "unknown_model",
-            f"model.id: {model_id} is not a folder, a hub repository or one of {', '.join(ids)}.",
-            suggestion(model_id, ids),
-        )
-    if download is None and entry and not intent.mode.installs:
-        return Model(
-            model_id,
-            home_on(machine) / "models" / repo.replace("/", "--") / "main",
-            known,
-            None,
-            known.size if known else 0,
-            ready=False,
-        )
+        ids = [entry.id for entry in ENTRIES]
+        message = f"model.id: {model_id} is not a folder, a hub repository or one of {', '.join(ids)}."
+        raise BadInput("unknown_model", message, suggestion(model_id, ids))
+    if not download and known and not intent.mode.installs:
+        path = home_on(machine) / f"models/{repo.replace('/', '--')}/main"
+        return Model(model_id, path, known, download_bytes=known.size, ready=False)
     download = download or hub.resolve(repo, intent.settings["model.revision"], lambda listed: _choose(listed, repo))
-    missing, folder = models.missing(download), folder_at_hand(intent, download)
-    if download.files[0] in missing and folder == models.folder_of(download):
-        text = hub.read_range(download, download.files[0], 0, min(download.files[0].size, 8 * MIB)).decode(
-            errors="replace"
-        )
-        checkpoint = Checkpoint(repo, files.parse_json(text, f"{repo}/config.json"))
+    missing = models.missing(download)
+    folder = folder_at_hand(intent, download)
+    first = download.files[0]
+    if first in missing and folder == models.folder_of(download):
+        text = hub.read_range(download, first, 0, min(first.size, 8 * MIB)).decode(errors="replace")
+        checkpoint = Checkpoint(id=repo, config=files.parse_json(text, f"{repo}/config.json"))
     else:
         checkpoint = _local(folder)
-    return Model(
-        model_id,
-        download.under(home_on(machine)),
-        checkpoint,
-        download,
-        sum(file.size for file in missing),
-        ready=not missing,
-    )
+    to_download = sum(file.size for file in missing)
+    return Model(model_id, download.under(home_on(machine)), checkpoint, download, to_download, ready=not missing)
 
 
 def _choose(listed: list[HubFile], repo: str) -> list[HubFile]:
-    """config.json first. Subfolders hold the same weights again, in other formats."""
+    """Picks the files to download, with config.json first. Subfolders hold the weights in other formats."""
     chosen = [f for f in listed if f.name == "inference/config.json" or ("/" not in f.name and f.name.endswith(WANTED))]
     if not any(file.name == "config.json" for file in chosen):
         raise BadInput("unknown_model", f"{repo} has no config.json.", "For a GGUF repository use --engine llama.cpp.")
@@ -94,33 +76,35 @@ def _choose(listed: list[HubFile], repo: str) -> list[HubFile]:
 
 
 def _local(path: PurePath) -> Checkpoint:
+    """Reads a checkpoint on disk. A converted one's index states the size of its banks."""
     if os.path.isfile(path):
         return _from_gguf(Path(path))
     config = files.parse_json(files.read_text(Path(path, "config.json"), 8 * MIB), path / "config.json")
-    checkpoint = Checkpoint(str(path), config)
+    checkpoint = Checkpoint(id=str(path), config=config)
     if os.path.exists(path / FTW_INDEX):
         tensors = files.parse_json(files.read_text(Path(path, FTW_INDEX), 64 * MIB), FTW_INDEX).get("tensors", [])
-        total, found = sum(t["nbytes"] for t in tensors if t.get("kind") == "experts_bank"), checkpoint.shape(set())
+        total = sum(tensor["nbytes"] for tensor in tensors if tensor.get("kind") == "experts_bank")
+        found = checkpoint.shape()
         if total and found.bank_bytes:
-            return replace(checkpoint, exact={"banks": tuple(term * total // found.bank_bytes for term in found.banks)})
+            checkpoint.exact["banks"] = tuple(term * total // found.bank_bytes for term in found.banks)
     return checkpoint
 
 
 def _from_gguf(path: Path) -> Checkpoint:
     header = gguf.read_local(path)
-    found = {
-        key: header.metadata.get(f"{header.metadata.get('general.architecture')}.{name}")
-        for key, name in GGUF_KEYS.items()
-    }
-    config = {key: max(value, default=0) if isinstance(value, list) else value for key, value in found.items()}
+    config = {}
+    for key, name in GGUF_KEYS.items():
+        value = header.metadata.get(f"{header.metadata.get('general.architecture')}.{name}")
+        config[key] = max(value, default=0) if isinstance(value, list) else value
     roles: dict[str, list[int]] = {}
     for name, count in header.tensors.items():
         if name.endswith("_exps.weight"):
             roles.setdefault(name.split(".")[-2], []).append(count)
-    layers, experts = max(map(len, roles.values()), default=0), config["num_experts"] or 1
+    layers = max(map(len, roles.values()), default=0)
+    experts = config["num_experts"] or 1
     banks = tuple(-(-sum(counts) // (layers * experts)) for counts in roles.values())
     weights = sum(header.tensors.values()) - sum(map(sum, roles.values()))
-    return Checkpoint(str(path), config, {"layers": layers, "banks": banks, "weights": weights})
+    return Checkpoint(id=str(path), config=config, exact={"layers": layers, "banks": banks, "weights": weights})
 
 
 def read_config(config: Config) -> Values:

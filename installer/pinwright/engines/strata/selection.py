@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from os.path import exists
 from pathlib import Path, PureWindowsPath
 
 from pinwright import versions
@@ -10,24 +11,29 @@ from pinwright.config.merge import followed
 from pinwright.engines.build import LOCAL, Build
 from pinwright.engines.choosing import pick_version
 from pinwright.engines.interface import Intent
-from pinwright.engines.strata import binary, components, feed, hardware, layouts, sources, upstream
+from pinwright.engines.strata import binary, components, feed, hardware, layouts, models, upstream
 from pinwright.engines.strata.build import StrataBuild
 from pinwright.engines.strata.catalogue import CATALOGUE, TEMPLATE
 from pinwright.engines.strata.layouts import COMPONENT, MANIFEST, Install, entry_point, install_at, read_object
 from pinwright.errors import BadInput, Finding
 from pinwright.machine.facts import Machine
 from pinwright.machine.paths import beside, home_on, spelled
-from pinwright.request.settings import Settings
 from pinwright.store import builds, web
 
-FROM_FEED, BY_UPSTREAM = "upstream", LOCAL
+FROM_FEED = "upstream"
+BY_UPSTREAM = LOCAL
 OLDEST_AFTER_THE_MOVE = "0.1.46"  # what a checkout with terminal/ brings its engine up to
 
 
 def install_of(config: Config) -> Install:
-    named = sources.read_config(config).get("engine.path")
-    packaged = config.get("exe") == COMPONENT or _is_from_feed(config.get("exe", ""))
-    return install_at(Path(os.path.expanduser(named)) if named else layouts.packaged_root(), packaged)
+    """The install whose server runs a config."""
+    named = models.read_config(config).get("engine.path")
+    path = Path(os.path.expanduser(named)) if named else layouts.packaged_root()
+    return install_at(path, _is_package(config.get("exe", "")))
+
+
+def _is_package(exe: str) -> bool:
+    return exe == COMPONENT or _is_from_feed(exe)
 
 
 def _is_from_feed(exe: str) -> bool:
@@ -36,13 +42,15 @@ def _is_from_feed(exe: str) -> bool:
 
 def _install(intent: Intent) -> tuple[Install, str | None]:
     """The Strata install. Also the engine's binary, if engine.path names that."""
-    machine, given, exe = intent.machine, intent.settings["engine.path"], intent.config.get("exe", "")
+    machine = intent.machine
+    given = intent.settings["engine.path"]
+    exe = intent.config.get("exe", "")
     path = spelled(machine, given) if given else home_on(machine) / "engines/strata/Strata"
     if os.path.isfile(path):
         return install_at(path.parent.parent), str(path)
-    unnamed = not given and intent.mode.is_local and not os.path.exists(path)
-    install = install_at(path, unnamed or exe == COMPONENT or _is_from_feed(exe))
-    if install == Install(path, path) and not os.path.exists(path):  # as it will be, or is on another machine
+    unnamed = not given and intent.mode.is_local and not exists(path)
+    install = install_at(path, unnamed or _is_package(exe))
+    if install == Install(path, path) and not exists(path):  # as it will be, or is on another machine
         version = versions.exact(intent.settings["engine.version"]) or TEMPLATE.releases[-1]
         moved = (
             "terminal" in machine.path(exe).parts if exe else TEMPLATE.reaches(version, CATALOGUE.products["0.2.16"])
@@ -52,34 +60,34 @@ def _install(intent: Intent) -> tuple[Install, str | None]:
 
 
 def _engine_path(intent: Intent, install: Install, config: Config, cuda: str) -> str:
-    """A config's own `exe` comes first, since several builds may lie side by side."""
-    machine, source = intent.machine, intent.settings["engine.source"]
-    leaves_feed = source == "compile" and _is_from_feed(config.get("exe", ""))
-    if config.get("exe") and not {"engine.path", "engine.cuda"} & intent.changed and not leaves_feed:
-        return COMPONENT if config["exe"] == COMPONENT else beside(config, config["exe"])
-    if os.path.exists(install.root / MANIFEST):
+    """Finds the engine's binary. A config's own `exe` comes first, since an install may have several builds."""
+    machine = intent.machine
+    exe = config.get("exe", "")
+    leaves_feed = intent.settings["engine.source"] == "compile" and _is_from_feed(exe)
+    if exe and not {"engine.path", "engine.cuda"} & intent.changed and not leaves_feed:
+        return exe if exe == COMPONENT else beside(config, exe)
+    if exists(install.root / MANIFEST):
         return str(entry_point(install.root))
     order = ("engine-cuda12", "engine") if cuda == "12" else ("engine", "engine-cuda12")
     usual, other = (install.base / folder / machine.program("strata") for folder in order)
-    if os.path.exists(usual.parent):
+    if exists(usual.parent):
         return str(usual)
-    if os.path.exists(other) and not intent.settings.asked("engine.cuda"):
+    if exists(other) and not intent.settings.asked("engine.cuda"):
         return str(other)
-    has_component = intent.mode.is_local and os.path.exists(install.root) and components.chosen(install, machine)
+    has_component = intent.mode.is_local and exists(install.root) and components.chosen(install, machine)
     return COMPONENT if install.packaged or has_component else str(usual)
 
 
 def _relative_libraries(config: Config) -> dict[str, str]:
-    """The engine runs in `cwd`, but the server looks for these from its own folder."""
+    """The library folders that must be made absolute, since the server looks for them from its own folder."""
     listed = config.get("lib_dirs") if config.get("cwd") else None
     whole = {str(folder): os.path.normpath(beside(config, str(folder))) for folder in listed or ()}
     base = install_of(config).base
     return {old: new for old, new in whole.items() if os.path.isdir(new) and not os.path.isdir(base / old)}
 
 
-def _check_request(settings: Settings) -> None:
-    wanted = settings["engine.version"]
-    for number in versions.NUMBER.findall(wanted or ""):
+def _refuse_product_number(wanted: str) -> None:
+    for number in versions.NUMBER.findall(wanted):
         if binary.is_product(number) and "<" not in wanted:
             hint = f"Strata {number} has engine {CATALOGUE.products[number]}." if number in CATALOGUE.products else ""
             raise BadInput(
@@ -88,9 +96,11 @@ def _check_request(settings: Settings) -> None:
 
 
 def find_build(intent: Intent) -> Build:
-    _check_request(intent.settings)
-    build, settings = _as_wanted(intent, _installed(intent)), intent.settings
-    if intent.mode.allows_missing_files or not all(map(os.path.exists, build.install.server)):
+    """Chooses between the installed engine, an update by upstream's setup, and a package from the feed."""
+    settings = intent.settings
+    _refuse_product_number(settings["engine.version"] or "")
+    build = _as_wanted(intent, _installed(intent))
+    if intent.mode.allows_missing_files or not build.install.has_server:
         return build
     may_run_setup = settings["engine.run_upstream_setup"] and BY_UPSTREAM not in intent.measured.installed_from
     if may_run_setup and not build.install.packaged:
@@ -101,20 +111,23 @@ def find_build(intent: Intent) -> Build:
 
 
 def _installed(intent: Intent) -> StrataBuild:
-    machine, (install, named) = intent.machine, _install(intent)
-    moved = (
-        _relative_libraries(intent.config) if intent.config and not intent.mode.keeps_config else {}
-    ) | install.moved(intent.config)
-    backend = "hip" if intent.config.get("backend") == "hip" or hardware.amd_only(machine) else "cuda"
+    """The engine that is there now, or the place where upstream's setup would put it."""
+    machine = intent.machine
+    config = intent.config
+    install, named = _install(intent)
+    moved = install.moved(config)
+    if config and not intent.mode.keeps_config:
+        moved = _relative_libraries(config) | moved
+    backend = "hip" if config.get("backend") == "hip" or hardware.amd_only(machine) else "cuda"
     suited = hardware.cuda_generation(machine)
     cuda = intent.settings["engine.cuda"] or suited[0]
-    exe = named or _engine_path(intent, install, followed(intent.config, moved), cuda)
+    exe = named or _engine_path(intent, install, followed(config, moved), cuda)
     component = components.chosen(install, machine) if exe == COMPONENT else None
-    path = component.exe if component else Path(exe)
+    path = entry_point(component) if component else Path(exe)
     version, why, evidence = binary.inspect(path, intent.mode.runs_programs)
     managed = _is_from_feed(exe)
     present = builds.is_complete(path.parent, path) if managed else path.is_file()
-    cwd = intent.config.get("cwd") if "engine.path" not in intent.changed else None
+    cwd = config.get("cwd") if "engine.path" not in intent.changed else None
     return StrataBuild(
         engine=TEMPLATE.name,
         version=version,
@@ -124,7 +137,7 @@ def _installed(intent: Intent) -> StrataBuild:
         root=machine.path(path.parent) if managed else install.root,
         exe=exe,
         reasons={"engine.cuda": suited},
-        ready=present and all(map(os.path.exists, install.server)),
+        ready=present and install.has_server,
         managed=managed,
         evidence=evidence,
         moved=moved,
@@ -142,7 +155,8 @@ def _installed(intent: Intent) -> StrataBuild:
 
 def _as_wanted(intent: Intent, build: StrataBuild) -> StrataBuild:
     """The build as it will be once upstream has brought it to the version that is asked for."""
-    wanted, version = intent.settings["engine.version"], build.version
+    wanted = intent.settings["engine.version"]
+    version = build.version
     exact = versions.exact(wanted)
     if exact and (not intent.mode.is_local or version is None):
         return replace(
@@ -166,68 +180,77 @@ def _as_wanted(intent: Intent, build: StrataBuild) -> StrataBuild:
 
 
 def _from_feed(intent: Intent, build: StrataBuild) -> StrataBuild:
-    """A ready-made engine from upstream's feed, if an update or the request calls for one. It is installed beside
-    the present one.
-    """
-    install, settings, installed = build.install, intent.settings, build.installed_version
-    wanted, asked = settings["engine.version"], settings["engine.source"] == FROM_FEED
+    """Takes a ready-made engine from upstream's feed, if an update or the request calls for one."""
+    install = build.install
+    settings = intent.settings
+    installed = build.installed_version
+    wanted = settings["engine.version"]
+    asked = settings["engine.source"] == FROM_FEED
+    is_replaceable = build.managed or asked or build.binary.is_relative_to(install.root) or build.exe == COMPONENT
+    if settings["engine.source"] == "compile" or not is_replaceable or not intent.mode.looks_up_versions:
+        return build
     damaged = build.managed and not build.is_present
     needed = damaged or build.older_version or (asked and not build.managed) or (install.packaged and not installed)
-    inside = build.binary.is_relative_to(install.root) or build.exe == COMPONENT
-    if (
-        settings["engine.source"] == "compile"
-        or not (build.managed or asked or inside)
-        or not intent.mode.looks_up_versions
-    ):
-        return build
     if not needed and (not intent.request.update or (installed and versions.exact(wanted) == installed)):
         return build
     here = [label for label in builds.installed(TEMPLATE.name) if label.startswith(f"{wanted}-")]
     if settings["engine.files"] and here and not damaged:  # an export has brought it
         return _in_folder(intent, build, wanted, here[0], "the version asked for")
     component = components.chosen(install, intent.machine) if build.exe == COMPONENT else None
-    if component and component.is_pinned and not (wanted or asked):
-        message = f"Strata's own state pins the engine {component.folder.name}, so it stays."
-        return replace(
-            build, findings=[Finding("engine_pinned", "info", message, "To free it: strata components use newest")]
-        )
+    if component and component.name == components.pinned(install) and not (wanted or asked):
+        message = f"Strata's own state pins the engine {component.name}, so it stays."
+        remedy = "To free it: strata components use newest"
+        return replace(build, findings=[Finding("engine_pinned", "info", message, remedy)])
     try:
         offered = feed.packages(intent.machine, remember=intent.mode.installs)
     except web.Unreachable as error:
-        return replace(
-            build, findings=[Finding("source_passed_over", "info", f"Strata's feed was passed over: {error}")]
-        )
+        return _skipping(build, [f"Strata's feed was passed over: {error}"])
     if damaged and not intent.request.update:
         wanted = intent.previous.version
-    newer = [p for p in offered if needed or not installed or not TEMPLATE.reaches(installed, p.version)]
-    newer = [p for p in newer if TEMPLATE.satisfies(p.version, wanted) and (wanted or p.version not in intent.skipped)]
-    cuda = settings["engine.cuda"] if settings.asked("engine.cuda") else None
-    reasons = {
-        p.label: p.obstacle(intent.machine, build.backend, cuda, install.control_version or installed) for p in newer
-    }
-    if fitting := [package for package in newer if not reasons[package.label]]:
-        return _of_package(intent, build, max(fitting, key=lambda p: (TEMPLATE.order(p.version), p.driver)))
-    said = [
-        f"The feed's engine {label} was passed over: {why}." for label, why in reasons.items() if build.backend in label
+    if installed and not needed:
+        offered = [package for package in offered if not TEMPLATE.reaches(installed, package.version)]
+    offered = [
+        p for p in offered if TEMPLATE.satisfies(p.version, wanted) and (wanted or p.version not in intent.skipped)
     ]
-    renew = "Run strata update" if install.packaged else "Update with engine.run_upstream_setup=true"
-    remedy = f"{renew} for a newer server." if any("Strata's server" in message for message in said[-3:]) else ""
-    return replace(build, findings=[Finding("source_passed_over", "info", message, remedy) for message in said[-3:]])
+    return _best_package(intent, build, offered)
 
 
-def _of_package(intent: Intent, build: StrataBuild, package: feed.Package) -> StrataBuild:
+def _best_package(intent: Intent, build: StrataBuild, offered: list[feed.Package]) -> StrataBuild:
+    """Takes the newest package that suits the machine. With none, the build stays and says why."""
+    cuda = intent.settings["engine.cuda"] if intent.settings.asked("engine.cuda") else None
+    server = build.server_version or build.installed_version
+    fitting = []
+    skipped = []
+    for package in offered:
+        obstacle = package.obstacle(intent.machine, build.backend, cuda, server)
+        if not obstacle:
+            fitting.append(package)
+        elif build.backend in package.label:
+            skipped.append(f"The feed's engine {package.label} was passed over: {obstacle}.")
+    if not fitting:
+        return _skipping(build, skipped[-3:])
+    best = max(fitting, key=lambda package: (TEMPLATE.order(package.version), package.driver))
     why = "the newest in upstream's signed feed that suits this machine"
-    build = replace(_in_folder(intent, build, package.version, package.label, why), package=package)
+    build = replace(_in_folder(intent, build, best.version, best.label, why), package=best)
     if build.ready:
         return build
-    return replace(build, download_bytes=package.size, disk_bytes=package.size + package.installed_bytes)
+    return replace(build, download_bytes=best.size, disk_bytes=best.size + best.installed_bytes)
+
+
+def _skipping(build: StrataBuild, reasons: list[str]) -> StrataBuild:
+    """Adds the reasons why the feed's engines were skipped."""
+    renew = "Run strata update" if build.install.packaged else "Update with engine.run_upstream_setup=true"
+    remedy = f"{renew} for a newer server." if "Strata's server" in "".join(reasons) else ""
+    return replace(build, findings=[Finding("source_passed_over", "info", reason, remedy) for reason in reasons])
 
 
 def _in_folder(intent: Intent, build: StrataBuild, version: str, label: str, why: str) -> StrataBuild:
+    """The build of a package in Pinwright's own folder, where it is installed beside the present one."""
     machine = intent.machine
     root = builds.managed_root(machine, TEMPLATE.name, label)
-    exe = entry_point(root) if os.path.exists(root / MANIFEST) else Path(root, machine.program("strata"))
-    ready, cuda = builds.is_complete(root, exe), "12" if "cuda12" in label else "13"
+    exe = entry_point(root) if exists(root / MANIFEST) else Path(root, machine.program("strata"))
+    ready = builds.is_complete(root, exe)
+    cuda = "12" if "cuda12" in label else "13"
     return replace(
         build,
         version=version,
@@ -248,17 +271,15 @@ def _in_folder(intent: Intent, build: StrataBuild, version: str, label: str, why
 
 
 def _lib_dirs(machine: Machine, install: Install, exe: Path, cuda: str, backend: str) -> list[str]:
-    """Absolute, since the server drops in silence what it does not find from its own working folder."""
+    """The folders of an engine's libraries. They are absolute, since the server drops those that it cannot find."""
     stamp = read_object(exe.parent / "BUILD.json")
     stamped = stamp.get("lib_dirs") or stamp.get("cuda_dirs")
     listed = [str(folder) for folder in stamped] if isinstance(stamped, list) else []
     listed = [folder if PureWindowsPath(folder).anchor else os.path.normpath(exe.parent / folder) for folder in listed]
-    if os.path.exists(exe.parent / MANIFEST):
+    if exists(exe.parent / MANIFEST):
         return list(dict.fromkeys([str(exe.parent), *listed]))
     if listed:
-        return [
-            folder if os.path.exists(folder) else install.moved({"": folder}).get(folder, folder) for folder in listed
-        ]
+        return [install.moved({"": folder}).get(folder, folder) for folder in listed]
     if machine.os == "windows":
         wheels = ["cublas/bin", "cuda_runtime/bin"] if cuda == "12" else ["cu13/bin/x86_64"]
         return [str(install.base / ".venv/Lib/site-packages/nvidia" / folder) for folder in wheels if backend == "cuda"]
