@@ -51,7 +51,7 @@ def _address(machine: Machine) -> str:
 def _verified(url: str) -> tuple[dict[str, Any], str]:
     reply = web.get(url)
     if reply.status != 200:
-        raise web.Unreachable(url, f"HTTP {reply.status}")
+        raise web.refusal(url, "the feed", reply.status)
     try:
         key_id = signer(reply.body, json.loads(web.get(f"{url}.sig").body))
     except ValueError:
