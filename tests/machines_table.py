@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from pinwright.machine.facts import Machine
-from pinwright.propose import trial_plan
+from pinwright.pipeline.plan import trial_plan
 from pinwright.ui.views import rounded_speed
 from pinwright.units import short_tokens
 

@@ -8,7 +8,8 @@ from pinwright.engines.values import Recommendation
 from pinwright.errors import Failed, Finding, hint
 from pinwright.machine.facts import Machine
 from pinwright.models import hub
-from pinwright.propose import as_options, trial_plan
+from pinwright.pipeline.plan import trial_plan
+from pinwright.request.as_options import as_options
 from pinwright.request.settings import BEST, Values
 from pinwright.units import short_tokens, size
 

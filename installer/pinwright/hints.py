@@ -6,7 +6,7 @@ from typing import NamedTuple
 from pinwright import home, secrets
 from pinwright.errors import Finding, Hint
 from pinwright.profiles.profile import profile_names
-from pinwright.propose import as_options
+from pinwright.request.as_options import as_options
 from pinwright.request.request import Request
 from pinwright.serving import running
 

@@ -4,10 +4,9 @@ import os
 from collections.abc import Iterable
 from dataclasses import replace
 
-from pinwright.config.address import spelled_out
-from pinwright.config.flags import Config, Flags, flags_of
+from pinwright.config.flags import Config, Flags
 from pinwright.config.merge import followed
-from pinwright.engines import registry
+from pinwright.engines import registry, stored_config
 from pinwright.engines.interface import Engine, Facts, Intent
 from pinwright.engines.values import Measured, Member, Model
 from pinwright.errors import BadInput, Unmet
@@ -17,7 +16,6 @@ from pinwright.planning import planner
 from pinwright.planning.intent import (
     changed_keys,
     fixed_flags,
-    settings_as_found,
     settings_for,
     with_one_flag_list,
     with_parked,
@@ -26,9 +24,8 @@ from pinwright.planning.intent import (
 from pinwright.profiles import relocation
 from pinwright.profiles.profile import Profile, profile_names
 from pinwright.profiles.record import Record, State
-from pinwright.request import reading
 from pinwright.request.request import DEFAULT_ENGINE, Request
-from pinwright.request.settings import BEST, Settings, Values
+from pinwright.request.settings import BEST, Settings
 from pinwright.store import listed
 from pinwright.templates import Template
 
@@ -48,8 +45,7 @@ def intent(
     adopted: tuple[State, Config] | None = None,
 ) -> Intent:
     """A request for a profile. An `adopted` config takes the place of the profile's own."""
-    export = listed.export_in(request)
-    request = profile.filed(listed.with_stored_copies(request))
+    request = profile.filed(request)
     engine, record = engine_of(request, profile), profile.record
     template = engine.template
     if not record or record.state.engine != template.name:
@@ -62,7 +58,7 @@ def intent(
         config = with_parked(on_disk, previous.parked, template)
         previous, config = without_ended_overrides(previous, config, request, template)
         previous, config = with_one_flag_list(previous, config, template, machine.under_wsl)
-    edited = _edited_settings(machine, engine, previous.generated, config)
+    edited = stored_config.edited_settings(machine, engine, previous.generated, config)
     # ~/m.gguf in a request and its full path in a config are the same value.
     edited |= {
         key: value
@@ -88,33 +84,15 @@ def intent(
         name=profile.name,
         members=_members(machine, settings["server.profiles"] or (), profile.name, template),
         measured=measured or Measured(),
-        export=listed.folder_of(export) if export else None,
-        exported_model=listed.model_of(request.values),
+        listed_model=listed.model_of(request.values),
     )
 
 
 def as_it_stands(machine: Machine, request: Request, state: State, config: Config, mode: Mode = CHECK) -> Intent:
-    """A config that is to be checked, and not changed."""
-    engine = registry.get(state.engine)
-    found = reading.from_config(_settings_in(machine, engine, config))
-    edited = _edited_settings(machine, engine, state.generated, config)
-    if state.model_id and state.generated and "model.id" not in edited:
-        found["model.id"] = state.model_id
-    return Intent(
-        template=engine.template,
-        machine=machine,
-        mode=mode.on(machine),
-        request=request,
-        settings=settings_as_found(engine.template, request, state, found),
-        changed=frozenset(),
-        previous=state,
-        on_disk=config,
-        config=config,
-        fixed=flags_of(config, engine.template),
-        skipped=(),
-        members=_members(machine, [name for name in state.members if name in profile_names()], "", engine.template),
-        measured=Measured(),
-    )
+    """Returns the intent of a config that is to be checked and not changed, with a router's members."""
+    stored = stored_config.intent_of(machine, request, state, config, mode)
+    present = [name for name in state.members if name in profile_names()]
+    return replace(stored, members=_members(machine, present, "", stored.template))
 
 
 def _members(machine: Machine, names: Iterable[str], router: str, template: Template) -> dict[str, Member]:
@@ -132,22 +110,6 @@ def _members(machine: Machine, names: Iterable[str], router: str, template: Temp
         checks_answer = plan.settings["validation.check_answer"]
         found[name] = Member(config, plan.build, plan.footprint, checks_answer, record.state.fingerprint(config))
     return found
-
-
-def _settings_in(machine: Machine, engine: Engine, config: Config) -> Values:
-    found = spelled_out(config, engine.template) | engine.read_config(config) if config else {}
-    if isinstance(gpus := found.get("engine.gpus"), str):
-        numbers = {gpu.uuid: str(gpu.index) for gpu in machine.nvidia}
-        found["engine.gpus"] = ",".join(numbers.get(device.strip(), device) for device in gpus.split(","))
-    return found
-
-
-def _edited_settings(machine: Machine, engine: Engine, base: Config, disk: Config) -> Values:
-    """The settings that hand edits spell out, so that the rest of the plan follows from them."""
-    was = _settings_in(machine, engine, base)
-    return reading.from_config(
-        {key: value for key, value in _settings_in(machine, engine, disk).items() if was.get(key) != value}
-    )
 
 
 def facts(intent: Intent) -> Facts:

@@ -14,8 +14,8 @@ from pinwright import programs
 from pinwright.checks.suite import with_measured_memory
 from pinwright.machine.facts import Machine
 from pinwright.mode import PLAN
+from pinwright.pipeline.proposal import propose
 from pinwright.profiles.profile import Profile
-from pinwright.propose import propose
 from pinwright.request.request import Request
 from pinwright.units import MIB
 from support import faked, linux, run

@@ -22,8 +22,7 @@ class Check:
     measured: dict[str, Any] = field(default_factory=dict)
     refused: dict[Method, int] = field(default_factory=dict)  # how much had been pinned when the driver said no
     held: dict[Method, int] = field(default_factory=dict)
-    engine_refused_pins: bool = False
-    needs_larger_cache: bool = False
+    repair: dict[str, Any] = field(default_factory=dict)  # fields of `Measured` with which a new plan may pass
     speeds: Mapping[str, float] = field(default_factory=dict)
 
     def as_json(self) -> dict[str, Any]:

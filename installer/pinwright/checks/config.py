@@ -66,7 +66,7 @@ def _memory_summary(footprint: Footprint) -> str:
 def _refused(plan: Plan, refusal: Refusal) -> Finding:
     """If the engine refuses a GPU that we named ourselves, it cannot see that GPU, and no other flag would help."""
     message = f"The engine refuses {refusal.flag}: {refusal.reason}"
-    if "invalid device" not in refusal.reason or refusal.flag in plan.facts.intent.fixed:
+    if "invalid device" not in refusal.reason or refusal.flag in plan.intent.fixed:
         return Finding("bad_flag", "error", message, "Correct it or take it out.")
     case = Case(plan.machine, Evidence({"no_device": refusal.reason}, plan.build.engine))
     remedy = case.finding("no_usable_gpu", "").remedy
@@ -75,7 +75,7 @@ def _refused(plan: Plan, refusal: Refusal) -> Finding:
 
 def newly_refused(plan: Plan) -> dict[str, str]:
     """A hand-added flag that the old binary accepted and the new one refuses, with the binary's words."""
-    engine, intent = plan.engine, plan.facts.intent
+    engine, intent = plan.engine, plan.intent
     old, previous = intent.on_disk, intent.previous
     is_upgraded = old and previous.version != plan.build.version and plan.build.ready
     if not (refusal := is_upgraded and engine.preflight(plan.build, launch_of(engine, plan.config))):

@@ -2,14 +2,15 @@
 
 import re
 import time
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from pinwright import programs, secrets
-from pinwright.checks import bridge, exposure, prompt_cache, trial
-from pinwright.checks.agents import AgentChecks
+from pinwright.checks import agents, bridge, exposure, prompt_cache, trial
 from pinwright.checks.bridge import Event
 from pinwright.checks.check import Check, Status
+from pinwright.checks.routes import Ask
 from pinwright.checks.trial import Run
 from pinwright.engines.interface import Plan
 from pinwright.engines.trials import read_answer
@@ -19,6 +20,7 @@ from pinwright.explain.causes import Case
 from pinwright.explain.scan import Evidence, scan
 from pinwright.progress import Progress
 from pinwright.texts import sentence
+from pinwright.units import GIB
 
 LABEL = "Starting the engine and decoding"
 LOG_LINES = 12
@@ -30,33 +32,61 @@ AFTER_A_TIMEOUT = (
 )
 # A trial sends requests with no key, a prompt that may be too long, and unrelated prompts, all on purpose.
 PROVOKED = ("bad_key", "foreign_origin", "long_prompt", "reprocessed", "bad_request")
+NO_KERNELS = ("driver_too_old", "wrong_architecture")
+SMALLER_PIN_SHARE = 0.6  # an engine's refusal does not say how much would fit, so the next plan pins this share
 PIN_SIGNALS = {"pin_refused", "pin_budget", "no_headroom"}
 
 
-def check(plan: Plan, progress: Progress) -> list[Check]:
-    """This check and, from the same run of the engine, `exposure` and `prompt-cache`."""
-    started, questions = time.monotonic(), list[Question]()
+class FurtherCheck(NamedTuple):
+    """A check that asks the same running engine, once that has given its first answers."""
 
-    def ask(trial: Trial) -> list[list[dict[str, Any]]]:
-        questions.extend(trial.questions)
+    name: str
+    why_skipped: Callable[[Plan], str | None]
+    run: Callable[[Plan, Ask, Progress], Check]
+
+
+FURTHER_CHECKS = [FurtherCheck(prompt_cache.NAME, agents.why_cache_is_skipped, agents.check_cache)]
+
+
+def check(plan: Plan, progress: Progress) -> list[Check]:
+    """Starts the engine once, and returns this check, then `exposure`, then the further checks."""
+    started = time.monotonic()
+    questions: list[Question] = []
+    broken_clients: list[Finding] = []
+    due = [each for each in FURTHER_CHECKS if not each.why_skipped(plan)]
+    further = {each.name: Check(each.name, "skipped", each.why_skipped(plan) or "") for each in FURTHER_CHECKS}
+
+    def requests_of(staged: Trial) -> list[list[dict[str, Any]]]:
+        questions.extend(staged.questions)
         return [question.requests for question in questions]
 
+    def are_enough(answers: list[Event]) -> bool:
+        return not _unsettled(plan, questions, answers)
+
+    def ask_further(ask: Ask) -> None:
+        further.update({each.name: each.run(plan, ask, progress) for each in due})
+        broken_clients.extend(agents.broken_clients(plan, ask))
+
     progress.update(LABEL)
-    agents = AgentChecks(plan)
-    afterwards = agents.run if agents.are_due else None
-    run = trial.run(
-        plan, ask, lambda answers: not _unsettled(plan, questions, answers), probe=True, afterwards=afterwards
-    )
+    afterwards = ask_further if due or agents.clients_to_ask_again(plan) else None
+    run = trial.run(plan, requests_of, are_enough, probe=True, afterwards=afterwards)
     progress.finish(LABEL)
     result = _judge(plan, questions, run)
     result.seconds = time.monotonic() - started
+    result.repair = result.repair or _repair_of_build(plan, result)
     if result.status == "failed":
         return [result]
-    result.findings += [
-        Finding("client_broken", "warning", sentence(f"with {plan.build}, {why}")) for why in agents.broken
-    ]
-    cache = agents.cache or Check(prompt_cache.NAME, "skipped", "it is only for coding profiles")
-    return [result, exposure.check(plan, run.events["probed"]), cache]
+    result.findings += broken_clients
+    return [result, exposure.check(plan, run.events["probed"]), *further.values()]
+
+
+def _repair_of_build(plan: Plan, result: Check) -> dict[str, Any]:
+    """Asks for another of the build's archives, if this one has no code for the GPU and the choice is ours."""
+    has_no_kernels = any(finding.cause in NO_KERNELS for finding in result.findings)
+    may_choose = plan.build.managed and not plan.settings.asked("engine.cuda")
+    if has_no_kernels and may_choose and not plan.intent.measured.build_has_no_kernels:
+        return {"build_has_no_kernels": True, "installed_from": frozenset()}
+    return {}
 
 
 def _fault(plan: Plan, question: Question, event: Event) -> str | None:
@@ -129,9 +159,10 @@ def _failed(plan: Plan, cause: str, words: str, log: str) -> Check:
     message = sentence(words) + (f"\nThe last lines of its log:{last}" if last else "")
     own = Finding(cause, "error", message, AFTER_A_TIMEOUT if cause == "engine_hung" else "")
     findings = [*(f for f in found if f.severity == "error"), own, *(f for f in found if f.severity != "error")]
-    return Check(
-        "engine-decode", "failed", words, findings=findings, engine_refused_pins=bool(PIN_SIGNALS & set(evidence.lines))
-    )
+    result = Check("engine-decode", "failed", words, findings=findings)
+    if PIN_SIGNALS & set(evidence.lines) and plan.footprint.pinned:
+        result.repair = {"pin_limit_gib": round(SMALLER_PIN_SHARE * plan.footprint.pinned / GIB, 6)}
+    return result
 
 
 def _judge(plan: Plan, questions: list[Question], run: Run) -> Check:

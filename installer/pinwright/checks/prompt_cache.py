@@ -66,6 +66,5 @@ def _judged(conversation: Conversation, spoilers: list[str]) -> Check:
         remedy = hint("Take out any flag of yours that limits the cache, and run", "setup", "--update")
     message = f"An agent would wait for its whole prompt at every turn. {sentence(why)}"
     findings = [Finding(cause, "warning", message, remedy)]
-    return Check(
-        NAME, "degraded", f"{detail}: {why}", findings=findings, measured=measured, needs_larger_cache=not is_template
-    )
+    repair = {} if is_template else {"cache_missed": True}
+    return Check(NAME, "degraded", f"{detail}: {why}", findings=findings, measured=measured, repair=repair)

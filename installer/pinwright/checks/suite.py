@@ -28,10 +28,9 @@ def require_free_memory(machine: Machine, footprint: Footprint) -> None:
 
 def with_measured_memory(plan: Plan) -> Plan:
     """The same config, with the engine's own figures for its memory in place of the formula's."""
-    intent = plan.facts.intent
-    measured = replace(intent.measured, sizing=plan.engine.measure_memory(plan.facts, plan.config))
-    facts = replace(plan.facts, intent=replace(intent, measured=measured))
-    return replace(plan, facts=facts, footprint=plan.engine.estimate(facts, plan.config))
+    sizing = plan.engine.measure_memory(plan.facts, plan.config)
+    plan = plan.with_intent(measured=replace(plan.intent.measured, sizing=sizing))
+    return replace(plan, footprint=plan.engine.estimate(plan.facts, plan.config))
 
 
 def predict(plan: Plan) -> list[Check]:

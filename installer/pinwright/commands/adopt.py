@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from pinwright import observe, recording
+from pinwright import observe
 from pinwright.adopt import configs
 from pinwright.adopt.command import Found
 from pinwright.config.flags import Flags
@@ -15,11 +15,12 @@ from pinwright.errors import BadInput, Finding, Hint, hint
 from pinwright.machine.facts import Machine
 from pinwright.mode import ADOPT
 from pinwright.outcome import Outcome
+from pinwright.pipeline import commit
+from pinwright.pipeline.plan import planned
 from pinwright.planning.intent import as_edits
 from pinwright.profiles import transaction
 from pinwright.profiles.profile import Profile
 from pinwright.profiles.record import NEVER_PLANNED, State
-from pinwright.propose import planned
 from pinwright.request.request import Request
 from pinwright.texts import digest
 from pinwright.ui import options, views
@@ -39,7 +40,7 @@ def adopt(terminal: Terminal, file: Path, machine: Path | None, yes: bool, **ask
         plans = {name: _plan(facts, request, Profile(name), each) for name, each in found.items()}
         for name, plan in plans.items():
             profile = Profile(name)
-            notes = recording.commit(profile, plan, None) + configs.not_taken_over(found[name])
+            notes = commit.commit(profile, plan, None) + configs.not_taken_over(found[name])
             notes += [finding.as_warning() for finding in plan.gates.problems(plan.config)]
             message = f"{file} was left as it is, and nothing has been run yet."
             notes.append(Finding("not_validated", "info", message, Hint("", profile.setup_command)))

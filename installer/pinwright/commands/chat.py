@@ -13,8 +13,8 @@ import click
 from pinwright import files
 from pinwright.errors import BadInput, Finding, hint
 from pinwright.machine import detect
+from pinwright.pipeline.plan import standing_plan
 from pinwright.profiles.profile import Profile
-from pinwright.propose import standing_plan
 from pinwright.serving import running, session
 from pinwright.serving.completions import Conversation
 from pinwright.ui import options

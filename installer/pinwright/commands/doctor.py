@@ -12,10 +12,10 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from pinwright import __version__, home, secrets
-from pinwright.commands.status import describe, state_of
 from pinwright.machine import detect
 from pinwright.machine.facts import Machine
 from pinwright.outcome import Outcome
+from pinwright.pipeline.status import describe, state_of
 from pinwright.profiles.profile import profile_names
 from pinwright.ui import options
 from pinwright.ui.result import Result

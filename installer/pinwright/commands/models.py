@@ -14,7 +14,8 @@ from pinwright.engines.values import Recommendation
 from pinwright.errors import Failed, Finding, hint
 from pinwright.machine.facts import Machine
 from pinwright.models import gguf
-from pinwright.propose import as_options, trial_plan
+from pinwright.pipeline.plan import trial_plan
+from pinwright.request.as_options import as_options
 from pinwright.request.request import DEFAULT_ENGINE, Request
 from pinwright.ui import options
 from pinwright.ui.remembered import RememberedRows, Row

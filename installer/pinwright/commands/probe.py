@@ -5,15 +5,13 @@ from typing import Any
 
 import click
 
-from pinwright.checks import bridge
-from pinwright.checks.pins import SLOWEST_PINNING
+from pinwright.checks.probe import measure
 from pinwright.engines.choosing import select_gpus
 from pinwright.errors import Finding, errors_in
 from pinwright.machine import ceilings, detect
-from pinwright.machine.facts import Machine, Method
+from pinwright.machine.facts import Method
 from pinwright.machine.stored import store_ceilings
 from pinwright.profiles import transaction
-from pinwright.progress import Progress
 from pinwright.ui import options
 from pinwright.ui.result import Result
 from pinwright.ui.terminal import Terminal
@@ -42,7 +40,7 @@ def probe(terminal: Terminal, cap_gib: float | None) -> Result:
     if gpus:
         with transaction.exclusive("probe", terminal.progress):
             for method in METHODS:
-                methods[method] = result = _measure(machine, method, cap, select_gpus(gpus), terminal.progress)
+                methods[method] = result = measure(machine, method, cap, select_gpus(gpus), terminal.progress)
                 if result["stop"] in ENDINGS:
                     held = {method: result["held_bytes"]}
                     machine = ceilings.learn(machine, held if result["stop"] == "refused" else {}, held)
@@ -57,27 +55,6 @@ def _not_measured(method: str, result: dict[str, Any]) -> Finding:
     return Finding(
         f"probe_{stop}", "error" if stop == "failed" else "info", f"{method}: {stop}, because {result['detail']}."
     )
-
-
-def _measure(machine: Machine, method: Method, cap: int, env: dict[str, str], progress: Progress) -> dict[str, Any]:
-    label, result, held = f"Pinning by {method}, up to {size(cap)}", dict[str, Any](), 0
-    for event in bridge.run(
-        bridge.pin_job("probe", machine) | {"method": method, "cap_bytes": cap}, 60 + cap / SLOWEST_PINNING, env
-    ):
-        match event["event"]:
-            case "progress":
-                progress.update(label, held := event["done"], cap)
-            case "bandwidth":
-                result |= {"pinned_bytes_per_second": event["pinned"], "pageable_bytes_per_second": event["pageable"]}
-            case "ceiling":
-                result |= {"stop": event["stop"], "held_bytes": event["held"], "detail": event["detail"]}
-            case "unavailable":
-                result |= {"stop": "skipped", "detail": event["reason"]}
-            case "error" | "died" | "hung":
-                said = event.get("message") or f"the probe {bridge.ending(event)}"
-                result |= {"stop": "failed", "held_bytes": held, "detail": f"{said} after {size(held)}"}
-    progress.finish(label)
-    return result
 
 
 def _show(terminal: Terminal, methods: dict[str, dict[str, Any]], findings: list[Finding]) -> None:

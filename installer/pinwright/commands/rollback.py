@@ -4,16 +4,17 @@ from pathlib import Path
 
 import click
 
-from pinwright import recording
-from pinwright.commands import status
 from pinwright.errors import Failed, Finding, hint
 from pinwright.outcome import Outcome
+from pinwright.pipeline import status
+from pinwright.pipeline.rollback import roll_back
 from pinwright.profiles import transaction
 from pinwright.profiles.profile import Profile, default_name
 from pinwright.progress import Progress
 from pinwright.serving import background, running
 from pinwright.ui import options
 from pinwright.ui.result import Result
+from pinwright.ui.screens.status import show_details
 from pinwright.ui.terminal import Terminal
 
 
@@ -26,7 +27,7 @@ def rollback(terminal: Terminal, name: str | None, restart: bool, machine: Path 
     name = Profile.existing(name or default_name()).name
     facts = options.machine_of(machine)
     with transaction.exclusive("rollback", terminal.progress):
-        done = recording.roll_back(Profile.existing(name), keep_keys=True)
+        done = roll_back(Profile.existing(name), keep_keys=True)
     notes, failure = done.notes, None
     if restart and running.process(name):
         try:
@@ -49,7 +50,7 @@ def _restart(name: str, progress: Progress) -> list[Finding]:
     start_again = background.stop(name) or background.detach
     warnings = start_again(name, progress)
     restarted = Finding("restarted", "info", f"The profile {name} is running again.")
-    return [*(warnings if isinstance(warnings, list) else ()), restarted]
+    return [*warnings, restarted]
 
 
 def _show(terminal: Terminal, outcome: Outcome) -> None:
@@ -65,4 +66,4 @@ def _show(terminal: Terminal, outcome: Outcome) -> None:
                 terminal.line(label + change["after"], "  + ", "passed")
     if not outcome.extra["changes"] and not outcome.extra["request_changes"]:
         terminal.line("Nothing else differed from the earlier set-up.")
-    status.show_details(terminal, outcome)
+    show_details(terminal, outcome)

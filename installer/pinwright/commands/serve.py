@@ -4,14 +4,14 @@ from typing import Any
 
 import click
 
-from pinwright.apply import Apply
-from pinwright.commands.start import already_started, start_profile
 from pinwright.errors import BadInput
 from pinwright.machine import detect
+from pinwright.pipeline.run import Setup
 from pinwright.profiles.profile import Profile
 from pinwright.serving import running
 from pinwright.ui import options, views
 from pinwright.ui.result import Result
+from pinwright.ui.screens.start import already_started, start_profile
 from pinwright.ui.terminal import Terminal
 
 
@@ -26,7 +26,7 @@ def serve(terminal: Terminal, profiles: tuple[str, ...], name: str, detach: bool
         message = f"The profile {name} is not a router, and was left as it is."
         raise BadInput("profile_exists", message, "Use another --name.")
     request = options.request_of(asked).with_flags({"name": name, "server.profiles": list(dict.fromkeys(profiles))})
-    outcome = Apply(detect.detect(), request, name, terminal.progress, restart=detach).run()
+    outcome = Setup(detect.detect(), request, name, terminal.progress, restart=detach).run()
     if outcome.verdict == "failed":
         return Result.of([outcome], views.show_checks)
     outcome.notes = [note for note in outcome.notes if note.cause != "port_in_use"]  # starting will say so

@@ -11,21 +11,24 @@ from typing import Any
 import click
 
 from pinwright import advice, home
-from pinwright.apply import Apply, Running
-from pinwright.commands.plan import plan_profiles, profiles_for
-from pinwright.commands.service import enable
-from pinwright.commands.tune import tune_profile
 from pinwright.config.address import address_of, has_key, url_of
 from pinwright.engines.interface import Plan
 from pinwright.errors import BadInput, Failed, hint
+from pinwright.exports.setup import plannable, set_up
 from pinwright.machine.facts import Machine
 from pinwright.outcome import Outcome
+from pinwright.pipeline.preview import preview, profiles_for
+from pinwright.pipeline.run import Running, Setup
+from pinwright.pipeline.tune import tune_profile
 from pinwright.planning import exposure
 from pinwright.profiles.profile import REQUEST, SNAPSHOT, profile_names
 from pinwright.request.request import Request
 from pinwright.serving import clients, running
 from pinwright.ui import options, views
 from pinwright.ui.result import Result
+from pinwright.ui.screens.plan import result_of
+from pinwright.ui.screens.service import enable
+from pinwright.ui.screens.tune import show_tuning
 from pinwright.ui.terminal import Terminal
 
 
@@ -58,10 +61,10 @@ def setup(
     **asked: Any,
 ) -> Result:
     def apply(facts: Machine, request: Request, name: str) -> Outcome:
-        step = Apply(facts, request, name, terminal.progress, restart=restart, strict=ci)
+        step = Setup(facts, request, name, terminal.progress, restart=restart, strict=ci)
         if terminal.can_ask and not (yes or request.from_files):
             step.confirm = terminal.confirm
-        outcome = step.run()
+        outcome = set_up(step)
         if outcome.changed and not updates_all:
             step.update_routers(outcome)
         return outcome
@@ -70,7 +73,7 @@ def setup(
     request, show = options.request_of(asked, facts), partial(_show, verbose=verbose)
     updates_all = request.update and not request.name
     if dry_run:
-        return plan_profiles(facts, request, verbose)
+        return result_of(preview(facts, plannable(request)), request, verbose)
     if yes or request.update or request.from_files or (terminal.can_ask and _is_a_small_change(request)):
         outcomes = [apply(facts, request, name) for name in profiles_for(request)]
         return Result.of(outcomes, show, "profiles" if updates_all else None, ci, require)
@@ -100,7 +103,7 @@ def _offer_next_steps(terminal: Terminal, outcome: Outcome) -> int:
     terminal.line()
     question = "Benchmark a few settings to find the fastest? That takes up to 5 minutes."
     if plan.engine.levers(plan).flags and terminal.confirm(question, default=False):
-        tune_profile(name, 300, terminal.progress).render(terminal)
+        Result.of([tune_profile(name, 300, terminal.progress)], show_tuning).render(terminal)
     if terminal.confirm("Start it now, and at each login?", default=False):
         try:
             enable(name, terminal.progress).render(terminal)
@@ -125,7 +128,7 @@ def _show(terminal: Terminal, outcome: Outcome, verbose: bool) -> None:
         return
     if not plan.mode.is_local:
         terminal.line(f"Config: {outcome.config_path}")
-    elif verbose or not plan.facts.intent.on_disk:
+    elif verbose or not plan.intent.on_disk:
         _show_next_steps(terminal, outcome.name, plan)
     if verbose and plan.mode.is_local:
         _show_by_hand(terminal, outcome.name, plan, outcome.config_path.parent)

@@ -1,15 +1,11 @@
 """Run a profile's engine."""
 
-import os
-
-from pinwright.errors import hint
 from pinwright.outcome import Outcome
-from pinwright.profiles.profile import Profile, default_name
-from pinwright.serving import background, running, starting
+from pinwright.profiles.profile import default_name
 from pinwright.ui import options
 from pinwright.ui.result import Result
+from pinwright.ui.screens.start import start_profile
 from pinwright.ui.terminal import Terminal
-from pinwright_bridge import keeper
 
 
 @options.command("start", "start coder --detach")
@@ -18,41 +14,3 @@ from pinwright_bridge import keeper
 def start(terminal: Terminal, name: str | None, detach: bool) -> Result:
     name = name or default_name()
     return start_profile(terminal, Outcome(name, name), detach)
-
-
-def start_profile(terminal: Terminal, outcome: Outcome, detach: bool) -> Result:
-    """`outcome` holds whatever the command has done so far."""
-    name = outcome.name
-    if detach:
-        outcome.notes += background.detach(name, terminal.progress)
-        outcome.changed = True
-        return already_started(outcome)
-    with starting.ready_to_start(name) as (launch, warnings):
-        running.announce(name, os.getpid(), launch)
-        # With --json, standard output holds one object and none of the engine's lines.
-        kept = keeper.Keeper(starting.job_of(name, launch) | {"echo": 2 if terminal.as_json else 1})
-    url = f"{launch.url}/v1"
-
-    def wait() -> int:
-        terminal.progress.say(f"Starting {name} at {url}. Ctrl-C stops it.")
-        if Profile(name).contents()[0].state.has_chat_page:
-            terminal.progress.say(f"Its chat page is at {launch.url}/")
-        return kept.wait()
-
-    return Result({"name": name, "url": url, "pid": kept.engine.pid}, [*outcome.notes, *warnings], then=wait)
-
-
-def already_started(outcome: Outcome) -> Result:
-    url = running.address(outcome.name).get("url") or starting.prepare(Profile(outcome.name)).launch.url
-    outcome.extra = {"pid": running.engine_pid(outcome.name), "url": url}
-    outcome.extra["chat_page"] = url if Profile(outcome.name).contents()[0].state.has_chat_page else None
-    return Result.of([outcome], _show)
-
-
-def _show(terminal: Terminal, outcome: Outcome) -> None:
-    terminal.line(f"{outcome.name} answers at {outcome.extra['url']}, as process {outcome.extra['pid']}.")
-    if outcome.extra["chat_page"]:
-        terminal.line(f"Its chat page is at {outcome.extra['chat_page']}/")
-    terminal.hint(hint("Connect a client", "connect", "openai", "--name", outcome.name))
-    terminal.hint(hint("Stop it", "stop", outcome.name))
-    terminal.findings(outcome.notes)

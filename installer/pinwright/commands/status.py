@@ -1,39 +1,22 @@
 """Show profiles, with their history and hand edits."""
 
-import contextlib
-import os
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path, PureWindowsPath
-from typing import Any
 
 import click
 
-from pinwright import disk, recording, secrets
-from pinwright.config.address import address_of, url_of
-from pinwright.config.flags import Config
-from pinwright.config.merge import Change, hand_edits
-from pinwright.engines import registry
-from pinwright.errors import Failed, Finding, hint
-from pinwright.explain.report import causes_of_end
-from pinwright.machine.facts import Machine
-from pinwright.models import gguf
-from pinwright.outcome import Outcome, engine_json
-from pinwright.planning import tuning
-from pinwright.planning.intent import with_parked
-from pinwright.profiles import members, usage
+from pinwright.errors import hint
+from pinwright.outcome import Outcome
+from pinwright.pipeline.status import describe, state_of
 from pinwright.profiles.profile import Profile, default_name, profile_names
-from pinwright.profiles.record import Record, State
-from pinwright.programs import exit_words
-from pinwright.serving import crashes, inspection, running, services, starting
-from pinwright.serving.launch import ask
+from pinwright.serving import starting
 from pinwright.ui import options
 from pinwright.ui.result import Result
+from pinwright.ui.screens.status import show_details
 from pinwright.ui.terminal import WIDEST_CELL, Revealed, Terminal
 from pinwright.ui.views import joined
 from pinwright.units import size
-
-FACT_NAMES = {"ram_gib": "RAM", "ambient": "the engine's own settings file"}
 
 
 @options.command("status", "status default --json", "status default --key")
@@ -61,133 +44,6 @@ def _key(profile: Profile) -> Result:
     return Result({"key": key}, notices, show)
 
 
-def describe(machine: Machine, name: str) -> Outcome:
-    outcome = Outcome(name, name)
-    with outcome.catching():
-        profile = Profile(name)
-        record, config = profile.contents()
-        outcome.config_path = profile.config_path
-        outcome.notes = members.drift(name, record.state) + profile.unapplied_edits()
-        _add_config(outcome, record, config)
-        _add_process(outcome, machine, record.state, config)
-        _add_validation(outcome, machine, record.state, config)
-    return outcome
-
-
-def _add_config(outcome: Outcome, record: Record, config: Config) -> None:
-    state = record.state
-    template = registry.get(state.engine).for_version(state.version).template
-    edits = hand_edits(state.generated, with_parked(config, state.parked, template), template)
-    host, port = address_of(config, template)
-    outcome.extra |= {
-        "engine": engine_json(state),
-        "model": ", ".join(state.members) or state.model_id,
-        "args": config["args"],
-        "env": secrets.withheld(config.get("env", {}), "env"),
-        "host": host,
-        "port": port,
-        "disk_bytes": sum(map(_size_of, _its_files(state))),
-        "adopted": state.adopted,
-        "hand_edits": [edit._asdict() for edit in edits],
-        "parked": [{"args": entry.words, "why": entry.why} for entry in state.parked],
-        "skipped_versions": record.skipped,
-        "history": [
-            {
-                "until": past.when,
-                "engine": past.state.engine,
-                "version": past.state.version,
-                "model": past.state.model_id,
-                "replaced_by": past.replaced_by,
-            }
-            for past in record.history
-        ],
-    }
-
-
-def _add_process(outcome: Outcome, machine: Machine, state: State, config: Config) -> None:
-    name = outcome.name
-    process, crash = running.process(name), crashes.last(name, config)
-    server = inspection.inspect(name, state, config)
-    outcome.notes += server.findings
-    outcome.extra |= {
-        "url": process and url_of(outcome.extra["host"], outcome.extra["port"]),
-        **running.address(name),
-        "running": server.state in ("running", "loading"),
-        "state": server.state,
-        "pid": running.engine_pid(name),
-        "crashed": bool(crash and crash.is_latest),
-        "last_crash": crash and _describe_crash(machine, state.engine, crash, outcome),
-        "memory_bytes": process and running.memory(process),
-        "service": services.of(name).enabled,
-        "loaded_by": None if process else _router_that_holds(name),
-        "chat_page": running.address(name).get("url") if state.has_chat_page else None,
-    }
-
-
-@cache  # each profile asks
-def _routers() -> dict[str, list[str]]:
-    return members.routers()
-
-
-def _router_that_holds(name: str) -> str | None:
-    routers = (router for router, served in _routers().items() if name in served and running.process(router))
-    return next((router for router in routers if name in _loaded_in(router)), None)
-
-
-@cache
-def _loaded_in(router: str) -> list[str]:
-    with contextlib.suppress(Failed, LookupError, TypeError):
-        launch, key, _ = starting.prepare(Profile(router))
-        listed = ask(launch, key, "/models", timeout=2)[1]["data"]
-        return [each["id"] for each in listed if each["status"]["value"] in ("loaded", "loading")]
-    return []
-
-
-def _add_validation(outcome: Outcome, machine: Machine, state: State, config: Config) -> None:
-    last, now, stale = state.validation, recording.validated_facts(machine, config, state), tuning.stale(machine, state)
-    changed = [FACT_NAMES.get(key, key) for key, value in (last.facts if last else {}).items() if now.get(key) != value]
-    outcome.extra |= {
-        "verdict": last.verdict if last else "skipped",
-        "checks": last.checks if last else [],
-        "validated": last.when if last else None,
-        "changed_since_validation": changed,
-        "tuning": state.tuning and {"when": state.tuning.when, "args": state.tuning.args, "stale": bool(stale)},
-    }
-    if stale:
-        message = f"The tuning is stale: the {' and the '.join(stale)} changed since it was measured."
-        outcome.notes.append(Finding("tuning_stale", "warning", message, hint("", "tune", outcome.name)))
-    if changed:
-        message = f"Changed since the last validation: {', '.join(changed)}."
-        remedy = hint("", "validate", "--name", outcome.name)
-        outcome.notes.append(Finding("changed_since_validation", "warning", message, remedy))
-
-
-def _describe_crash(machine: Machine, engine: str, crash: crashes.Crash, outcome: Outcome) -> dict[str, Any]:
-    how = "was killed" if crash.exit_code is None else exit_words(crash.exit_code)
-    causes = causes_of_end(machine, engine, crash.log, f"the engine {how}")
-    when = f"after {crash.when}" if crash.exit_code is None else f"at {crash.when}"
-    if crash.is_latest:
-        last = "".join(f"\n  {secrets.excerpt(line, 300)}" for line in crash.log.strip().splitlines()[-3:])
-        message = f"The engine crashed {when}: it {how}.{last}"
-        outcome.notes.append(Finding("crashed", "warning", message, f"Its log is {crash.log_path}"))
-        outcome.notes += [cause.as_warning() for cause in causes[:1]]
-    cause = causes[0].cause if causes else "unknown"
-    return {"when": crash.when, "exit_code": crash.exit_code, "cause": cause, "log": str(crash.log_path)}
-
-
-@cache  # profiles share builds, of up to thousands of files
-def _size_of(path: Path) -> int:
-    return disk.space_taken([path])
-
-
-def _its_files(state: State) -> list[Path]:
-    """Its build and its model, which other profiles may share."""
-    paths = usage.installed_for(state)
-    if not state.download and state.model_path and os.path.isabs(state.model_path):
-        paths += [Path(state.model_path).with_name(name) for name in gguf.shard_names(Path(state.model_path).name)]
-    return [path.resolve() for path in paths]
-
-
 def _show(terminal: Terminal, outcomes: list[Outcome]) -> None:
     if not outcomes:
         terminal.hint(hint("There are no profiles yet. Make one with", "setup"))
@@ -197,14 +53,6 @@ def _show(terminal: Terminal, outcomes: list[Outcome]) -> None:
             show_details(terminal, outcome)
         else:
             terminal.findings([each._replace(message=f"{outcome.name}: {each.message}") for each in outcome.findings])
-
-
-def state_of(facts: dict[str, Any]) -> str:
-    if facts["state"] != "stopped":
-        return str(facts["state"])
-    if facts["loaded_by"]:
-        return f"loaded in {facts['loaded_by']}"
-    return "crashed" if facts["crashed"] else "stopped"
 
 
 def _row(outcome: Outcome) -> list[str]:
@@ -224,28 +72,3 @@ def _row(outcome: Outcome) -> list[str]:
         size(facts["memory_bytes"]) if facts["memory_bytes"] else "",
         size(facts["disk_bytes"]),
     ]
-
-
-def show_details(terminal: Terminal, outcome: Outcome) -> None:
-    terminal.heading(outcome.name)
-    if not outcome.error:
-        facts = outcome.extra
-        tuned, crash = facts["tuning"], facts["last_crash"]
-        edits = [str(Change(**edit)) for edit in facts["hand_edits"]]
-        history = ["{engine} {version} until {until}, then {replaced_by}".format(**past) for past in facts["history"]]
-        rows = {
-            "Engine": f"{facts['engine']['name']} {facts['engine']['version'] or '(version unknown)'}",
-            "Model": facts["model"],
-            "State": f"{state_of(facts)}; {facts['host']}, port {facts['port']}",
-            "Chat page": facts["chat_page"],
-            "Validated": f"{facts['verdict']}, {facts['validated']}" if facts["validated"] else "never",
-            "Last crash": crash and "{when}, {cause}; its log is {log}".format(**crash),
-            "Tuned": tuned and joined(tuned["when"], " ".join(tuned["args"]), tuned["stale"] and "stale"),
-            "Adopted or edited" if facts["adopted"] else "Hand edits": "\n".join(edits),
-            "Parked": "\n".join(f"{' '.join(entry['args'])} ({entry['why']})" for entry in facts["parked"]),
-            "Rolled back": ", ".join(facts["skipped_versions"]),
-            "History": "\n".join(reversed(history)),
-        }
-        terminal.line(f"  {outcome.config_path}")
-        terminal.rows(rows)
-    terminal.findings(outcome.findings)

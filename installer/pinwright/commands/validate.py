@@ -3,34 +3,15 @@
 It installs nothing and repairs nothing.
 """
 
-import contextlib
-import os
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
-from pinwright import observe, recording
-from pinwright.adopt import configs
-from pinwright.checks import suite
-from pinwright.checks.check import Check, with_skipped
-from pinwright.engines.interface import Plan
-from pinwright.errors import BadInput, Failed, Hint, Unmet
-from pinwright.exports import installing
-from pinwright.machine.facts import Machine
-from pinwright.mode import CHECK, LINT, PLAN
-from pinwright.outcome import Outcome
-from pinwright.profiles import members, transaction
-from pinwright.profiles.profile import Profile, default_name, profile_names
-from pinwright.profiles.record import State
-from pinwright.progress import Progress
-from pinwright.propose import planned, propose
-from pinwright.request.request import Request
-from pinwright.serving import running, starting
-from pinwright.serving.launch import launch_of
-from pinwright.store import models
+from pinwright.errors import BadInput, Failed
+from pinwright.exports.setup import checkable
+from pinwright.pipeline.validate import Validator, unreadable
 from pinwright.ui import junit, options, views
 from pinwright.ui.result import Result
 from pinwright.ui.terminal import Terminal
@@ -63,10 +44,10 @@ def validate(
             validator = Validator(machine, options.request_of(asked, machine), terminal.progress)
             found = [outcome for path in files for outcome in validator.file(path, require)]
             if not files:
-                requests = installing.members_of(validator.request) or [validator.request]
+                requests = checkable(validator.request)
                 found = [replace(validator, request=request).request_or_profile() for request in requests]
         except BadInput as error:  # the report says so too, and the other machines are still checked
-            found = [_unreadable("request", error)]
+            found = [unreadable("request", error)]
         for outcome in found if machine_file else ():
             outcome.name, outcome.machine_file = f"{outcome.name} on {machine_file}", str(machine_file)
         outcomes += found
@@ -76,112 +57,3 @@ def validate(
         except OSError as error:
             outcomes[-1].error = Failed("not_writable", f"Cannot write the report {report}: {error.strerror}.")
     return Result.of(outcomes, views.show_checks, "results" if len(outcomes) > 1 else None, ci, require)
-
-
-def _unreadable(name: str, error: Failed) -> Outcome:
-    return Outcome(name, error=error, checks=with_skipped([Check("config", "failed", str(error))], "bad input"))
-
-
-@dataclass
-class Validator:
-    machine: Machine
-    request: Request
-    progress: Progress
-
-    @property
-    def _is_local(self) -> bool:
-        return CHECK.on(self.machine).is_local
-
-    def file(self, path: Path, required: tuple[str, ...]) -> list[Outcome]:
-        """A file may hold several configs. They are only read, unless a check that runs them is required."""
-        if not path.exists() and str(path) in profile_names():
-            return [replace(self, request=self.request.with_flags({"name": str(path)})).request_or_profile()]
-        try:
-            found = configs.read(path, self.request.given.get("engine.name"), self._is_local)
-        except Failed as error:
-            return [_unreadable(str(path), error)]
-        name, mode, outcomes = self.request.name or "default", CHECK if set(required) - {"config"} else LINT, []
-        for each in found:
-            title = f"{path}: {each.label}" if len(found) > 1 else str(path)
-            outcomes.append(outcome := Outcome(title, name, notes=configs.not_taken_over(each)))
-            with _completing(outcome):
-                request, state = Profile(name, blank=True).filed(self.request), State(engine=each.template.name)
-                self._check(planned(observe.as_it_stands(self.machine, request, state, each.config, mode)), outcome)
-        return outcomes
-
-    def request_or_profile(self) -> Outcome:
-        """The request, if this run gives one, and otherwise the profile as it stands."""
-        request = self.request
-        is_request = (
-            request.from_files
-            or request.added
-            or request.unset
-            or any(key != "name" and not key.startswith("validation.") for key in request.flags)
-        )
-        name = request.name or ("default" if is_request else default_name())
-        outcome = Outcome(request.from_files[-1].source if request.from_files else name, name)
-        with _completing(outcome):
-            if is_request:
-                profile = Profile(name, blank=bool(request.from_files))
-                if profile.record and self._is_local:
-                    running.require_stopped(name)
-                self._check(propose(PLAN, self.machine, request, profile), outcome)
-            else:
-                self._check_profile(Profile.existing(name), outcome)
-        return outcome
-
-    def _check(self, plan: Plan, outcome: Outcome) -> None:
-        outcome.plan, outcome.checks = plan, suite.predict(plan)  # these stand if the machine turns out to be busy
-        outcome.plan, outcome.checks = suite.run(plan, self.progress)
-
-    def _check_profile(self, profile: Profile, outcome: Outcome) -> None:
-        record, config = profile.contents()
-        plan = planned(observe.as_it_stands(self.machine, profile.filed(self.request), record.state, config))
-        outcome.config_path, outcome.notes = profile.config_path, members.drift(profile.name, record.state)
-        outcome.plan, outcome.checks = plan, suite.predict(plan)
-        if not self._is_local:
-            return
-        with running.reserved(profile.name):
-            running.require_stopped(profile.name)
-            try:
-                self._check(_with_intact_files(plan, profile, self.progress), outcome)
-            except Failed as error:
-                if error.cause == "busy":
-                    raise
-                outcome.error, outcome.checks = error, [Check("config", "failed", str(error))]
-        if outcome.verdict in ("passed", "degraded", "failed"):
-            # The verdict stands even if the home is read-only, or the profile was changed meanwhile.
-            with contextlib.suppress(OSError, Failed), transaction.exclusive("validate", self.progress):
-                checks = with_skipped(outcome.checks, "an earlier step failed")
-                state = record.state.model_copy(
-                    update={"validation": recording.validation_of(plan, checks, outcome.verdict)}
-                )
-                profile.commit({}, record.model_copy(update={"state": state}))
-
-
-@contextlib.contextmanager
-def _completing(outcome: Outcome) -> Iterator[None]:
-    """However the block ends, the outcome then has a result for every check."""
-    with outcome.catching():
-        yield
-    if outcome.error and (not outcome.checks or isinstance(outcome.error, Unmet)):
-        outcome.checks = [Check("config", "failed", str(outcome.error).splitlines()[0])]
-    outcome.add_skipped_checks("a config file is only read; --require runs this check")
-
-
-def _with_intact_files(plan: Plan, profile: Profile, progress: Progress) -> Plan:
-    """A model with zeroed weights can load and even count, so only its checksum shows the damage."""
-    repair = Hint("", profile.setup_command)
-    starting.require_unmoved(plan.build, profile.name)
-    if download := plan.model.download:
-        for file in download.files:
-            path = models.folder_of(download) / file.name
-            if path.exists() and not models.is_intact(download, file, progress) and file in models.missing(download):
-                message = f"{path} is damaged: its SHA-256 checksum is not the one that it was installed with."
-                raise Failed("damaged_model", message, repair)
-        model = replace(plan.model, ready=not models.missing(download))  # a file may only have been touched
-        plan = replace(plan, facts=replace(plan.facts, model=model))
-    absent = [path for path in launch_of(plan.engine, plan.config).needs if not os.path.exists(path)]
-    if profile.has_run and (missing := plan.needs.missing or absent):
-        raise Failed("not_installed", f"Missing: {', and '.join(missing)}.", repair)
-    return plan

@@ -12,7 +12,7 @@ from pinwright.errors import BadInput
 from pinwright.machine.facts import Machine
 from pinwright.machine.paths import spelled
 from pinwright.progress import Progress
-from pinwright.store import listed, models
+from pinwright.store import models
 from pinwright.store.hub_files import Download
 
 
@@ -47,6 +47,6 @@ def find_program(machine: Machine, given: str, names: Sequence[str], folders: Se
 
 
 def folder_at_hand(intent: Intent, download: Download) -> Path:
-    """Where a model can be read now: in the store or, until it has been copied there, in an export."""
-    carried = intent.export and intent.export / listed.MODELS / download.revision[:12]
+    """Where a model can be read now: in the store or, until it has been copied there, in the request's own folder."""
+    carried = intent.request.models_folder and intent.request.models_folder / download.revision[:12]
     return carried if carried and models.missing(download) and carried.exists() else models.folder_of(download)

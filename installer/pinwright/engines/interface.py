@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from pinwright.config.flags import Config, Flags, flags_of
 from pinwright.config.merge import Change
@@ -53,8 +54,7 @@ class Intent:
     measured: Measured
     name: str = "default"
     members: Mapping[str, Member] = field(default_factory=dict)  # the profiles that a router serves
-    export: Path | None = None  # the folder of the export that this run is given
-    exported_model: Download | None = None
+    listed_model: Download | None = None  # from model.files
 
     @property
     def sizing(self) -> Sizing | None:
@@ -64,9 +64,9 @@ class Intent:
         return self.previous.sizing
 
     def download_of(self, model_id: str) -> Download | None:
-        """The files of a model that an export lists, or that the profile already has. They change only on request."""
-        if self.exported_model and self.settings.asked("model.id"):
-            return self.exported_model
+        """The files of a model that the request lists, or that the profile already has. They change only on request."""
+        if self.listed_model and self.settings.asked("model.id"):
+            return self.listed_model
         return self.previous.download if self.keeps(model_id) and "model.revision" not in self.changed else None
 
     def keeps(self, model_id: str) -> bool:
@@ -108,6 +108,14 @@ class Plan:
     @property
     def template(self) -> Template:
         return self.engine.template
+
+    @property
+    def intent(self) -> Intent:
+        return self.facts.intent
+
+    def with_intent(self, **changes: Any) -> "Plan":
+        """Returns the same plan with these fields of its intent replaced."""
+        return replace(self, facts=replace(self.facts, intent=replace(self.intent, **changes)))
 
     @property
     def machine(self) -> Machine:

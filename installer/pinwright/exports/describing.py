@@ -24,7 +24,7 @@ from pinwright.progress import Progress
 from pinwright.request import paths
 from pinwright.request.request import Request
 from pinwright.request.settings import ENV_KEY, HAND_EDIT, Values
-from pinwright.store import listed, models
+from pinwright.store import models
 from pinwright.store.listed import Listed
 from pinwright.texts import digest
 
@@ -228,7 +228,7 @@ def _add_model(export: Export, facts: Facts, progress: Progress, repair: Hint) -
             raise Failed("not_installed", f"{folder / file.name} is missing or damaged.", repair)
         found = models.receipt(folder)["files"][file.name]
         files.append(entry := Listed(file.name, found["stamp"][0], found["sha256"]))
-        in_folder = f"{listed.MODELS}/{download.revision[:12]}/{file.name}"
+        in_folder = f"{manifest.MODELS}/{download.revision[:12]}/{file.name}"
         export.model_files[entry._replace(path=in_folder)] = folder / file.name
     export.values["model.files"] = [file._asdict() for file in files]
 
@@ -238,7 +238,7 @@ def _own_file(export: Export, facts: Facts, text: str) -> str:
     path = Path(beside(facts.intent.config, os.path.expanduser(text)))
     if not path.exists():
         raise Failed("model_missing", f"The profile {export.name} names {path}, which is missing.")
-    prefix = f"{listed.OWN_FILES}/"
+    prefix = f"{manifest.OWN_FILES}/"
     while export.owners.setdefault((prefix + _plain(path.name)).lower(), path) != path:  # another file has that name
         prefix += "_"
     if path.is_dir():

@@ -13,9 +13,9 @@ from pinwright.errors import BadInput, Failed
 from pinwright.exports import manifest
 from pinwright.machine.facts import Machine
 from pinwright.mode import PLAN
+from pinwright.pipeline.proposal import propose
 from pinwright.profiles.profile import Profile
 from pinwright.progress import Progress
-from pinwright.propose import propose
 from pinwright.request import reading
 from pinwright.request.request import Request
 from pinwright.request.settings import Layer
@@ -51,12 +51,12 @@ class Archive(NamedTuple):
 
 def members_of(request: Request) -> list[Request]:
     """The requests for the members of an exported router. They take what this run says about the engine."""
-    if not (layer := listed.export_in(request)):
+    if not (layer := manifest.export_in(request)):
         return []
     shared = {key: value for key, value in request.flags.items() if key.startswith(("engine.", "validation."))}
     found = []
     for name in layer.values.get("server.profiles", ()):
-        path = _inside(listed.folder_of(layer), manifest.member_file(name))
+        path = _inside(manifest.folder_of(layer), manifest.member_file(name))
         own = Layer("from", str(path), reading.from_file(path))
         found.append(replace(request, flags=shared | {"name": name}, from_files=[own], added={}, unset=()))
     return found
@@ -74,7 +74,7 @@ class Unpacking:
     progress: Progress
 
     def run(self, requests: list[Request]) -> None:
-        found = [each for request in requests if listed.export_in(request) for each in self._wanted(request)]
+        found = [each for request in requests if manifest.export_in(request) for each in self._wanted(request)]
         # The smallest come first, so that damage to one of them shows before the long copy.
         copies = sorted({each.target: each for each in found if isinstance(each, Copy)}.values(), key=_length)
         packed = {each.root: each for each in found if isinstance(each, Archive)}.values()
@@ -99,15 +99,15 @@ class Unpacking:
 
     def _wanted(self, request: Request) -> list[Copy | Archive]:
         """What the store still lacks. The request is planned first, so that nothing is copied in vain."""
-        layer, values = listed.export_in(request), request.values
+        layer, values = manifest.export_in(request), request.values
         assert layer
-        folder, files = listed.folder_of(layer), listed.parse(layer.values["extra.files"])
-        own, wanted = listed.own_files(files), list[Copy | Archive]()
+        folder, files = manifest.folder_of(layer), listed.parse(layer.values["extra.files"])
+        own, wanted = manifest.own_files(files), list[Copy | Archive]()
         for file in files:
             source, (kind, _, name) = _inside(folder, file.path), file.path.partition("/")
-            if kind == listed.OWN_FILES:
+            if kind == manifest.OWN_FILES:
                 wanted.append(Copy(source, file, own[name.partition("/")[0]], file.as_hub_file(name)))
-            elif kind == listed.MODELS and (download := listed.model_of(values)):
+            elif kind == manifest.MODELS and (download := listed.model_of(values)):
                 wanted.append(Copy(source, file, download, file.as_hub_file(name.partition("/")[2])))
             elif kind == manifest.ENGINES and "engine.files" in values:
                 engine, own_files = values.get("engine.name", ""), listed.parse(values["engine.files"])
@@ -118,7 +118,7 @@ class Unpacking:
         if wanted and "server.profiles" not in values:
             # Any other error may come from a damaged file, which the copy will name.
             with contextlib.suppress(BadInput, web.Unreachable):
-                propose(PLAN, self.machine, request, Profile(request.name or "default"))
+                propose(PLAN, self.machine, manifest.resolved(request), Profile(request.name or "default"))
         return wanted
 
     def _is_here(self, wanted: Copy | Archive) -> bool:

@@ -1,15 +1,26 @@
-"""The names in an export's folder, and the checked copy by which a file gets into it or out of it."""
+"""An export is a request plus a manifest, which lists the files in its folder. This module reads the manifest."""
 
 import os
+import re
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from pinwright import disk
 from pinwright.errors import Remedy
 from pinwright.progress import Progress
-from pinwright.store.listed import Listed, require_hash
+from pinwright.request.paths import with_each_path
+from pinwright.request.request import Request
+from pinwright.request.settings import Layer
+from pinwright.store import models
+from pinwright.store.hub_files import Download
+from pinwright.store.listed import FROM_EXPORTS, Listed, parse, require_hash
+from pinwright.texts import digest
 from pinwright.units import MIB
 
 ENGINES = "engines"  # the folder for archives of builds
+OWN_FILES = "files"  # and the one for the user's own files
+MODELS = "models"  # and the one for hub models, by their commit
 
 
 def member_file(name: str) -> str:
@@ -34,3 +45,42 @@ def copy(source: Path, part: Path, file: Listed, progress: Progress, remedy: Rem
         if start:  # what an earlier run left may have been the damaged part
             return copy(source, part, file, progress, remedy)
     return require_hash(source, hasher.hexdigest(), file, remedy)
+
+
+def own_files(files: Iterable[Listed]) -> dict[str, Download]:
+    """Where the store keeps each of the user's own files, by its name in the folder. Shards stay together."""
+    groups: dict[str, list[Listed]] = {}
+    for file in files:
+        if file.path.startswith(f"{OWN_FILES}/"):
+            groups.setdefault(re.sub(r"-\d{5}-of-\d{5}", "", file.path.split("/")[1]), []).append(file)
+    found: dict[str, Download] = {}
+    for group in groups.values():
+        stored = [file.as_hub_file(file.path.partition("/")[2]) for file in group]
+        download = Download(repo=FROM_EXPORTS, revision=digest(group), files=stored)
+        found |= {file.name.partition("/")[0]: download for file in stored}
+    return found
+
+
+def folder_of(layer: Layer) -> Path:
+    return Path(os.path.abspath(layer.source)).parent
+
+
+def export_in(request: Request) -> Layer | None:
+    return next((layer for layer in reversed(request.from_files) if "extra.files" in layer.values), None)
+
+
+def resolved(request: Request) -> Request:
+    """Turns an export into a plain request. Its paths lead to the store's copies, if any, so that its folder can go."""
+    if not (layer := export_in(request)):
+        return request
+    stored, folder = own_files(parse(layer.values["extra.files"])), folder_of(layer) / OWN_FILES
+
+    def at_hand(_: str, text: str) -> str:
+        name = os.path.relpath(text, folder)
+        download = stored.get(Path(name).parts[0])
+        return str(models.folder_of(download) / name) if download and not models.missing(download) else text
+
+    values = with_each_path(layer.values, at_hand, folder)
+    del values["extra.files"]
+    from_files = [layer._replace(values=values) if each is layer else each for each in request.from_files]
+    return replace(request, from_files=from_files, models_folder=folder_of(layer) / MODELS)

@@ -161,7 +161,7 @@ def unused_settings(settings: Settings, template: Template) -> Iterator[Finding]
     for key, setting in settings.table.items():
         is_known = key.startswith(COMMON_SETTINGS) or key in template.settings
         if (
-            settings.asked(key)
+            setting.is_asked
             and not is_known
             and (key.startswith(CHANGE_WHAT_IS_SERVED) or setting.value not in ("off", False))
         ):

@@ -90,7 +90,7 @@ def refusals(gates: Gates, config: Config, state: State) -> list[Finding]:
 
 def findings(plan: Plan) -> list[Finding]:
     """A request that opens the server to other machines must bring a key, or say that it wants none."""
-    intent, settings, template, gates = plan.facts.intent, plan.settings, plan.template, plan.gates
+    intent, settings, template, gates = plan.intent, plan.settings, plan.template, plan.gates
     host, keyed = address_of(plan.config, template)[0], takes_keys(gates) and has_key(plan.config, template)
     had_key = has_key(intent.on_disk, template) and not intent.mode.keeps_config
     asked = settings.asked("server.host") or "--host" in (settings["extra.args"] or ())

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from pinwright import versions
 from pinwright.config.flags import Config, Flags, outranking_overlay, overlay_of
 from pinwright.config.merge import hand_edits, with_items
 from pinwright.engines.interface import Intent
@@ -88,17 +87,6 @@ def settings_for(template: Template, request: Request, edited: Values, changed: 
     if settings["engine.name"] == template.name:
         return settings
     return Settings({**settings.table, "engine.name": Setting(template.name, RECOMMENDED, "this profile's engine")})
-
-
-def settings_as_found(template: Template, request: Request, previous: State, found: Values) -> Settings:
-    """The settings for checking a config. What the config states outranks its request, which may have changed since."""
-    table = dict(request.settings(template, Layer(HAND_EDIT, "as the config has it", found)).table)
-    stale = {"model.id", "engine.backend", "engine.source"} - set(found) - set(request.given)
-    if "engine.backend" in table and table["engine.backend"].value == previous.backend:
-        stale.discard("engine.backend")
-    if previous.install or not versions.exact(request.values.get("engine.version")):
-        stale.add("engine.version")
-    return Settings({key: setting for key, setting in table.items() if key not in stale})
 
 
 def fixed_flags(template: Template, settings: Settings, base: Config, disk: Config, changed: frozenset[str]) -> Flags:

@@ -10,7 +10,7 @@ FOR_A_ROUTER = ("server.idle_minutes",)
 def with_passed_settings(facts: Facts, generated: Config) -> Config:
     template, words = facts.intent.template, list[str]()
     for key, passed in template.passes.items():
-        value = facts.settings[key]
+        value = facts.settings.value_of(key)
         if value is None or (passed.words and not (value := passed.words.get(value))):
             continue
         if facts.intent.members and key not in FOR_A_ROUTER:

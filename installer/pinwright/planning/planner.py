@@ -114,7 +114,7 @@ def _version_findings(facts: Facts) -> Iterator[Finding]:
 
 def _with_verdict(plan: Plan) -> Plan:
     """A new config that does not fit is refused. One that is already in use only gets warnings."""
-    intent, previous, mode = plan.facts.intent, plan.facts.intent.previous, plan.mode
+    intent, previous, mode = plan.intent, plan.intent.previous, plan.mode
     # A config that is kept in git is also read on machines that will never run it.
     is_for_elsewhere = mode.keeps_config and mode.is_local and not (previous.model_path or plan.model.ready)
     findings = [

@@ -84,5 +84,5 @@ def users_flags(intent: Intent) -> set[str]:
     names = {flag.name for flag in intent.fixed} | {
         edit.item for edit in hand_edits(intent.previous.generated, intent.config, template)
     }
-    names |= {item for item, owner in template.owners.items() if any(map(intent.settings.asked, owner.value))}
+    names |= {item for item, owner in template.owners.items() if intent.settings.asked_any(owner.value)}
     return names | {name for group in template.exclusive if names.intersection(group) for name in group}

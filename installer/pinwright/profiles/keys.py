@@ -109,7 +109,3 @@ def without_member_keys(state: State, config: Config, template: Template) -> tup
 
     given_up = state.model_copy(update={"generated": cleaned(state.generated), "member_keys": []})
     return still_validated(given_up, config, cleaned(config)), cleaned(config)
-
-
-def has_member_keys(state: State, template: Template) -> bool:
-    return bool(state.member_keys)

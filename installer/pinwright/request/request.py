@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from pinwright.errors import BadInput
@@ -34,6 +35,7 @@ class Request:
     added_flags: frozenset[str] = frozenset()  # the flags among that, in every spelling
     unset: tuple[str, ...] = ()  # keys or sections that leave the profile's files
 
+    models_folder: Path | None = None  # holds models by their commit, to be read until the store has them
     # What `over` adds to it.
     filed: list[Layer] = field(default_factory=list)  # the system's and the user's files, and the profile's two
     before: Values = field(default_factory=dict)  # what the profile's two held before this run

@@ -1,10 +1,11 @@
 """The layers of a request, laid over one another."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, overload
 
 from pinwright.errors import Finding, Remedy
+from pinwright.request.key_types import BoolKey, FloatKey, IntKey, Key, ListKey, TextKey
 
 Values = dict[str, Any]
 
@@ -26,6 +27,10 @@ class Setting(NamedTuple):
     value: Any
     layer: str
     why: str
+
+    @property
+    def is_asked(self) -> bool:
+        return self.layer not in NOT_ASKED
 
 
 class Layer(NamedTuple):
@@ -52,15 +57,34 @@ class Settings:
                     table.pop(key, None)
         return cls(table)
 
-    def __getitem__(self, key: str) -> Any:
+    # A setting that nothing sets is None. "| Any" allows for that, and still has every use of a value checked.
+    @overload
+    def __getitem__(self, key: TextKey) -> str | Any: ...
+    @overload
+    def __getitem__(self, key: IntKey) -> int | Any: ...
+    @overload
+    def __getitem__(self, key: FloatKey) -> float | Any: ...
+    @overload
+    def __getitem__(self, key: BoolKey) -> bool | Any: ...
+    @overload
+    def __getitem__(self, key: ListKey) -> list[Any] | Any: ...
+    def __getitem__(self, key: Key) -> Any:
+        return self.value_of(key)
+
+    def value_of(self, key: str) -> Any:
+        """Looks up a key that comes from a table, and so cannot be checked here."""
         return self.table[key].value if key in self.table else None
 
-    def asked(self, key: str) -> bool:
+    def asked(self, key: Key) -> bool:
         """Whether the request states this setting. Only such values can be refused; a hand edit is parked instead."""
-        return key in self.table and self.table[key].layer not in NOT_ASKED
+        return key in self.table and self.table[key].is_asked
+
+    def asked_any(self, keys: Iterable[str]) -> bool:
+        """Whether the request states any of these keys, which come from a table."""
+        return any(self.table[key].is_asked for key in keys if key in self.table)
 
     def env(self) -> dict[str, str]:
-        return {key.removeprefix(ENV_KEY): self[key] for key in self.table if key.startswith(ENV_KEY)}
+        return {key.removeprefix(ENV_KEY): self.value_of(key) for key in self.table if key.startswith(ENV_KEY)}
 
     def recommending(self, reasons: Reasons) -> "Settings":
         """Adds these values for the settings that no layer sets."""
@@ -79,10 +103,14 @@ class Choices:
         self.settings = settings
         self.findings: list[Finding] = []
 
-    def choose(self, key: str, value: T, why: str) -> T:
+    def choose(self, key: Key, value: T, why: str) -> T:
         """Returns the value that was asked for, or else records and returns this recommendation."""
+        return self.choose_flag(key, value, why)
+
+    def choose_flag(self, key: str, value: T, why: str) -> T:
+        """Does the same for a flag that no setting stands for, so that the plan can give its reason."""
         self.settings = self.settings.recommending({key: (value, why)})
-        chosen: T = self.settings[key]
+        chosen: T = self.settings.value_of(key)
         return chosen
 
     def warn(self, cause: str, message: str, remedy: Remedy = "") -> None:

@@ -54,6 +54,7 @@ def await_answer(
 ) -> None:
     profile, label = Profile(name), f"Starting {name}"
     health = registry.get(profile.contents()[0].state.engine).template.health
+    key = starting.prepare(profile).key  # behind an --api-prefix, llama.cpp asks for it here too
     started, seen, words = time.monotonic(), False, f"the engine did not answer in {LONGEST_LOAD} s"
     while (waited := time.monotonic() - started) < LONGEST_LOAD:
         code, alive = exit_code(), running.process(name) is not None
@@ -63,7 +64,7 @@ def await_answer(
             words = f"the engine {'ended' if code is None else programs.exit_words(code)} before it answered"
             break
         seen |= alive
-        status, reply = ask(launch, None, health["path"], timeout=2) if alive else (0, {})
+        status, reply = ask(launch, key, health["path"], timeout=2) if alive else (0, {})
         on_socket = not hosts_of(launch.host) and os.path.exists(launch.host)
         if on_socket or (status == 200 and smoke.holds(reply, health["ready"])):
             return progress.finish(label)

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pinwright import observe, secrets
+from pinwright import secrets
 from pinwright.config import document
-from pinwright.engines import registry
+from pinwright.engines import registry, stored_config
 from pinwright.engines.build import Build
 from pinwright.engines.gates import Gates
 from pinwright.engines.launch import environment_of, settings_files, settings_stamps
@@ -37,8 +37,9 @@ def prepare(profile: Profile) -> Prepared:
     for old, new in relocation.moved(state, config).items():
         message = f"Pinwright's home has moved: {old} is now {new}."
         raise Failed("home_moved", message, Hint("To follow it", profile.setup_command))
-    engine, without_members = registry.get(state.engine), state.model_copy(update={"members": {}})
-    build = engine.find_build(observe.as_it_stands(machine, Request(), without_members, config))
+    engine = registry.get(state.engine)
+    without_members = state.model_copy(update={"members": {}})
+    build = engine.find_build(stored_config.intent_of(machine, Request(), without_members, config))
     require_unmoved(build, profile.name)
     engine = engine.for_build(build)
     gates = Gates.of(engine.template, build, machine, config)

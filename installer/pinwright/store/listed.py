@@ -1,24 +1,16 @@
-"""The files that an export lists: describing and checking them, and where they are kept after an install."""
+"""Files that a request lists with their checksums, in engine.files and model.files, and that must be exactly those."""
 
-import os
-import re
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pinwright import disk
 from pinwright.errors import BadInput, Failed, Remedy
 from pinwright.progress import Progress
-from pinwright.request.paths import with_each_path
-from pinwright.request.request import Request
-from pinwright.request.settings import Layer, Values
+from pinwright.request.settings import Settings, Values
 from pinwright.store import models
 from pinwright.store.hub_files import Download, HubFile
-from pinwright.texts import digest
 
-MODELS = "models"  # an export's folder for hub models, by their commit
-OWN_FILES = "files"  # and the one for the user's own files
 FROM_EXPORTS = "exported/files"  # the store keeps the user's own files as if they came from this repository
 OTHER_BUILD = "To take the build as it is now, add --set engine.platform=auto"
 
@@ -62,20 +54,6 @@ def require_same(folder: Path, files: Iterable[Listed], progress: Progress, reme
         require_hash(path, disk.hash_file(path, progress).hexdigest(), file, remedy)
 
 
-def own_files(files: Iterable[Listed]) -> dict[str, Download]:
-    """Where the store keeps each of the user's own files, by its name in the folder. Shards stay together."""
-    groups: dict[str, list[Listed]] = {}
-    for file in files:
-        if file.path.startswith(f"{OWN_FILES}/"):
-            groups.setdefault(re.sub(r"-\d{5}-of-\d{5}", "", file.path.split("/")[1]), []).append(file)
-    found: dict[str, Download] = {}
-    for group in groups.values():
-        stored = [file.as_hub_file(file.path.partition("/")[2]) for file in group]
-        download = Download(repo=FROM_EXPORTS, revision=digest(group), files=stored)
-        found |= {file.name.partition("/")[0]: download for file in stored}
-    return found
-
-
 def model_of(values: Values) -> Download | None:
     """The hub model whose files a request lists."""
     if not (files := parse(values.get("model.files"))):
@@ -86,27 +64,12 @@ def model_of(values: Values) -> Download | None:
     return Download(repo=repo, revision=revision, files=[file.as_hub_file() for file in files])
 
 
-def folder_of(layer: Layer) -> Path:
-    return Path(os.path.abspath(layer.source)).parent
-
-
-def export_in(request: Request) -> Layer | None:
-    return next((layer for layer in reversed(request.from_files) if "extra.files" in layer.values), None)
-
-
-def with_stored_copies(request: Request) -> Request:
-    """Points an export's paths at the copies in the store, where there are any, so that its folder can go."""
-    if not (layer := export_in(request)):
-        return request
-    stored, folder = own_files(parse(layer.values["extra.files"])), folder_of(layer) / OWN_FILES
-
-    def at_hand(_: str, text: str) -> str:
-        name = os.path.relpath(text, folder)
-        download = stored.get(Path(name).parts[0])
-        return str(models.folder_of(download) / name) if download and not models.missing(download) else text
-
-    values = with_each_path(layer.values, at_hand, folder)
-    del values["extra.files"]
-    return replace(
-        request, from_files=[layer._replace(values=values) if each is layer else each for each in request.from_files]
-    )
+def require_installed(settings: Settings, root: Path, download: Download | None, progress: Progress) -> None:
+    """Raises unless the build in `root` and the downloaded model have the files that the settings list."""
+    require_same(root, parse(settings["engine.files"]), progress, OTHER_BUILD)
+    if not download:
+        return
+    folder = models.folder_of(download)
+    for file in parse(settings["model.files"]):
+        found = models.receipt(folder)["files"].get(file.path, {}).get("sha256") or "unknown"
+        require_hash(folder / file.path, found, file, "Export it again with --with-files.")

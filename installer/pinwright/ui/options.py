@@ -158,7 +158,7 @@ def request_of(asked: Mapping[str, Any], machine: Machine | None = None) -> Requ
         return read_request(pairs, asked.get("from_files", ()), asked.get("update", False), asked.get("unset", ()))
     except Mistakes as error:
         if machine and error.valid:
-            from pinwright.propose import mistakes_in  # most commands never plan
+            from pinwright.pipeline.proposal import mistakes_in  # most commands never plan
 
             error.findings += mistakes_in(machine, error.valid)
         raise

@@ -16,9 +16,11 @@ from pinwright.machine.facts import Machine
 from pinwright.machine.stored import with_ceilings
 from pinwright.mode import PLAN, SETUP
 from pinwright.outcome import Outcome
+from pinwright.pipeline.plan import planned
+from pinwright.pipeline.proposal import propose
 from pinwright.profiles.profile import Profile
-from pinwright.propose import as_options, planned, propose
 from pinwright.request import reading
+from pinwright.request.as_options import as_options
 from pinwright.request.request import Request
 from pinwright.request.settings import Values
 from pinwright.serving import ports
@@ -260,7 +262,7 @@ class Wizard:
         consent = plan.needs.consent if plan.mode.is_local else None
         if not self.terminal.confirm("Go ahead?"):
             return False
-        if consent and not plan.settings[consent[0]]:
+        if consent and not plan.settings.value_of(consent[0]):
             self.terminal.prose(consent[1])
             if self.terminal.confirm("May Pinwright run those commands?", default=False):
                 # For this run only, so it is not among the saved answers.

@@ -10,8 +10,8 @@ from pinwright.checks import benchmark
 from pinwright.config.flags import Flags
 from pinwright.machine.facts import Machine
 from pinwright.mode import PLAN
+from pinwright.pipeline.plan import planned
 from pinwright.profiles.profile import Profile
-from pinwright.propose import planned
 from pinwright.request.request import Request
 from support import GIB, editing, gpu, linux, set_flag
 

@@ -28,7 +28,7 @@ def trial(plan: Plan, port: int, log: Path) -> Trial:
     config, context = on_loopback(TEMPLATE, plan.config, port, *verbose, without=NOT_IN_TRIALS), plan.footprint.context
     checks_answer = plan.settings["validation.check_answer"]
     if router.is_router(plan.config):
-        asked = router.questions_for(plan.config, plan.facts.intent.members, checks_answer, router.unchanged(plan))
+        asked = router.questions_for(plan.config, plan.intent.members, checks_answer, router.unchanged(plan))
         return Trial(config, TEMPLATE.health, asked, (checks.CHAT_PAGE,))
     asked = checks.for_model(plan.flags, plan.model.shape, context, checks_answer)
     timed = partial(workloads.workload, plan.footprint, plan.settings["model.use"] == "coding")

@@ -45,11 +45,11 @@ def propose(facts: Facts) -> tuple[Config, Choices]:
     args += ["--ctx-size", str(layout.context), "--parallel", str(layout.slots)]
     if threads := machine.cpu.fast_cores:
         why = "one for each performance core that may be used; more than that can collapse decoding"
-        args += ["--threads", str(choices.choose("--threads", threads, why))]
+        args += ["--threads", str(choices.choose_flag("--threads", threads, why))]
     if "--ubatch-size" in choices.settings.table:
         args += ["--ubatch-size", str(layout.ubatch)]
         if layout.ubatch > formula.DEFAULT_BATCH:
-            args += ["--batch-size", str(choices.choose("--batch-size", layout.ubatch, "it caps the micro-batch"))]
+            args += ["--batch-size", str(choices.choose_flag("--batch-size", layout.ubatch, "it caps the micro-batch"))]
     if layout.k_type != "f16":
         args += ["--cache-type-k", layout.k_type, "--cache-type-v", layout.v_type]
     if "f" not in layout.v_type or (gpus and not facts.gates().has("flash-by-default") and facts.build.version):

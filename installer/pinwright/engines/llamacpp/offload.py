@@ -28,7 +28,7 @@ def with_micro_batch(
         why = COPIED
         if given_up := larger.cpu_experts - layout.cpu_experts:
             why += f", which is worth {given_up} more {'layers' if given_up > 1 else 'layer'} of experts in RAM"
-        choices.choose("--ubatch-size", larger.ubatch, why)
+        choices.choose_flag("--ubatch-size", larger.ubatch, why)
     return larger
 
 
@@ -57,9 +57,9 @@ def with_expert_cache(
     if formula.buffers(shape, cached)[0].total > min(placement.PINNED_SHARE * most, machine.usable_ram / 2):
         return layout
     if "--ubatch-size" in choices.settings.table or cached.ubatch != layout.ubatch:
-        choices.choose("--ubatch-size", cached.ubatch, f"{COPIED}, which is worth a little of the cache")
+        choices.choose_flag("--ubatch-size", cached.ubatch, f"{COPIED}, which is worth a little of the cache")
     why = "the bus brings an expert to the GPU sooner than this CPU computes it"
-    choices.choose("--moe-cache-mib", cached.expert_cache // MIB, why)
+    choices.choose_flag("--moe-cache-mib", cached.expert_cache // MIB, why)
     return cached
 
 

@@ -47,7 +47,7 @@ def recommend(machine: Machine, settings: Settings) -> Recommendation:
     """The most capable model that serves the use well and is no giant; failing that, the one that comes nearest."""
     use, version = settings["model.use"] or "chat", versions.exact(settings["engine.version"]) or TEMPLATE.releases[-1]
     # What was recommended for another model does not bind this one.
-    settings = Settings({key: each for key, each in settings.table.items() if settings.asked(key) or "engine." in key})
+    settings = Settings({key: each for key, each in settings.table.items() if each.is_asked or "engine." in key})
     suited = [entry for entry in CATALOGUE.models[1:] if use in entry.uses and not entry.superseded]
     if use == "embedding":
         return Recommendation(suited[0].id, "the catalogue's embedding model")

@@ -41,10 +41,10 @@ def propose(facts: Facts) -> tuple[Config, Choices]:
     facts.gates().require("router")
     most, why = _most_at_once(facts)
     args = ["--host", settings["server.host"], "--port", str(settings["server.port"])]
-    args += ["--models-max", str(choices.choose("--models-max", most, why))]
+    args += ["--models-max", str(choices.choose_flag("--models-max", most, why))]
     args += [
         "--sleep-idle-seconds",
-        str(choices.choose("--sleep-idle-seconds", IDLE_SECONDS, "an idle model gives its memory back")),
+        str(choices.choose_flag("--sleep-idle-seconds", IDLE_SECONDS, "an idle model gives its memory back")),
     ]
     env, gpus = _environment(members), _visible_devices(members)
     if gpus:
@@ -240,7 +240,7 @@ def models_of(config: Config) -> dict[str, Flags]:
 
 def unchanged(plan: Plan) -> set[str]:
     """The members that need not be asked again, where a setup changes only other members."""
-    intent, last = plan.facts.intent, plan.facts.intent.previous.validation
+    intent, last = plan.intent, plan.intent.previous.validation
     before, after = (dict(config, models=None) for config in (intent.on_disk, plan.config))
     if not (plan.mode.replans and last and last.verdict == "passed" and before == after):
         return set()

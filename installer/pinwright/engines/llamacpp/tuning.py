@@ -112,7 +112,7 @@ def _on_gpus(plan: Plan, arranged: Arrangement) -> list[list[str]]:
     """The other ways to hold experts, and each micro-batch with the VRAM that it leaves."""
     flags, shape, layout, gpus = arranged
     vram_limits = footprint.memory_limits(plan.facts, gpus, flags, layout)[1:]
-    theirs = any(name in plan.facts.intent.fixed for name in ("--n-cpu-moe", "--moe-cache-mib")) or "--cpu-moe" in flags
+    theirs = any(name in plan.intent.fixed for name in ("--n-cpu-moe", "--moe-cache-mib")) or "--cpu-moe" in flags
     theirs = theirs or plan.settings.asked("memory.cpu_layers")
     if theirs or not shape.has_experts or not plan.gates.has("cpu-experts"):
         return [_words(flags, layout, replace(layout, ubatch=rows)) for rows in _other_batches(layout)]

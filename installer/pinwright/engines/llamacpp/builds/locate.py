@@ -109,7 +109,7 @@ def build_of_members(intent: Intent) -> Build | None:
     if (
         not intent.members
         or intent.mode.keeps_config
-        or any(intent.settings.asked(f"engine.{key}") for key in ("path", "version", "source"))
+        or intent.settings.asked_any(["engine.path", "engine.version", "engine.source"])
     ):
         return None
     builds = [member.build for member in intent.members.values()]

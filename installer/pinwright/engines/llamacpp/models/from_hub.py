@@ -156,7 +156,7 @@ class HubModel:
                 found = shape.from_header(hub.remote_header(download), self.id) if intent.mode.replans else None
         to_download = 2 * STARTER.size if missing and download is STARTER else sum(file.size for file in missing)
         sidecars = _sidecars(folder, download.files)
-        if entry and not intent.mode.installs and "model.use" in intent.changed and not intent.export:
+        if entry and not intent.mode.installs and "model.use" in intent.changed and not intent.request.models_folder:
             sidecars = {**self._assumed(entry, entry.quant, self._roles).sidecars, **sidecars}
         return Model(self.id, folder / name, found, download, to_download, not missing, sidecars, quant=tag)
 

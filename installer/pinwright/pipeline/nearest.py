@@ -1,29 +1,27 @@
-"""Observes, then plans. A refusal comes with its remedy and with the nearest request that fits."""
+"""Finds the nearest request that fits, for one that was refused."""
 
 import contextlib
-import json
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, takewhile
 
 from pinwright import home, observe
-from pinwright.engines import registry
-from pinwright.engines.interface import Engine, Intent, Plan
+from pinwright.engines.interface import Engine, Plan
 from pinwright.engines.values import Measured
-from pinwright.errors import BadInput, Failed, Finding, Unmet
-from pinwright.explain.causes import advised
+from pinwright.errors import Failed, Finding
 from pinwright.machine.facts import Machine
-from pinwright.mode import PLAN, Mode
-from pinwright.planning import capacity, planner
+from pinwright.mode import PLAN
+from pinwright.pipeline.plan import planned
+from pinwright.planning import capacity
 from pinwright.profiles.profile import Profile
+from pinwright.request.as_options import as_options
 from pinwright.request.request import Request
 from pinwright.request.settings import Values
-from pinwright.units import GIB, short_tokens, size
 
 VRAM_MARGIN_GIB = 0.25  # for the programs that share the GPU
-MODEL_MISTAKES = ("unknown_model", "model_missing", "damaged_model")
-OWN_OPTIONS = {"engine.name": "--engine", "model.id": "--model", "model.context": "--context", "name": "--name"}
+
+
 # No other model, context or memory setting changes these causes.
 BEYOND_A_REQUEST = (
     "no_usable_gpu", "unsupported_os", "driver_too_old", "cpu_too_old", "no_such_version", "no_usable_build",
@@ -36,49 +34,6 @@ OTHER_BUILDS: list[Values] = [
 ]
 
 
-def as_options(values: Values) -> list[str]:
-    """The command-line options that ask for these settings."""
-    words = []
-    for key, value in values.items():
-        if key == "model.context" and isinstance(value, int):
-            value = short_tokens(value)
-        elif isinstance(value, list | bool):
-            value = json.dumps(value, ensure_ascii=False)
-        text = "auto" if value is None else str(value)
-        words += [OWN_OPTIONS[key], text] if key in OWN_OPTIONS else ["--set", f"{key}={text}"]
-    return words
-
-
-def planned(intent: Intent) -> Plan:
-    def with_advice(findings: list[Finding]) -> list[Finding]:
-        return [advised(finding, intent.machine, intent.template.name) for finding in findings]
-
-    try:
-        plan = planner.plan(registry.get(intent.template.name), observe.facts(intent))
-    except Unmet as refusal:
-        refusal.findings = with_advice(refusal.findings)
-        raise
-    findings, free = with_advice(plan.findings), intent.machine.disk.free_gib
-    if intent.mode.replans and free is not None and (needed := plan.needs.disk_bytes) > free * GIB:
-        message = f"This needs {size(needed)} of disk space, and {size(free * GIB)} is free."
-        findings.append(Finding("disk_full", "warning", message))
-    return replace(plan, findings=findings)
-
-
-def propose(mode: Mode, machine: Machine, request: Request, profile: Profile, measured: Measured | None = None) -> Plan:
-    intent = observe.intent(mode, machine, request, profile, measured)
-    try:
-        return planned(intent)
-    except Unmet as refusal:
-        fallbacks = _fallbacks(registry.get(intent.template.name), intent.request.values, refusal.cause)
-        offer_nearest(refusal, fallbacks, machine, request, profile, measured)
-        raise
-    except BadInput as error:
-        if error.cause in MODEL_MISTAKES and request.from_files:
-            error.findings += [each for each in mistakes_in(machine, request) if each.cause not in MODEL_MISTAKES]
-        raise
-
-
 def offer_nearest(
     refusal: Failed,
     fallbacks: Iterable[Values],
@@ -89,31 +44,6 @@ def offer_nearest(
 ) -> None:
     if fallback := next((each for each in fallbacks if _plan_with(each, machine, request, profile, measured)), None):
         _offer(fallback, refusal)
-
-
-def mistakes_in(machine: Machine, request: Request) -> list[Finding]:
-    """What planning finds wrong with a request itself. A wrong model is left out, to see what else there is."""
-    values, found = request.values, list[Finding]()
-    for asked in (values, {key: value for key, value in values.items() if not key.startswith("model.")}):
-        if isinstance(error := trial_plan(machine, asked), BadInput):
-            found += error.findings
-        if not isinstance(error, Failed):
-            break
-    return list(dict.fromkeys(found))
-
-
-def standing_plan(machine: Machine, profile: Profile) -> Plan:
-    """A profile as it is."""
-    record, config = profile.contents()
-    return planned(observe.as_it_stands(machine, profile.filed(Request()), record.state, config))
-
-
-def trial_plan(machine: Machine, values: Values) -> Plan | Failed:
-    """What a new profile would get for these settings alone."""
-    try:
-        return planned(observe.intent(PLAN, machine, Request(values), Profile("default", blank=True)))
-    except Failed as error:
-        return error
 
 
 def longest_context(machine: Machine, name: str, wanted: int) -> int:
@@ -133,8 +63,8 @@ def offer_what_is_free(busy: Failed, plan: Plan, request: Request, profile: Prof
     limit: Values = {}
     if free and lacks_vram and "memory.vram_limit_gib" in plan.template.settings:
         limit["memory.vram_limit_gib"] = max(0, math.floor(10 * (min(free) - VRAM_MARGIN_GIB)) / 10)
-    asked = {"model.context": plan.footprint.context, "model.id": plan.model.id} | plan.facts.intent.request.values
-    for fallback in chain([limit], (step | limit for step in _fallbacks(plan.engine, asked, "busy"))):
+    asked = {"model.context": plan.footprint.context, "model.id": plan.model.id} | plan.intent.request.values
+    for fallback in chain([limit], (step | limit for step in fallbacks_for(plan.engine, asked, "busy"))):
         smaller = fallback and _plan_with(fallback, plan.machine, request, profile)
         if smaller and not capacity.shortages(smaller.machine, smaller.footprint):
             _offer(fallback, busy)
@@ -156,7 +86,7 @@ def _offer(fallback: Values, refusal: Failed) -> None:
     refusal.nearest = fallback
 
 
-def _fallbacks(engine: Engine, asked: Values, cause: str) -> Iterator[Values]:
+def fallbacks_for(engine: Engine, asked: Values, cause: str) -> Iterator[Values]:
     """Smaller changes first: one setting left to us, a shorter context, a newer engine, then a smaller model."""
     if asked.get("engine.platform", "auto") != "auto":
         yield from OTHER_BUILDS

@@ -1,0 +1,30 @@
+"""Measures how much RAM the driver will pin."""
+
+from typing import Any
+
+from pinwright.checks import bridge
+from pinwright.checks.pins import SLOWEST_PINNING
+from pinwright.machine.facts import Machine, Method
+from pinwright.progress import Progress
+from pinwright.units import size
+
+
+def measure(machine: Machine, method: Method, cap: int, env: dict[str, str], progress: Progress) -> dict[str, Any]:
+    label, result, held = f"Pinning by {method}, up to {size(cap)}", dict[str, Any](), 0
+    for event in bridge.run(
+        bridge.pin_job("probe", machine) | {"method": method, "cap_bytes": cap}, 60 + cap / SLOWEST_PINNING, env
+    ):
+        match event["event"]:
+            case "progress":
+                progress.update(label, held := event["done"], cap)
+            case "bandwidth":
+                result |= {"pinned_bytes_per_second": event["pinned"], "pageable_bytes_per_second": event["pageable"]}
+            case "ceiling":
+                result |= {"stop": event["stop"], "held_bytes": event["held"], "detail": event["detail"]}
+            case "unavailable":
+                result |= {"stop": "skipped", "detail": event["reason"]}
+            case "error" | "died" | "hung":
+                said = event.get("message") or f"the probe {bridge.ending(event)}"
+                result |= {"stop": "failed", "held_bytes": held, "detail": f"{said} after {size(held)}"}
+    progress.finish(label)
+    return result

@@ -1,0 +1,91 @@
+"""Checks a running profile with a client's requests, and repairs its chat template where that helps."""
+
+import contextlib
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import quote
+
+from pinwright import home
+from pinwright.checks.agents import cache_spoilers
+from pinwright.checks.check import Check, worst
+from pinwright.checks.client import ClientChecks
+from pinwright.errors import Failed, Finding, hint
+from pinwright.machine import detect
+from pinwright.outcome import Outcome
+from pinwright.pipeline.nearest import longest_context
+from pinwright.pipeline.plan import standing_plan
+from pinwright.pipeline.run import Setup
+from pinwright.profiles import transaction
+from pinwright.profiles.profile import Profile, profile_names
+from pinwright.progress import Progress
+from pinwright.request.request import Request
+from pinwright.serving import chat_template, clients, session
+from pinwright.store import created
+from pinwright.texts import digest
+
+
+class Connection(NamedTuple):
+    outcome: Outcome
+    settings: clients.ClientSettings
+    repair: tuple[str, Path] | None  # the profile whose chat template needs it, and the repaired template
+
+
+def check_connection(name: str, client: str, wanted_model: str | None, progress: Progress) -> Connection:
+    server = session.reach(name, wanted_model, progress)
+    launch, key, model, warnings = server
+    is_member = model in Profile(name).contents()[0].state.members and model in profile_names()
+    owner = model if is_member else name
+    properties = server.ask(f"/props?model={quote(model, safe='')}")[1]
+    properties = properties if isinstance(properties, dict) else {}
+    plan = standing_plan(detect.detect(), Profile(owner))
+    context = (properties.get("default_generation_settings") or {}).get("n_ctx") or plan.footprint.context
+    template, checker = (
+        plan.template,
+        ClientChecks(clients.get(client), model, server.ask, partial(longest_context, plan.machine, owner)),
+    )
+    if plan.model.embeds and clients.get(client).embeds:
+        checks = [checker.embeddings()]
+    else:
+        checks = checker.checks(context, cache_spoilers(plan), progress)
+    _remember(owner, client, checks, progress)
+    outcome = Outcome(name, owner, checks=checks, notes=warnings)
+    settings = clients.settings_for(client, name, launch.url, model, key, context)
+    settings, kept = clients.write_files(settings, [launch.url, key or clients.NO_KEY, model])
+    outcome.notes += kept
+    outcome.extra = {"client": settings._asdict(), "url": launch.url, "model": model}
+    outcome.extra["verdict"] = worst(check.status for check in checks)
+    can_repair = "model.chat_template" in template.settings and "late-system" in clients.get(client).needs
+    if not (can_repair and template_faults(outcome) and properties.get("chat_template")):
+        return Connection(outcome, settings, None)
+    repaired = chat_template.repaired(properties["chat_template"])
+    created.write(copy := home.root() / "templates" / f"{digest(repaired)[:12]}.jinja", repaired)
+    message = f"A copy of the chat template that takes a late system message as an ordinary turn is at {copy}."
+    remedy = hint("To make it the profile's", "connect", client, "--name", name, "--yes")
+    outcome.notes.append(Finding("template_mended", "info", message, remedy))
+    return Connection(outcome, settings, (owner, copy))
+
+
+def template_faults(outcome: Outcome) -> list[Finding]:
+    return [finding for finding in outcome.findings if finding.cause in ("late_system_refused", "prompt_rewritten")]
+
+
+def _remember(name: str, client: str, checks: list[Check], progress: Progress) -> None:
+    """So that an update which breaks this client is held back. A home that cannot be written is no reason to fail."""
+    passed = [check.name for check in checks if check.status == "passed"]
+    with contextlib.suppress(OSError, Failed):
+        record = (profile := Profile(name)).contents()[0]
+        if record.state.clients.get(client) != passed:
+            state = record.state.model_copy(update={"clients": record.state.clients | {client: passed}})
+            with transaction.exclusive("connect", progress):
+                profile.commit({}, record.model_copy(update={"state": state}))
+
+
+def repair_template(name: str, owner: str, template: Path, progress: Progress) -> Outcome | None:
+    """Goes through setup, so that the change is checked and can be rolled back. Returns the failure, if any."""
+    for each in dict.fromkeys((owner, name)):  # a router then follows its member
+        request = Request({"model.chat_template": str(template)} if each == owner else {})
+        outcome = Setup(detect.detect(), request, each, progress, restart=True).run()
+        if outcome.verdict == "failed":
+            return outcome
+    return None

@@ -1,0 +1,168 @@
+"""The one decision of `setup`, an update and `tune`: commit the new plan, keep the old one, or fail.
+
+To add a reason for holding an update back, write a function like `_slower`, and list it in `REGRESSIONS`.
+"""
+
+import contextlib
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from pinwright import observe, versions
+from pinwright.checks import benchmark
+from pinwright.checks.check import Check, verdict_of
+from pinwright.config.flags import Flags
+from pinwright.config.merge import with_items
+from pinwright.engines.interface import Plan
+from pinwright.errors import Failed, Finding, Hint, hint
+from pinwright.pipeline.plan import planned
+from pinwright.progress import Progress
+
+
+class Commit(NamedTuple):
+    findings: list[Finding]
+
+
+class Keep(NamedTuple):
+    """The new plan works, but the old one is better."""
+
+    findings: list[Finding]
+    old: Plan
+
+
+class Fail(NamedTuple):
+    findings: list[Finding]
+    error: Failed | None = None  # without one, the checks themselves say why
+
+
+def decide(
+    old: Plan | None, new: Plan, checks: list[Check], progress: Progress, strict: bool = False
+) -> Commit | Keep | Fail:
+    """Judges a new plan by its `checks`, and against the `old` plan if there is one that should do the same work.
+
+    With `strict`, a degraded result fails.
+    """
+    if _is_update(new) and _is_newly_degraded(new, checks):
+        message = "The new set-up is degraded where the old one passed, so the old one stays as it was."
+        return Fail([], Failed("update_degraded", message))
+    verdict = verdict_of(checks)
+    if verdict == "failed" or (strict and verdict == "degraded"):
+        return Fail([])
+    if not old:
+        return Commit([])
+    comparison = Comparison(old, new, checks, progress)
+    for cause, find in REGRESSIONS.items():
+        words = find(comparison)
+        if words and _is_our_choice(comparison):
+            held_back = Finding(f"update_{cause}", "warning", f"{words} So the profile stays as it was.")
+            return Keep([held_back._replace(remedy=_anyway(comparison))], replace(old, state=new.intent.previous))
+        if words:
+            return Commit([Finding(cause, "warning", words, hint("To go back", "rollback"))])
+    return Commit([])
+
+
+def plan_to_beat(new: Plan) -> Plan | None:
+    """Returns the profile as it stands, if it has run the same model on another build or from another upload."""
+    intent = new.intent
+    if not intent.previous.validation or intent.previous.model_id != new.state.model_id or not intent.on_disk:
+        return None
+    if intent.on_disk["exe"] == new.config["exe"] and not _is_new_upload(new):
+        return None
+    with contextlib.suppress(Failed):
+        old = planned(observe.as_it_stands(new.machine, intent.request, intent.previous, intent.on_disk))
+        if old.build.ready and old.model.ready and not old.build.moved:
+            return old
+    return None
+
+
+def _is_update(plan: Plan) -> bool:
+    return plan.intent.request.update or plan.intent.previous.version != plan.build.version or _is_new_upload(plan)
+
+
+def _is_new_upload(plan: Plan) -> bool:
+    """Whether the plan takes the profile's model, under the same name, from another commit."""
+    old = plan.intent.previous.download
+    new = plan.model.download
+    return bool(old and new and old != new and (old.repo, old.files[0].name) == (new.repo, new.files[0].name))
+
+
+def _passed_before(plan: Plan) -> set[str]:
+    last = plan.intent.previous.validation
+    return {check["name"] for check in (last.checks if last else ()) if check["status"] == "passed"}
+
+
+def _is_newly_degraded(plan: Plan, checks: list[Check]) -> bool:
+    # A lost prompt cache holds an update back as a slower one is held back, which is no failure.
+    degraded = {check.name for check in checks if check.status == "degraded"} - {"prompt-cache"}
+    last = plan.intent.previous.validation
+    if last and last.verdict == "passed":
+        return bool(degraded)
+    return bool(degraded & _passed_before(plan))
+
+
+@dataclass(frozen=True)
+class Comparison:
+    old: Plan
+    new: Plan
+    checks: list[Check]  # of the new plan
+    progress: Progress
+
+    @property
+    def is_same_build(self) -> bool:
+        return bool(self.old.config["exe"] == self.new.config["exe"])
+
+
+def _worse(comparison: Comparison) -> str | None:
+    """Says what worked for coding agents with the old plan, and does not with the new one."""
+    losses = []
+    for check in comparison.checks:
+        losses += [finding.message for finding in check.findings if finding.cause == "client_broken"]
+        if check.name == "prompt-cache" and check.status == "degraded" and check.name in _passed_before(comparison.new):
+            losses.append(f"With {comparison.new.build}, {check.detail}.")
+    return " ".join(losses)
+
+
+def _slower(comparison: Comparison) -> str | None:
+    """Says how much slower the new build or upload is, if that is more than the user allows."""
+    old = comparison.old
+    new = comparison.new
+    allowed = new.settings["validation.max_slowdown"]
+    if allowed >= 1 or (comparison.is_same_build and not _is_new_upload(new)):
+        return None
+    speeds = benchmark.slowdown(_untuned(old, new), new, allowed, comparison.progress)
+    if not speeds:
+        return None
+    old_speeds, new_speeds = speeds
+    if comparison.is_same_build:
+        said = f"The new upload {new_speeds}, where the old one {old_speeds}."
+    else:
+        said = f"{new.build} from {new.build.source} {new_speeds}, where {old.build} {old_speeds}."
+    return f"{said} That loses more than validation.max_slowdown allows."
+
+
+def _untuned(old: Plan, new: Plan) -> Plan:
+    """Gives the old build the new plan's values for the tuned flags, so that only the builds are compared."""
+    tuned = old.intent.previous.tuning
+    names = [flag.name for flag in Flags.parse(tuned.args if tuned else [], old.template)]
+    return replace(old, config=with_items(old.config, names, new.config, old.template))
+
+
+# By cause, the cheapest first. Each says in words how the new plan is worse, or says nothing.
+REGRESSIONS = {"worse": _worse, "slower": _slower}
+
+
+def _is_our_choice(comparison: Comparison) -> bool:
+    """Whether Pinwright chose the change. What the user has named goes ahead, with a warning."""
+    new = comparison.new
+    if new.mode.keeps_config:  # a config that `tune` has made
+        return True
+    if not new.intent.request.update or new.intent.changed & {"engine.files", "model.files"}:
+        return False
+    is_named = versions.exact(new.intent.settings["engine.version"]) or "engine.backend" in new.intent.changed
+    return comparison.is_same_build or (new.build.managed and not is_named)
+
+
+def _anyway(comparison: Comparison) -> Hint:
+    if comparison.is_same_build:
+        return hint("To take it anyway", "setup", "--yes")
+    words = "To take it anyway, and stay on it until you unset engine.version"
+    return hint(words, "setup", "--update", "--set", f"engine.version={comparison.new.build.version}")

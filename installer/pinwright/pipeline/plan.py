@@ -1,0 +1,46 @@
+"""From an intent to a plan: observes the facts, calls the planner, and adds the remedies for this machine."""
+
+from dataclasses import replace
+
+from pinwright import observe
+from pinwright.engines import registry
+from pinwright.engines.interface import Intent, Plan
+from pinwright.errors import Failed, Finding, Unmet
+from pinwright.explain.causes import advised
+from pinwright.machine.facts import Machine
+from pinwright.mode import PLAN
+from pinwright.planning import planner
+from pinwright.profiles.profile import Profile
+from pinwright.request.request import Request
+from pinwright.request.settings import Values
+from pinwright.units import GIB, size
+
+
+def planned(intent: Intent) -> Plan:
+    def with_advice(findings: list[Finding]) -> list[Finding]:
+        return [advised(finding, intent.machine, intent.template.name) for finding in findings]
+
+    try:
+        plan = planner.plan(registry.get(intent.template.name), observe.facts(intent))
+    except Unmet as refusal:
+        refusal.findings = with_advice(refusal.findings)
+        raise
+    findings, free = with_advice(plan.findings), intent.machine.disk.free_gib
+    if intent.mode.replans and free is not None and (needed := plan.needs.disk_bytes) > free * GIB:
+        message = f"This needs {size(needed)} of disk space, and {size(free * GIB)} is free."
+        findings.append(Finding("disk_full", "warning", message))
+    return replace(plan, findings=findings)
+
+
+def standing_plan(machine: Machine, profile: Profile) -> Plan:
+    """Plans a stored profile without changing anything, for the commands that only read."""
+    record, config = profile.contents()
+    return planned(observe.as_it_stands(machine, profile.filed(Request()), record.state, config))
+
+
+def trial_plan(machine: Machine, values: Values) -> Plan | Failed:
+    """What a new profile would get for these settings alone."""
+    try:
+        return planned(observe.intent(PLAN, machine, Request(values), Profile("default", blank=True)))
+    except Failed as error:
+        return error

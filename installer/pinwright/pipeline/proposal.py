@@ -1,0 +1,41 @@
+"""Plans a request. A refusal comes with the nearest request that fits, and a file with all its mistakes."""
+
+from pinwright import observe
+from pinwright.engines import registry
+from pinwright.engines.interface import Plan
+from pinwright.engines.values import Measured
+from pinwright.errors import BadInput, Failed, Finding, Unmet
+from pinwright.machine.facts import Machine
+from pinwright.mode import Mode
+from pinwright.pipeline import nearest
+from pinwright.pipeline.plan import planned, trial_plan
+from pinwright.profiles.profile import Profile
+from pinwright.request.request import Request
+
+MODEL_MISTAKES = ("unknown_model", "model_missing", "damaged_model")
+
+
+def propose(mode: Mode, machine: Machine, request: Request, profile: Profile, measured: Measured | None = None) -> Plan:
+    """Observes and plans a request for a profile."""
+    intent = observe.intent(mode, machine, request, profile, measured)
+    try:
+        return planned(intent)
+    except Unmet as refusal:
+        fallbacks = nearest.fallbacks_for(registry.get(intent.template.name), intent.request.values, refusal.cause)
+        nearest.offer_nearest(refusal, fallbacks, machine, request, profile, measured)
+        raise
+    except BadInput as error:
+        if error.cause in MODEL_MISTAKES and request.from_files:
+            error.findings += [each for each in mistakes_in(machine, request) if each.cause not in MODEL_MISTAKES]
+        raise
+
+
+def mistakes_in(machine: Machine, request: Request) -> list[Finding]:
+    """What planning finds wrong with a request itself. A wrong model is left out, to see what else there is."""
+    values, found = request.values, list[Finding]()
+    for asked in (values, {key: value for key, value in values.items() if not key.startswith("model.")}):
+        if isinstance(error := trial_plan(machine, asked), BadInput):
+            found += error.findings
+        if not isinstance(error, Failed):
+            break
+    return list(dict.fromkeys(found))

@@ -1,0 +1,206 @@
+"""Applies a request to a profile: observe, plan, check, repair, decide, and only then commit."""
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from pinwright import advice
+from pinwright.checks import suite
+from pinwright.checks.config import check_config
+from pinwright.engines.interface import Plan
+from pinwright.errors import BadInput, Failed, Finding, hint
+from pinwright.machine import detect
+from pinwright.machine.facts import Machine
+from pinwright.mode import SETUP
+from pinwright.outcome import Outcome
+from pinwright.pipeline import commit, nearest, rollback
+from pinwright.pipeline.decide import Commit, Fail, Keep, decide, plan_to_beat
+from pinwright.pipeline.proposal import propose
+from pinwright.pipeline.repair import Attempt
+from pinwright.profiles import members, transaction
+from pinwright.profiles.profile import Profile
+from pinwright.progress import Progress
+from pinwright.request.request import Request
+from pinwright.serving import background, ports, running, services
+from pinwright.serving.launch import launch_of
+from pinwright.texts import digest
+from pinwright.units import GIB, size
+
+LARGEST_UNASKED_DOWNLOAD = GIB
+AUTOSTART = "server.autostart"
+
+
+class Running(Failed):
+    """The profile runs, and may not be restarted."""
+
+
+@dataclass
+class Setup:
+    machine: Machine
+    request: Request
+    name: str
+    progress: Progress
+    restart: bool = False  # a running profile may be stopped for the checks
+    strict: bool = False  # a degraded result is not committed
+    confirm: Callable[[str], bool] = lambda question: False  # asks the user, where there is one
+
+    def run(self) -> Outcome:
+        """Makes the profile match the request, or leaves it as it was. An error becomes part of the outcome."""
+        outcome = Outcome(self.name, self.name)
+        with outcome.catching():
+            self._apply(outcome)
+        if self.request.update and outcome.plan and not outcome.error:
+            outcome.notes += advice.newer_upload(outcome.plan)
+        if not outcome.changed:
+            outcome.unsaved = self.request
+        if outcome.checks:
+            outcome.add_skipped_checks("nothing that runs has changed")
+        return outcome
+
+    def _apply(self, outcome: Outcome) -> None:
+        profile, plan = self._plan(outcome)
+        was_checked = False
+        is_in_place = True
+        if commit.needs_writing(profile, plan):
+            with transaction.exclusive("setup", self.progress) as waited:
+                if waited or Profile(self.name).raw != profile.raw:
+                    profile, plan = self._plan(outcome)
+                was_checked = commit.must_validate(plan)
+                if was_checked:
+                    is_in_place = self._check_and_commit(profile, plan, outcome)
+                elif commit.needs_writing(profile, plan):
+                    self._commit_unchecked(profile, plan, outcome)
+        if not was_checked:
+            outcome.checks = outcome.checks or [check_config(plan, ask_binary=False)]
+            outcome.notes += _unvalidated_edits(plan)
+        if is_in_place and outcome.verdict != "failed" and plan.mode.is_local:
+            self._set_autostart(plan.settings["server.autostart"], outcome)
+
+    def _plan(self, outcome: Outcome) -> tuple[Profile, Plan]:
+        """Observes and plans."""
+        profile = Profile(self.name)
+        if profile.has_run and self.machine.file:
+            message = f"The profile {self.name} was validated on this machine, and --machine never replaces such a one."
+            raise BadInput("validated_profile", message, "Use another --name.")
+        outcome.plan = propose(SETUP, self.machine, self.request, profile)
+        outcome.config_path = profile.config_path
+        return profile, outcome.plan
+
+    def _check_and_commit(self, profile: Profile, plan: Plan, outcome: Outcome) -> bool:
+        """Checks, repairs, decides and commits. Returns whether the profile is now in a state to be used."""
+        _require_named_model(plan)
+        attempt = Attempt(plan, self.request, profile, self.progress)
+        with contextlib.ExitStack() as afterwards, running.reserved(self.name):
+            try:
+                if running.process(self.name):
+                    attempt.download()  # first, so that the server is down for as short a time as possible
+                    afterwards.callback(self._start_again, self._stop(), profile, outcome)
+                    attempt.plan_again(detect.detect())
+                attempt.run()
+            except suite.Busy as busy:
+                nearest.offer_what_is_free(busy, attempt.plan, self.request, profile)
+                raise
+            finally:
+                plan = outcome.plan = attempt.plan
+                outcome.checks = list(attempt.checks.values())
+
+            decision = decide(plan_to_beat(plan), plan, outcome.checks, self.progress, strict=self.strict)
+            outcome.notes += decision.findings
+            match decision:
+                case Commit():
+                    validation = commit.validation_of(plan, outcome.checks, outcome.verdict)
+                    outcome.notes += attempt.notes + commit.commit(profile, plan, validation)
+                    outcome.changed = True
+                case Keep():
+                    outcome.plan = decision.old
+                case Fail(error=None):
+                    kept = "The profile is as it was." if profile.record else "No profile was made."
+                    outcome.notes += [Finding("nothing_changed", "info", f"{kept} Downloads are kept."), *attempt.notes]
+                case Fail():
+                    outcome.error = decision.error
+        if outcome.changed and not running.process(self.name):
+            outcome.notes += [each.as_warning() for each in ports.taken(launch_of(plan.engine, plan.config))]
+        return not isinstance(decision, Fail)
+
+    def _commit_unchecked(self, profile: Profile, plan: Plan, outcome: Outcome) -> None:
+        """Commits a change that needs no run of the engine."""
+        outcome.checks = suite.predict(plan)
+        if isinstance(decide(None, plan, outcome.checks, self.progress), Commit):
+            outcome.changed = commit.would_change(profile, plan)
+            outcome.notes += commit.commit(profile, plan, plan.state.validation)
+
+    def _stop(self) -> background.Start:
+        """Stops the profile for the checks, if the user allows it. Returns the way to start it again."""
+        if not (self.restart or self.confirm(f"{self.name} is running. Restart it with this change?")):
+            message = f"Nothing was changed, because {self.name} is running and must stop for the checks."
+            raise Running("busy", message, "Run the same command with --restart.")
+        return background.stop(self.name) or background.detach
+
+    def _start_again(self, start: background.Start, before: Profile, outcome: Outcome) -> None:
+        """Starts whatever the profile now is, and goes back to the old set-up if the new one does not come up."""
+        try:
+            outcome.notes += start(self.name, self.progress)
+        except Failed as error:
+            now = Profile(self.name)
+            message = f"The profile {self.name} did not start again."
+            if outcome.changed and now.contents()[0].history != before.contents()[0].history:
+                rollback.roll_back(now)
+                outcome.changed = False
+                self._start_again(start, before, outcome)
+                message = "The new set-up passed its checks but did not start, so the old one is back and running."
+            raise Failed("start_failed", message, more=error.findings) from None
+        outcome.notes.append(Finding("restarted", "info", f"The profile {self.name} is running again."))
+
+    def _set_autostart(self, wanted: bool | None, outcome: Outcome) -> None:
+        """Enables or disables the service. A profile that the user has stopped stays stopped, once it is enabled."""
+        if wanted is None or wanted == services.of(self.name).enabled:
+            return
+        if wanted:
+            try:
+                outcome.notes += background.enable_service(self.machine, self.name, self.progress)[1]
+            except Failed as error:
+                error.findings += self._unsave_autostart()
+                raise
+        else:
+            services.of(self.name).disable()
+        outcome.changed = True
+
+    def _unsave_autostart(self) -> list[Finding]:
+        """Takes this run's server.autostart out of the profile again, or every later setup would fail too."""
+        if not self.request.given.get(AUTOSTART):
+            return []
+        environment = {key: value for key, value in self.request.environment.items() if key != AUTOSTART}
+        replace(self, request=Request(environment=environment, unset=(AUTOSTART,))).run()
+        return [Finding("nothing_changed", "info", "The profile was saved without server.autostart.")]
+
+    def update_routers(self, outcome: Outcome) -> None:
+        """Has each router that serves this profile take its change."""
+        for router, served in members.routers().items():
+            if self.name not in served or not members.drift(router, Profile(router).contents()[0].state):
+                continue
+            followed = replace(self, name=router, request=Request()).run()
+            if followed.changed:
+                outcome.notes.append(Finding("router_updated", "info", f"The router {router} now serves this."))
+            else:
+                message = f"The router {router} still serves {self.name} as it was. {followed.findings[0].message}"
+                remedy = hint("", "setup", "--yes", "--restart", "--name", router)
+                outcome.notes.append(Finding("member_changed", "warning", message, remedy))
+
+
+def _require_named_model(plan: Plan) -> None:
+    model = plan.model
+    is_our_choice = model.download and not plan.settings.asked("model.id")
+    if is_our_choice and model.id != plan.intent.previous.model_id and model.download_bytes > LARGEST_UNASKED_DOWNLOAD:
+        message = (
+            f"The recommended model, {model.id}, is a download of {size(model.download_bytes)}, which only starts "
+            "when you name it."
+        )
+        raise BadInput("model_not_named", message, f"Add --model {model.id}")
+
+
+def _unvalidated_edits(plan: Plan) -> list[Finding]:
+    last = plan.state.validation
+    if not last or last.facts.get("config") == digest(plan.config):
+        return []
+    message = "engine.json was edited after it was last validated."
+    return [Finding("not_validated", "info", message, hint("", "validate"))]

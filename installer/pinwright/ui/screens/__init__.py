@@ -1,0 +1,1 @@
+"""The screens that more than one command shows."""

@@ -1,0 +1,21 @@
+"""Enabling a service, as `service` and the wizard show it."""
+
+from pinwright.machine import detect
+from pinwright.outcome import Outcome
+from pinwright.progress import Progress
+from pinwright.serving import background, services
+from pinwright.ui.result import Result
+from pinwright.ui.terminal import Terminal
+
+
+def enable(name: str, progress: Progress) -> Result:
+    changed, notes = background.enable_service(detect.detect(), name, progress)
+    notes += services.of(name).kept_copies()
+    extra = {"enabled": True, "definition": str(services.of(name).path)}
+    return Result.of([Outcome(name, name, changed=changed, notes=notes, extra=extra)], show_service)
+
+
+def show_service(terminal: Terminal, outcome: Outcome) -> None:
+    state = "runs, and starts at login" if outcome.extra["enabled"] else "does not start at login"
+    terminal.line(f"{outcome.name} {state}.")
+    terminal.findings(outcome.findings)

@@ -1,0 +1,49 @@
+"""A start in the foreground or in the background, as `start` and `serve` show it."""
+
+import os
+
+from pinwright.errors import hint
+from pinwright.outcome import Outcome
+from pinwright.profiles.profile import Profile
+from pinwright.serving import background, running, starting
+from pinwright.ui.result import Result
+from pinwright.ui.terminal import Terminal
+from pinwright_bridge import keeper
+
+
+def start_profile(terminal: Terminal, outcome: Outcome, detach: bool) -> Result:
+    """`outcome` holds whatever the command has done so far."""
+    name = outcome.name
+    if detach:
+        outcome.notes += background.detach(name, terminal.progress)
+        outcome.changed = True
+        return already_started(outcome)
+    with starting.ready_to_start(name) as (launch, warnings):
+        running.announce(name, os.getpid(), launch)
+        # With --json, standard output holds one object and none of the engine's lines.
+        kept = keeper.Keeper(starting.job_of(name, launch) | {"echo": 2 if terminal.as_json else 1})
+    url = f"{launch.url}/v1"
+
+    def wait() -> int:
+        terminal.progress.say(f"Starting {name} at {url}. Ctrl-C stops it.")
+        if Profile(name).contents()[0].state.has_chat_page:
+            terminal.progress.say(f"Its chat page is at {launch.url}/")
+        return kept.wait()
+
+    return Result({"name": name, "url": url, "pid": kept.engine.pid}, [*outcome.notes, *warnings], then=wait)
+
+
+def already_started(outcome: Outcome) -> Result:
+    url = running.address(outcome.name).get("url") or starting.prepare(Profile(outcome.name)).launch.url
+    outcome.extra = {"pid": running.engine_pid(outcome.name), "url": url}
+    outcome.extra["chat_page"] = url if Profile(outcome.name).contents()[0].state.has_chat_page else None
+    return Result.of([outcome], _show)
+
+
+def _show(terminal: Terminal, outcome: Outcome) -> None:
+    terminal.line(f"{outcome.name} answers at {outcome.extra['url']}, as process {outcome.extra['pid']}.")
+    if outcome.extra["chat_page"]:
+        terminal.line(f"Its chat page is at {outcome.extra['chat_page']}/")
+    terminal.hint(hint("Connect a client", "connect", "openai", "--name", outcome.name))
+    terminal.hint(hint("Stop it", "stop", outcome.name))
+    terminal.findings(outcome.notes)
