@@ -10,7 +10,7 @@ import generated
 import printed_commands
 from fakes import installs
 from fakes.hub import Hub
-from pinwright import secrets
+from pinwright.system import redact
 from pinwright.ui.terminal import Terminal
 from support import free_port, kill_processes_of, run
 
@@ -45,7 +45,7 @@ def home(tmp_path, monkeypatch):
     for variable in ("XDG_CONFIG_HOME", "APPDATA"):
         monkeypatch.setenv(variable, str(tmp_path / "config"))
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(secrets, "_known", set())
+    monkeypatch.setattr(redact, "_known", set())
     return tmp_path / "home"
 
 
@@ -95,7 +95,7 @@ def screen(cli, home, tmp_path, monkeypatch):
     def shown(*args, **options):
         with monkeypatch.context() as patch:
             patch.setattr(Terminal, "__init__", narrow)
-            patch.setattr(secrets, "mask", lambda text, mask=secrets.mask: steady(mask(text)))
+            patch.setattr(redact, "mask", lambda text, mask=redact.mask: steady(mask(text)))
             text = steady(cli(*args, text=True, **options).screen).strip("\n") + "\n"
         meant = printed_commands.profile_meant_by(args, home)
         printed.extend((words, meant) for words in printed_commands.in_screen(text) if (words, meant) not in printed)

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from pinwright.machine.facts import Machine
 from pinwright.pipeline.plan import trial_plan
+from pinwright.system.units import short_tokens
 from pinwright.ui.views import rounded_speed
-from pinwright.units import short_tokens
 
 PAGE = Path(__file__).resolve().parents[1] / "docs/choices.md"
 INTRO = """# What Pinwright chooses

@@ -18,9 +18,9 @@ import pytest
 from click.testing import CliRunner
 
 from fakes.machine import pretend_to_be
-from pinwright import secrets
 from pinwright.cli import main
 from pinwright.store import web
+from pinwright.system import redact
 from pinwright_bridge.processes import stop_tree
 
 TESTS = Path(__file__).resolve().parent
@@ -102,7 +102,7 @@ def run(*args, code=0, env=None, text=False):
     if has_own_hub or has_own_code or "--run" in words:
         return run_process(*args, code=code, env=env, text=text)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(secrets, "_known", set())
+        patch.setattr(redact, "_known", set())
         patch.setattr(web, "_unreachable", {})
         if "FAKE_MACHINE" in env:
             pretend_to_be(env["FAKE_MACHINE"], patch.setattr)
@@ -113,7 +113,7 @@ def run(*args, code=0, env=None, text=False):
 
 def _forget_what_earlier_runs_saw():
     for name, module in list(sys.modules.items()):
-        if name.startswith("pinwright.") and name not in ("pinwright.shipped", "pinwright.explain.rules"):
+        if name.startswith("pinwright.") and name not in ("pinwright.tables.shipped", "pinwright.explain.rules"):
             for cached in (value for value in vars(module).values() if hasattr(value, "cache_clear")):
                 if cached.__module__ == name:
                     cached.cache_clear()

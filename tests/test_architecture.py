@@ -6,12 +6,12 @@ from pathlib import Path
 import pytest
 
 from fakes import installs
-from pinwright import observe
 from pinwright.engines import registry
 from pinwright.machine.facts import Machine
-from pinwright.mode import PLAN
+from pinwright.pipeline import observe
 from pinwright.planning import planner
 from pinwright.profiles.profile import Profile
+from pinwright.request.mode import PLAN
 from pinwright.request.request import Request
 from support import TESTS, WSL, free_port, posix, run, started
 
@@ -34,11 +34,11 @@ signs = [{ signal = "bad_flag", text = ["the toy is wound down"] }]
 TOY_ENGINE = """
 from pinwright import shipped
 from pinwright.engines.build import LOCAL, Build
-from pinwright.engines.installing import program_at_path
+from pinwright.engines.installs import program_at_path
 from pinwright.engines.interface import Engine
-from pinwright.engines.launch import plain_launch
-from pinwright.engines.trials import counting, on_loopback
-from pinwright.engines.values import Footprint, Model, Needs, Offer, Recommendation, Review, Trial
+from pinwright.engines.invocation import plain_launch
+from pinwright.engines.questions import counting, on_loopback
+from pinwright.engines.datatypes import Footprint, Model, Needs, Offer, Recommendation, Review, Trial
 from pinwright.request.settings import Choices
 
 TEMPLATE = shipped.load("toy")

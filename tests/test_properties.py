@@ -13,27 +13,28 @@ from hypothesis import assume, example, given
 from hypothesis import strategies as st
 
 import generated
-from pinwright import observe, shipped
 from pinwright.adopt import reading
 from pinwright.config.flags import Flags
 from pinwright.config.lint import lint
 from pinwright.config.migrate import migrate
 from pinwright.engines import registry
 from pinwright.engines.build import Build
+from pinwright.engines.datatypes import Model
 from pinwright.engines.interface import Facts
 from pinwright.engines.llamacpp import shape
 from pinwright.engines.llamacpp.memory import formula
-from pinwright.engines.values import Model
 from pinwright.errors import BadInput
 from pinwright.explain import scan
 from pinwright.explain.causes import Case
 from pinwright.machine.facts import Machine
-from pinwright.models import gguf
+from pinwright.pipeline import observe
 from pinwright.planning.intent import with_parked
-from pinwright.planning.merging import reconcile
+from pinwright.planning.reconcile import reconcile
 from pinwright.profiles.record import State
 from pinwright.request.request import Request
 from pinwright.request.settings import Settings
+from pinwright.store import gguf
+from pinwright.tables import shipped
 from support import WSL
 
 MACHINE = Machine.model_validate(WSL)

@@ -15,9 +15,10 @@ from typing import Any
 import click
 from click.shell_completion import CompletionItem
 
-from pinwright import __version__, secrets
+from pinwright import __version__
 from pinwright.errors import Finding
-from pinwright.texts import suggestion
+from pinwright.system import redact
+from pinwright.system.text_tools import suggestion
 
 SECTIONS = {
     "Set up": "setup models adopt plan tune",
@@ -41,9 +42,9 @@ def _remember_mistyped_secrets(words: list[str]) -> None:
     for (option, setting), following in zip(pairwise(words), [*words[2:], ""], strict=False):
         if option == "--set":
             typed = f"{setting} {following}"
-            secrets.remember_named(typed)
+            redact.remember_named(typed)
             if match := WITHOUT_EQUALS.match(typed):
-                secrets.remember(match["value"])
+                redact.remember(match["value"])
 
 
 def _summary(name: str) -> str:
@@ -84,16 +85,16 @@ class Commands(click.Group):
 
     def main(self, *args: Any, **kwargs: Any) -> Any:
         """A usage error may quote a secret, so we print it ourselves."""
-        secrets.remember_inherited(os.environ)
+        redact.remember_inherited(os.environ)
         words = list(kwargs.get("args") or sys.argv[1:])
         _remember_mistyped_secrets(words)
         try:
             sys.exit(super().main(*args, **{**kwargs, "standalone_mode": False, "windows_expand_args": False}))
         except click.ClickException as error:
             error.show(shown := io.StringIO())
-            click.echo(secrets.mask(shown.getvalue()), err=True, nl=False)
+            click.echo(redact.mask(shown.getvalue()), err=True, nl=False)
             if "--json" in words:
-                finding = Finding("usage", "error", secrets.mask(error.format_message()))
+                finding = Finding("usage", "error", redact.mask(error.format_message()))
                 click.echo(json.dumps({"findings": [finding._asdict()]}))
             sys.exit(2)
         except click.Abort:

@@ -2,9 +2,9 @@ from pathlib import Path
 
 import pytest
 
-from pinwright import shipped
 from pinwright.adopt import reading
 from pinwright.errors import BadInput
+from pinwright.tables import shipped
 
 TEMPLATES = [shipped.load(folder) for folder in shipped.folders()]
 

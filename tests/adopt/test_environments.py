@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from pinwright import shipped
 from pinwright.adopt import reading
 from pinwright.errors import BadInput
+from pinwright.tables import shipped
 from support import posix
 
 TEMPLATES = [shipped.load(folder) for folder in shipped.folders()]

@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from fakes import installs
-from pinwright import shipped
 from pinwright.adopt import reading
 from pinwright.errors import BadInput
+from pinwright.tables import shipped
 from support import posix
 
 pytestmark = posix

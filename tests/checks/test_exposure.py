@@ -13,7 +13,7 @@ from fakes import installs
 from fakes.strata import upstream as strata
 from pinwright.config.address import with_secrets_in_env
 from pinwright.engines import registry
-from pinwright.serving import running
+from pinwright.serving import liveness
 from support import (
     WSL,
     editing,
@@ -277,7 +277,7 @@ def test_status_says_that_a_server_of_an_earlier_release_is_open(set_up, cli, ho
     as_released(home)
     config = json.loads(profile_bytes(home)["engine.json"])
     with started(home, port, [config["exe"], *config["args"]]) as engine:
-        mark = {"pid": engine.pid, "identity": running._identity(psutil.Process(engine.pid))}
+        mark = {"pid": engine.pid, "identity": liveness._identity(psutil.Process(engine.pid))}
         (home / "run/default.json").write_text(json.dumps(mark))
         result = cli("status", "default")
         assert result["running"] and "open_server" in result.causes

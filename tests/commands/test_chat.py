@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from inline_snapshot import snapshot
 
-from pinwright.serving import running
+from pinwright.serving import liveness
 from support import command, posix, processes_of, wait_until
 from terminal import Session
 
@@ -70,7 +70,7 @@ def test_ctrl_c_stops_an_answer_and_the_models_text_cannot_steer_the_terminal(ch
 def test_a_killed_chat_leaves_no_engine_and_no_crash_on_record(chatting, home, cli):
     chatting.child.kill(signal.SIGKILL)
     wait_until(lambda: not processes_of(home), 10)
-    assert running.unexpected_end("default") is None
+    assert liveness.unexpected_end("default") is None
     assert cli("chat", "hello")["reply"].endswith("hello")
 
 

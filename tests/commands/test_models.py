@@ -6,7 +6,7 @@ import pytest
 from inline_snapshot import snapshot
 
 import generated
-from pinwright.models import gguf
+from pinwright.store import gguf
 from support import faked, linux
 
 

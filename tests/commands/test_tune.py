@@ -14,8 +14,8 @@ from fakes import installs
 from fakes.releases import releases
 from fakes.strata import upstream as strata
 from pinwright.checks.benchmark import Candidate, Comparison, Speed, clearly_above
-from pinwright.engines.values import Workload
-from pinwright.progress import Progress
+from pinwright.engines.datatypes import Workload
+from pinwright.system.progress import Progress
 from support import WSL, command, faked, linux, posix, processes_of, profile_bytes, run, wait_until
 
 

@@ -12,7 +12,7 @@ from inline_snapshot import snapshot
 
 import generated
 from fakes import installs
-from pinwright.serving import launchers, services
+from pinwright.serving import scripts, services
 from support import TESTS, WINDOWS, WSL, free_port, http, linux, posix, profile_bytes, run, run_process, started
 
 ODD = "a b's %PATH% $HOME & (x) [bold]模型!"
@@ -87,8 +87,8 @@ def test_the_launcher_passes_an_odd_name_and_home_whole(tmp_path):
     Path("show.py").write_text(show)
     # Wine 8's cmd reads batch files in the OEM code page whatever chcp says, so there the text is ASCII.
     odd = ODD.replace("模型", "") if os.name == "nt" else ODD + '"`\\'
-    write = launchers.batch_file if os.name == "nt" else launchers.shell_script
-    path = installs.script(tmp_path / launchers.LAUNCHER, "")
+    write = scripts.batch_file if os.name == "nt" else scripts.shell_script
+    path = installs.script(tmp_path / scripts.LAUNCHER, "")
     path.write_bytes(write([sys.executable, "show.py", odd], odd).encode())
     done = subprocess.run(["cmd", "/c", path] if os.name == "nt" else [path], capture_output=True)
     assert (json.loads(done.stdout.splitlines()[-1]), done.returncode) == ([odd, odd], 7)

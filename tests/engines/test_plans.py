@@ -9,8 +9,8 @@ import generated
 from pinwright.engines.freetoken import shape
 from pinwright.engines.llamacpp import checks
 from pinwright.engines.llamacpp.builds import conda_forge
-from pinwright.home import quote
 from pinwright.machine.facts import Machine
+from pinwright.system.home import quote
 from support import GIB, WINDOWS, WSL, editing, gpu, linux
 
 MOE = ["--model", "qwen3-30b-a3b"]

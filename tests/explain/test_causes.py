@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from pinwright import shipped
 from pinwright.explain import rules, scan
+from pinwright.tables import shipped
 from support import WINDOWS, WSL, linux
 
 BARE_WSL = WSL | {"pin_ceiling_gib": {}}

@@ -3,11 +3,11 @@
 import pytest
 
 from machines_table import MACHINES, plan_on
-from pinwright import observe
 from pinwright.engines.llamacpp import search
 from pinwright.machine.facts import Machine
-from pinwright.mode import PLAN
+from pinwright.pipeline import observe
 from pinwright.profiles.profile import Profile
+from pinwright.request.mode import PLAN
 from pinwright.request.request import Request
 
 MACHINE = MACHINES["RTX 3090, 64 GB"]

@@ -14,7 +14,7 @@ import pytest
 from pinwright.errors import Failed
 from pinwright.profiles import transaction
 from pinwright.profiles.profile import Profile
-from pinwright.progress import Progress
+from pinwright.system.progress import Progress
 from pinwright_bridge import processes
 from support import command, faked, linux, posix, profile_bytes, run, wait_until
 

@@ -10,14 +10,14 @@ from pathlib import Path
 import pytest
 
 import generated
-from pinwright import programs
 from pinwright.checks.suite import with_measured_memory
 from pinwright.machine.facts import Machine
-from pinwright.mode import PLAN
 from pinwright.pipeline.proposal import propose
 from pinwright.profiles.profile import Profile
+from pinwright.request.mode import PLAN
 from pinwright.request.request import Request
-from pinwright.units import MIB
+from pinwright.system import programs
+from pinwright.system.units import MIB
 from support import faked, linux, run
 
 pytestmark = [pytest.mark.real, pytest.mark.slow]

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import generated
-from pinwright.request.reading import read_request
+from pinwright.request.parser import read_request
 from support import WSL, linux
 
 MACHINE = linux(64, 24)

@@ -13,7 +13,7 @@ import pytest
 
 import generated
 from fakes import installs
-from pinwright import programs
+from pinwright.system import programs
 from support import command, editing, free_port, linux, posix, processes_of, profile_bytes, run, wait_until
 
 pytestmark = posix

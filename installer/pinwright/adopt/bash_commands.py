@@ -11,7 +11,7 @@ from pinwright.adopt.bash_words import Expander, lines_of
 from pinwright.adopt.command import described, first_unknown
 from pinwright.adopt.script import COMPARISONS, Decision, all_of, any_of, as_assignment, negated, whole_number
 from pinwright.errors import BadInput
-from pinwright.files import CURLY_QUOTES
+from pinwright.system.files import CURLY_QUOTES
 
 ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?)=(.*)", re.DOTALL)
 RESERVED_WORDS = ("{", "}", "!", "[[", "if", "then", "else", "fi", "for", "while", "until", "do", "done", "case")

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
-from pinwright import files
 from pinwright.config.flags import Config
 from pinwright.errors import BadInput
-from pinwright.templates import Template
+from pinwright.system import files
+from pinwright.tables.engine_spec import Template
 
 LONGEST_VALUE, MOST_COMMANDS = 1 << 16, 64
 # A value that we cannot tell travels inside text as a marker. Its words are in hex, so no quoting can change them.

@@ -5,13 +5,14 @@ import os
 import shutil
 from pathlib import Path, PureWindowsPath
 
-from pinwright import disk, files, shipped
 from pinwright.adopt import reading
 from pinwright.adopt.command import Found
 from pinwright.config import document
 from pinwright.config.flags import Config
 from pinwright.errors import BadInput, Finding
-from pinwright.templates import Template
+from pinwright.system import disk, files
+from pinwright.tables import shipped
+from pinwright.tables.engine_spec import Template
 
 
 def read(path: Path, named: str | None, search_path: bool) -> list[Found]:

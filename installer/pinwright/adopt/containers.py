@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from pinwright.adopt.command import unknown, unset, variables_in
 from pinwright.config.flags import Flags
-from pinwright.templates import Template
+from pinwright.tables.engine_spec import Template
 
 SERVER_IMAGE = re.compile(r"llama[._-]?cpp|llama-server", re.IGNORECASE)
 # The options of `docker run` that take no value, and those with a value that only concern the container itself.

@@ -6,8 +6,8 @@ import re
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 
-from pinwright import files
 from pinwright.adopt.command import Command, described, first_unknown, program_of, unknown
+from pinwright.system import files
 
 CONDAS = ("conda", "mamba", "micromamba", "conda.bat")
 PYTHON_PROGRAMS = ("ft",)

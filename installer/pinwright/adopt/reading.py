@@ -17,7 +17,7 @@ from pinwright.adopt.script import State
 from pinwright.config import presets
 from pinwright.config.flags import Flags, flags_of
 from pinwright.errors import BadInput
-from pinwright.templates import Template
+from pinwright.tables.engine_spec import Template
 
 SILENT_WRAPPERS = ("exec", "env", "nohup", "command", "call", "time", "$", "setsid")
 WRAPPERS = ("numactl", "taskset", "nice", "ionice", "chrt", "sudo", "stdbuf", "prlimit", "timeout", "caffeinate",

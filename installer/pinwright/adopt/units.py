@@ -9,11 +9,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from pinwright import files
 from pinwright.adopt import containers
 from pinwright.adopt.command import Command, split, unknown, unset, variables_in
 from pinwright.adopt.containers import Container
 from pinwright.errors import BadInput
+from pinwright.system import files
 
 # Keys that give the engine variables or files in ways that we do not follow.
 CHANGES_THE_COMMAND = re.compile(

@@ -7,9 +7,9 @@ from pinwright.checks.routes import Ask
 from pinwright.config.lint import matching
 from pinwright.engines.interface import Plan
 from pinwright.errors import Finding
-from pinwright.progress import Progress
 from pinwright.serving import clients
-from pinwright.texts import sentence
+from pinwright.system.progress import Progress
+from pinwright.system.text_tools import sentence
 
 
 def why_cache_is_skipped(plan: Plan) -> str | None:

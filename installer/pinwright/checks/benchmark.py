@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 from pinwright.checks import engine_decode, trial
 from pinwright.checks.bridge import Event
+from pinwright.engines.datatypes import Workload
 from pinwright.engines.interface import Plan
-from pinwright.engines.trials import read_answer
-from pinwright.engines.values import Workload
+from pinwright.engines.questions import read_answer
 from pinwright.explain.scan import scan
-from pinwright.progress import Progress
+from pinwright.system.progress import Progress
 
 # By the number of turns, how many standard errors a difference must span. Chance does so about once in 300 benchmarks.
 CLEAR = {2: 12, 3: 5.5, 4: 4.3}

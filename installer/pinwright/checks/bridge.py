@@ -13,8 +13,8 @@ from collections.abc import Generator
 from typing import IO, Any
 
 from pinwright.machine.facts import Machine
-from pinwright.programs import exit_words
-from pinwright.units import GIB
+from pinwright.system.programs import exit_words
+from pinwright.system.units import GIB
 from pinwright_bridge.processes import stop_tree
 
 Event = dict[str, Any]

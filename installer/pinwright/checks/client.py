@@ -7,15 +7,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from pinwright import secrets
 from pinwright.checks import prompt_cache
 from pinwright.checks.check import Check
 from pinwright.checks.routes import PATHS, Ask, prompt_tokens, request
 from pinwright.errors import Finding, Hint, Remedy, hint
-from pinwright.progress import Progress
 from pinwright.serving.clients import Client
-from pinwright.texts import sentence
-from pinwright.units import short_tokens
+from pinwright.system import redact
+from pinwright.system.progress import Progress
+from pinwright.system.text_tools import sentence
+from pinwright.system.units import short_tokens
 
 STREAM_ENDS = {"chat": "[DONE]", "messages": "message_stop", "responses": "response.completed"}
 TOOL = {
@@ -143,7 +143,7 @@ def _refusal(status: int, reply: Any) -> str:
     error = reply.get("error") if isinstance(reply, dict) else None
     said = " ".join(str(error.get("message", error) if isinstance(error, dict) else reply).split())
     return (
-        f"answered HTTP {status}: {secrets.excerpt(said, 10_000)[-200:].rstrip('.')}"
+        f"answered HTTP {status}: {redact.excerpt(said, 10_000)[-200:].rstrip('.')}"
         if status
         else f"did not answer ({said})"
     )

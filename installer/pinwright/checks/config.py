@@ -7,15 +7,15 @@ from pathlib import Path
 from pinwright.checks.check import Check, Status
 from pinwright.config.flags import Flags, flags_of
 from pinwright.engines.build import Build
+from pinwright.engines.datatypes import Footprint, Refusal
 from pinwright.engines.interface import Plan
-from pinwright.engines.values import Footprint, Refusal
 from pinwright.errors import Finding, errors_in
 from pinwright.explain.causes import Case
 from pinwright.explain.scan import Evidence
-from pinwright.progress import Progress
-from pinwright.serving.launch import launch_of
-from pinwright.store import builds, created, models
-from pinwright.units import size
+from pinwright.serving.endpoint import launch_of
+from pinwright.store import builds, models, owned
+from pinwright.system.progress import Progress
+from pinwright.system.units import size
 
 
 def check_config(plan: Plan, ask_binary: bool) -> Check:
@@ -44,7 +44,7 @@ def _files_of_the_user(plan: Plan) -> list[Finding]:
             remedy = "If you did not change it, it is damaged: move it away, and setup downloads it again."
             findings.append(Finding("model_changed", "warning", message, remedy))
         for file in download.files:
-            copies += created.set_aside_from(models.folder_of(download) / file.name)
+            copies += owned.set_aside_from(models.folder_of(download) / file.name)
     for path in copies:
         message = f"What was in the way of a download, and was changed, damaged or not Pinwright's, is kept as {path}."
         findings.append(Finding("file_kept", "info", message, "Delete it if you wish."))

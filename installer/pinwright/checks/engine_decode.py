@@ -6,21 +6,21 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from pinwright import programs, secrets
 from pinwright.checks import agents, bridge, exposure, prompt_cache, trial
 from pinwright.checks.bridge import Event
 from pinwright.checks.check import Check, Status
 from pinwright.checks.routes import Ask
 from pinwright.checks.trial import Run
+from pinwright.engines.datatypes import Observed, Question, Trial
 from pinwright.engines.interface import Plan
-from pinwright.engines.trials import read_answer
-from pinwright.engines.values import Observed, Question, Trial
+from pinwright.engines.questions import read_answer
 from pinwright.errors import Finding
 from pinwright.explain.causes import Case
 from pinwright.explain.scan import Evidence, scan
-from pinwright.progress import Progress
-from pinwright.texts import sentence
-from pinwright.units import GIB
+from pinwright.system import programs, redact
+from pinwright.system.progress import Progress
+from pinwright.system.text_tools import sentence
+from pinwright.system.units import GIB
 
 LABEL = "Starting the engine and decoding"
 LOG_LINES = 12
@@ -91,7 +91,7 @@ def _repair_of_build(plan: Plan, result: Check) -> dict[str, Any]:
 
 def _fault(plan: Plan, question: Question, event: Event) -> str | None:
     """What is wrong with one answer, if anything."""
-    said = secrets.excerpt(str(event["reply"]), 300)
+    said = redact.excerpt(str(event["reply"]), 300)
     if event["status"] != 200:
         return f"the engine answered HTTP {event['status']}: {said}"
     try:
@@ -155,7 +155,7 @@ def _failed(plan: Plan, cause: str, words: str, log: str) -> Check:
     evidence = _without_provoked(evidence)
     found = [f for f in Case(plan.machine, evidence).causes() if f.severity != "info"]
     lines = [line for line in log.splitlines() if line.strip() and not SAMPLER_SETTINGS.search(line)]
-    last = "".join(f"\n  {secrets.excerpt(line, 300)}" for line in lines[-LOG_LINES:])
+    last = "".join(f"\n  {redact.excerpt(line, 300)}" for line in lines[-LOG_LINES:])
     message = sentence(words) + (f"\nThe last lines of its log:{last}" if last else "")
     own = Finding(cause, "error", message, AFTER_A_TIMEOUT if cause == "engine_hung" else "")
     findings = [*(f for f in found if f.severity == "error"), own, *(f for f in found if f.severity != "error")]

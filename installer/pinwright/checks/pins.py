@@ -5,14 +5,14 @@ import time
 from pinwright.checks import bridge
 from pinwright.checks.bridge import Event
 from pinwright.checks.check import Check
-from pinwright.engines.choosing import select_gpus
+from pinwright.engines.common_choices import select_gpus
 from pinwright.engines.interface import Plan
 from pinwright.errors import Finding
 from pinwright.explain.causes import Case, pin_causes
 from pinwright.explain.scan import Evidence, scan
 from pinwright.machine.facts import Machine, Method
-from pinwright.progress import Progress
-from pinwright.units import GIB, size
+from pinwright.system.progress import Progress
+from pinwright.system.units import GIB, size
 from pinwright_bridge import REFUSAL
 
 LABEL = "Rehearsing the pins"

@@ -5,8 +5,8 @@ from typing import Any
 from pinwright.checks import bridge
 from pinwright.checks.pins import SLOWEST_PINNING
 from pinwright.machine.facts import Machine, Method
-from pinwright.progress import Progress
-from pinwright.units import size
+from pinwright.system.progress import Progress
+from pinwright.system.units import size
 
 
 def measure(machine: Machine, method: Method, cap: int, env: dict[str, str], progress: Progress) -> dict[str, Any]:

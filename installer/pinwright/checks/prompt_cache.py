@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from pinwright.checks.check import Check
 from pinwright.checks.routes import Ask, Route, Turn, prompt_tokens, request, reused_tokens
 from pinwright.errors import Finding, Hint, hint
-from pinwright.texts import sentence
+from pinwright.system.text_tools import sentence
 
 NAME = "prompt-cache"
 ENOUGH_SHARE = 0.8  # of the first turn. An engine goes back to a checkpoint, which may lie a little before its end

@@ -5,14 +5,14 @@ from dataclasses import replace
 from pinwright.checks import engine_decode, pins
 from pinwright.checks.check import Check, verdict_of
 from pinwright.checks.config import check_config
+from pinwright.engines.datatypes import Footprint
 from pinwright.engines.interface import Plan
-from pinwright.engines.values import Footprint
 from pinwright.errors import Failed
 from pinwright.machine.facts import Machine
 from pinwright.machine.holders import holders
 from pinwright.planning import capacity
-from pinwright.progress import Progress
-from pinwright.units import size
+from pinwright.system.progress import Progress
+from pinwright.system.units import size
 
 
 class Busy(Failed):

@@ -13,15 +13,15 @@ from pinwright.checks import bridge, exposure
 from pinwright.checks.bridge import Event
 from pinwright.checks.routes import Ask
 from pinwright.config import document
+from pinwright.engines.datatypes import Trial
 from pinwright.engines.interface import Plan
-from pinwright.engines.launch import environment_of
-from pinwright.engines.values import Trial
+from pinwright.engines.invocation import environment_of
 from pinwright.planning.exposure import guarded
 from pinwright.serving import logs
-from pinwright.serving.launch import api_key, launch_of, new_key
-from pinwright.serving.launch import ask as ask_server
+from pinwright.serving.endpoint import api_key, launch_of, new_key
+from pinwright.serving.endpoint import ask as ask_server
 from pinwright.serving.ports import free_port
-from pinwright.units import MIB
+from pinwright.system.units import MIB
 
 SLOWEST_LOAD = 25 * MIB  # a second
 TO_READ_AN_IMAGE = 180  # seconds, on a small CPU

@@ -6,23 +6,22 @@ from typing import Any
 
 import click
 
-from pinwright import observe
 from pinwright.adopt import configs
 from pinwright.adopt.command import Found
 from pinwright.config.flags import Flags
 from pinwright.engines.interface import Plan
 from pinwright.errors import BadInput, Finding, Hint, hint
 from pinwright.machine.facts import Machine
-from pinwright.mode import ADOPT
-from pinwright.outcome import Outcome
-from pinwright.pipeline import commit
+from pinwright.pipeline import commit, observe
+from pinwright.pipeline.outcome import Outcome
 from pinwright.pipeline.plan import planned
 from pinwright.planning.intent import as_edits
 from pinwright.profiles import transaction
 from pinwright.profiles.profile import Profile
 from pinwright.profiles.record import NEVER_PLANNED, State
+from pinwright.request.mode import ADOPT
 from pinwright.request.request import Request
-from pinwright.texts import digest
+from pinwright.system.text_tools import digest
 from pinwright.ui import options, views
 from pinwright.ui.result import Result
 from pinwright.ui.terminal import Terminal

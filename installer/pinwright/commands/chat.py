@@ -10,17 +10,17 @@ from functools import partial
 
 import click
 
-from pinwright import files
 from pinwright.errors import BadInput, Finding, hint
 from pinwright.machine import detect
 from pinwright.pipeline.plan import standing_plan
 from pinwright.profiles.profile import Profile
-from pinwright.serving import running, session
+from pinwright.serving import liveness, session
 from pinwright.serving.completions import Conversation
+from pinwright.system import files
+from pinwright.system.units import size
 from pinwright.ui import options
 from pinwright.ui.result import Result
 from pinwright.ui.terminal import Revealed, Terminal
-from pinwright.units import size
 
 
 @options.command("chat", 'chat "What is a KV cache?"', "chat --name coder < question.txt")
@@ -28,7 +28,7 @@ from pinwright.units import size
 @options.name
 @click.option("--model", metavar="NAME", help="Which of a router's models.  [default: its first]")
 def chat(terminal: Terminal, prompt: tuple[str, ...], name: str | None, model: str | None) -> Result:
-    profile = Profile.existing(terminal.acts_on(options.named(name) or running.likeliest_profile()))
+    profile = Profile.existing(terminal.acts_on(options.named(name) or liveness.likeliest_profile()))
     question = "\n\n".join(filter(None, (" ".join(prompt).strip(), _piped(terminal))))
     if not question and not terminal.can_ask:
         raise BadInput("no_terminal", "There is no prompt, and no terminal to chat in.", 'Give one: chat "Hello"')
@@ -42,7 +42,7 @@ def chat(terminal: Terminal, prompt: tuple[str, ...], name: str | None, model: s
     server = session.reach(profile.name, model, terminal.progress)
     conversation = Conversation(server.launch, server.key, server.model)
     if not question:
-        from pinwright.ui.chatting import converse
+        from pinwright.ui.chat_screen import converse
 
         terminal.findings(notes)
         return Result({}, show=partial(converse, conversation=conversation))

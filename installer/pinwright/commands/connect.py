@@ -15,11 +15,11 @@ from functools import partial
 
 import click
 
-from pinwright import secrets
 from pinwright.errors import BadInput, Finding, Unmet, hint
-from pinwright.outcome import Outcome
 from pinwright.pipeline.connect import check_connection, repair_template, template_faults
-from pinwright.serving import clients, running, session
+from pinwright.pipeline.outcome import Outcome
+from pinwright.serving import clients, liveness, session
+from pinwright.system import redact
 from pinwright.ui import options
 from pinwright.ui.result import Result
 from pinwright.ui.terminal import Terminal
@@ -37,7 +37,7 @@ def connect(
 ) -> Result:
     if args and not run:
         raise BadInput("usage", "Arguments for the client need --run.")
-    name = terminal.acts_on(options.named(name) or running.likeliest_profile())
+    name = terminal.acts_on(options.named(name) or liveness.likeliest_profile())
     client = client.lower()
     clients.get(client)
     notes = terminal.cleanup.enter_context(session.using(name, terminal.progress))
@@ -49,7 +49,7 @@ def connect(
         connection.outcome.changed = True
     outcome = connection.outcome
     outcome.notes += notes
-    if running.is_temporary(name) and not run:
+    if liveness.is_temporary(name) and not run:
         outcome.notes.append(
             Finding("not_running", "info", "The profile is stopped.", hint("First", "start", "--detach", name))
         )
@@ -99,7 +99,7 @@ def _show_settings(terminal: Terminal, outcome: Outcome) -> None:
     client, key = outcome.extra["client"], terminal.key_expression(outcome.name)
     terminal.line(err=True)
     for variable, value in client["env"].items():
-        quoted = f'"{key}"' if secrets.mask(value) == secrets.MASK else _quoted(value)
+        quoted = f'"{key}"' if redact.mask(value) == redact.MASK else _quoted(value)
         terminal.line(f"$env:{variable} = {quoted}" if sys.platform == "win32" else f"export {variable}={quoted}")
     if client["command"]:
         terminal.line(" ".join(word if re.fullmatch(r"[\w-]+", word) else _quoted(word) for word in client["command"]))

@@ -11,12 +11,13 @@ from functools import partial
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from pinwright import __version__, home, secrets
+from pinwright import __version__
 from pinwright.machine import detect
 from pinwright.machine.facts import Machine
-from pinwright.outcome import Outcome
+from pinwright.pipeline.outcome import Outcome
 from pinwright.pipeline.status import describe, state_of
 from pinwright.profiles.profile import profile_names
+from pinwright.system import home, redact
 from pinwright.ui import options
 from pinwright.ui.result import Result
 from pinwright.ui.terminal import Terminal
@@ -51,7 +52,7 @@ def _anonymous(value: Any) -> Any:
         text = text.replace(str(users_home), "~")
     for user in filter(None, (users_home.name, *map(os.environ.get, ("USER", "LOGNAME", "USERNAME")))):
         text = re.sub(rf"(?i)(?<![a-z\d]){re.escape(user)}(?![a-z\d]|\.cpp)", "USER", text)
-    return secrets.excerpt(USERS_FOLDER.sub(r"\1USER", text), 1000)
+    return redact.excerpt(USERS_FOLDER.sub(r"\1USER", text), 1000)
 
 
 def _machine(machine: Machine) -> dict[str, Any]:

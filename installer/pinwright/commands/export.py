@@ -8,14 +8,14 @@ from pathlib import Path
 import click
 
 from pinwright.errors import hint
-from pinwright.exports import describing, writing
+from pinwright.exports import description, pack
 from pinwright.machine import detect
 from pinwright.profiles import transaction
 from pinwright.profiles.profile import REQUEST, Profile
+from pinwright.system.units import size
 from pinwright.ui import options
 from pinwright.ui.result import Result
 from pinwright.ui.terminal import Terminal
-from pinwright.units import size
 
 
 @options.command("export coder team-setup", "export coder /media/usb/coder --with-files")
@@ -26,8 +26,8 @@ def export(terminal: Terminal, profile: str, folder: Path, with_files: bool) -> 
     machine, own, owners = detect.detect(), Profile.existing(profile), dict[str, Path]()
     profiles = [own, *map(Profile.existing, own.contents()[0].state.members)]
     with transaction.exclusive("export", terminal.progress):
-        exports = [describing.describe(machine, each, with_files, owners, terminal.progress) for each in profiles]
-        sizes = writing.write(folder, exports, with_files, terminal.progress)
+        exports = [description.describe(machine, each, with_files, owners, terminal.progress) for each in profiles]
+        sizes = pack.write(folder, exports, with_files, terminal.progress)
     notes = [note for each in exports for note in each.notes]
 
     def show(terminal: Terminal) -> None:

@@ -7,22 +7,24 @@ from typing import Any
 
 import click
 
-from pinwright import __version__, advice, disk
+from pinwright import __version__
 from pinwright.engines import registry
+from pinwright.engines.datatypes import Recommendation
 from pinwright.engines.interface import Engine
-from pinwright.engines.values import Recommendation
 from pinwright.errors import Failed, Finding, hint
 from pinwright.machine.facts import Machine
-from pinwright.models import gguf
+from pinwright.pipeline import alternatives
 from pinwright.pipeline.plan import trial_plan
 from pinwright.request.as_options import as_options
 from pinwright.request.request import DEFAULT_ENGINE, Request
+from pinwright.store import gguf
+from pinwright.system import disk
+from pinwright.system.units import short_tokens, size
 from pinwright.ui import options
 from pinwright.ui.remembered import RememberedRows, Row
 from pinwright.ui.result import Result
 from pinwright.ui.terminal import Terminal
 from pinwright.ui.views import rounded_size, rounded_speed
-from pinwright.units import short_tokens, size
 
 MOST_SHOWN = 8
 MOST_SHOWN_ON_DISK = 2
@@ -64,7 +66,7 @@ def models(terminal: Terminal, use: str | None, every: bool, machine: Path | Non
             rows += islice((row for row in found if row["fits"] and use in (None, *row["uses"])), MOST_SHOWN_ON_DISK)
     for row in rows:
         row["recommended"] = (row["engine"], row["id"]) == (DEFAULT_ENGINE, recommended.id)
-    notes = list(advice.beyond(facts, default, recommended, asked))
+    notes = list(alternatives.beyond(facts, default, recommended, asked))
     show = partial(_show, rows=rows, recommended=recommended, notes=notes, every=every, options=as_options(asked))
     return Result({"models": rows}, notes, show)
 

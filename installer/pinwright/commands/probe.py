@@ -6,17 +6,17 @@ from typing import Any
 import click
 
 from pinwright.checks.probe import measure
-from pinwright.engines.choosing import select_gpus
+from pinwright.engines.common_choices import select_gpus
 from pinwright.errors import Finding, errors_in
 from pinwright.machine import ceilings, detect
 from pinwright.machine.facts import Method
 from pinwright.machine.stored import store_ceilings
 from pinwright.profiles import transaction
+from pinwright.system.units import GIB, size
 from pinwright.ui import options
 from pinwright.ui.result import Result
 from pinwright.ui.terminal import Terminal
 from pinwright.ui.views import joined
-from pinwright.units import GIB, size
 
 DEFAULT_CAP = 0.75  # of RAM: above Windows' usual pool, and well short of exhausting it
 METHODS: tuple[Method, ...] = ("alloc", "register")

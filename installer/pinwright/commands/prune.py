@@ -2,9 +2,10 @@
 
 import click
 
-from pinwright import home, pruning
-from pinwright.outcome import Outcome
+from pinwright.pipeline import cleanup
+from pinwright.pipeline.outcome import Outcome
 from pinwright.profiles import transaction
+from pinwright.system import home
 from pinwright.ui import options, views
 from pinwright.ui.result import Result
 from pinwright.ui.terminal import Terminal
@@ -15,13 +16,13 @@ from pinwright.ui.terminal import Terminal
 @options.yes
 def prune(terminal: Terminal, dry_run: bool, yes: bool) -> Result:
     terminal.require_consent(yes or dry_run)
-    outcome = Outcome("prune", extra=pruning.summary([]))
+    outcome = Outcome("prune", extra=cleanup.summary([]))
     if home.root().exists():
         with transaction.exclusive("prune", terminal.progress):
-            survey = pruning.unused()
+            survey = cleanup.unused()
             found = survey.unused
             outcome.notes += survey.kept
-            outcome.extra = pruning.summary(found)
+            outcome.extra = cleanup.summary(found)
             outcome.changed = bool(found) and not dry_run and (yes or _agrees(terminal, outcome))
             for each in found if outcome.changed else ():
                 each.delete()

@@ -2,12 +2,12 @@
 
 import contextlib
 
-from pinwright import pruning
 from pinwright.errors import BadInput, Failed, Finding, hint
-from pinwright.outcome import Outcome
+from pinwright.pipeline import cleanup
+from pinwright.pipeline.outcome import Outcome
 from pinwright.profiles import members, transaction, usage
 from pinwright.profiles.profile import Profile
-from pinwright.serving import clients, crashes, logs, running, services
+from pinwright.serving import clients, crashes, liveness, logs, services
 from pinwright.ui import options, views
 from pinwright.ui.result import Result
 from pinwright.ui.terminal import Terminal
@@ -36,7 +36,7 @@ def remove(terminal: Terminal, name: str | None, yes: bool) -> Result:
 
 def _remove(profile: Profile) -> Outcome:
     name, installed = profile.name, []
-    if running.process(name):
+    if liveness.process(name):
         raise Failed("busy", f"The profile {name} is running.", hint("Stop it first", "stop", name))
     profile.refuse_newer()
     service = services.of(name)
@@ -44,12 +44,12 @@ def _remove(profile: Profile) -> Outcome:
     with contextlib.suppress(BadInput):  # `prune` frees the downloads of a profile whose record is damaged
         installed = [path for state in usage.states_of(profile) for path in usage.installed_for(state)]
     profile.remove()
-    for forget in (running.forget, logs.forget, crashes.forget, clients.forget):
+    for forget in (liveness.forget, logs.forget, crashes.forget, clients.forget):
         forget(name)
-    outcome = Outcome(name, name, changed=True, notes=service.kept_copies(), extra=pruning.summary([]))
+    outcome = Outcome(name, name, changed=True, notes=service.kept_copies(), extra=cleanup.summary([]))
     try:
-        survey = pruning.unused_of(installed, clients.folder_of(name))
-        outcome.extra = pruning.summary(survey.unused)
+        survey = cleanup.unused_of(installed, clients.folder_of(name))
+        outcome.extra = cleanup.summary(survey.unused)
         outcome.notes += survey.kept
         for each in survey.unused:
             each.delete()

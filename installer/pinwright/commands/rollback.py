@@ -5,13 +5,13 @@ from pathlib import Path
 import click
 
 from pinwright.errors import Failed, Finding, hint
-from pinwright.outcome import Outcome
 from pinwright.pipeline import status
+from pinwright.pipeline.outcome import Outcome
 from pinwright.pipeline.rollback import roll_back
 from pinwright.profiles import transaction
 from pinwright.profiles.profile import Profile, default_name
-from pinwright.progress import Progress
-from pinwright.serving import background, running
+from pinwright.serving import lifecycle, liveness
+from pinwright.system.progress import Progress
 from pinwright.ui import options
 from pinwright.ui.result import Result
 from pinwright.ui.screens.status import show_details
@@ -29,12 +29,12 @@ def rollback(terminal: Terminal, name: str | None, restart: bool, machine: Path 
     with transaction.exclusive("rollback", terminal.progress):
         done = roll_back(Profile.existing(name), keep_keys=True)
     notes, failure = done.notes, None
-    if restart and running.process(name):
+    if restart and liveness.process(name):
         try:
             notes += _restart(name, terminal.progress)
         except Failed as error:
             failure = error
-    elif running.process(name):
+    elif liveness.process(name):
         message = "The engine that is running was started before the rollback."
         notes.append(Finding("still_running", "warning", message, hint("Stop it, then start it again", "stop", name)))
     outcome = status.describe(facts, name)
@@ -47,7 +47,7 @@ def rollback(terminal: Terminal, name: str | None, restart: bool, machine: Path 
 
 
 def _restart(name: str, progress: Progress) -> list[Finding]:
-    start_again = background.stop(name) or background.detach
+    start_again = lifecycle.stop(name) or lifecycle.detach
     warnings = start_again(name, progress)
     restarted = Finding("restarted", "info", f"The profile {name} is running again.")
     return [*warnings, restarted]

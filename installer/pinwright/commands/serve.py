@@ -8,7 +8,7 @@ from pinwright.errors import BadInput
 from pinwright.machine import detect
 from pinwright.pipeline.run import Setup
 from pinwright.profiles.profile import Profile
-from pinwright.serving import running
+from pinwright.serving import liveness
 from pinwright.ui import options, views
 from pinwright.ui.result import Result
 from pinwright.ui.screens.start import already_started, start_profile
@@ -33,6 +33,6 @@ def serve(terminal: Terminal, profiles: tuple[str, ...], name: str, detach: bool
     if outcome.changed and not terminal.as_json:
         views.show_checks(terminal, outcome)
         outcome.notes = []
-    if detach and running.process(name):
+    if detach and liveness.process(name):
         return already_started(outcome)
     return start_profile(terminal, outcome, detach)

@@ -2,7 +2,7 @@
 
 import click
 
-from pinwright.outcome import Outcome
+from pinwright.pipeline.outcome import Outcome
 from pinwright.profiles.profile import Profile, default_name
 from pinwright.serving import services
 from pinwright.ui import options

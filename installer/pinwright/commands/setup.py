@@ -10,20 +10,21 @@ from typing import Any
 
 import click
 
-from pinwright import advice, home
 from pinwright.config.address import address_of, has_key, url_of
 from pinwright.engines.interface import Plan
 from pinwright.errors import BadInput, Failed, hint
 from pinwright.exports.setup import plannable, set_up
 from pinwright.machine.facts import Machine
-from pinwright.outcome import Outcome
+from pinwright.pipeline import alternatives
+from pinwright.pipeline.outcome import Outcome
 from pinwright.pipeline.preview import preview, profiles_for
 from pinwright.pipeline.run import Running, Setup
 from pinwright.pipeline.tune import tune_profile
 from pinwright.planning import exposure
 from pinwright.profiles.profile import REQUEST, SNAPSHOT, profile_names
 from pinwright.request.request import Request
-from pinwright.serving import clients, running
+from pinwright.serving import clients, liveness
+from pinwright.system import home
 from pinwright.ui import options, views
 from pinwright.ui.result import Result
 from pinwright.ui.screens.plan import result_of
@@ -98,7 +99,7 @@ def _is_a_small_change(request: Request) -> bool:
 
 def _offer_next_steps(terminal: Terminal, outcome: Outcome) -> int:
     plan, name = outcome.plan, outcome.name
-    if not plan or running.process(name):
+    if not plan or liveness.process(name):
         return 0
     terminal.line()
     question = "Benchmark a few settings to find the fastest? That takes up to 5 minutes."
@@ -136,7 +137,7 @@ def _show(terminal: Terminal, outcome: Outcome, verbose: bool) -> None:
 
 def _show_next_steps(terminal: Terminal, name: str, plan: Plan) -> None:
     terminal.acts_on(name)
-    terminal.findings(advice.for_plan(plan))
+    terminal.findings(alternatives.for_plan(plan))
     terminal.line()
     if not plan.model.embeds:
         terminal.hint(hint("Chat with it", "chat"))

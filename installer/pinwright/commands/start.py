@@ -1,6 +1,6 @@
 """Run a profile's engine."""
 
-from pinwright.outcome import Outcome
+from pinwright.pipeline.outcome import Outcome
 from pinwright.profiles.profile import default_name
 from pinwright.ui import options
 from pinwright.ui.result import Result

@@ -7,16 +7,16 @@ from pathlib import Path, PureWindowsPath
 import click
 
 from pinwright.errors import hint
-from pinwright.outcome import Outcome
+from pinwright.pipeline.outcome import Outcome
 from pinwright.pipeline.status import describe, state_of
 from pinwright.profiles.profile import Profile, default_name, profile_names
-from pinwright.serving import starting
+from pinwright.serving import preflight
+from pinwright.system.units import size
 from pinwright.ui import options
 from pinwright.ui.result import Result
 from pinwright.ui.screens.status import show_details
 from pinwright.ui.terminal import WIDEST_CELL, Revealed, Terminal
 from pinwright.ui.views import joined
-from pinwright.units import size
 
 
 @options.command("status", "status default --json", "status default --key")
@@ -32,7 +32,7 @@ def status(terminal: Terminal, name: str | None, key: bool, machine: Path | None
 
 
 def _key(profile: Profile) -> Result:
-    prepared = starting.prepare(profile)
+    prepared = preflight.prepare(profile)
     key = prepared.key and Revealed(prepared.key)
     notices = [finding for finding in prepared.findings if finding.cause == "guard_added"]
 

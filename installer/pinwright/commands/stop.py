@@ -5,9 +5,9 @@ from dataclasses import replace
 import click
 
 from pinwright.errors import BadInput
-from pinwright.outcome import Outcome
+from pinwright.pipeline.outcome import Outcome
 from pinwright.profiles.profile import Profile, profile_names
-from pinwright.serving import background, running
+from pinwright.serving import lifecycle, liveness
 from pinwright.ui import options
 from pinwright.ui.result import Result
 from pinwright.ui.terminal import Terminal
@@ -18,7 +18,7 @@ from pinwright.ui.terminal import Terminal
 @click.option("--all", "every", is_flag=True, help="Every profile.")
 def stop(terminal: Terminal, name: str | None, every: bool) -> Result:
     if not every:
-        return Result.of([_stop(name or running.likeliest_profile())], _show)
+        return Result.of([_stop(name or liveness.likeliest_profile())], _show)
     if name:
         raise BadInput("usage", "Give either a profile or --all.")
     outcomes = [_stop(each) for each in profile_names()]
@@ -28,9 +28,9 @@ def stop(terminal: Terminal, name: str | None, every: bool) -> Result:
 
 
 def _stop(name: str) -> Outcome:
-    if not running.process(name):
+    if not liveness.process(name):
         Profile.existing(name)
-    return Outcome(name, name, changed=bool(background.stop(name)))
+    return Outcome(name, name, changed=bool(lifecycle.stop(name)))
 
 
 def _show(terminal: Terminal, outcome: Outcome) -> None:

@@ -3,7 +3,7 @@
 from pinwright.config.flags import Config, Flags, flags_of
 from pinwright.config.merge import items_of
 from pinwright.request.settings import Values
-from pinwright.templates import Template
+from pinwright.tables.engine_spec import Template
 
 KEY_FLAG = "--api-key"
 REQUIRES_KEY = "requires_key"  # in a config: unless it states a key, it is started with the profile's generated one

@@ -1,16 +1,16 @@
 """Engine configs: `exe`, `args`, `env` and any further keys, for every engine."""
 
-from pinwright import disk, files, schemas, secrets
 from pinwright.config.flags import Config
 from pinwright.errors import BadInput
-from pinwright.schemas import SCHEMA
+from pinwright.system import disk, files, redact, schemas
+from pinwright.system.schemas import SCHEMA
 
 
 def parse(text: str, source: object) -> Config:
     config = files.parse_json(text, source)
     schemas.check_schema(config, source)
     config.pop("schema", None)
-    secrets.remember_named(config)
+    redact.remember_named(config)
 
     def refuse(key: str, shape: str) -> BadInput:
         at = text.find(f'"{key}"')

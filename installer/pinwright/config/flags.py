@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from pinwright.templates import Template
+from pinwright.tables.engine_spec import Template
 
 Config = dict[str, Any]
 LOOKS_LIKE_FLAG = re.compile(r"--?[A-Za-z][\w.-]*(=.*)?", re.DOTALL)

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pinwright.config.flags import STRAY, Flag, Flags, known_spelling
 from pinwright.config.migrate import migrate, obstacle
 from pinwright.errors import Finding
-from pinwright.templates import Combination
-from pinwright.texts import suggestion
+from pinwright.system.text_tools import suggestion
+from pinwright.tables.engine_spec import Combination
 
 
 def lint(flags: Flags, version: str | None) -> list[Finding]:

@@ -8,9 +8,9 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from pinwright import secrets
 from pinwright.config.flags import Config, Flag, Flags
-from pinwright.templates import Template
+from pinwright.system import redact
+from pinwright.tables.engine_spec import Template
 
 ABSENT: Any = object()  # not None, which JSON can hold
 Items = dict[str, Any]
@@ -49,7 +49,7 @@ def show(item: str, items: Items) -> str | None:
     """Returns an item's value as a report may show it, or None if it is absent."""
     if item not in items:
         return None
-    value = secrets.withheld(items[item], item)
+    value = redact.withheld(items[item], item)
     return " ".join(map(str, value)) if isinstance(value, tuple) else str(value)
 
 

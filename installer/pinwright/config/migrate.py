@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from pinwright.config.flags import Flag, Flags, known_spelling
-from pinwright.templates import Template
+from pinwright.tables.engine_spec import Template
 
 
 def migrate(flags: Flags, version: str | None) -> tuple[Flags, list[tuple[str, str]]]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from pinwright.config.flags import Flags
 from pinwright.config.migrate import migrate, obstacle, without_removed_names
 from pinwright.errors import BadInput
-from pinwright.templates import Template
+from pinwright.tables.engine_spec import Template
 
 Section = dict[str, str]
 SHARED = "*"

@@ -9,11 +9,11 @@ from pinwright.config.flags import Config, Flag, Flags, flags_of
 from pinwright.config.lint import lint
 from pinwright.config.migrate import obstacle
 from pinwright.engines.build import Build
-from pinwright.engines.values import Gate
+from pinwright.engines.datatypes import Gate
 from pinwright.errors import Finding, Hint, Unmet, hint
 from pinwright.machine.facts import Machine
-from pinwright.templates import Template
-from pinwright.texts import sentence
+from pinwright.system.text_tools import sentence
+from pinwright.tables.engine_spec import Template
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,7 @@ from typing import Any
 from pinwright.config.flags import Config, Flags, flags_of
 from pinwright.config.merge import Change
 from pinwright.engines.build import Build
-from pinwright.engines.gates import Gates
-from pinwright.engines.values import (
+from pinwright.engines.datatypes import (
     Discovered,
     Footprint,
     Launch,
@@ -26,14 +25,15 @@ from pinwright.engines.values import (
     Review,
     Trial,
 )
+from pinwright.engines.gates import Gates
 from pinwright.errors import Finding
 from pinwright.machine.facts import Machine
-from pinwright.mode import Mode
 from pinwright.profiles.record import Sizing, State
+from pinwright.request.mode import Mode
 from pinwright.request.request import Request
 from pinwright.request.settings import Choices, Settings, Values
 from pinwright.store.hub_files import Download
-from pinwright.templates import Template
+from pinwright.tables.engine_spec import Template
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,8 +2,8 @@
 
 import importlib
 
-from pinwright import shipped
 from pinwright.engines.interface import Engine
+from pinwright.tables import shipped
 
 
 def get(name: str) -> Engine:

@@ -1,24 +1,24 @@
 """What a config on disk asks for: the settings that it spells out, and those that were edited by hand."""
 
-from pinwright import versions
 from pinwright.config.address import spelled_out
 from pinwright.config.flags import Config, flags_of
 from pinwright.engines import registry
+from pinwright.engines.datatypes import Measured
 from pinwright.engines.interface import Engine, Intent
-from pinwright.engines.values import Measured
 from pinwright.machine.facts import Machine
-from pinwright.mode import CHECK, Mode
 from pinwright.profiles.record import State
-from pinwright.request import reading
+from pinwright.request import parser
+from pinwright.request.mode import CHECK, Mode
 from pinwright.request.request import Request
 from pinwright.request.settings import HAND_EDIT, Layer, Settings, Values
-from pinwright.templates import Template
+from pinwright.system import versions
+from pinwright.tables.engine_spec import Template
 
 
 def intent_of(machine: Machine, request: Request, state: State, config: Config, mode: Mode = CHECK) -> Intent:
     """Returns the intent of a config that is to be checked or started, and not changed."""
     engine = registry.get(state.engine)
-    found = reading.from_config(_settings_in(machine, engine, config))
+    found = parser.from_config(_settings_in(machine, engine, config))
     edited = edited_settings(machine, engine, state.generated, config)
     if state.model_id and state.generated and "model.id" not in edited:
         found["model.id"] = state.model_id
@@ -49,7 +49,7 @@ def _settings_in(machine: Machine, engine: Engine, config: Config) -> Values:
 def edited_settings(machine: Machine, engine: Engine, base: Config, disk: Config) -> Values:
     """The settings that hand edits spell out, so that the rest of the plan follows from them."""
     was = _settings_in(machine, engine, base)
-    return reading.from_config(
+    return parser.from_config(
         {key: value for key, value in _settings_in(machine, engine, disk).items() if was.get(key) != value}
     )
 

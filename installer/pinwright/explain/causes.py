@@ -9,7 +9,7 @@ from pinwright.explain.facts import Conditions
 from pinwright.explain.scan import Evidence
 from pinwright.machine.ceilings import ceiling, windows_ram_gib
 from pinwright.machine.facts import Machine
-from pinwright.units import GIB, short_tokens, size
+from pinwright.system.units import GIB, short_tokens, size
 
 LOWEST_SURE_SCORE = 40
 MOST_CAUSES = 5

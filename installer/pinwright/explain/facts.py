@@ -4,12 +4,12 @@ import operator
 import re
 from math import nan, prod
 
-from pinwright import shipped
 from pinwright.explain import rules
 from pinwright.explain.scan import Evidence
 from pinwright.machine.ceilings import ceiling, windows_ram_gib
 from pinwright.machine.facts import Machine
-from pinwright.units import GIB
+from pinwright.system.units import GIB
+from pinwright.tables import shipped
 
 SIZE = re.compile(r"(?<![\w.])(\d{1,15}(?:\.\d{1,6})?) ?([kmgt])?(?:i?b\b|bytes)( pinned so far)?", re.IGNORECASE)
 SIZED_SIGNALS = ("pin_refused", "pin_budget", "out_of_memory", "invalid_value", "host_alloc", "torch", "pin_fallback")

@@ -2,9 +2,9 @@
 
 from functools import cache
 
-from pinwright import shipped
 from pinwright.errors import Severity
-from pinwright.schemas import Data
+from pinwright.system.schemas import Data
+from pinwright.tables import shipped
 
 # The first remedy whose key holds is used. Each is its words alone, or its words and a Pinwright command.
 Remedies = dict[str, str | tuple[str, str]]

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import IO
 
-from pinwright import shipped
 from pinwright.explain import rules
-from pinwright.secrets import excerpt
-from pinwright.units import MIB
+from pinwright.system.redact import excerpt
+from pinwright.system.units import MIB
+from pinwright.tables import shipped
 
 BLOCK = 2 * MIB
 LONGEST_LINE = 2000

@@ -6,17 +6,17 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from pinwright import disk
 from pinwright.errors import Remedy
-from pinwright.progress import Progress
 from pinwright.request.paths import with_each_path
 from pinwright.request.request import Request
 from pinwright.request.settings import Layer
 from pinwright.store import models
 from pinwright.store.hub_files import Download
 from pinwright.store.listed import FROM_EXPORTS, Listed, parse, require_hash
-from pinwright.texts import digest
-from pinwright.units import MIB
+from pinwright.system import disk
+from pinwright.system.progress import Progress
+from pinwright.system.text_tools import digest
+from pinwright.system.units import MIB
 
 ENGINES = "engines"  # the folder for archives of builds
 OWN_FILES = "files"  # and the one for the user's own files

@@ -5,9 +5,9 @@ from dataclasses import replace
 from pinwright.checks.engine_decode import NO_KERNELS
 from pinwright.errors import Failed, Finding, Unmet, errors_in
 from pinwright.exports import manifest
-from pinwright.exports.installing import Unpacking, members_of
-from pinwright.outcome import Outcome
+from pinwright.exports.unpack import Unpacking, members_of
 from pinwright.pipeline import nearest
+from pinwright.pipeline.outcome import Outcome
 from pinwright.pipeline.run import Setup
 from pinwright.profiles import transaction
 from pinwright.profiles.profile import Profile, profile_names

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from pinwright.machine.facts import Machine, Method
-from pinwright.units import GIB, size
+from pinwright.system.units import GIB, size
 
 WSL_ALLOC_CAP = GIB
 

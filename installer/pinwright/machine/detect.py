@@ -11,13 +11,13 @@ from pathlib import Path
 import psutil
 from pydantic import ValidationError
 
-from pinwright import disk, home
 from pinwright.machine import nvidia, ram_speed
 from pinwright.machine.facts import Machine
 from pinwright.machine.paths import THIS_OS
-from pinwright.machine.probing import Found, Probes, gib
+from pinwright.machine.queries import Found, Probes, gib
 from pinwright.machine.stored import with_ceilings
-from pinwright.units import GIB
+from pinwright.system import disk, home
+from pinwright.system.units import GIB
 
 
 def _ram() -> Found:

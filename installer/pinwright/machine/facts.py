@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from pinwright.schemas import SCHEMA, Strict
-from pinwright.units import GIB
+from pinwright.system.schemas import SCHEMA, Strict
+from pinwright.system.units import GIB
 
 Gib = Annotated[float, Field(ge=0, le=1e6)]
 Dotted = Annotated[str, Field(pattern=r"^\d{1,9}(\.\d{1,9})*$")]

@@ -7,7 +7,7 @@ import psutil
 import pynvml
 
 from pinwright.machine.facts import Gpu
-from pinwright.units import MIB, size
+from pinwright.system.units import MIB, size
 
 MOST_NAMED = 4
 

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from pinwright.machine import wsl
-from pinwright.machine.probing import Found, Probes, gib
+from pinwright.machine.queries import Found, Probes, gib
 from pinwright_bridge import ram
 
 VENDORS = {"0x1002": "amd", "0x8086": "intel"}

@@ -4,7 +4,7 @@ import re
 from itertools import count, takewhile
 
 from pinwright.machine.metal import metal_limit_gib
-from pinwright.machine.probing import Found, Probes, gib, output_of
+from pinwright.machine.queries import Found, Probes, gib, output_of
 
 
 def probes() -> Probes:

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from pinwright.machine.probing import Found, gib
+from pinwright.machine.queries import Found, gib
 
 MEMORY_CLOCK = 2
 DRIVER_MODELS: dict[int | None, str] = {0: "WDDM", 1: "TCC", 2: "MCDM"}

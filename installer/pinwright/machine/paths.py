@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from pathlib import PurePath, PureWindowsPath
 from typing import Any
 
-from pinwright import home
 from pinwright.machine.facts import Machine
+from pinwright.system import home
 
 THIS_OS = {"win32": "windows", "darwin": "macos"}.get(sys.platform, "linux")
 

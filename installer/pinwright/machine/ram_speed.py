@@ -8,10 +8,10 @@ from pathlib import Path
 
 import platformdirs
 
-from pinwright import disk, files
 from pinwright.errors import BadInput
 from pinwright.machine.facts import Machine
-from pinwright.units import GB, GIB, MIB
+from pinwright.system import disk, files
+from pinwright.system.units import GB, GIB, MIB
 
 VARIABLE = "PINWRIGHT_RAM_GBPS"
 BUFFER_BYTES = 512 * MIB  # several times a desktop CPU's largest cache

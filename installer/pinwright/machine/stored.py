@@ -3,11 +3,11 @@
 import contextlib
 from pathlib import Path
 
-from pinwright import disk, files, home, schemas
 from pinwright.errors import BadInput
 from pinwright.machine.ceilings import fingerprint
 from pinwright.machine.facts import Machine
-from pinwright.schemas import SCHEMA
+from pinwright.system import disk, files, home, schemas
+from pinwright.system.schemas import SCHEMA
 
 MEASURED = ("pin_ceiling_gib", "pin_at_least_gib", "speeds")
 

@@ -9,7 +9,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from pinwright.machine.probing import Found, Probes, gib
+from pinwright.machine.queries import Found, Probes, gib
 from pinwright_bridge import ram
 
 DISPLAY_CLASS = r"SYSTEM\CurrentControlSet\Control\Class\{4d36e968-e325-11ce-bfc1-08002be10318}"

@@ -7,7 +7,7 @@ import re
 import shutil
 from pathlib import Path
 
-from pinwright.machine.probing import Found, gib, output_of
+from pinwright.machine.queries import Found, gib, output_of
 from pinwright_bridge import ram
 
 POWERSHELL = "/mnt/c/Windows/System32/WindowsPowerShell/v1.0/powershell.exe"

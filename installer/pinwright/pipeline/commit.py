@@ -7,19 +7,19 @@ from typing import Any
 from pinwright.checks.check import Check
 from pinwright.config import document
 from pinwright.config.flags import Config
-from pinwright.disk import stamp
 from pinwright.engines import registry
 from pinwright.engines.interface import Plan
-from pinwright.engines.launch import settings_stamps
+from pinwright.engines.invocation import settings_stamps
 from pinwright.errors import Finding
 from pinwright.machine import ceilings
 from pinwright.machine.facts import Machine
 from pinwright.planning import exposure
 from pinwright.profiles.profile import CONFIG, LONGEST_HISTORY, REQUEST, SNAPSHOT, Profile
 from pinwright.profiles.record import Past, Record, State, Validation
-from pinwright.serving import launchers
-from pinwright.serving.launch import new_key
-from pinwright.texts import digest
+from pinwright.serving import scripts
+from pinwright.serving.endpoint import new_key
+from pinwright.system.disk import stamp
+from pinwright.system.text_tools import digest
 
 
 def now() -> str:
@@ -66,7 +66,7 @@ def must_validate(plan: Plan) -> bool:
 
 
 def _texts(profile: Profile, plan: Plan) -> dict[str, str | None]:
-    return profile.request_texts(plan.intent.request) | launchers.texts(profile.name)
+    return profile.request_texts(plan.intent.request) | scripts.texts(profile.name)
 
 
 def would_change(profile: Profile, plan: Plan) -> bool:

@@ -6,23 +6,23 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
 
-from pinwright import home
 from pinwright.checks.agents import cache_spoilers
 from pinwright.checks.check import Check, worst
 from pinwright.checks.client import ClientChecks
 from pinwright.errors import Failed, Finding, hint
 from pinwright.machine import detect
-from pinwright.outcome import Outcome
 from pinwright.pipeline.nearest import longest_context
+from pinwright.pipeline.outcome import Outcome
 from pinwright.pipeline.plan import standing_plan
 from pinwright.pipeline.run import Setup
 from pinwright.profiles import transaction
 from pinwright.profiles.profile import Profile, profile_names
-from pinwright.progress import Progress
 from pinwright.request.request import Request
 from pinwright.serving import chat_template, clients, session
-from pinwright.store import created
-from pinwright.texts import digest
+from pinwright.store import owned
+from pinwright.system import home
+from pinwright.system.progress import Progress
+from pinwright.system.text_tools import digest
 
 
 class Connection(NamedTuple):
@@ -59,7 +59,7 @@ def check_connection(name: str, client: str, wanted_model: str | None, progress:
     if not (can_repair and template_faults(outcome) and properties.get("chat_template")):
         return Connection(outcome, settings, None)
     repaired = chat_template.repaired(properties["chat_template"])
-    created.write(copy := home.root() / "templates" / f"{digest(repaired)[:12]}.jinja", repaired)
+    owned.write(copy := home.root() / "templates" / f"{digest(repaired)[:12]}.jinja", repaired)
     message = f"A copy of the chat template that takes a late system message as an ordinary turn is at {copy}."
     remedy = hint("To make it the profile's", "connect", client, "--name", name, "--yes")
     outcome.notes.append(Finding("template_mended", "info", message, remedy))

@@ -7,15 +7,16 @@ import contextlib
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from pinwright import observe, versions
 from pinwright.checks import benchmark
 from pinwright.checks.check import Check, verdict_of
 from pinwright.config.flags import Flags
 from pinwright.config.merge import with_items
 from pinwright.engines.interface import Plan
 from pinwright.errors import Failed, Finding, Hint, hint
+from pinwright.pipeline import observe
 from pinwright.pipeline.plan import planned
-from pinwright.progress import Progress
+from pinwright.system import versions
+from pinwright.system.progress import Progress
 
 
 class Commit(NamedTuple):

@@ -6,18 +6,19 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, takewhile
 
-from pinwright import home, observe
+from pinwright.engines.datatypes import Measured
 from pinwright.engines.interface import Engine, Plan
-from pinwright.engines.values import Measured
 from pinwright.errors import Failed, Finding
 from pinwright.machine.facts import Machine
-from pinwright.mode import PLAN
+from pinwright.pipeline import observe
 from pinwright.pipeline.plan import planned
 from pinwright.planning import capacity
 from pinwright.profiles.profile import Profile
 from pinwright.request.as_options import as_options
+from pinwright.request.mode import PLAN
 from pinwright.request.request import Request
 from pinwright.request.settings import Values
+from pinwright.system import home
 
 VRAM_MARGIN_GIB = 0.25  # for the programs that share the GPU
 

@@ -2,18 +2,18 @@
 
 from dataclasses import replace
 
-from pinwright import observe
 from pinwright.engines import registry
 from pinwright.engines.interface import Intent, Plan
 from pinwright.errors import Failed, Finding, Unmet
 from pinwright.explain.causes import advised
 from pinwright.machine.facts import Machine
-from pinwright.mode import PLAN
+from pinwright.pipeline import observe
 from pinwright.planning import planner
 from pinwright.profiles.profile import Profile
+from pinwright.request.mode import PLAN
 from pinwright.request.request import Request
 from pinwright.request.settings import Values
-from pinwright.units import GIB, size
+from pinwright.system.units import GIB, size
 
 
 def planned(intent: Intent) -> Plan:

@@ -1,15 +1,14 @@
 """Works out what `setup` would do, and changes nothing."""
 
-from pinwright import advice, observe
 from pinwright.engines import registry
 from pinwright.errors import BadInput, Finding, Hint, Unmet, hint
 from pinwright.machine.facts import Machine
-from pinwright.mode import PLAN
-from pinwright.outcome import Outcome
-from pinwright.pipeline import commit
+from pinwright.pipeline import alternatives, commit, observe
+from pinwright.pipeline.outcome import Outcome
 from pinwright.pipeline.proposal import propose
 from pinwright.profiles import members
 from pinwright.profiles.profile import Profile, profile_names
+from pinwright.request.mode import PLAN
 from pinwright.request.request import Request
 
 
@@ -45,9 +44,9 @@ def _plan(machine: Machine, request: Request, name: str) -> Outcome:
             outcome.notes.append(Finding("other_machine", "info", message))
         outcome.plan = planned = propose(PLAN, machine, request, profile)
         outcome.config_path, outcome.changed = profile.config_path, commit.would_change(profile, planned)
-        outcome.notes += planned.gates.problems(planned.config) + advice.for_plan(planned)
-        outcome.notes += advice.newer_upload(planned)
+        outcome.notes += planned.gates.problems(planned.config) + alternatives.for_plan(planned)
+        outcome.notes += alternatives.newer_upload(planned)
     if isinstance(outcome.error, Unmet):
         engine = observe.engine_of(request, Profile(name, blank=True))
-        outcome.notes += advice.for_refusal(machine, engine, request.values)
+        outcome.notes += alternatives.for_refusal(machine, engine, request.values)
     return outcome

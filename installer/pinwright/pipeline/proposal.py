@@ -1,15 +1,14 @@
 """Plans a request. A refusal comes with the nearest request that fits, and a file with all its mistakes."""
 
-from pinwright import observe
 from pinwright.engines import registry
+from pinwright.engines.datatypes import Measured
 from pinwright.engines.interface import Plan
-from pinwright.engines.values import Measured
 from pinwright.errors import BadInput, Failed, Finding, Unmet
 from pinwright.machine.facts import Machine
-from pinwright.mode import Mode
-from pinwright.pipeline import nearest
+from pinwright.pipeline import nearest, observe
 from pinwright.pipeline.plan import planned, trial_plan
 from pinwright.profiles.profile import Profile
+from pinwright.request.mode import Mode
 from pinwright.request.request import Request
 
 MODEL_MISTAKES = ("unknown_model", "model_missing", "damaged_model")

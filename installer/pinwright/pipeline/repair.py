@@ -19,15 +19,15 @@ from pinwright.explain.causes import advised
 from pinwright.machine import ceilings
 from pinwright.machine.facts import Machine
 from pinwright.machine.stored import store_ceilings
-from pinwright.mode import SETUP
 from pinwright.pipeline.proposal import propose
 from pinwright.planning import capacity
 from pinwright.profiles.profile import Profile
-from pinwright.progress import Progress
+from pinwright.request.mode import SETUP
 from pinwright.request.request import Request
 from pinwright.store import listed
-from pinwright.texts import digest
-from pinwright.units import size
+from pinwright.system.progress import Progress
+from pinwright.system.text_tools import digest
+from pinwright.system.units import size
 
 MOST_REPAIRS = 7  # of each kind
 Step = Callable[[], bool]  # returns whether it has made a new plan

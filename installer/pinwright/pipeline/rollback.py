@@ -14,8 +14,8 @@ from pinwright.profiles import keys, relocation
 from pinwright.profiles.profile import CONFIG, REQUEST, SNAPSHOT, Profile
 from pinwright.profiles.record import State
 from pinwright.request.settings import Values
-from pinwright.serving import launchers
-from pinwright.templates import Template
+from pinwright.serving import scripts
+from pinwright.tables.engine_spec import Template
 
 
 class RolledBack(NamedTuple):
@@ -49,7 +49,7 @@ def roll_back(profile: Profile, keep_keys: bool = False) -> RolledBack:
         raise Failed("engine_missing", f"The earlier engine in {state.install} is gone, so nothing was changed.")
     template = _template_of(state)
     present = _readable_config(profile) or record.state.generated
-    texts = {**state.texts, CONFIG: text} | launchers.texts(profile.name)
+    texts = {**state.texts, CONFIG: text} | scripts.texts(profile.name)
     requested_now = {name: _readable_values(profile, record.state, name) for name in (REQUEST, SNAPSHOT)}
     if keep_keys:
         stored = config

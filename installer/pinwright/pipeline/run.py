@@ -4,27 +4,26 @@ import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from pinwright import advice
 from pinwright.checks import suite
 from pinwright.checks.config import check_config
 from pinwright.engines.interface import Plan
 from pinwright.errors import BadInput, Failed, Finding, hint
 from pinwright.machine import detect
 from pinwright.machine.facts import Machine
-from pinwright.mode import SETUP
-from pinwright.outcome import Outcome
-from pinwright.pipeline import commit, nearest, rollback
+from pinwright.pipeline import alternatives, commit, nearest, rollback
 from pinwright.pipeline.decide import Commit, Fail, Keep, decide, plan_to_beat
+from pinwright.pipeline.outcome import Outcome
 from pinwright.pipeline.proposal import propose
 from pinwright.pipeline.repair import Attempt
 from pinwright.profiles import members, transaction
 from pinwright.profiles.profile import Profile
-from pinwright.progress import Progress
+from pinwright.request.mode import SETUP
 from pinwright.request.request import Request
-from pinwright.serving import background, ports, running, services
-from pinwright.serving.launch import launch_of
-from pinwright.texts import digest
-from pinwright.units import GIB, size
+from pinwright.serving import lifecycle, liveness, ports, services
+from pinwright.serving.endpoint import launch_of
+from pinwright.system.progress import Progress
+from pinwright.system.text_tools import digest
+from pinwright.system.units import GIB, size
 
 LARGEST_UNASKED_DOWNLOAD = GIB
 AUTOSTART = "server.autostart"
@@ -50,7 +49,7 @@ class Setup:
         with outcome.catching():
             self._apply(outcome)
         if self.request.update and outcome.plan and not outcome.error:
-            outcome.notes += advice.newer_upload(outcome.plan)
+            outcome.notes += alternatives.newer_upload(outcome.plan)
         if not outcome.changed:
             outcome.unsaved = self.request
         if outcome.checks:
@@ -90,9 +89,9 @@ class Setup:
         """Checks, repairs, decides and commits. Returns whether the profile is now in a state to be used."""
         _require_named_model(plan)
         attempt = Attempt(plan, self.request, profile, self.progress)
-        with contextlib.ExitStack() as afterwards, running.reserved(self.name):
+        with contextlib.ExitStack() as afterwards, liveness.reserved(self.name):
             try:
-                if running.process(self.name):
+                if liveness.process(self.name):
                     attempt.download()  # first, so that the server is down for as short a time as possible
                     afterwards.callback(self._start_again, self._stop(), profile, outcome)
                     attempt.plan_again(detect.detect())
@@ -118,7 +117,7 @@ class Setup:
                     outcome.notes += [Finding("nothing_changed", "info", f"{kept} Downloads are kept."), *attempt.notes]
                 case Fail():
                     outcome.error = decision.error
-        if outcome.changed and not running.process(self.name):
+        if outcome.changed and not liveness.process(self.name):
             outcome.notes += [each.as_warning() for each in ports.taken(launch_of(plan.engine, plan.config))]
         return not isinstance(decision, Fail)
 
@@ -129,14 +128,14 @@ class Setup:
             outcome.changed = commit.would_change(profile, plan)
             outcome.notes += commit.commit(profile, plan, plan.state.validation)
 
-    def _stop(self) -> background.Start:
+    def _stop(self) -> lifecycle.Start:
         """Stops the profile for the checks, if the user allows it. Returns the way to start it again."""
         if not (self.restart or self.confirm(f"{self.name} is running. Restart it with this change?")):
             message = f"Nothing was changed, because {self.name} is running and must stop for the checks."
             raise Running("busy", message, "Run the same command with --restart.")
-        return background.stop(self.name) or background.detach
+        return lifecycle.stop(self.name) or lifecycle.detach
 
-    def _start_again(self, start: background.Start, before: Profile, outcome: Outcome) -> None:
+    def _start_again(self, start: lifecycle.Start, before: Profile, outcome: Outcome) -> None:
         """Starts whatever the profile now is, and goes back to the old set-up if the new one does not come up."""
         try:
             outcome.notes += start(self.name, self.progress)
@@ -157,7 +156,7 @@ class Setup:
             return
         if wanted:
             try:
-                outcome.notes += background.enable_service(self.machine, self.name, self.progress)[1]
+                outcome.notes += lifecycle.enable_service(self.machine, self.name, self.progress)[1]
             except Failed as error:
                 error.findings += self._unsave_autostart()
                 raise

@@ -6,7 +6,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from pinwright import disk, secrets
 from pinwright.config.address import address_of, url_of
 from pinwright.config.flags import Config
 from pinwright.config.merge import hand_edits
@@ -14,17 +13,18 @@ from pinwright.engines import registry
 from pinwright.errors import Failed, Finding, hint
 from pinwright.explain.report import causes_of_end
 from pinwright.machine.facts import Machine
-from pinwright.models import gguf
-from pinwright.outcome import Outcome, engine_json
 from pinwright.pipeline import commit
-from pinwright.planning import tuning
+from pinwright.pipeline.outcome import Outcome, engine_json
+from pinwright.planning import tuned_flags
 from pinwright.planning.intent import with_parked
 from pinwright.profiles import members, usage
 from pinwright.profiles.profile import Profile
 from pinwright.profiles.record import Record, State
-from pinwright.programs import exit_words
-from pinwright.serving import crashes, inspection, running, services, starting
-from pinwright.serving.launch import ask
+from pinwright.serving import crashes, inspection, liveness, preflight, services
+from pinwright.serving.endpoint import ask
+from pinwright.store import gguf
+from pinwright.system import disk, redact
+from pinwright.system.programs import exit_words
 
 FACT_NAMES = {"ram_gib": "RAM", "ambient": "the engine's own settings file"}
 
@@ -51,7 +51,7 @@ def _add_config(outcome: Outcome, record: Record, config: Config) -> None:
         "engine": engine_json(state),
         "model": ", ".join(state.members) or state.model_id,
         "args": config["args"],
-        "env": secrets.withheld(config.get("env", {}), "env"),
+        "env": redact.withheld(config.get("env", {}), "env"),
         "host": host,
         "port": port,
         "disk_bytes": sum(map(_size_of, _its_files(state))),
@@ -74,21 +74,21 @@ def _add_config(outcome: Outcome, record: Record, config: Config) -> None:
 
 def _add_process(outcome: Outcome, machine: Machine, state: State, config: Config) -> None:
     name = outcome.name
-    process, crash = running.process(name), crashes.last(name, config)
+    process, crash = liveness.process(name), crashes.last(name, config)
     server = inspection.inspect(name, state, config)
     outcome.notes += server.findings
     outcome.extra |= {
         "url": process and url_of(outcome.extra["host"], outcome.extra["port"]),
-        **running.address(name),
+        **liveness.address(name),
         "running": server.state in ("running", "loading"),
         "state": server.state,
-        "pid": running.engine_pid(name),
+        "pid": liveness.engine_pid(name),
         "crashed": bool(crash and crash.is_latest),
         "last_crash": crash and _describe_crash(machine, state.engine, crash, outcome),
-        "memory_bytes": process and running.memory(process),
+        "memory_bytes": process and liveness.memory(process),
         "service": services.of(name).enabled,
         "loaded_by": None if process else _router_that_holds(name),
-        "chat_page": running.address(name).get("url") if state.has_chat_page else None,
+        "chat_page": liveness.address(name).get("url") if state.has_chat_page else None,
     }
 
 
@@ -98,21 +98,25 @@ def _routers() -> dict[str, list[str]]:
 
 
 def _router_that_holds(name: str) -> str | None:
-    routers = (router for router, served in _routers().items() if name in served and running.process(router))
+    routers = (router for router, served in _routers().items() if name in served and liveness.process(router))
     return next((router for router in routers if name in _loaded_in(router)), None)
 
 
 @cache
 def _loaded_in(router: str) -> list[str]:
     with contextlib.suppress(Failed, LookupError, TypeError):
-        launch, key, _ = starting.prepare(Profile(router))
+        launch, key, _ = preflight.prepare(Profile(router))
         listed = ask(launch, key, "/models", timeout=2)[1]["data"]
         return [each["id"] for each in listed if each["status"]["value"] in ("loaded", "loading")]
     return []
 
 
 def _add_validation(outcome: Outcome, machine: Machine, state: State, config: Config) -> None:
-    last, now, stale = state.validation, commit.validated_facts(machine, config, state), tuning.stale(machine, state)
+    last, now, stale = (
+        state.validation,
+        commit.validated_facts(machine, config, state),
+        tuned_flags.stale(machine, state),
+    )
     changed = [FACT_NAMES.get(key, key) for key, value in (last.facts if last else {}).items() if now.get(key) != value]
     outcome.extra |= {
         "verdict": last.verdict if last else "skipped",
@@ -135,7 +139,7 @@ def _describe_crash(machine: Machine, engine: str, crash: crashes.Crash, outcome
     causes = causes_of_end(machine, engine, crash.log, f"the engine {how}")
     when = f"after {crash.when}" if crash.exit_code is None else f"at {crash.when}"
     if crash.is_latest:
-        last = "".join(f"\n  {secrets.excerpt(line, 300)}" for line in crash.log.strip().splitlines()[-3:])
+        last = "".join(f"\n  {redact.excerpt(line, 300)}" for line in crash.log.strip().splitlines()[-3:])
         message = f"The engine crashed {when}: it {how}.{last}"
         outcome.notes.append(Finding("crashed", "warning", message, f"Its log is {crash.log_path}"))
         outcome.notes += [cause.as_warning() for cause in causes[:1]]

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from pinwright import observe
 from pinwright.checks import benchmark, suite
 from pinwright.checks.benchmark import Candidate, Comparison
 from pinwright.checks.check import verdict_of, with_skipped
@@ -12,26 +11,26 @@ from pinwright.config.merge import hand_edits, with_items
 from pinwright.engines.interface import Intent, Plan
 from pinwright.errors import Failed, Finding, Hint, errors_in, hint
 from pinwright.machine import detect
-from pinwright.mode import PLAN
-from pinwright.outcome import Outcome
-from pinwright.pipeline import commit
+from pinwright.pipeline import commit, observe
 from pinwright.pipeline.decide import Commit, decide
+from pinwright.pipeline.outcome import Outcome
 from pinwright.pipeline.plan import planned
-from pinwright.planning import capacity, tuning
+from pinwright.planning import capacity, tuned_flags
 from pinwright.profiles import transaction
 from pinwright.profiles.profile import Profile
-from pinwright.progress import Progress
+from pinwright.request.mode import PLAN
 from pinwright.request.request import Request
-from pinwright.serving import running
-from pinwright.templates import Template
+from pinwright.serving import liveness
+from pinwright.system.progress import Progress
+from pinwright.tables.engine_spec import Template
 
 MOST_CANDIDATES = 8
 
 
 def tune_profile(name: str, budget: float, progress: Progress) -> Outcome:
     outcome = Outcome(Profile.existing(name).name, name)
-    with outcome.catching(), transaction.exclusive("tune", progress), running.reserved(name):
-        running.require_stopped(name)
+    with outcome.catching(), transaction.exclusive("tune", progress), liveness.reserved(name):
+        liveness.require_stopped(name)
         profile = Profile.existing(name)
         Tuner(profile, observe.intent(PLAN, detect.detect(), Request(), profile), progress).run(budget, outcome)
     return outcome
@@ -65,8 +64,8 @@ class Tuner:
             best = self.entries[0]
         if not best.words:
             outcome.notes.append(self._why_unchanged())
-            if best.candidate.turns and tuning.stale(present.machine, record.state):
-                confirmed = tuning.result(self.intent, record.state, [], commit.now())
+            if best.candidate.turns and tuned_flags.stale(present.machine, record.state):
+                confirmed = tuned_flags.result(self.intent, record.state, [], commit.now())
                 state = record.state.model_copy(update={"tuning": confirmed})
                 self.profile.commit({}, record.model_copy(update={"state": state}))
         outcome.extra["tuning"] = {"chosen": self.entries.index(best), "candidates": [*map(_as_json, self.entries)]}
@@ -93,7 +92,7 @@ class Tuner:
 
     def _variations(self, base: Entry) -> list[Entry]:
         plan, template, found = base.candidate.plan, base.candidate.plan.template, list[Entry]()
-        users = tuning.users_flags(self.intent)
+        users = tuned_flags.users_flags(self.intent)
         for words in plan.engine.levers(plan.with_intent(fixed=self.intent.fixed)).flags:
             flags = Flags.parse(words, template)
             config = plan.config | {"args": Flags.parse(plan.config["args"], template).overlaid(flags).words}
@@ -121,7 +120,7 @@ class Tuner:
             "generated": with_items(state.generated, names, plan.config, plan.template),
             "managed": sorted({*state.managed, *names}) if state.adopted else state.managed,
             "sizing": plan.intent.sizing,
-            "tuning": tuning.result(self.intent, state, winner.words, commit.now()),
+            "tuning": tuned_flags.result(self.intent, state, winner.words, commit.now()),
         })  # fmt: skip
         edits = hand_edits(self.intent.on_disk, plan.config, plan.template)
         outcome.plan = replace(plan, state=state, changes=[edit._replace(why="faster here") for edit in edits])

@@ -6,26 +6,25 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pinwright import observe
 from pinwright.adopt import configs
 from pinwright.checks import suite
 from pinwright.checks.check import Check, with_skipped
 from pinwright.engines.interface import Plan
 from pinwright.errors import Failed, Hint, Unmet
 from pinwright.machine.facts import Machine
-from pinwright.mode import CHECK, LINT, PLAN
-from pinwright.outcome import Outcome
-from pinwright.pipeline import commit
+from pinwright.pipeline import commit, observe
+from pinwright.pipeline.outcome import Outcome
 from pinwright.pipeline.plan import planned
 from pinwright.pipeline.proposal import propose
 from pinwright.profiles import members, transaction
 from pinwright.profiles.profile import Profile, default_name, profile_names
 from pinwright.profiles.record import State
-from pinwright.progress import Progress
+from pinwright.request.mode import CHECK, LINT, PLAN
 from pinwright.request.request import Request
-from pinwright.serving import running, starting
-from pinwright.serving.launch import launch_of
+from pinwright.serving import liveness, preflight
+from pinwright.serving.endpoint import launch_of
 from pinwright.store import models
+from pinwright.system.progress import Progress
 
 
 def unreadable(name: str, error: Failed) -> Outcome:
@@ -74,7 +73,7 @@ class Validator:
             if is_request:
                 profile = Profile(name, blank=bool(request.from_files))
                 if profile.record and self._is_local:
-                    running.require_stopped(name)
+                    liveness.require_stopped(name)
                 self._check(propose(PLAN, self.machine, request, profile), outcome)
             else:
                 self._check_profile(Profile.existing(name), outcome)
@@ -91,8 +90,8 @@ class Validator:
         outcome.plan, outcome.checks = plan, suite.predict(plan)
         if not self._is_local:
             return
-        with running.reserved(profile.name):
-            running.require_stopped(profile.name)
+        with liveness.reserved(profile.name):
+            liveness.require_stopped(profile.name)
             try:
                 self._check(_with_intact_files(plan, profile, self.progress), outcome)
             except Failed as error:
@@ -122,7 +121,7 @@ def _completing(outcome: Outcome) -> Iterator[None]:
 def _with_intact_files(plan: Plan, profile: Profile, progress: Progress) -> Plan:
     """A model with zeroed weights can load and even count, so only its checksum shows the damage."""
     repair = Hint("", profile.setup_command)
-    starting.require_unmoved(plan.build, profile.name)
+    preflight.require_unmoved(plan.build, profile.name)
     if download := plan.model.download:
         for file in download.files:
             path = models.folder_of(download) / file.name

@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from pinwright.engines.datatypes import Footprint, Pin
 from pinwright.engines.interface import Plan
-from pinwright.engines.values import Footprint, Pin
 from pinwright.errors import Finding, hint
 from pinwright.machine.ceilings import Ceiling, ceiling, windows_ram_gib
 from pinwright.machine.facts import Gpu, Machine, Method
 from pinwright.request.settings import Settings
-from pinwright.templates import Template
-from pinwright.units import GIB, size
+from pinwright.system.units import GIB, size
+from pinwright.tables.engine_spec import Template
 
 COMMON_SETTINGS = (
     "engine.name",

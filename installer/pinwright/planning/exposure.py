@@ -11,7 +11,7 @@ from pinwright.engines.interface import Plan
 from pinwright.errors import BadInput, Finding, Hint, hint
 from pinwright.profiles.record import State
 from pinwright.request.settings import Settings
-from pinwright.texts import digest
+from pinwright.system.text_tools import digest
 
 SAME_ORIGIN = "localhost"  # llama-server's word for "only its own chat page"
 ANY_ORIGIN = "*"

@@ -10,8 +10,8 @@ from pinwright.machine import ceilings
 from pinwright.profiles.record import Parked, State
 from pinwright.request.request import EMPTY, Request
 from pinwright.request.settings import HAND_EDIT, RECOMMENDED, Layer, Setting, Settings, Values
-from pinwright.templates import Template
-from pinwright.texts import digest
+from pinwright.system.text_tools import digest
+from pinwright.tables.engine_spec import Template
 
 
 def with_parked(config: Config, parked: list[Parked], template: Template) -> Config:

@@ -6,13 +6,13 @@ from dataclasses import replace
 from pinwright.config.flags import Config
 from pinwright.engines.interface import Engine, Facts, Intent, Plan
 from pinwright.errors import Finding, Unmet, errors_in
-from pinwright.planning import capacity, exposure, holding, tuning
+from pinwright.planning import capacity, exposure, frozen, tuned_flags
 from pinwright.planning.intent import learned_pin_limit, outranked
-from pinwright.planning.merging import Reconciled, reconcile
-from pinwright.planning.passing import with_passed_settings
+from pinwright.planning.passthrough import with_passed_settings
+from pinwright.planning.reconcile import Reconciled, reconcile
 from pinwright.profiles.record import State
 from pinwright.request.settings import BEST, RECOMMENDED, Setting, Settings
-from pinwright.texts import digest
+from pinwright.system.text_tools import digest
 
 NO_REQUEST_TO_CHANGE = {"engine.name", "engine.version", "server.allow_unauthenticated"}
 
@@ -63,18 +63,18 @@ def _replanned(engine: Engine, facts: Facts, pin_limit: float | None) -> tuple[F
         generated, choices = engine.propose(facts)
         facts, findings = replace(facts, settings=choices.settings), choices.findings
         generated = with_passed_settings(facts, generated)
-    tuned = tuning.standing(facts, _new_state(facts, intent.previous, pin_limit))
+    tuned = tuned_flags.standing(facts, _new_state(facts, intent.previous, pin_limit))
     if generated and tuned:
-        facts, generated = tuning.laid_over(facts, generated, tuned)
-    is_held = holding.is_held(intent)
+        facts, generated = tuned_flags.laid_over(facts, generated, tuned)
+    is_held = frozen.is_held(intent)
     merged = reconcile(facts, generated, is_held)
     if is_held and generated:
         facts = replace(
-            facts, settings=holding.settings_as_held(facts.settings, generated, merged.config, intent.template)
+            facts, settings=frozen.settings_as_held(facts.settings, generated, merged.config, intent.template)
         )
     state = merged.state.model_copy(update={"tuning": tuned})
     if intent.mode.replans:
-        state.planned_for = holding.inputs_of(intent, merged.state, merged.config)
+        state.planned_for = frozen.inputs_of(intent, merged.state, merged.config)
     return facts, replace(merged, state=state, findings=[*findings, *outranked(intent), *merged.findings])
 
 

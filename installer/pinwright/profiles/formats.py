@@ -5,11 +5,11 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from pinwright import files, schemas
 from pinwright.errors import BadInput, Failed
 from pinwright.profiles import request_files
 from pinwright.profiles.record import RECORD_SCHEMA
-from pinwright.texts import digest
+from pinwright.system import files, schemas
+from pinwright.system.text_tools import digest
 
 
 def upgraded_record(data: dict[str, Any]) -> dict[str, Any]:

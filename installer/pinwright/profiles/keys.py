@@ -9,10 +9,10 @@ from pinwright.config.merge import with_items
 from pinwright.errors import BadInput
 from pinwright.profiles import request_files
 from pinwright.profiles.record import State
-from pinwright.request import reading
+from pinwright.request import parser
 from pinwright.request.settings import ENV_KEY, Values
-from pinwright.templates import Template
-from pinwright.texts import digest
+from pinwright.system.text_tools import digest
+from pinwright.tables.engine_spec import Template
 
 
 def _flags(template: Template) -> set[str]:
@@ -40,7 +40,7 @@ def config_with_keys(config: Config, template: Template, source: Config, source_
 def values_in(text: str | None, path: Path) -> Values | None:
     """Returns the settings in a request's file, or None if it is damaged."""
     with contextlib.suppress(BadInput):
-        return reading.from_text(text, path) if text else {}
+        return parser.from_text(text, path) if text else {}
     return None
 
 

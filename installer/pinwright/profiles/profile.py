@@ -8,19 +8,19 @@ from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 
-from pinwright import disk, files, home, schemas, secrets
 from pinwright.config import document
 from pinwright.config.flags import Config
 from pinwright.errors import BadInput, Finding, Hint, hint
 from pinwright.profiles import formats, request_files, transaction
 from pinwright.profiles.record import MIGRATED_PRESET, RECORD_SCHEMA, Record
-from pinwright.request import reading
+from pinwright.request import parser
 from pinwright.request.keys import check_name
 from pinwright.request.request import Request
 from pinwright.request.settings import Layer, Values
-from pinwright.store import created
-from pinwright.texts import suggestion
-from pinwright.units import MIB
+from pinwright.store import owned
+from pinwright.system import disk, files, home, redact, schemas
+from pinwright.system.text_tools import suggestion
+from pinwright.system.units import MIB
 
 REQUEST, SNAPSHOT, CONFIG, RECORD = "pinwright.toml", "from.toml", "engine.json", "record.json"
 LAUNCHERS, ROUTER_PRESET = ("start.sh", "start.bat"), "models.ini"
@@ -44,7 +44,7 @@ def _finish_removal(mark: Path) -> None:
     with contextlib.suppress(BadInput):
         record = parse_record(files.read_text(mark, LARGEST_RECORD), mark)
         names += record.kept
-    created.delete([folder / ROUTER_PRESET, folder / MIGRATED_PRESET])
+    owned.delete([folder / ROUTER_PRESET, folder / MIGRATED_PRESET])
     names += [path.name for path in folder.glob("pinwright-*.service")]
     for name in names:
         (folder / Path(name).name).unlink(missing_ok=True)
@@ -106,12 +106,12 @@ class Profile:
 
     def values(self, name: str) -> Values:
         text = self.text(name)
-        return reading.from_text(text, self.folder / name) if text else {}
+        return parser.from_text(text, self.folder / name) if text else {}
 
     def filed(self, request: Request) -> Request:
         """This run's request, on top of the system's and the user's files and this profile's own."""
         shared = (("system", home.system_file()), ("user", home.user_file()))
-        layers = [Layer(layer, str(path), reading.from_file(path)) for layer, path in shared if path.exists()]
+        layers = [Layer(layer, str(path), parser.from_file(path)) for layer, path in shared if path.exists()]
         layers += [
             Layer(layer, str(self.folder / name), self.values(name))
             for layer, name in (("profile", REQUEST), ("from", SNAPSHOT))
@@ -140,7 +140,7 @@ class Profile:
         try:
             for name, text in applied_texts.items():
                 now |= self.values(name)
-                applied |= reading.from_text(formats.upgraded_request(text or ""), self.folder / name)
+                applied |= parser.from_text(formats.upgraded_request(text or ""), self.folder / name)
         except BadInput as error:
             what = f"It cannot be read: {error}"
         else:
@@ -196,8 +196,8 @@ class Profile:
             record = parse_record(text, path)
         except BadInput as error:
             raise error if error.cause == "newer_schema" else BadInput("broken_file", str(error), remedy) from None
-        secrets.remember_named([record.state.generated, *(entry.words for entry in record.state.parked)])
-        secrets.remember(record.api_key)
+        redact.remember_named([record.state.generated, *(entry.words for entry in record.state.parked)])
+        redact.remember(record.api_key)
         return record
 
     @cached_property

@@ -5,9 +5,9 @@ from typing import Any
 from pydantic import Field
 
 from pinwright.config.flags import Config
-from pinwright.schemas import Strict
 from pinwright.store.hub_files import Download
-from pinwright.texts import digest
+from pinwright.system.schemas import Strict
+from pinwright.system.text_tools import digest
 
 RECORD_SCHEMA = 4
 MIGRATED_PRESET = ".pinwright-preset.ini"  # in the profile's folder: a user's preset file as the build takes it

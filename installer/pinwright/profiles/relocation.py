@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from pinwright import home
 from pinwright.config.flags import Config
 from pinwright.config.merge import texts_in
 from pinwright.profiles.record import State
+from pinwright.system import home
 
 
 def _earlier_home(state: State) -> str | None:

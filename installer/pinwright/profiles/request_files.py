@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from typing import Any
 
-from pinwright import schemas
-from pinwright.request.reading import nested
+from pinwright.request.parser import nested
 from pinwright.request.settings import Values
-from pinwright.schemas import SCHEMA
+from pinwright.system import schemas
+from pinwright.system.schemas import SCHEMA
 
 NEW_FILE = f"# What you asked Pinwright for. Edit it, then run `pinwright setup --yes`.\nschema = {SCHEMA}\n"
 

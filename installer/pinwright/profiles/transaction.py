@@ -14,10 +14,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
-from pinwright import disk, files, home, locks
 from pinwright.errors import Failed
 from pinwright.profiles import formats
-from pinwright.progress import Progress
+from pinwright.system import disk, files, home, locks
+from pinwright.system.progress import Progress
 
 Contents = Mapping[str, bytes | None]
 REPLACE_PATIENCE = 2  # seconds; on Windows a virus scanner or an editor holds a file for a moment

@@ -7,16 +7,15 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from pinwright import files, home
 from pinwright.config import document
 from pinwright.config.merge import texts_in
 from pinwright.errors import BadInput
-from pinwright.models import gguf
 from pinwright.profiles.profile import REQUEST, SNAPSHOT, Profile
 from pinwright.profiles.record import State
-from pinwright.store import listed, models
+from pinwright.store import gguf, listed, models
 from pinwright.store.hub_files import Download
-from pinwright.units import MIB
+from pinwright.system import files, home
+from pinwright.system.units import MIB
 
 MOST_LISTED = 10_000  # of the entries in a folder that a config names
 

@@ -3,7 +3,7 @@
 import json
 
 from pinwright.request.settings import Values
-from pinwright.units import short_tokens
+from pinwright.system.units import short_tokens
 
 OWN_OPTIONS = {"engine.name": "--engine", "model.id": "--model", "model.context": "--context", "name": "--name"}
 

@@ -5,12 +5,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 
-from pinwright import files, shipped, units, versions
-from pinwright.files import MOST_ARGS
 from pinwright.request.settings import BEST, DRAFTERS
 from pinwright.request.words import split_words
-from pinwright.schemas import SCHEMA, Strict
-from pinwright.texts import suggestion
+from pinwright.system import files, units, versions
+from pinwright.system.files import MOST_ARGS
+from pinwright.system.schemas import SCHEMA, Strict
+from pinwright.system.text_tools import suggestion
+from pinwright.tables import shipped
 
 LISTS = ("model.lora", "extra.args", "extra.without", "server.allowed_origins", "server.profiles", "engine.gpus")
 SWITCH_WORDS = {"true": "on", "yes": "on", "1": "on", "false": "off", "no": "off", "0": "off"}

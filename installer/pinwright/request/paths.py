@@ -5,9 +5,9 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from pinwright import shipped
 from pinwright.errors import BadInput
 from pinwright.request.settings import BEST, DRAFTERS, Values
+from pinwright.tables import shipped
 
 PATH_KEYS = (
     "engine.path",

@@ -8,7 +8,7 @@ from typing import Any
 from pinwright.errors import BadInput
 from pinwright.request.settings import Layer, Settings, Values
 from pinwright.request.words import flag_of
-from pinwright.templates import Template
+from pinwright.tables.engine_spec import Template
 
 DEFAULT_ENGINE = "llama.cpp"
 EMPTY = "empty"  # the layer of a --from file with nothing in it, which replaces nothing

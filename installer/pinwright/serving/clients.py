@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 from urllib.parse import urlsplit
 
-from pinwright import disk, files, home, shipped
 from pinwright.errors import BadInput, Finding
-from pinwright.schemas import Data
-from pinwright.store import created
-from pinwright.texts import digest, suggestion
+from pinwright.store import owned
+from pinwright.system import disk, files, home
+from pinwright.system.schemas import Data
+from pinwright.system.text_tools import digest, suggestion
+from pinwright.tables import shipped
 
 NO_KEY = "none"  # clients refuse an empty one
 
@@ -84,12 +85,12 @@ def write_files(settings: ClientSettings, essentials: list[str]) -> tuple[Client
     """
     notes = []
     for path, text in settings.files.items():
-        if created.write(Path(path), text):
+        if owned.write(Path(path), text):
             continue
         merged = _merged(json.loads(text), _users_settings(Path(path)), essentials)
         copy = Path(path).with_name(f"merged-{digest(merged)[:8]}-{Path(path).name}")
         merged_text = disk.dump_json(merged)
-        created.write(copy, merged_text)
+        owned.write(copy, merged_text)
         written = {name: content for name, content in settings.files.items() if name != path} | {str(copy): merged_text}
         command = [str(copy) if Path(word) == Path(path) else word for word in settings.command]
         settings = settings._replace(files=written, command=command)
@@ -133,5 +134,5 @@ def folder_of(profile: str) -> Path:
 
 
 def forget(profile: str) -> None:
-    if paths := created.files_in(folder_of(profile)):
-        created.remove(folder_of(profile), paths)
+    if paths := owned.files_in(folder_of(profile)):
+        owned.remove(folder_of(profile), paths)

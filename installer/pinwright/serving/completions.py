@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import httpx2
 
-from pinwright import secrets
 from pinwright.config.address import reachable, url_of
-from pinwright.engines.values import Launch
+from pinwright.engines.datatypes import Launch
 from pinwright.errors import Failed, hint
+from pinwright.system import redact
 
 TOO_LONG = (
     "exceed_context_size",
@@ -109,4 +109,4 @@ def _lines(blocks: Iterator[bytes]) -> Iterator[str]:
 def _refusal(text: str) -> Failed:
     if any(sign in text.lower() for sign in TOO_LONG):
         return ContextFull()
-    return Failed("bad_answer", f"The engine refused the request: {secrets.excerpt(text.strip(), 300)}")
+    return Failed("bad_answer", f"The engine refused the request: {redact.excerpt(text.strip(), 300)}")

@@ -4,10 +4,10 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from pinwright import disk, files, home
 from pinwright.config.flags import Config
-from pinwright.serving import logs, running
-from pinwright.store import created
+from pinwright.serving import liveness, logs
+from pinwright.store import owned
+from pinwright.system import disk, files, home
 
 
 class Crash(NamedTuple):
@@ -27,7 +27,7 @@ def _kept_log(name: str) -> Path:
 
 
 def last(name: str, config: Config) -> Crash | None:
-    if ending := running.unexpected_end(name):
+    if ending := liveness.unexpected_end(name):
         when = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(ending.when))
         return Crash(when, ending.code, logs.path_of(name), logs.text(name, config), is_latest=True)
     if "when" in (noted := files.read_rebuildable(_note(name))):
@@ -38,10 +38,10 @@ def last(name: str, config: Config) -> Crash | None:
 def keep(name: str, config: Config) -> None:
     """Call this before the notes or the log of the last run are cleared."""
     if (crash := last(name, config)) and crash.is_latest:
-        created.write(_kept_log(name), crash.log)
+        owned.write(_kept_log(name), crash.log)
         disk.write_json(_note(name), {"when": crash.when, "exit_code": crash.exit_code})
 
 
 def forget(name: str) -> None:
     _note(name).unlink(missing_ok=True)
-    created.delete([_kept_log(name)])
+    owned.delete([_kept_log(name)])

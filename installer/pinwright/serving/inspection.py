@@ -14,8 +14,8 @@ from pinwright.engines import registry
 from pinwright.errors import Finding, hint
 from pinwright.planning.exposure import ANY_ORIGIN
 from pinwright.profiles.record import State
-from pinwright.serving import running
-from pinwright.templates import Template
+from pinwright.serving import liveness
+from pinwright.tables.engine_spec import Template
 
 ServerState = Literal["stopped", "loading", "running", "hung"]
 PATIENCE = 3  # seconds for the health route, which every engine answers also while it decodes
@@ -31,7 +31,7 @@ class Server(NamedTuple):
 def inspect(name: str, state: State, config: Config) -> Server:
     template = registry.get(state.engine).for_version(state.version).template
     with contextlib.suppress(psutil.NoSuchProcess):
-        if pid := running.engine_pid(name):
+        if pid := liveness.engine_pid(name):
             engine = psutil.Process(pid)
             found = _state_of(engine, _health_job(name, config, template), template)
             findings = _holes(name, engine, state, config, template)
@@ -44,7 +44,7 @@ def inspect(name: str, state: State, config: Config) -> Server:
 
 def _health_job(name: str, config: Config, template: Template) -> dict[str, Any] | None:
     """Where to ask, or None for a server that listens only on a socket file."""
-    address = running.address(name)
+    address = liveness.address(name)
     host, port = address_of(config, template)
     if not hosts_of(address.get("host", host)):
         return None

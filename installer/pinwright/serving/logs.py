@@ -6,11 +6,11 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from pinwright import disk, home
 from pinwright.config.flags import Config
 from pinwright.machine.paths import beside
-from pinwright.store import created
-from pinwright.units import MIB
+from pinwright.store import owned
+from pinwright.system import disk, home
+from pinwright.system.units import MIB
 
 TAIL = MIB
 
@@ -25,13 +25,13 @@ def parts(name: str) -> list[Path]:
 
 def forget(name: str) -> None:
     with contextlib.suppress(OSError):  # on Windows, while somebody reads it
-        created.delete(parts(name))
+        owned.delete(parts(name))
 
 
 def begin(name: str) -> None:
     forget(name)
     for path in parts(name):
-        created.claim(path)
+        owned.claim(path)
 
 
 def tail(path: Path, length: int = TAIL) -> str:

@@ -10,11 +10,11 @@ import psutil
 
 from pinwright.config.address import address_of, hosts_of, reachable
 from pinwright.engines import registry
-from pinwright.engines.values import Launch
+from pinwright.engines.datatypes import Launch
 from pinwright.errors import Failed, Finding, hint
 from pinwright.machine import holders
 from pinwright.profiles.profile import Profile, profile_names
-from pinwright.serving import running
+from pinwright.serving import liveness
 
 
 def is_free(host: str, port: int) -> bool:
@@ -53,8 +53,8 @@ def _holder(port: int) -> str | None:
     except (psutil.Error, OSError):  # macOS lists them only process by process
         pids = [p.pid for p in psutil.process_iter(["net_connections"]) if listens(p.info["net_connections"] or ())]
     for name in profile_names() if pids else ():
-        if (found := running.process(name)) and pids[0] in [member.pid for member in running.family(found)]:
-            return f"the profile {name} (process {running.engine_pid(name)})"
+        if (found := liveness.process(name)) and pids[0] in [member.pid for member in liveness.family(found)]:
+            return f"the profile {name} (process {liveness.engine_pid(name)})"
     return holders.named(pids[0]) if pids else None
 
 

@@ -14,13 +14,13 @@ from xml.sax.saxutils import escape
 
 import platformdirs
 
-from pinwright import home, programs, secrets
 from pinwright.errors import Failed, Finding, Remedy, Unmet, hint
 from pinwright.machine.facts import Machine
 from pinwright.machine.paths import THIS_OS
 from pinwright.profiles import transaction
-from pinwright.serving import launchers, running
-from pinwright.store import created
+from pinwright.serving import liveness, scripts
+from pinwright.store import owned
+from pinwright.system import home, programs, redact
 from pinwright_bridge.processes import stop_tree
 
 
@@ -32,7 +32,7 @@ def _run(*argv: str) -> tuple[bool, str]:
 def _must(*argv: str, remedy: Remedy = "") -> None:
     done, said = _run(*argv)
     if not done:
-        raise Failed("service_failed", f"{home.quote(*argv)} failed: {secrets.excerpt(said, 300)}", remedy)
+        raise Failed("service_failed", f"{home.quote(*argv)} failed: {redact.excerpt(said, 300)}", remedy)
 
 
 @dataclass(frozen=True)
@@ -67,10 +67,10 @@ class Service(abc.ABC):
 
     def stop(self) -> bool:
         """launchd and the Task Scheduler end only the first process, and do not wait for it."""
-        family = running.family(found) if (found := running.process(self.name)) else []
+        family = liveness.family(found) if (found := liveness.process(self.name)) else []
         stopped = self._stop()
         if stopped and (left := [member.pid for member in family if member.is_running()]):
-            stop_tree(left[0], running.GRACE, *left)
+            stop_tree(left[0], liveness.GRACE, *left)
         return stopped
 
     def advice(self, machine: Machine) -> list[Finding]:
@@ -112,13 +112,13 @@ class Service(abc.ABC):
     def _keep_edits(self) -> None:
         """Sets aside a definition that is not what we would write, under a name that no manager reads."""
         if not self.path.is_symlink() and transaction.content_of(self.path) != self.definition:
-            created.set_aside(self.path)
+            owned.set_aside(self.path)
 
     def kept_copies(self) -> list[Finding]:
         """Names the definitions that were set aside."""
         return [
             Finding("file_kept", "info", f"A service definition that differed from Pinwright's is kept as {path}.")
-            for path in created.set_aside_from(self.path)
+            for path in owned.set_aside_from(self.path)
         ]
 
 
@@ -136,10 +136,10 @@ class Systemd(Service):
 
     @property
     def definition(self) -> bytes:
-        return launchers.unit_file(self.command, str(home.root())).encode()
+        return scripts.unit_file(self.command, str(home.root())).encode()
 
     def is_for_this_home(self, definition: bytes) -> bool:
-        return launchers.unit_quoted(f"PINWRIGHT_HOME={home.root()}").encode() in definition
+        return scripts.unit_quoted(f"PINWRIGHT_HOME={home.root()}").encode() in definition
 
     def register(self) -> None:
         _must("systemctl", "--user", "daemon-reload", remedy=self.NO_MANAGER)
@@ -260,13 +260,13 @@ class TaskScheduler(Service):
         _must("schtasks", "/Run", "/TN", self.label)
 
     def _stop(self) -> bool:
-        return self.enabled and bool(running.process(self.name)) and _run("schtasks", "/End", "/TN", self.label)[0]
+        return self.enabled and bool(liveness.process(self.name)) and _run("schtasks", "/End", "/TN", self.label)[0]
 
 
 def of(name: str) -> Service:
     managers: dict[str, type[Service]] = {"windows": TaskScheduler, "macos": Launchd, "linux": Systemd}
     # Formats 1 and 2 left the home out of the name, so such a service is this home's only if its definition says so.
-    earlier = managers[THIS_OS](name, launchers.label_of(name, None))
+    earlier = managers[THIS_OS](name, scripts.label_of(name, None))
     if (definition := transaction.content_of(earlier.path)) and earlier.is_for_this_home(definition):
         return earlier
-    return managers[THIS_OS](name, launchers.label_of(name, home.root()))
+    return managers[THIS_OS](name, scripts.label_of(name, home.root()))

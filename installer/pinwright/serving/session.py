@@ -8,12 +8,12 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from pinwright.engines.values import Launch
+from pinwright.engines.datatypes import Launch
 from pinwright.errors import BadInput, Failed, Finding
 from pinwright.profiles.profile import Profile
-from pinwright.progress import Progress
-from pinwright.serving import background, clients, running, starting
-from pinwright.serving.launch import ask
+from pinwright.serving import clients, lifecycle, liveness, preflight
+from pinwright.serving.endpoint import ask
+from pinwright.system.progress import Progress
 from pinwright_bridge import leases
 
 
@@ -32,21 +32,21 @@ def using(name: str, progress: Progress) -> Iterator[list[Finding]]:
     """Keeps a profile running for the length of the block. Yields the warnings of its start, if it was stopped."""
     Profile.existing(name)
     try:
-        with leases.held(running.lease_file(name)):
+        with leases.held(liveness.lease_file(name)):
             yield _start_if_stopped(name, progress)
     finally:
         # The keeper would do this too, but only after the command has returned.
-        if running.is_temporary(name) and not leases.is_held(running.lease_file(name)):
-            background.stop(name)
+        if liveness.is_temporary(name) and not leases.is_held(liveness.lease_file(name)):
+            lifecycle.stop(name)
 
 
 def _start_if_stopped(name: str, progress: Progress) -> list[Finding]:
-    if running.process(name):
+    if liveness.process(name):
         return []
     try:
-        return background.start_temporary(name, progress)
+        return lifecycle.start_temporary(name, progress)
     except Failed as error:
-        another_session_was_first = error.cause == "busy" and running.process(name)
+        another_session_was_first = error.cause == "busy" and liveness.process(name)
         if not another_session_was_first:
             raise
         return []
@@ -55,9 +55,9 @@ def _start_if_stopped(name: str, progress: Progress) -> list[Finding]:
 def reach(name: str, wanted_model: str | None, progress: Progress) -> Server:
     """Waits until a profile that is in use answers, and returns how to ask it."""
     profile = Profile.existing(name)
-    launch, key, findings = starting.prepare(profile)
-    launch = running.as_started(name, launch)
-    background.await_answer(name, launch, progress)
+    launch, key, findings = preflight.prepare(profile)
+    launch = liveness.as_started(name, launch)
+    lifecycle.await_answer(name, launch, progress)
     members = profile.contents()[0].state.members
     ids = list(members) or clients.model_ids(ask(launch, key, "/v1/models")[1])
     if wanted_model and wanted_model not in ids:

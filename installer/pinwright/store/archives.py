@@ -7,7 +7,7 @@ import zlib
 from pathlib import Path, PureWindowsPath
 
 from pinwright.errors import BadInput, Failed
-from pinwright.units import GIB, MIB, size
+from pinwright.system.units import GIB, MIB, size
 
 LARGEST_UNPACKED = 16 * GIB
 BROKEN = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError)

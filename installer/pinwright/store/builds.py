@@ -7,11 +7,11 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePath
 
-from pinwright import disk, files, home
-from pinwright.disk import stamp
 from pinwright.machine.facts import Machine
 from pinwright.machine.paths import home_on
-from pinwright.store import created
+from pinwright.store import owned
+from pinwright.system import disk, files, home
+from pinwright.system.disk import stamp
 
 COMPLETE = "pinwright-install.json"
 
@@ -40,17 +40,17 @@ def installed(engine: str) -> list[str]:
 
 
 def is_ours(root: PurePath) -> bool:
-    return os.path.exists(root / created.LIST)
+    return os.path.exists(root / owned.LIST)
 
 
 def every() -> list[Path]:
-    return sorted(path.parent for path in home.root().glob(f"engines/*/*/{created.LIST}"))
+    return sorted(path.parent for path in home.root().glob(f"engines/*/*/{owned.LIST}"))
 
 
 def files_of(root: Path) -> list[Path]:
     """Lists the files that make up a build, to copy them. Only `deletable` says which of them may be deleted."""
-    paths = [root / name for name in sorted(created.walk(root))]
-    if listed := created.listed(root):
+    paths = [root / name for name in sorted(owned.walk(root))]
+    if listed := owned.listed(root):
         return [path for path in paths if path.relative_to(root).as_posix() in listed]
     if not (is_ours(root) and (root / COMPLETE).exists()):
         return []
@@ -62,13 +62,13 @@ def files_of(root: Path) -> list[Path]:
 
 def deletable(root: Path) -> list[Path]:
     """Lists a build's unchanged files. The mark comes first, so that half a build never counts as one."""
-    unchanged = created.files_in(root)
+    unchanged = owned.files_in(root)
     return [root / COMPLETE, *unchanged] if unchanged else []
 
 
 def kept_copies(root: Path) -> list[Path]:
     """Lists the folders with what was in the way when this build was installed or repaired."""
-    return created.set_aside_from(root) + created.set_aside_from(damaged_copy(root))
+    return owned.set_aside_from(root) + owned.set_aside_from(damaged_copy(root))
 
 
 @contextlib.contextmanager
@@ -80,22 +80,22 @@ def installing(root: Path, version: str | None, watched: Sequence[str] = ()) -> 
     """
     damaged = damaged_copy(root)
     if not is_ours(root):
-        created.set_aside(root)
+        owned.set_aside(root)
     elif damaged.exists() or not (root / COMPLETE).exists():  # what a killed install left
-        created.remove(root, deletable(root) if created.walk(root) else [root / created.LIST])
-        created.set_aside(root)
+        owned.remove(root, deletable(root) if owned.walk(root) else [root / owned.LIST])
+        owned.set_aside(root)
     else:
         root.rename(damaged)
     root.mkdir(parents=True)
-    (root / created.LIST).touch()
+    (root / owned.LIST).touch()
     fixed: list[Path] = []
     try:
         yield fixed
         if sys.platform != "win32":
             os.sync()
         found = [path.relative_to(root) for pattern in watched for path in root.glob(pattern) if path.is_file()]
-        sizes = {str(path): (root / path).stat().st_size for path in found + fixed if path.name != created.LIST}
-        created.record_all(root)
+        sizes = {str(path): (root / path).stat().st_size for path in found + fixed if path.name != owned.LIST}
+        owned.record_all(root)
         disk.write_json(root / COMPLETE, {"version": version, "sizes": sizes})
     except BaseException:
         shutil.rmtree(root, ignore_errors=True)
@@ -111,14 +111,14 @@ def _retire(damaged: Path, root: Path) -> None:
 
     What the user added goes back where it was. What differs from the new build's file of that name is set aside.
     """
-    created.remove(damaged, [*deletable(damaged), damaged / COMPLETE, damaged / created.LIST])
+    owned.remove(damaged, [*deletable(damaged), damaged / COMPLETE, damaged / owned.LIST])
     done = []
-    for name in created.walk(damaged):
+    for name in owned.walk(damaged):
         if not os.path.lexists(root / name):
             (root / name).parent.mkdir(parents=True, exist_ok=True)
             (damaged / name).rename(root / name)
-        elif created.content_of(damaged / name) != created.content_of(root / name):
+        elif owned.content_of(damaged / name) != owned.content_of(root / name):
             continue
         done.append(damaged / name)
-    created.remove(damaged, done)
-    created.set_aside(damaged)
+    owned.remove(damaged, done)
+    owned.set_aside(damaged)

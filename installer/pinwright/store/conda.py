@@ -6,11 +6,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pinwright import home
 from pinwright.errors import Failed, Unmet
 from pinwright.machine.facts import Machine
-from pinwright.progress import Progress
-from pinwright.store import created, web
+from pinwright.store import owned, web
+from pinwright.system import home
+from pinwright.system.progress import Progress
 
 CHANNEL = "conda-forge"
 T = TypeVar("T")
@@ -45,7 +45,7 @@ def _finish(step: Coroutine[Any, Any, T]) -> T:
     from rattler import exceptions
 
     try:
-        with created.recording(cache_folder()):
+        with owned.recording(cache_folder()):
             return asyncio.run(step)
     except exceptions.SolverError as error:
         raise Unmet("no_such_version", f"This package cannot be installed here: {error}") from None

@@ -2,7 +2,7 @@
 
 from pathlib import PurePath
 
-from pinwright.schemas import Strict
+from pinwright.system.schemas import Strict
 
 
 class HubFile(Strict):

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pinwright import disk
 from pinwright.errors import BadInput, Failed, Remedy
-from pinwright.progress import Progress
 from pinwright.request.settings import Settings, Values
 from pinwright.store import models
 from pinwright.store.hub_files import Download, HubFile
+from pinwright.system import disk
+from pinwright.system.progress import Progress
 
 FROM_EXPORTS = "exported/files"  # the store keeps the user's own files as if they came from this repository
 OTHER_BUILD = "To take the build as it is now, add --set engine.platform=auto"

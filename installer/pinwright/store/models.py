@@ -10,12 +10,11 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from pinwright import disk, files, home
-from pinwright.disk import hash_file, stamp
-from pinwright.models import completeness
-from pinwright.progress import Progress
-from pinwright.store import created
+from pinwright.store import completeness, owned
 from pinwright.store.hub_files import Download, HubFile
+from pinwright.system import disk, files, home
+from pinwright.system.disk import hash_file, stamp
+from pinwright.system.progress import Progress
 
 RECEIPT = "pinwright-receipt.json"
 
@@ -115,9 +114,9 @@ def part_of(path: Path) -> Path:
 def claim(download: Download, file: HubFile) -> None:
     """Records a file that is about to be downloaded. Whatever has its name now is set aside, even if it is damaged."""
     path = folder_of(download) / file.name
-    created.set_aside(path)
+    owned.set_aside(path)
     if not _is_unfinished(folder_of(download), file.name):
-        created.set_aside(part_of(path))
+        owned.set_aside(part_of(path))
     path.parent.mkdir(parents=True, exist_ok=True)
     _amend(download, file.name, sha256=file.sha256, stamp=[], downloaded=True)
 
@@ -136,7 +135,7 @@ def deletable(folder: Path, name: str) -> list[Path]:
     path = folder / name
     entry = receipt(folder)["files"].get(name, {})
     found = []
-    if entry.get("downloaded", True) and entry.get("sha256") and created.content_of(path) == entry["sha256"]:
+    if entry.get("downloaded", True) and entry.get("sha256") and owned.content_of(path) == entry["sha256"]:
         found.append(path)
     if _is_unfinished(folder, name) and part_of(path).exists():
         found.append(part_of(path))
@@ -148,7 +147,7 @@ def remove(folder: Path, name: str, paths: Collection[Path]) -> None:
     data = receipt(folder)
     if folder / name in paths or not (folder / name).exists():
         data["files"].pop(name, None)
-    created.remove(folder.parent, [*paths, *([] if data["files"] else [folder / RECEIPT])])
+    owned.remove(folder.parent, [*paths, *([] if data["files"] else [folder / RECEIPT])])
     if data["files"]:
         with contextlib.suppress(OSError):  # a full disk must not prevent this
             disk.write_json(folder / RECEIPT, data)

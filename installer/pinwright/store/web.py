@@ -11,12 +11,13 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 from urllib.parse import urlsplit
 
-from pinwright import __version__, disk, home
+from pinwright import __version__
 from pinwright.errors import BadInput, Failed
-from pinwright.progress import Progress
-from pinwright.store import archives, created
-from pinwright.texts import digest
-from pinwright.units import MIB, size
+from pinwright.store import archives, owned
+from pinwright.system import disk, home
+from pinwright.system.progress import Progress
+from pinwright.system.text_tools import digest
+from pinwright.system.units import MIB, size
 
 CONNECT_SECONDS, READ_SECONDS = 3, 20  # a host that takes the connection is slow, and not absent
 ATTEMPTS = 4
@@ -248,9 +249,9 @@ def _append(source: Source, file: IO[bytes], block: bytes) -> None:
 def unpack(source: Source, folder: Path, progress: Progress) -> None:
     """Downloads an archive and unpacks it. It waits in the cache meanwhile, so that a later run can resume it."""
     path = home.root() / "cache" / "downloads" / f"{digest([source.url, source.sha256])[:8]}-{source.name}"
-    created.claim(path)
+    owned.claim(path)
     download(source, path, progress)
     try:
         archives.unpack(path, folder)
     finally:
-        created.delete([path])
+        owned.delete([path])

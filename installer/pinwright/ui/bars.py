@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
-from pinwright.progress import Progress
-from pinwright.units import size
+from pinwright.system.progress import Progress
+from pinwright.system.units import size
 
 
 class Bars(Progress):

@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 
-from pinwright.hints import one_line
-from pinwright.outcome import Outcome
+from pinwright.pipeline.hints import one_line
+from pinwright.pipeline.outcome import Outcome
 from pinwright.ui.terminal import clean
 
 NOT_IN_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")

@@ -12,16 +12,17 @@ from typing import Any, TypeVar
 
 import click
 
-from pinwright import schemas, shipped
 from pinwright.checks.check import NAMES
 from pinwright.errors import BadInput, Finding, as_failure
-from pinwright.hints import Scope
 from pinwright.machine import detect, stored
 from pinwright.machine.facts import Machine
+from pinwright.pipeline.hints import Scope
 from pinwright.profiles.profile import profile_names
 from pinwright.request import keys
-from pinwright.request.reading import Mistakes, read_request
+from pinwright.request.parser import Mistakes, read_request
 from pinwright.request.request import Request
+from pinwright.system import schemas
+from pinwright.tables import shipped
 from pinwright.ui.result import Result
 from pinwright.ui.terminal import Terminal
 

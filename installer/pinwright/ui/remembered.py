@@ -4,11 +4,11 @@ import contextlib
 from collections.abc import Callable
 from typing import Any
 
-from pinwright import disk, files, home
 from pinwright.errors import Failed
-from pinwright.schemas import SCHEMA
-from pinwright.store import created
-from pinwright.texts import digest
+from pinwright.store import owned
+from pinwright.system import disk, files, home
+from pinwright.system.schemas import SCHEMA
+from pinwright.system.text_tools import digest
 
 Row = dict[str, Any]
 
@@ -40,4 +40,4 @@ class RememberedRows:
         if self._used != self._stored:
             stored = {"schema": SCHEMA, "digest": digest([self._context, self._used]), "rows": self._used}
             with contextlib.suppress(OSError):
-                created.write(self._path, disk.dump_json(stored))
+                owned.write(self._path, disk.dump_json(stored))

@@ -6,7 +6,7 @@ from typing import Any
 
 from pinwright.checks.check import worst
 from pinwright.errors import Finding, errors_in
-from pinwright.outcome import Outcome, finding_json
+from pinwright.pipeline.outcome import Outcome, finding_json
 from pinwright.ui.terminal import Terminal
 
 

@@ -13,8 +13,9 @@ from typing import Any
 
 import click
 
-from pinwright import hints, home, secrets
 from pinwright.errors import BadInput, Finding, Hint
+from pinwright.pipeline import hints
+from pinwright.system import home, redact
 from pinwright.ui.bars import Bars
 
 CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -43,7 +44,7 @@ def prompt_style() -> dict[str, Any]:
 
 def clean(text: str) -> str:
     if not isinstance(text, Revealed):
-        text = ESCAPE_SEQUENCE.sub("", secrets.mask(text))
+        text = ESCAPE_SEQUENCE.sub("", redact.mask(text))
     return CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
 
 
@@ -102,7 +103,7 @@ class Terminal:
         wrapper = textwrap.TextWrapper(
             self.width, subsequent_indent=margin, break_long_words=False, break_on_hyphens=False
         )
-        for paragraph in secrets.mask(text).split("\n"):
+        for paragraph in redact.mask(text).split("\n"):
             wrapper.initial_indent = " " * len(label) or margin
             lines = [wrapper.initial_indent + paragraph] if paragraph.startswith("  ") else wrapper.wrap(paragraph)
             for each in lines or [""]:
@@ -143,7 +144,7 @@ class Terminal:
             self.line("".join(f"  {cell:<{width}}" for cell, width in zip(cells, widths, strict=True)).rstrip())
 
     def json(self, data: dict[str, Any]) -> None:
-        masked = {key: value if isinstance(value, Revealed) else secrets.mask_all(value) for key, value in data.items()}
+        masked = {key: value if isinstance(value, Revealed) else redact.mask_all(value) for key, value in data.items()}
         click.echo(json.dumps(masked, indent=1))
 
     def confirm(self, question: str, default: bool = True) -> bool:

@@ -5,11 +5,11 @@ from typing import Any
 from pinwright.engines.interface import Plan
 from pinwright.machine.ceilings import ceiling
 from pinwright.machine.facts import Machine
-from pinwright.outcome import Outcome
+from pinwright.pipeline.outcome import Outcome
 from pinwright.planning import capacity
 from pinwright.request.settings import MEASURED, RECOMMENDED
+from pinwright.system.units import GIB, short_tokens, size
 from pinwright.ui.terminal import Terminal
-from pinwright.units import GIB, short_tokens, size
 
 BAR = 20
 DECISIONS = {

@@ -7,26 +7,27 @@ from typing import Any
 
 import questionary
 
-from pinwright import home, observe
 from pinwright.config.address import address_of
 from pinwright.engines import registry
 from pinwright.engines.interface import Plan
 from pinwright.errors import Failed, Finding, errors_in, hint
 from pinwright.machine.facts import Machine
 from pinwright.machine.stored import with_ceilings
-from pinwright.mode import PLAN, SETUP
-from pinwright.outcome import Outcome
+from pinwright.pipeline import observe
+from pinwright.pipeline.outcome import Outcome
 from pinwright.pipeline.plan import planned
 from pinwright.pipeline.proposal import propose
 from pinwright.profiles.profile import Profile
-from pinwright.request import reading
+from pinwright.request import parser
 from pinwright.request.as_options import as_options
+from pinwright.request.mode import PLAN, SETUP
 from pinwright.request.request import Request
 from pinwright.request.settings import Values
 from pinwright.serving import ports
+from pinwright.system import home
+from pinwright.system.units import short_tokens, size
 from pinwright.ui.terminal import Terminal, clean, prompt_style
 from pinwright.ui.views import rounded_size, rounded_speed, show_choices, show_downloads, show_machine, show_memory
-from pinwright.units import short_tokens, size
 
 OTHER = "another model: a file, a folder or a hub repository"
 USES = {
@@ -224,7 +225,7 @@ class Wizard:
             return answer
 
         def read(text: str) -> Values:
-            return reading.from_words({"model.id": text.strip().strip("\"'")}, "the answer")
+            return parser.from_words({"model.id": text.strip().strip("\"'")}, "the answer")
 
         def usable(text: str) -> bool | str:
             try:

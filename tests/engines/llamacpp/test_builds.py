@@ -14,8 +14,8 @@ from pinwright.engines.llamacpp.builds import libraries, upstream
 from pinwright.engines.llamacpp.builds.releases import Release
 from pinwright.errors import Failed
 from pinwright.machine.facts import Gpu, Machine
-from pinwright.progress import Progress
 from pinwright.store import web
+from pinwright.system.progress import Progress
 from support import WINDOWS, faked, gpu, linux, profile_bytes, run
 
 pytestmark = pytest.mark.skipif((sys.platform, platform.machine()) != ("linux", "x86_64"), reason="Linux archives")

@@ -5,13 +5,13 @@ import json
 import pytest
 
 import generated
-from pinwright import observe
 from pinwright.checks import benchmark
 from pinwright.config.flags import Flags
 from pinwright.machine.facts import Machine
-from pinwright.mode import PLAN
+from pinwright.pipeline import observe
 from pinwright.pipeline.plan import planned
 from pinwright.profiles.profile import Profile
+from pinwright.request.mode import PLAN
 from pinwright.request.request import Request
 from support import GIB, editing, gpu, linux, set_flag
 

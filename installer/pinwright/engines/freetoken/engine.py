@@ -4,15 +4,15 @@ from functools import partial
 from pathlib import Path
 
 from pinwright.engines.build import Build
+from pinwright.engines.datatypes import Observed, Portable, Review, Trial
 from pinwright.engines.freetoken import environment, models, planning
 from pinwright.engines.freetoken.catalogue import TEMPLATE
-from pinwright.engines.installing import needs_of
+from pinwright.engines.installs import needs_of
 from pinwright.engines.interface import Engine, Plan
-from pinwright.engines.trials import counting, on_loopback
-from pinwright.engines.values import Observed, Portable, Review, Trial
+from pinwright.engines.questions import counting, on_loopback
 from pinwright.errors import Finding
-from pinwright.models import hub
-from pinwright.units import size
+from pinwright.store import hub
+from pinwright.system.units import size
 
 CACHE_STATUS = "/v1/cache/status"
 

@@ -8,21 +8,21 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from pinwright import disk, programs, versions
 from pinwright.config.flags import Config, flags_of
 from pinwright.engines.build import LOCAL, Build
-from pinwright.engines.choosing import pick_version
+from pinwright.engines.common_choices import pick_version
+from pinwright.engines.datatypes import Launch
 from pinwright.engines.freetoken.catalogue import TEMPLATE
-from pinwright.engines.installing import program_at_path
+from pinwright.engines.installs import program_at_path
 from pinwright.engines.interface import Intent
-from pinwright.engines.launch import environment_of, plain_launch
-from pinwright.engines.values import Launch
+from pinwright.engines.invocation import environment_of, plain_launch
 from pinwright.errors import Finding, Unmet
 from pinwright.machine.paths import beside
-from pinwright.progress import Progress
 from pinwright.store import builds
-from pinwright.templates import Template
-from pinwright.units import GIB
+from pinwright.system import disk, programs, versions
+from pinwright.system.progress import Progress
+from pinwright.system.units import GIB
+from pinwright.tables.engine_spec import Template
 
 PYTHONS = (13, 12, 11, 10)  # those with wheels; on any other, pip would fall back to an old source release
 DOWNLOAD = 3 * GIB

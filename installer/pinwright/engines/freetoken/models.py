@@ -3,23 +3,22 @@
 import os
 from pathlib import Path, PurePath
 
-from pinwright import files
 from pinwright.config.flags import Config, flags_of
 from pinwright.engines.build import Build
+from pinwright.engines.datatypes import Model
 from pinwright.engines.freetoken.catalogue import ENTRIES, TEMPLATE
 from pinwright.engines.freetoken.shape import Checkpoint
-from pinwright.engines.installing import folder_at_hand
+from pinwright.engines.installs import folder_at_hand
 from pinwright.engines.interface import Intent
-from pinwright.engines.values import Model
 from pinwright.errors import BadInput
 from pinwright.machine.paths import beside, home_on, spelled
-from pinwright.models import gguf, hub
 from pinwright.request.paths import looks_like_path
 from pinwright.request.settings import HAND_EDIT, Values
-from pinwright.store import models
+from pinwright.store import gguf, hub, models
 from pinwright.store.hub_files import HubFile
-from pinwright.texts import suggestion
-from pinwright.units import MIB
+from pinwright.system import files
+from pinwright.system.text_tools import suggestion
+from pinwright.system.units import MIB
 
 WANTED = (".json", ".safetensors", ".txt", ".jinja", ".model", ".tiktoken", ".ftw")
 FTW_INDEX = "freetoken_weight.json"

@@ -4,17 +4,17 @@ import math
 import re
 
 from pinwright.config.flags import Config, Flags, flags_of
-from pinwright.engines.choosing import asked_gpus, capability, no_gpu, require_context, select_gpus
+from pinwright.engines.common_choices import asked_gpus, capability, no_gpu, require_context, select_gpus
+from pinwright.engines.datatypes import Footprint, GpuUse, Offer, Pin, Recommendation
 from pinwright.engines.freetoken.catalogue import ENTRIES, TEMPLATE
 from pinwright.engines.freetoken.shape import Checkpoint, Shape
 from pinwright.engines.gates import Gates
 from pinwright.engines.interface import Facts
-from pinwright.engines.values import Footprint, GpuUse, Offer, Pin, Recommendation
 from pinwright.errors import Finding, Unmet
 from pinwright.machine.ceilings import ceiling
 from pinwright.machine.facts import Gpu, Machine
 from pinwright.request.settings import Choices, Settings
-from pinwright.units import GIB, size
+from pinwright.system.units import GIB, size
 
 BUDGET_VARIABLE = "FREETOKEN_PIN_BUDGET_GB"
 BASE_RAM = 3 * GIB

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from pinwright.errors import BadInput, Unmet
-from pinwright.schemas import Data
+from pinwright.system.schemas import Data
 
 SLIDING_SHARE = 0.2
 

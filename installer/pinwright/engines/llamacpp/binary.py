@@ -7,15 +7,15 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path, PurePath
 
-from pinwright import programs, secrets
 from pinwright.config.flags import Flags
 from pinwright.engines.build import Build
-from pinwright.engines.launch import environment_of
+from pinwright.engines.datatypes import Launch, Refusal
+from pinwright.engines.invocation import environment_of
 from pinwright.engines.llamacpp.catalogue import TEMPLATE
-from pinwright.engines.values import Launch, Refusal
 from pinwright.machine.facts import Gpu
-from pinwright.programs import ask
-from pinwright.units import round_up
+from pinwright.system import programs, redact
+from pinwright.system.programs import ask
+from pinwright.system.units import round_up
 
 LOWEST_REAL_BUILD = 1000  # packagers print the commit count of their own repository, or 0 or 1
 DEVICE_NAMES = {"cuda": "CUDA", "vulkan": "Vulkan", "rocm": "ROCm", "metal": "MTL|Metal"}
@@ -104,7 +104,7 @@ def why_useless(exe: PurePath | str, backend: str) -> str | None:
     """
     code, text = said(exe, "--version")
     if code != 0 and "using config file" not in text:
-        last = secrets.excerpt("".join(text.strip().splitlines()[-1:]), 200)
+        last = redact.excerpt("".join(text.strip().splitlines()[-1:]), 200)
         return f"it does not start here ({last or f'it {programs.exit_words(code or 0)}'})"
     if code == 0 and backend != "cpu" and not devices(exe, backend):
         return f"its {backend} backend finds no GPU here"

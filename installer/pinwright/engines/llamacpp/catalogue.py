@@ -4,9 +4,9 @@ import re
 from difflib import SequenceMatcher
 from functools import cached_property
 
-from pinwright import shipped
-from pinwright.schemas import Data
-from pinwright.units import GB
+from pinwright.system.schemas import Data
+from pinwright.system.units import GB
+from pinwright.tables import shipped
 
 # What publishers add to a model's name when they name a repository of its quants.
 REPO_SUFFIXES = re.compile(r"[-_.](gguf|mtp|it|instruct|qat|i1|imatrix|i?q\d\w*|mxfp4\w*)(?=-|$)")

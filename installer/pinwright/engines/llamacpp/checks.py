@@ -8,16 +8,16 @@ import zlib
 from collections import Counter
 from typing import Any
 
-from pinwright import secrets
 from pinwright.config.flags import Flags
+from pinwright.engines.datatypes import Observed, Question, Review
 from pinwright.engines.interface import Plan
 from pinwright.engines.llamacpp.binary import HOST
 from pinwright.engines.llamacpp.memory import footprint
 from pinwright.engines.llamacpp.shape import Shape
-from pinwright.engines.trials import COUNTING, FILLER, counting, counting_prompts, judge_count, read_answer
-from pinwright.engines.values import Observed, Question, Review
+from pinwright.engines.questions import COUNTING, FILLER, counting, counting_prompts, judge_count, read_answer
 from pinwright.errors import Finding, hint
-from pinwright.units import MIB, size
+from pinwright.system import redact
+from pinwright.system.units import MIB, size
 
 CHAT = "/v1/chat/completions"
 # Counting repeats its commas, which the user's own penalties would forbid.
@@ -99,7 +99,7 @@ def _look_at_image() -> Question:
 
     def fault(reply: Any) -> str | None:
         text = read_answer(reply).text
-        return None if "green" in text.lower() else f"shown a green image, it said {secrets.excerpt(text, 120)!r}"
+        return None if "green" in text.lower() else f"shown a green image, it said {redact.excerpt(text, 120)!r}"
 
     content = [
         {"type": "image_url", "image_url": {"url": _green_strip()}},

@@ -6,15 +6,15 @@ from pathlib import Path
 
 from pinwright.config.flags import Config
 from pinwright.engines.build import Build
-from pinwright.engines.installing import needs_of
+from pinwright.engines.datatypes import Discovered, Footprint, Trial
+from pinwright.engines.installs import needs_of
 from pinwright.engines.interface import Engine, Facts, Intent, Plan
 from pinwright.engines.llamacpp import binary, checks, flags, quant_choice, recommending, router, tuning, workloads
 from pinwright.engines.llamacpp.builds import locate, portable, selection
 from pinwright.engines.llamacpp.catalogue import TEMPLATE
 from pinwright.engines.llamacpp.memory import by_engine, footprint
 from pinwright.engines.llamacpp.models import other_programs, resolve
-from pinwright.engines.trials import on_loopback
-from pinwright.engines.values import Discovered, Footprint, Trial
+from pinwright.engines.questions import on_loopback
 from pinwright.request.settings import Choices
 
 # A trial keeps its own log, and speaks plain HTTP at the root.

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from pinwright.config.flags import Config
-from pinwright.engines.choosing import no_gpu, require_context, select_gpus
+from pinwright.engines.common_choices import no_gpu, require_context, select_gpus
 from pinwright.engines.interface import Facts
 from pinwright.engines.llamacpp import offload, placement, search, situation, speculative
 from pinwright.engines.llamacpp.catalogue import CATALOGUE, SEARCH, TEMPLATE
@@ -17,7 +17,7 @@ from pinwright.errors import Finding, hint
 from pinwright.machine.ceilings import ceiling, ram_reserve
 from pinwright.machine.facts import Gpu
 from pinwright.request.settings import Choices
-from pinwright.units import MIB, short_tokens, size
+from pinwright.system.units import MIB, short_tokens, size
 
 CHECKPOINTS, MOST_CHECKPOINTS = 8, 32
 REUSED_CHUNK = 256  # tokens

@@ -12,7 +12,7 @@ from pinwright.engines.llamacpp.shape import Shape
 from pinwright.machine.ceilings import ceiling
 from pinwright.machine.facts import Gpu
 from pinwright.request.settings import Choices, Settings
-from pinwright.units import MIB
+from pinwright.system.units import MIB
 
 CACHED_MICRO_BATCH = 4096
 COPIED = "weights in RAM are copied to the GPU once for each micro-batch"

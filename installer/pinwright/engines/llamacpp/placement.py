@@ -15,7 +15,7 @@ from pinwright.engines.llamacpp.memory.formula import (
 )
 from pinwright.engines.llamacpp.shape import Shape
 from pinwright.request.settings import Settings
-from pinwright.units import MIB
+from pinwright.system.units import MIB
 
 MICRO_BATCHES = (2048, 1024)
 PINNED_SHARE = 0.9  # of the pin ceiling, for weights in RAM

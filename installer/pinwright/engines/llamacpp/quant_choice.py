@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
+from pinwright.engines.datatypes import Alternative, Model
 from pinwright.engines.interface import Facts
 from pinwright.engines.llamacpp import situation, speculative
 from pinwright.engines.llamacpp.catalogue import SEARCH
 from pinwright.engines.llamacpp.models import quants
 from pinwright.engines.llamacpp.search import Choice, Quant, Search
-from pinwright.engines.values import Alternative, Model
 from pinwright.errors import Finding
 
 NOTICEABLY_FASTER = 1.03

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from pinwright import versions
+from pinwright.engines.datatypes import Offer, Recommendation
 from pinwright.engines.llamacpp import search, speculative
 from pinwright.engines.llamacpp.catalogue import CATALOGUE, SEARCH, TEMPLATE, Entry
 from pinwright.engines.llamacpp.memory import speed
@@ -11,11 +11,11 @@ from pinwright.engines.llamacpp.memory.formula import Layout
 from pinwright.engines.llamacpp.memory.gpus import best_backend, budgets, gpus_for
 from pinwright.engines.llamacpp.models import quants
 from pinwright.engines.llamacpp.search import Situation
-from pinwright.engines.values import Offer, Recommendation
 from pinwright.machine.ceilings import ram_reserve
 from pinwright.machine.facts import Machine
 from pinwright.request.settings import Settings
-from pinwright.units import GB, GIB, short_tokens
+from pinwright.system import versions
+from pinwright.system.units import GB, GIB, short_tokens
 
 OFFLOADED_MICRO_BATCH = 2048  # what a plan with experts in RAM usually gets
 

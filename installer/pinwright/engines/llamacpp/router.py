@@ -6,26 +6,26 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from pinwright import files
 from pinwright.config import presets
 from pinwright.config.address import REQUIRES_KEY, has_key
 from pinwright.config.flags import Config, Flags, flags_of
 from pinwright.config.migrate import migrate
+from pinwright.engines.datatypes import Footprint, GpuUse, Launch, Member, Question
 from pinwright.engines.interface import Facts, Plan
-from pinwright.engines.launch import named_files, plain_launch
+from pinwright.engines.invocation import named_files, plain_launch
 from pinwright.engines.llamacpp import checks, shape
 from pinwright.engines.llamacpp.catalogue import TEMPLATE
 from pinwright.engines.llamacpp.memory.formula import DEVICE_OVERHEAD
 from pinwright.engines.llamacpp.memory.gpus import budgets
 from pinwright.engines.llamacpp.models import picking
-from pinwright.engines.values import Footprint, GpuUse, Launch, Member, Question
 from pinwright.errors import BadInput, Failed, Finding, Unmet, hint
 from pinwright.machine.ceilings import ceiling, ram_reserve
 from pinwright.machine.paths import beside, home_on
-from pinwright.models import gguf
 from pinwright.profiles.record import MIGRATED_PRESET
 from pinwright.request.settings import Choices
-from pinwright.templates import Template
+from pinwright.store import gguf
+from pinwright.system import files
+from pinwright.tables.engine_spec import Template
 
 MODELS = "models"  # the config's key: each member's flags, by its name
 IDLE_SECONDS = 600

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from pinwright.config.flags import Flags
 from pinwright.engines.llamacpp.catalogue import CATALOGUE, Entry
 from pinwright.errors import BadInput
-from pinwright.models.gguf import Header
-from pinwright.units import GB
+from pinwright.store.gguf import Header
+from pinwright.system.units import GB
 
 MOST_LAYERS = 1024
 EXPERT_TENSOR = re.compile(r"\.ffn_(up|down|gate|gate_up)_(ch|)exps")

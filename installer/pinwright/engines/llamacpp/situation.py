@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from pinwright.config.flags import Flags
-from pinwright.engines import choosing
+from pinwright.engines import common_choices
 from pinwright.engines.interface import Facts
 from pinwright.engines.llamacpp import speculative
 from pinwright.engines.llamacpp.catalogue import SEARCH, TEMPLATE
@@ -27,7 +27,7 @@ def projector_flags(facts: Facts) -> list[str]:
 def kv_type(facts: Facts) -> str | None:
     """The KV cache's type, if the user's settings or flags decide it."""
     fixed = facts.intent.fixed
-    asked = facts.settings["memory.kv_type"] and choosing.kv_type(TEMPLATE, Choices(facts.settings), "", "")
+    asked = facts.settings["memory.kv_type"] and common_choices.kv_type(TEMPLATE, Choices(facts.settings), "", "")
     # One half decides the other, since CUDA has attention kernels only for equal pairs.
     if typed := fixed.get("--cache-type-k") or fixed.get("--cache-type-v") or asked:
         return typed

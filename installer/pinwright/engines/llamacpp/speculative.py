@@ -1,6 +1,6 @@
 """Speculative decoding: with the model's MTP head, with n-grams, or with a draft model that the user names."""
 
-from pinwright.engines.choosing import capability
+from pinwright.engines.common_choices import capability
 from pinwright.engines.interface import Facts
 from pinwright.engines.llamacpp.catalogue import SEARCH
 from pinwright.engines.llamacpp.memory import speed

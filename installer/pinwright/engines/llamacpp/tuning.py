@@ -7,16 +7,16 @@ from typing import Literal, get_args
 
 from pinwright.config.flags import Flags
 from pinwright.config.migrate import migrate
+from pinwright.engines.datatypes import Levers
 from pinwright.engines.interface import Plan
 from pinwright.engines.llamacpp import placement, speculative
 from pinwright.engines.llamacpp.memory import footprint, formula
 from pinwright.engines.llamacpp.memory.footprint import Arrangement
 from pinwright.engines.llamacpp.memory.formula import Layout
 from pinwright.engines.llamacpp.shape import overridden
-from pinwright.engines.values import Levers
 from pinwright.errors import Finding, hint
 from pinwright.request.settings import HAND_EDIT, Setting, Settings
-from pinwright.units import MIB
+from pinwright.system.units import MIB
 
 MTP_DEPTHS = (2, 3, 4, 5)
 CPU_SHARES = ("0.25", "0.5")  # of the cache's misses, which the CPU then computes in place of a copy

@@ -3,7 +3,7 @@
 from itertools import count, cycle, islice
 from typing import Any
 
-from pinwright.engines.values import Footprint, Workload
+from pinwright.engines.datatypes import Footprint, Workload
 
 SUBJECTS = ("How to bake bread, step by step:", "Why the sky is blue:", "A short story about a lighthouse keeper:")
 NOUNS = ("order", "invoice", "user", "ticket", "parcel", "account", "report", "message", "device", "booking", "offer")

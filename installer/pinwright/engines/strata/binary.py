@@ -5,9 +5,9 @@ import mmap
 import re
 from pathlib import Path
 
-from pinwright import programs, versions
 from pinwright.engines.strata.catalogue import TEMPLATE
 from pinwright.engines.strata.layouts import MANIFEST, read_object
+from pinwright.system import programs, versions
 
 VERSION = rb"(\d+\.\d+\.\d+(?:\.\d+)?)"
 

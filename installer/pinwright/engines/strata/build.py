@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from pinwright import versions
 from pinwright.engines.build import Build
 from pinwright.engines.strata.catalogue import CATALOGUE, TEMPLATE
 from pinwright.engines.strata.feed import Package
 from pinwright.engines.strata.layouts import Install
+from pinwright.system import versions
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from pinwright import shipped
-from pinwright.schemas import Data
-from pinwright.units import GB, GIB
+from pinwright.system.schemas import Data
+from pinwright.system.units import GB, GIB
+from pinwright.tables import shipped
 
 
 class Entry(Data):

@@ -4,11 +4,11 @@ import contextlib
 from functools import cache
 from pathlib import Path
 
-from pinwright import versions
 from pinwright.engines.strata import hardware
 from pinwright.engines.strata.layouts import MANIFEST, Install, read_object
 from pinwright.engines.strata.packages import Requirements, changed_file, is_signed
 from pinwright.machine.facts import Machine
+from pinwright.system import versions
 
 
 def pinned(install: Install) -> object:

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from pinwright.config.flags import Config
 from pinwright.engines.build import Build
+from pinwright.engines.datatypes import Discovered, Launch, Observed, Portable, Review, Trial
 from pinwright.engines.interface import Engine, Plan
-from pinwright.engines.launch import plain_launch
+from pinwright.engines.invocation import plain_launch
+from pinwright.engines.questions import counting
 from pinwright.engines.strata import layouts, models, proposal, selection, sizing, upstream
 from pinwright.engines.strata.catalogue import TEMPLATE
-from pinwright.engines.trials import counting
-from pinwright.engines.values import Discovered, Launch, Observed, Portable, Review, Trial
-from pinwright.templates import Template
+from pinwright.tables.engine_spec import Template
 
 STREAMING_ON = "cells per QSA layer in VRAM"
 

@@ -12,15 +12,15 @@ from urllib.parse import urljoin
 
 from pydantic import Field
 
-from pinwright import disk, files, home, programs, secrets
 from pinwright.engines.build import Build
 from pinwright.engines.strata.catalogue import CATALOGUE
 from pinwright.engines.strata.layouts import MANIFEST, entry_point
 from pinwright.engines.strata.packages import Requirements, changed_file, is_signed, signer
 from pinwright.errors import Failed, hint
 from pinwright.machine.facts import Dotted, Machine
-from pinwright.progress import Progress
 from pinwright.store import archives, builds, web
+from pinwright.system import disk, files, home, programs, redact
+from pinwright.system.progress import Progress
 
 
 class Package(Requirements):
@@ -118,5 +118,5 @@ def install(build: Build, package: Package, progress: Progress) -> None:
         if code not in (0, 2):  # 2: an engine from before that flag
             raise Failed(
                 "install_failed",
-                f"Strata's engine {package.version} does not start here: {secrets.excerpt(said.strip(), 300)}",
+                f"Strata's engine {package.version} does not start here: {redact.excerpt(said.strip(), 300)}",
             )

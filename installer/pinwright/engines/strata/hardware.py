@@ -1,7 +1,7 @@
 """Which GPUs Strata uses, and what it needs of the machine."""
 
 from pinwright.config.flags import Config
-from pinwright.engines.choosing import asked_gpus, capability, no_gpu
+from pinwright.engines.common_choices import asked_gpus, capability, no_gpu
 from pinwright.engines.strata.catalogue import LIMITS
 from pinwright.errors import Unmet
 from pinwright.machine.facts import Gpu, Machine

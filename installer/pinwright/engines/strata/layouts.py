@@ -10,11 +10,11 @@ from os.path import exists
 from pathlib import Path, PurePath
 from typing import Any
 
-from pinwright import files, versions
 from pinwright.config.flags import Config
 from pinwright.config.merge import texts_in
 from pinwright.errors import BadInput
 from pinwright.machine.paths import beside
+from pinwright.system import files, versions
 
 COMPONENT = "component:strata-engine"
 MANIFEST = "engine-component.json"

@@ -5,23 +5,23 @@ import re
 from os.path import exists
 from pathlib import Path, PurePath, PureWindowsPath
 
-from pinwright import disk
 from pinwright.config.address import spelled_out
 from pinwright.config.flags import Config, flags_of
 from pinwright.config.merge import items_of
 from pinwright.engines.build import Build
+from pinwright.engines.datatypes import Model, Offer, Recommendation, Sidecar
 from pinwright.engines.interface import Intent
 from pinwright.engines.strata import hardware, layouts
 from pinwright.engines.strata.build import strata_build
 from pinwright.engines.strata.catalogue import CATALOGUE, ENTRIES, TEMPLATE, Entry
 from pinwright.engines.strata.layouts import Install
-from pinwright.engines.values import Model, Offer, Recommendation, Sidecar
 from pinwright.errors import BadInput
 from pinwright.machine.facts import Machine
 from pinwright.machine.paths import beside, spelled
 from pinwright.request.settings import Settings, Values
-from pinwright.texts import suggestion
-from pinwright.units import GB
+from pinwright.system import disk
+from pinwright.system.text_tools import suggestion
+from pinwright.system.units import GB
 
 
 def read_model(intent: Intent, build: Build, model_id: str) -> Model:

@@ -11,13 +11,13 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, Field
 
-from pinwright import disk, files, versions
-from pinwright.engines.choosing import capability
+from pinwright.engines.common_choices import capability
 from pinwright.engines.strata import hardware
 from pinwright.engines.strata.catalogue import CATALOGUE, TEMPLATE
 from pinwright.errors import BadInput
 from pinwright.machine.facts import Gpu, Machine
-from pinwright.progress import Progress
+from pinwright.system import disk, files, versions
+from pinwright.system.progress import Progress
 
 OLDEST_GLIBC = {"linux-x86_64": "2.35", "linux-aarch64": "2.38"}
 

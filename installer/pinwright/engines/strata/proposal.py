@@ -3,17 +3,17 @@
 import math
 
 from pinwright.config.flags import Config, Flag
-from pinwright.engines.choosing import kv_type
+from pinwright.engines.common_choices import kv_type
+from pinwright.engines.datatypes import Footprint
 from pinwright.engines.interface import Facts
 from pinwright.engines.strata import hardware, sizing
 from pinwright.engines.strata.build import strata_build
 from pinwright.engines.strata.catalogue import LIMITS, TEMPLATE, Entry
 from pinwright.engines.strata.sizing import NATIVE_CONTEXT, kv_gb
-from pinwright.engines.values import Footprint
 from pinwright.errors import BadInput, Finding, Unmet, hint
 from pinwright.machine.ceilings import ceiling
 from pinwright.request.settings import Choices
-from pinwright.units import GB, GIB, size
+from pinwright.system.units import GB, GIB, size
 
 LONGEST_CONTEXT = 1048576
 TAIL_SKIP = "STRATA_ROUTE_TAIL_SKIP"
@@ -128,7 +128,7 @@ class Proposal:
         is_lossy = self.build.backend == "cuda" and self.gates.has("lossy-tail-skip")
         if is_lossy and TAIL_SKIP not in self.facts.environ and not self.build.server_reaches("0.2.17"):
             why = "the engine's default skips experts, which changes answers"
-            env[TAIL_SKIP] = self.choose(f"env.{TAIL_SKIP}", "0", why)
+            env[TAIL_SKIP] = self.choices.choose_flag(f"env.{TAIL_SKIP}", "0", why)
         if footprint.mapped and footprint.ram > self.machine.usable_ram:
             env["STRATA_PLE_AUTO_RAM"] = "0"  # the engine's own test leaves out the KV cache
         return env
@@ -156,7 +156,7 @@ class Proposal:
     def _allowed(self, key: str, flag: str, value: str = "") -> bool:
         """Whether the build can run a flag. A closed gate turns a recommendation off, and refuses a request."""
         closed = self._closed_gate(flag, value)
-        if closed and self.settings.asked(key):
+        if closed and self.settings.asked_any([key]):
             self.gates.require(closed)
         return not closed
 

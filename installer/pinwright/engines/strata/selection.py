@@ -5,11 +5,10 @@ from dataclasses import replace
 from os.path import exists
 from pathlib import Path, PureWindowsPath
 
-from pinwright import versions
 from pinwright.config.flags import Config
 from pinwright.config.merge import followed
 from pinwright.engines.build import LOCAL, Build
-from pinwright.engines.choosing import pick_version
+from pinwright.engines.common_choices import pick_version
 from pinwright.engines.interface import Intent
 from pinwright.engines.strata import binary, components, feed, hardware, layouts, models, upstream
 from pinwright.engines.strata.build import StrataBuild
@@ -19,6 +18,7 @@ from pinwright.errors import BadInput, Finding
 from pinwright.machine.facts import Machine
 from pinwright.machine.paths import beside, home_on, spelled
 from pinwright.store import builds, web
+from pinwright.system import versions
 
 FROM_FEED = "upstream"
 BY_UPSTREAM = LOCAL

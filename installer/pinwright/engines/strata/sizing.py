@@ -1,18 +1,18 @@
 """What a Strata config will take, and its pins in the order in which the engine makes them."""
 
 from pinwright.config.flags import Config, Flags, flags_of
-from pinwright.engines.choosing import capability
+from pinwright.engines.common_choices import capability
+from pinwright.engines.datatypes import Footprint, GpuUse, Pin
 from pinwright.engines.gates import Gates
 from pinwright.engines.interface import Facts
 from pinwright.engines.strata import hardware
 from pinwright.engines.strata.build import strata_build
 from pinwright.engines.strata.catalogue import CATALOGUE, LIMITS, TEMPLATE, Entry
 from pinwright.engines.strata.hardware import vram_gib
-from pinwright.engines.values import Footprint, GpuUse, Pin
 from pinwright.errors import Finding, hint
 from pinwright.machine.ceilings import ceiling
 from pinwright.machine.facts import Gpu, Machine, Method
-from pinwright.units import GB, GIB, MIB
+from pinwright.system.units import GB, GIB, MIB
 
 LAYERS = 12
 NATIVE_CONTEXT = 262144

@@ -8,19 +8,19 @@ from functools import partial
 from os.path import exists
 from pathlib import Path
 
-from pinwright import disk, home, programs, versions
+from pinwright.engines.datatypes import Needs
 from pinwright.engines.interface import Plan
 from pinwright.engines.strata import feed
 from pinwright.engines.strata.build import strata_build
 from pinwright.engines.strata.catalogue import CATALOGUE, TEMPLATE, Entry
 from pinwright.engines.strata.layouts import Install
 from pinwright.engines.strata.models import images_of
-from pinwright.engines.values import Needs
 from pinwright.errors import Unmet
 from pinwright.machine.paths import beside, spelled
-from pinwright.models import gguf
-from pinwright.progress import Progress
-from pinwright.units import GB
+from pinwright.store import gguf
+from pinwright.system import disk, home, programs, versions
+from pinwright.system.progress import Progress
+from pinwright.system.units import GB
 
 OTHER_PYTHONS = ("PYTHONHOME", "PYTHONPATH", "VIRTUAL_ENV")  # these would mislead a bundled Python
 WARNING = (
@@ -92,7 +92,7 @@ class Setup:
     def _shards(self, entry: Entry, first: Path) -> list[Path]:
         """A model's shards, and the marks that show that their download was finished."""
         shards = [first.with_name(name) for name in gguf.shard_names(first.name)]
-        previous = self.plan.facts.intent.previous
+        previous = self.plan.intent.previous
         was_downloaded = first.parts[-3:-1] == ("models", entry.tag)  # else it came from --gguf-dir, and has no marks
         if not was_downloaded or (previous.validation and previous.model_id == entry.id):
             return shards

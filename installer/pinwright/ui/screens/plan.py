@@ -3,15 +3,15 @@
 import json
 from functools import partial
 
-from pinwright import secrets
 from pinwright.engines.interface import Plan
-from pinwright.outcome import Outcome
+from pinwright.pipeline.outcome import Outcome
 from pinwright.planning import capacity
 from pinwright.request.request import Request
+from pinwright.system import redact
+from pinwright.system.units import size
 from pinwright.ui import views
 from pinwright.ui.result import Result
 from pinwright.ui.terminal import Terminal
-from pinwright.units import size
 
 
 def result_of(outcomes: list[Outcome], request: Request, verbose: bool) -> Result:
@@ -44,7 +44,7 @@ def _show_details(terminal: Terminal, planned: Plan) -> None:
         terminal.prose(f"pin ceiling: {capacity.pin_ceiling(planned)}", indent=2)
     terminal.heading("Settings")
     for key, (value, layer, why) in sorted(planned.settings.table.items()):
-        terminal.line(f"  {key} = {json.dumps(secrets.mask_all(secrets.withheld(value, key)), ensure_ascii=False)}")
+        terminal.line(f"  {key} = {json.dumps(redact.mask_all(redact.withheld(value, key)), ensure_ascii=False)}")
         terminal.prose(f"{layer}: {why}", indent=6)
     if closed := [gate for gate in planned.gates.every() if not gate.open and not gate.why.startswith("applies only")]:
         terminal.heading("Closed gates")
@@ -53,5 +53,5 @@ def _show_details(terminal: Terminal, planned: Plan) -> None:
     terminal.heading("Flags")
     for flag in planned.flags:
         terminal.line(f"  {flag}")
-    for name, value in secrets.withheld(planned.config.get("env", {}), "env").items():
+    for name, value in redact.withheld(planned.config.get("env", {}), "env").items():
         terminal.line(f"  {name}={value}")

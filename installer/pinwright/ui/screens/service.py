@@ -1,15 +1,15 @@
 """Enabling a service, as `service` and the wizard show it."""
 
 from pinwright.machine import detect
-from pinwright.outcome import Outcome
-from pinwright.progress import Progress
-from pinwright.serving import background, services
+from pinwright.pipeline.outcome import Outcome
+from pinwright.serving import lifecycle, services
+from pinwright.system.progress import Progress
 from pinwright.ui.result import Result
 from pinwright.ui.terminal import Terminal
 
 
 def enable(name: str, progress: Progress) -> Result:
-    changed, notes = background.enable_service(detect.detect(), name, progress)
+    changed, notes = lifecycle.enable_service(detect.detect(), name, progress)
     notes += services.of(name).kept_copies()
     extra = {"enabled": True, "definition": str(services.of(name).path)}
     return Result.of([Outcome(name, name, changed=changed, notes=notes, extra=extra)], show_service)

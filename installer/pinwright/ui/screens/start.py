@@ -3,9 +3,9 @@
 import os
 
 from pinwright.errors import hint
-from pinwright.outcome import Outcome
+from pinwright.pipeline.outcome import Outcome
 from pinwright.profiles.profile import Profile
-from pinwright.serving import background, running, starting
+from pinwright.serving import lifecycle, liveness, preflight
 from pinwright.ui.result import Result
 from pinwright.ui.terminal import Terminal
 from pinwright_bridge import keeper
@@ -15,13 +15,13 @@ def start_profile(terminal: Terminal, outcome: Outcome, detach: bool) -> Result:
     """`outcome` holds whatever the command has done so far."""
     name = outcome.name
     if detach:
-        outcome.notes += background.detach(name, terminal.progress)
+        outcome.notes += lifecycle.detach(name, terminal.progress)
         outcome.changed = True
         return already_started(outcome)
-    with starting.ready_to_start(name) as (launch, warnings):
-        running.announce(name, os.getpid(), launch)
+    with preflight.ready_to_start(name) as (launch, warnings):
+        liveness.announce(name, os.getpid(), launch)
         # With --json, standard output holds one object and none of the engine's lines.
-        kept = keeper.Keeper(starting.job_of(name, launch) | {"echo": 2 if terminal.as_json else 1})
+        kept = keeper.Keeper(preflight.job_of(name, launch) | {"echo": 2 if terminal.as_json else 1})
     url = f"{launch.url}/v1"
 
     def wait() -> int:
@@ -34,8 +34,8 @@ def start_profile(terminal: Terminal, outcome: Outcome, detach: bool) -> Result:
 
 
 def already_started(outcome: Outcome) -> Result:
-    url = running.address(outcome.name).get("url") or starting.prepare(Profile(outcome.name)).launch.url
-    outcome.extra = {"pid": running.engine_pid(outcome.name), "url": url}
+    url = liveness.address(outcome.name).get("url") or preflight.prepare(Profile(outcome.name)).launch.url
+    outcome.extra = {"pid": liveness.engine_pid(outcome.name), "url": url}
     outcome.extra["chat_page"] = url if Profile(outcome.name).contents()[0].state.has_chat_page else None
     return Result.of([outcome], _show)
 

@@ -1,7 +1,7 @@
 """One profile's state in full."""
 
 from pinwright.config.merge import Change
-from pinwright.outcome import Outcome
+from pinwright.pipeline.outcome import Outcome
 from pinwright.pipeline.status import state_of
 from pinwright.ui.terminal import Terminal
 from pinwright.ui.views import joined

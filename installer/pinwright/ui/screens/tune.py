@@ -1,7 +1,7 @@
 """The result of a tuning."""
 
 from pinwright.errors import hint
-from pinwright.outcome import Outcome
+from pinwright.pipeline.outcome import Outcome
 from pinwright.ui import views
 from pinwright.ui.terminal import Terminal
 

@@ -7,18 +7,18 @@ import shutil
 from functools import cache
 from pathlib import Path
 
-from pinwright import programs, versions
 from pinwright.engines.build import Unusable
-from pinwright.engines.choosing import capability
+from pinwright.engines.common_choices import capability
 from pinwright.engines.interface import Facts, Intent
 from pinwright.engines.llamacpp.builds import releases
 from pinwright.engines.llamacpp.builds.source import Found, Supplier, is_acceptable, runs_toolkit
 from pinwright.engines.llamacpp.catalogue import TEMPLATE
 from pinwright.errors import BadInput, Unmet
 from pinwright.machine.facts import Machine
-from pinwright.progress import Progress
 from pinwright.store import archives, conda, web
-from pinwright.units import GIB
+from pinwright.system import programs, versions
+from pinwright.system.progress import Progress
+from pinwright.system.units import GIB
 
 MARK = "include/llama.h"  # shows the root of the source
 TARGETS = ("llama-server", "llama-fit-params")

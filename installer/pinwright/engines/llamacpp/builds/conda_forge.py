@@ -4,13 +4,13 @@ import re
 from pathlib import Path
 
 from pinwright.engines.build import Unusable
-from pinwright.engines.choosing import capability
+from pinwright.engines.common_choices import capability
 from pinwright.engines.interface import Facts, Intent
 from pinwright.engines.llamacpp.builds.source import Found, Supplier, runs_toolkit
 from pinwright.engines.llamacpp.catalogue import TEMPLATE
 from pinwright.machine.facts import Machine
-from pinwright.progress import Progress
-from pinwright.store import builds, conda, created
+from pinwright.store import builds, conda, owned
+from pinwright.system.progress import Progress
 
 LAST_WITHOUT_AVX = "9222"  # the newest that was tried. The decode check reports it for any other
 
@@ -48,7 +48,7 @@ def _install(facts: Facts, progress: Progress) -> list[Path]:
         raise Unusable(f"it has no {build.backend} build {build.version} for this machine")
     # A damaged build's files are hard links into the cache, which shares the damage.
     if builds.damaged_copy(Path(build.root)).exists():
-        created.remove(conda.cache_folder(), created.files_in(conda.cache_folder()))
+        owned.remove(conda.cache_folder(), owned.files_in(conda.cache_folder()))
     conda.install(
         [f"llama.cpp =={build.version} {variant}_*"], platform, Path(build.root), f"Installing {build}", progress
     )

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from pinwright import programs, secrets
 from pinwright.engines.build import Unusable
 from pinwright.engines.interface import Facts
 from pinwright.engines.llamacpp import binary
@@ -17,8 +16,9 @@ from pinwright.engines.llamacpp.builds.source import Found, Supplier
 from pinwright.engines.llamacpp.catalogue import TEMPLATE
 from pinwright.errors import Failed
 from pinwright.machine.facts import Machine
-from pinwright.progress import Progress
-from pinwright.texts import sentence
+from pinwright.system import programs, redact
+from pinwright.system.progress import Progress
+from pinwright.system.text_tools import sentence
 
 SUITE, ASSUMED = "forky", "11669"
 PACKAGES = ["llama.cpp-tools", "llama.cpp-tools-extra", "patchelf"]
@@ -82,7 +82,7 @@ def _output(*argv: str) -> str:
     code, said = programs.run(argv, os.environ | {"LC_ALL": "C"}, timeout=1800)
     if code != 0:
         errors = [line for line in said.splitlines() if line.startswith("E:")] or said.splitlines()[-1:]
-        raise Failed("no_network", sentence(f"{argv[0]} failed: {secrets.excerpt(' '.join(errors[:1]), 300)}"))
+        raise Failed("no_network", sentence(f"{argv[0]} failed: {redact.excerpt(' '.join(errors[:1]), 300)}"))
     return said
 
 

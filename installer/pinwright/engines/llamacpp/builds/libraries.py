@@ -6,11 +6,11 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from pinwright import programs
 from pinwright.errors import Failed, Unmet
 from pinwright.machine.facts import Machine
-from pinwright.progress import Progress
 from pinwright.store import conda
+from pinwright.system import programs
+from pinwright.system.progress import Progress
 
 
 class Library(NamedTuple):

@@ -4,19 +4,19 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from pinwright import files, secrets, versions
 from pinwright.config import presets
 from pinwright.config.flags import Flags
 from pinwright.engines.build import LOCAL, Build
-from pinwright.engines.installing import program_at_path
+from pinwright.engines.installs import program_at_path
 from pinwright.engines.interface import Intent
-from pinwright.engines.launch import settings_files
+from pinwright.engines.invocation import settings_files
 from pinwright.engines.llamacpp import binary
 from pinwright.engines.llamacpp.builds import selection
 from pinwright.engines.llamacpp.catalogue import TEMPLATE
 from pinwright.engines.llamacpp.memory.gpus import best_backend
 from pinwright.errors import BadInput, Failed, Finding, hint
 from pinwright.request.settings import Reasons
+from pinwright.system import files, redact, versions
 
 FOLDERS = ("", "bin", "build/bin", "build/bin/Release", "Library/bin")
 TABLE_CHECKED_UNTIL = "11669"
@@ -88,7 +88,7 @@ def _with_config_ini(build: Build) -> Build:
         except BadInput as error:
             findings.append(Finding("config_ini", "warning", f"llama.cpp reads this file by itself: {error}"))
             continue
-        secrets.remember_named(own)
+        redact.remember_named(own)
         if own:
             message = (
                 f"llama.cpp also reads {path}, which sets {' '.join(own)} wherever this profile says nothing else."

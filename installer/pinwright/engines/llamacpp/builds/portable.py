@@ -5,8 +5,8 @@ import struct
 from pathlib import Path
 
 from pinwright.engines.build import Build
+from pinwright.engines.datatypes import Portable
 from pinwright.engines.llamacpp.builds import selection
-from pinwright.engines.values import Portable
 from pinwright.store import builds
 
 OWN_FILE = re.compile(r"llama-server(\.exe)?|(lib)?(llama|ggml|mtmd)[\w.-]*\.(so[\d.]*|dll|dylib)")

@@ -10,12 +10,12 @@ from pathlib import PureWindowsPath
 
 from pydantic import BaseModel
 
-from pinwright import versions
 from pinwright.engines.build import Unusable
 from pinwright.engines.llamacpp.catalogue import CATALOGUE, TEMPLATE
 from pinwright.errors import Failed
 from pinwright.request.settings import Settings
 from pinwright.store import web
+from pinwright.system import versions
 
 OFFICIAL = "https://api.github.com/repos/ggml-org/llama.cpp/releases"
 REPOSITORY = "https://github.com/ggml-org/llama.cpp"

@@ -4,8 +4,6 @@ import os
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 
-from pinwright import disk, programs, versions
-from pinwright.disk import stamp
 from pinwright.engines.build import Build, Unusable
 from pinwright.engines.interface import Facts, Intent
 from pinwright.engines.llamacpp import binary
@@ -13,10 +11,12 @@ from pinwright.engines.llamacpp.builds import compiling, conda_forge, debian, up
 from pinwright.engines.llamacpp.builds.source import Found, Supplier, runs_toolkit
 from pinwright.engines.llamacpp.catalogue import TEMPLATE
 from pinwright.errors import BadInput, Failed, Finding, Hint, Unmet, hint
-from pinwright.progress import Progress
 from pinwright.store import builds, listed
-from pinwright.texts import digest
-from pinwright.units import MIB
+from pinwright.system import disk, programs, versions
+from pinwright.system.disk import stamp
+from pinwright.system.progress import Progress
+from pinwright.system.text_tools import digest
+from pinwright.system.units import MIB
 
 SUPPLIERS = {each.name: each for each in (upstream.SUPPLIER, debian.SUPPLIER, conda_forge.SUPPLIER, compiling.SUPPLIER)}
 READY_MADE = ["upstream", "debian", "conda-forge"]

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from pinwright import versions
-from pinwright.engines.choosing import capability
+from pinwright.engines.common_choices import capability
 from pinwright.engines.interface import Facts, Intent
 from pinwright.engines.llamacpp.catalogue import TEMPLATE
 from pinwright.errors import Finding
 from pinwright.machine.facts import Machine
-from pinwright.progress import Progress
+from pinwright.system import versions
+from pinwright.system.progress import Progress
 
 
 class Found(NamedTuple):

@@ -5,9 +5,8 @@ import re
 import shutil
 from pathlib import Path
 
-from pinwright import versions
 from pinwright.engines.build import Unusable
-from pinwright.engines.choosing import capability
+from pinwright.engines.common_choices import capability
 from pinwright.engines.interface import Facts, Intent
 from pinwright.engines.llamacpp.builds import libraries, releases
 from pinwright.engines.llamacpp.builds.releases import Asset, Release
@@ -15,8 +14,9 @@ from pinwright.engines.llamacpp.builds.source import Found, Supplier, is_accepta
 from pinwright.engines.llamacpp.catalogue import TEMPLATE
 from pinwright.errors import Finding
 from pinwright.machine.facts import Machine
-from pinwright.progress import Progress
 from pinwright.store import archives, web
+from pinwright.system import versions
+from pinwright.system.progress import Progress
 
 SYSTEMS = {"linux": "ubuntu", "windows": "win", "macos": "macos"}
 PROCESSORS = {"x86_64": "x64", "amd64": "x64", "aarch64": "arm64", "arm64": "arm64"}

@@ -10,7 +10,6 @@ from itertools import chain, repeat
 from pathlib import Path, PurePath, PurePosixPath
 from typing import NamedTuple
 
-from pinwright import programs
 from pinwright.config.flags import Config, Flags
 from pinwright.engines.interface import Facts
 from pinwright.engines.llamacpp import binary
@@ -23,7 +22,8 @@ from pinwright.engines.llamacpp.memory.gpus import budgets
 from pinwright.errors import BadInput
 from pinwright.machine.ceilings import ram_reserve
 from pinwright.profiles.record import Sizing
-from pinwright.units import MIB
+from pinwright.system import programs
+from pinwright.system.units import MIB
 
 ROW = re.compile(r"^(\S+) (\d+) (\d+) (\d+) *$", re.MULTILINE)
 COMPANION_OVERHEAD = 110 * MIB  # a projector or a draft opens its own cuBLAS workspace and pool, which are not logged

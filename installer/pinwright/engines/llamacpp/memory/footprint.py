@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from pinwright.config.flags import Config, Flag, Flags, flags_of
 from pinwright.engines.build import Build
+from pinwright.engines.datatypes import Footprint, GpuUse, Pin
 from pinwright.engines.interface import Facts
 from pinwright.engines.llamacpp.catalogue import TEMPLATE
 from pinwright.engines.llamacpp.memory import formula
@@ -12,11 +13,10 @@ from pinwright.engines.llamacpp.memory.gpus import budgets, capacity, gpus_of, s
 from pinwright.engines.llamacpp.memory.speed import depth_for, hardware_of, measured_rates
 from pinwright.engines.llamacpp.memory.speed import estimate as estimate_speed
 from pinwright.engines.llamacpp.shape import Shape, overridden
-from pinwright.engines.values import Footprint, GpuUse, Pin
 from pinwright.errors import Finding
 from pinwright.machine.facts import Gpu
-from pinwright.texts import digest
-from pinwright.units import MIB
+from pinwright.system.text_tools import digest
+from pinwright.system.units import MIB
 
 LARGEST_PROMPT_CACHE = 8192  # MiB, the engine's own default
 PROJECTOR_WORK = 300 * MIB  # its compute buffer

@@ -7,7 +7,7 @@ from itertools import accumulate
 from pinwright.config.flags import Flags
 from pinwright.engines.llamacpp.catalogue import CATALOGUE
 from pinwright.engines.llamacpp.shape import Layer, Shape
-from pinwright.units import GIB, MIB, round_up
+from pinwright.system.units import GIB, MIB, round_up
 
 BYTES_PER_ELEMENT = {
     "f32": 4,

@@ -3,14 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
-from pinwright.engines.choosing import asked_gpus
+from pinwright.engines.common_choices import asked_gpus
 from pinwright.engines.interface import Facts
 from pinwright.engines.llamacpp.catalogue import CATALOGUE
 from pinwright.engines.llamacpp.memory.formula import DEVICE_OVERHEAD, Buffers
 from pinwright.machine.ceilings import ram_reserve
 from pinwright.machine.facts import Gpu, Machine
 from pinwright.request.settings import Settings
-from pinwright.units import GIB
+from pinwright.system.units import GIB
 
 SMALLEST_GPU_GIB = 4
 T = TypeVar("T")

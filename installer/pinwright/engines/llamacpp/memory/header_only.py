@@ -10,12 +10,11 @@ from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from pinwright import home
-from pinwright.models import hub
-from pinwright.models.hub import header_of, shards_of
-from pinwright.store import created
+from pinwright.store import hub, owned
+from pinwright.store.hub import header_of, shards_of
 from pinwright.store.hub_files import Download, HubFile
-from pinwright.units import MIB
+from pinwright.system import home
+from pinwright.system.units import MIB
 
 FSCTL_SET_SPARSE = 0x900C4
 TRIAL_HOLE = 16 * MIB
@@ -54,7 +53,7 @@ def of(download: Download, name: str) -> Iterator[Path | None]:
         paths = []
         for shard in shards_of(download, name):
             paths.append(Path(folder, PurePosixPath(shard.name).name))
-            created.claim(paths[-1])  # so that `prune` finds it after a kill
+            owned.claim(paths[-1])  # so that `prune` finds it after a kill
             with paths[-1].open("wb") as file:
                 if not _allow_holes(file):
                     yield None

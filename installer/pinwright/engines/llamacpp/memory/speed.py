@@ -8,7 +8,7 @@ from pinwright.engines.llamacpp.memory.formula import Layout, gpu_of_layers
 from pinwright.engines.llamacpp.memory.gpus import by_name
 from pinwright.engines.llamacpp.shape import Shape
 from pinwright.machine.facts import Gpu, Machine
-from pinwright.units import GB
+from pinwright.system.units import GB
 
 USUAL_DEPTH = 1024  # the tokens that are already in the context
 AGENT_DEPTH = 32768

@@ -4,20 +4,19 @@ import contextlib
 from dataclasses import replace
 from pathlib import Path, PurePath
 
-from pinwright.engines.installing import folder_at_hand
+from pinwright.engines.datatypes import Model, Sidecar
+from pinwright.engines.installs import folder_at_hand
 from pinwright.engines.interface import Intent
 from pinwright.engines.llamacpp import shape
 from pinwright.engines.llamacpp.catalogue import CATALOGUE, Entry
 from pinwright.engines.llamacpp.models import other_programs, picking, quants
 from pinwright.engines.llamacpp.models.starter import STARTER
-from pinwright.engines.values import Model, Sidecar
 from pinwright.errors import BadInput, Failed, hint
 from pinwright.machine.paths import home_on
-from pinwright.models import gguf, hub
-from pinwright.store import models
+from pinwright.store import gguf, hub, models
 from pinwright.store.hub_files import Download, HubFile
-from pinwright.texts import suggestion
-from pinwright.units import GB
+from pinwright.system.text_tools import suggestion
+from pinwright.system.units import GB
 
 
 class HubModel:

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from pinwright import files
 from pinwright.config.ollama import flag_of
 from pinwright.errors import BadInput, Finding
 from pinwright.request.settings import Reasons
+from pinwright.system import files
 
 # These suited the machine that the model was made on, and the plan has its own.
 PLANNED = ("num_batch", "num_gpu", "num_thread", "main_gpu")

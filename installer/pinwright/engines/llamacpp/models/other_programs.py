@@ -6,12 +6,12 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from pinwright import files
-from pinwright.disk import stamp
 from pinwright.engines.llamacpp.models import picking
 from pinwright.errors import BadInput
-from pinwright.models import gguf
+from pinwright.store import gguf
 from pinwright.store.hub_files import HubFile
+from pinwright.system import files
+from pinwright.system.disk import stamp
 
 OLLAMA = "ollama:"
 OLLAMA_LAYER = "application/vnd.ollama.image."

@@ -4,7 +4,7 @@ import re
 from pathlib import PurePosixPath, PureWindowsPath
 
 from pinwright.errors import BadInput
-from pinwright.models import gguf
+from pinwright.store import gguf
 from pinwright.store.hub_files import HubFile
 
 NOT_MODELS = ("mmproj", "imatrix", "mtp-", "dflash-", "eagle3-", "dspark-")

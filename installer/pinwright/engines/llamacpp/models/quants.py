@@ -7,7 +7,7 @@ from pinwright.engines.llamacpp.catalogue import Entry
 from pinwright.engines.llamacpp.models.picking import MODERN
 from pinwright.engines.llamacpp.search import Quant
 from pinwright.engines.llamacpp.shape import from_entry, resized
-from pinwright.units import GB
+from pinwright.system.units import GB
 
 
 def ladder(reference: Quant, sizes: Mapping[str, int]) -> list[Quant]:

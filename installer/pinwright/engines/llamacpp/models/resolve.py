@@ -5,24 +5,24 @@ import os
 from dataclasses import replace
 from pathlib import Path, PurePath
 
-from pinwright import disk
 from pinwright.config.flags import Config, flags_of
 from pinwright.engines.build import Build
+from pinwright.engines.datatypes import Model, Sidecar
 from pinwright.engines.interface import Facts, Intent
 from pinwright.engines.llamacpp import shape, speculative
 from pinwright.engines.llamacpp.catalogue import TEMPLATE
 from pinwright.engines.llamacpp.models import ollama_defaults, other_programs, picking, starter, support
 from pinwright.engines.llamacpp.models.from_hub import HubModel
 from pinwright.engines.llamacpp.models.starter import STARTER
-from pinwright.engines.values import Model, Sidecar
 from pinwright.errors import BadInput, Finding, errors_in, hint
 from pinwright.machine.paths import beside, spelled
-from pinwright.models import gguf, hub
-from pinwright.progress import Progress
 from pinwright.request.paths import looks_like_path
 from pinwright.request.settings import Values
+from pinwright.store import gguf, hub
 from pinwright.store.hub_files import Download
-from pinwright.texts import suggestion
+from pinwright.system import disk
+from pinwright.system.progress import Progress
+from pinwright.system.text_tools import suggestion
 
 
 def read_model(intent: Intent, build: Build, model_id: str) -> Model:

@@ -5,11 +5,10 @@ import os
 from pathlib import Path
 from typing import Any
 
-from pinwright import disk
-from pinwright.models import hub
-from pinwright.progress import Progress
-from pinwright.store import models
+from pinwright.store import hub, models
 from pinwright.store.hub_files import Download, HubFile
+from pinwright.system import disk
+from pinwright.system.progress import Progress
 
 SOURCE = Download(
     repo="HuggingFaceTB/SmolLM2-135M-Instruct",

@@ -3,12 +3,12 @@
 import shlex
 
 from pinwright.engines.build import Build
+from pinwright.engines.datatypes import Model
 from pinwright.engines.interface import Intent
 from pinwright.engines.llamacpp import binary
 from pinwright.engines.llamacpp.catalogue import CATALOGUE, TEMPLATE
-from pinwright.engines.values import Model
 from pinwright.errors import Finding, hint
-from pinwright.models import gguf
+from pinwright.store import gguf
 
 SEARCHED = ("5649", "6191", "7880", "9222", "11669", "12359")
 OLLAMA_ONLY_TENSORS = ("v.", "a.", "mm.", "mtp.")

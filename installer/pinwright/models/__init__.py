@@ -1,1 +1,0 @@
-"""Model files: reading their headers, finding them on a hub, and keeping them."""

@@ -1,0 +1,110 @@
+"""Which model to take: the recommendation, the giant that it passes over, and what another engine would do."""
+
+from collections.abc import Iterator
+
+from pinwright.engines import registry
+from pinwright.engines.datatypes import Recommendation
+from pinwright.engines.interface import Engine, Plan
+from pinwright.errors import Failed, Finding, hint
+from pinwright.machine.facts import Machine
+from pinwright.pipeline.plan import trial_plan
+from pinwright.request.as_options import as_options
+from pinwright.request.settings import BEST, Values
+from pinwright.store import hub
+from pinwright.system.units import short_tokens, size
+
+CLEARLY_FASTER = 1.5
+QUICK_TPS = 20
+
+
+def _summary(plan: Plan) -> str:
+    footprint = plan.footprint
+    speed = f" at about {footprint.decode_tps:.0f} tokens/s" if footprint.decode_tps else ""
+    download = f", after a download of {size(plan.model.download_bytes)}" if plan.model.download_bytes else ""
+    return f"{plan.model.id}{speed} with {short_tokens(footprint.context)} of context{download}"
+
+
+def _plan(machine: Machine, engine: Engine, asked: Values) -> Plan | None:
+    """None if it cannot run here from memory."""
+    plan = trial_plan(machine, {"engine.name": engine.template.name} | asked)
+    return None if isinstance(plan, Failed) or plan.footprint.from_disk else plan
+
+
+def _other_engines(machine: Machine, engine: Engine, asked: Values) -> Iterator[Plan]:
+    """Their recommended models, where they have an estimate that is quick."""
+    for other in registry.every():
+        plan = other.template.name != engine.template.name and _plan(machine, other, asked | {"model.id": BEST})
+        if plan and (plan.footprint.decode_tps or 0) >= QUICK_TPS:
+            yield plan
+
+
+def _offer(cause: str, message: str, plan: Plan, asked: Values) -> Finding:
+    options = as_options({"engine.name": plan.build.engine, "model.id": plan.model.id} | asked)
+    return Finding(cause, "info", message, hint("", "plan", *options))
+
+
+def _bytes_of(engine: Engine, model_id: str) -> int:
+    return next(offer.download_bytes for offer in engine.offers() if offer.id == model_id)
+
+
+def beyond(machine: Machine, engine: Engine, recommended: Recommendation, asked: Values) -> Iterator[Finding]:
+    """What would be more capable than the recommendation. Strata's models are all giants."""
+    giant = _plan(machine, engine, asked | {"model.id": recommended.giant}) if recommended.giant else None
+    if giant:
+        yield _offer("larger_model", f"More capable, but much larger: {_summary(giant)}.", giant, asked)
+    giant_tps = (giant and giant.footprint.decode_tps) or 0
+    if asked.get("model.use") in (None, "chat", "coding"):
+        for other in _other_engines(machine, engine, asked):
+            is_larger = _bytes_of(other.engine, other.model.id) > _bytes_of(engine, recommended.id)
+            if is_larger and (other.footprint.decode_tps or 0) >= CLEARLY_FASTER * giant_tps:
+                message = f"For a very large model, {other.build.engine} serves this machine better: {_summary(other)}."
+                yield _offer("other_engine", message, other, asked)
+
+
+def for_plan(plan: Plan) -> list[Finding]:
+    """Names the recommendation beside the starter, and what lies beyond it where the user asked for the best."""
+    settings = plan.settings
+    asked = {key: settings[key] for key in ("model.use", "model.context") if settings.asked(key)}
+    if plan.facts.recommended and settings.asked("model.id"):
+        return list(beyond(plan.machine, plan.engine, plan.facts.recommended, asked))
+    if plan.model.id != plan.template.starter or settings.asked("model.id"):
+        return []
+    recommended = plan.engine.recommend(plan.machine, settings)
+    if recommended.id == plan.model.id:
+        return []
+    message = f"This small model only proves the set-up. {recommended.id} is {recommended.why}."
+    use = as_options({key: value for key, value in asked.items() if key == "model.use"})
+    return [Finding("recommended_model", "info", message, hint("To take it", "setup", "--yes", "--model", BEST, *use))]
+
+
+def for_refusal(machine: Machine, engine: Engine, values: Values) -> list[Finding]:
+    """Another engine that can give the context which this one refused."""
+    asked = {key: values[key] for key in ("model.context",) if isinstance(values.get(key), int)}
+    others = (
+        _other_engines(machine, engine, asked) if asked.get("model.context", 0) > engine.template.contexts[-3] else ()
+    )
+    return [
+        _offer("other_engine", f"{other.build.engine} can run {_summary(other)}.", other, asked) for other in others
+    ]
+
+
+def newer_upload(plan: Plan) -> list[Finding]:
+    """Publishers upload a model again, under the same name, to fix its chat template. Only the listing is read."""
+    download, asked = plan.model.download, plan.settings["model.revision"]
+    hashes = {file.name: file.sha256 for file in download.files if file.sha256} if download else {}
+    if not download or not hashes or not plan.mode.looks_up_versions or plan.model.id == plan.template.starter:
+        return []
+    try:
+        branch = None if asked == download.revision else asked
+        now = hub.resolve(download.repo, branch, lambda files: [f for f in files if f.name in hashes] or files[:1])
+    except (Failed, IndexError):  # an update does not depend on the hub
+        return []
+    if not (
+        changed := [file.name for file in now.files if file.sha256 not in (None, hashes.get(file.name, file.sha256))]
+    ):
+        return []
+    message = f"The hub now has a different {changed[0]} in {download.repo}. The profile keeps the one that it has."
+    take = hint(
+        f"To download and check it ({size(now.size)})", "setup", "--update", "--set", f"model.revision={now.revision}"
+    )
+    return [Finding("newer_upload", "info", message, take)]
