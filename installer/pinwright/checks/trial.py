@@ -24,6 +24,7 @@ from pinwright.serving.ports import free_port
 from pinwright.system.units import MIB
 
 SLOWEST_LOAD = 25 * MIB  # a second
+SLOWEST_PREFILL = 2  # tokens a second
 TO_READ_AN_IMAGE = 180  # seconds, on a small CPU
 LOG_READ = 4 * MIB
 
@@ -90,7 +91,8 @@ def run(
                     if not afterwards and len(answers) < len(questions) and enough(answers):
                         break
                 if event["event"] == "idle" and afterwards:
-                    afterwards(partial(ask_server, launch, key, timeout=timeout))
+                    to_prefill = plan.footprint.context / SLOWEST_PREFILL if plan.intent.request.deep else 0
+                    afterwards(partial(ask_server, launch, key, timeout=timeout + to_prefill))
                 if event["event"] in ("done", "hung", "idle"):  # the logs go when the bridge is closed
                     break
             log = logs.tail(own_log, LOG_READ) + logs.tail(output, LOG_READ)

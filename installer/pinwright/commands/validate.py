@@ -25,6 +25,7 @@ from pinwright.ui.terminal import Terminal
 @click.option(
     "--machine", "machines", type=options.FILE, multiple=True, help="Predict for this machine file. May be repeated."
 )
+@click.option("--deep", is_flag=True, help="Fill the whole planned context, and check the answers there.")
 @options.ci
 @click.option("--junit", "report", type=options.FILE, help="Write a JUnit XML report.")
 @options.require
@@ -32,6 +33,7 @@ def validate(
     terminal: Terminal,
     files: tuple[Path, ...],
     machines: tuple[Path, ...],
+    deep: bool,
     ci: bool,
     report: Path | None,
     require: tuple[str, ...],
@@ -41,7 +43,7 @@ def validate(
     for machine_file in machines or [None]:
         try:
             machine = options.machine_of(machine_file)
-            validator = Validator(machine, options.request_of(asked, machine), terminal.progress)
+            validator = Validator(machine, replace(options.request_of(asked, machine), deep=deep), terminal.progress)
             found = [outcome for path in files for outcome in validator.file(path, require)]
             if not files:
                 requests = checkable(validator.request)

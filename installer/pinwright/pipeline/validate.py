@@ -49,7 +49,9 @@ class Validator:
             found = configs.read(path, self.request.given.get("engine.name"), self._is_local)
         except Failed as error:
             return [unreadable(str(path), error)]
-        name, mode, outcomes = self.request.name or "default", CHECK if set(required) - {"config"} else LINT, []
+        name = self.request.name or "default"
+        mode = CHECK if self.request.deep or set(required) - {"config"} else LINT
+        outcomes = []
         for each in found:
             title = f"{path}: {each.label}" if len(found) > 1 else str(path)
             outcomes.append(outcome := Outcome(title, name, notes=configs.not_taken_over(each)))

@@ -31,6 +31,7 @@ class Request:
     from_files: list[Layer] = field(default_factory=list)
     environment: Values = field(default_factory=dict)
     update: bool = False
+    deep: bool = False  # the checks fill the whole planned context
     added: Values = field(default_factory=dict)  # what KEY+=VALUE adds to a list
     added_flags: frozenset[str] = frozenset()  # the flags among that, in every spelling
     unset: tuple[str, ...] = ()  # keys or sections that leave the profile's files
