@@ -69,3 +69,11 @@ def test_a_miss_is_blamed_on_the_template_only_where_the_cache_itself_works(rewr
 
     result = prompt_cache.check(prompt_cache.Conversation(ask, "chat", "default", 8192), [])
     assert (result.status, result.findings[0].cause) == ("degraded", cause)
+
+
+@pytest.mark.parametrize("refused", range(3))
+def test_an_error_at_any_turn_is_reported_and_not_skipped(refused):
+    replies = [(200, {"usage": {"prompt_tokens": 1000}, "timings": {"cache_n": 1000}})] * 3
+    replies[refused] = (500, {"error": {"message": "Jinja Exception: no"}})
+    result = prompt_cache.check(prompt_cache.Conversation(lambda path, body: replies.pop(0), "chat", "m", 8192), [])
+    assert result.status == "degraded" and "HTTP 500: Jinja Exception: no" in result.detail

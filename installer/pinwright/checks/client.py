@@ -9,10 +9,9 @@ from typing import Any
 
 from pinwright.checks import prompt_cache
 from pinwright.checks.check import Check
-from pinwright.checks.routes import PATHS, Ask, prompt_tokens, request
+from pinwright.checks.routes import PATHS, Ask, Refused, prompt_tokens, request
 from pinwright.errors import Finding, Hint, Remedy, hint
 from pinwright.serving.clients import Client
-from pinwright.system import redact
 from pinwright.system.progress import Progress
 from pinwright.system.text_tools import sentence
 from pinwright.system.units import short_tokens
@@ -79,27 +78,27 @@ class ClientChecks:
             return Check("route", "passed", f"{path} answers")
         remedy = hint("A newer engine may have it", "setup", "--update") if status == 404 else Hint()
         return self._failed(
-            "route", "route_missing" if status == 404 else "bad_answer", f"{path} {_refusal(status, reply)}", remedy
+            "route", "route_missing" if status == 404 else "bad_answer", f"{path} {Refused(status, reply)}", remedy
         )
 
     def embeddings(self) -> Check:
         status, reply = self.ask(path := "/v1/embeddings", {"model": self.model, "input": "What time is it?"})
         if status == 200:
             return Check("route", "passed", f"{path} answers")
-        return self._failed("route", "bad_answer", f"{path} {_refusal(status, reply)}")
+        return self._failed("route", "bad_answer", f"{path} {Refused(status, reply)}")
 
     def _streaming(self) -> Check:
         status, reply = self._send(stream=True)
         if status == 200 and STREAM_ENDS[self.client.route] in str(reply):
             return Check("streaming", "passed", "the answer comes as events, to its end")
-        return self._failed("streaming", "bad_answer", f"asked to stream, it {_refusal(status, reply)}")
+        return self._failed("streaming", "bad_answer", f"asked to stream, it {Refused(status, reply)}")
 
     def _tools(self) -> Check:
         """A template that knows no tools drops them and answers all the same. The prompt's length shows that."""
         tools, remedy = TOOLS[self.client.route], hint("These models take tools", "models", "--use", "coding")
         plain, (status, reply) = self._send(tokens=1)[1], self._send(tokens=1, tools=tools["tools"])
         if status != 200:
-            return self._failed("tools", "tools_refused", f"given a tool, it {_refusal(status, reply)}", remedy)
+            return self._failed("tools", "tools_refused", f"given a tool, it {Refused(status, reply)}", remedy)
         if prompt_tokens(plain) and prompt_tokens(reply) <= prompt_tokens(plain):
             return self._failed(
                 "tools", "tools_dropped", "the model's chat template drops tools, so the model never sees them", remedy
@@ -117,9 +116,7 @@ class ClientChecks:
         status, reply = self._send(late=True)
         if status == 200:
             return Check("late-system", "passed", "a system message after the first is taken")
-        words = (
-            f"given a system message after the first, as {self.client.title} sends one, it {_refusal(status, reply)}"
-        )
+        words = f"given a system message after the first, as {self.client.title} sends one, it {Refused(status, reply)}"
         return self._failed("late-system", "late_system_refused", words)
 
     def _context(self, context: int) -> Check:
@@ -137,13 +134,3 @@ class ClientChecks:
             remedy = hint("This model cannot have enough here. To see those that can", "models", "--use", "coding")
         finding = Finding("short_context", "error" if context < least else "warning", sentence(words), remedy)
         return Check("context", "failed" if context < least else "degraded", words, findings=[finding])
-
-
-def _refusal(status: int, reply: Any) -> str:
-    error = reply.get("error") if isinstance(reply, dict) else None
-    said = " ".join(str(error.get("message", error) if isinstance(error, dict) else reply).split())
-    return (
-        f"answered HTTP {status}: {redact.excerpt(said, 10_000)[-200:].rstrip('.')}"
-        if status
-        else f"did not answer ({said})"
-    )

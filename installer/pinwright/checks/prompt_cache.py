@@ -4,7 +4,7 @@ import time
 from typing import Any, NamedTuple
 
 from pinwright.checks.check import Check
-from pinwright.checks.routes import Ask, Route, Turn, prompt_tokens, request, reused_tokens
+from pinwright.checks.routes import Ask, Refused, Route, Turn, prompt_tokens, reply_to, request, reused_tokens
 from pinwright.errors import Finding, Hint, hint
 from pinwright.system.text_tools import sentence
 
@@ -23,14 +23,18 @@ class Conversation(NamedTuple):
     late_system: bool = False  # whether the client adds system messages between the turns
 
     def send(self, system: str, turns: list[Turn]) -> Any:
-        status, reply = self.ask(*request(self.route, self.model, system, turns, ANSWER_TOKENS))
-        return reply if status == 200 else None
+        return reply_to(self.ask, *request(self.route, self.model, system, turns, ANSWER_TOKENS))
 
 
 def check(conversation: Conversation, spoilers: list[str]) -> Check:
     """`spoilers` are what the config is known to do wrong. They only explain a miss, and never stand in for one."""
     started = time.monotonic()
-    result = _judged(conversation, spoilers)
+    try:
+        result = _judged(conversation, spoilers)
+    except Refused as refusal:
+        words = f"given a turn of a conversation, the engine {refusal}"
+        remedy = Hint("The chat template or the build is the likely cause. Try another model.chat_template or build.")
+        result = Check(NAME, "degraded", words, findings=[Finding("bad_answer", "warning", sentence(words), remedy)])
     result.seconds = time.monotonic() - started
     return result
 

@@ -3,10 +3,31 @@
 from collections.abc import Callable
 from typing import Any, Literal
 
+from pinwright.system import redact
+
 Route = Literal["chat", "messages", "responses"]
 Turn = tuple[str, str]  # a role and its text
 Ask = Callable[[str, Any], tuple[int, Any]]  # given a path and a body, returns the status and the reply
 PATHS = {"chat": "/v1/chat/completions", "messages": "/v1/messages", "responses": "/v1/responses"}
+
+
+class Refused(Exception):
+    """The engine answered a request with an error, or not at all. The text says so, to follow the word "it"."""
+
+    def __init__(self, status: int, reply: Any) -> None:
+        error = reply.get("error") if isinstance(reply, dict) else None
+        said = " ".join(str(error.get("message", error) if isinstance(error, dict) else reply).split())
+        said = redact.excerpt(said, 10_000)[-200:].rstrip(".")
+        super().__init__(f"answered HTTP {status}: {said}" if status else f"did not answer ({said})")
+        self.status = status
+
+
+def reply_to(ask: Ask, path: str, body: dict[str, Any]) -> Any:
+    """Returns the reply to a request, or raises Refused."""
+    status, reply = ask(path, body)
+    if status != 200:
+        raise Refused(status, reply)
+    return reply
 
 
 def request(route: Route, model: str, system: str, turns: list[Turn], tokens: int) -> tuple[str, dict[str, Any]]:
