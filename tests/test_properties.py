@@ -13,7 +13,7 @@ from hypothesis import assume, example, given
 from hypothesis import strategies as st
 
 import generated
-from pinwright.adopt import reading
+from pinwright.adopt import launch_files
 from pinwright.config.flags import Flags
 from pinwright.config.lint import lint
 from pinwright.config.migrate import migrate
@@ -111,7 +111,7 @@ def test_any_list_of_words_is_kept_whole_and_can_be_judged(words, version):
 def test_a_quoted_command_line_reads_back(args, gap):
     assume(args[-1:] != ["=="])  # the grammar takes that for an unfinished comparison, so the file is refused
     text = "#!/bin/sh\n" + gap.join(["llama-server", *map(shlex.quote, args)])
-    assert reading.read(text, Path("f"), [shipped.load("llamacpp")])[0].config["args"] == args
+    assert launch_files.read(text, Path("f"))[0].config["args"] == args
 
 
 @given(
@@ -121,7 +121,7 @@ def test_a_quoted_command_line_reads_back(args, gap):
 )
 def test_any_script_is_read_or_refused(text):
     with contextlib.suppress(BadInput):
-        assert "llama-server" in reading.read(text, Path("f"), [shipped.load("llamacpp")])[0].config["exe"].lower()
+        assert "llama-server" in launch_files.read(text, Path("f"))[0].config["exe"].lower()
 
 
 @cache

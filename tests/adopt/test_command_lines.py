@@ -2,15 +2,12 @@ from pathlib import Path
 
 import pytest
 
-from pinwright.adopt import reading
+from pinwright.adopt import launch_files
 from pinwright.errors import BadInput
-from pinwright.tables import shipped
-
-TEMPLATES = [shipped.load(folder) for folder in shipped.folders()]
 
 
 def read(text, name="run"):
-    (found,) = reading.read(text, Path(name), TEMPLATES)
+    (found,) = launch_files.read(text, Path(name))
     return found.config
 
 
@@ -20,6 +17,7 @@ def read(text, name="run"):
         "llama-server -m 'a b.gguf' -c 8",
         '#!/bin/sh\r\n# old\r\nexec ./llama-server \\\r\n -m "a b.gguf" \\ \r\n -c 8 "$@" # note\r\n',
         "$ nohup llama-server -m a\\ b.gguf -c 8 > log 2>&1 &",
+        "screen -dmS llama-server sudo -n llama-server -m 'a b.gguf' -c 8",
         "echo $HOME; llama-server -m 'a b.gguf' -c 8 | tee log",
         '@echo off\r\nrem x\r\n"C:\\Program Files\\llama-server.exe" -m "a b.gguf" ^\r\n -c 8 %*\r\npause',
         '.\\llama-server.exe `\n -m "a b.gguf" `\n -c 8',

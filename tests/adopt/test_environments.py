@@ -5,17 +5,15 @@ from pathlib import Path
 
 import pytest
 
-from pinwright.adopt import reading
+from pinwright.adopt import launch_files
 from pinwright.errors import BadInput
-from pinwright.tables import shipped
 from support import posix
 
-TEMPLATES = [shipped.load(folder) for folder in shipped.folders()]
 pytestmark = posix
 
 
 def read(name, text):
-    (found,) = reading.read(text, Path(name).resolve(), TEMPLATES)
+    (found,) = launch_files.read(text, Path(name).resolve())
     return found
 
 
@@ -26,6 +24,7 @@ def read(name, text):
         ("a.sh", "cd a\n. env/bin/activate\ncd /tmp\nnohup ft serve", "a/env/bin/ft"),
         ("a.sh", "bash -c 'source \"/my env/bin/activate\" && ft serve'", "/my env/bin/ft"),
         ("a.sh", "source /c/etc/profile.d/conda.sh\nconda activate mine\nft serve", "/c/envs/mine/bin/ft"),
+        ("a.sh", 'eval "$(conda shell.bash hook)"\nconda activate mine\nft serve', "/c/envs/mine/bin/ft"),
         ("a.sh", "conda activate /opt/e\nft serve", "/opt/e/bin/ft"),
         ("a.sh", "source /c/bin/activate mine\nft serve", "/c/envs/mine/bin/ft"),
         ("a.sh", "conda run --no-capture-output -n mine ft serve", "/c/envs/mine/bin/ft"),
@@ -57,4 +56,4 @@ def test_an_environment_that_cannot_be_found_is_refused(text):
 def test_a_program_that_is_in_no_added_folder_stays_bare_and_that_is_said():
     found = read("a.sh", "source .venv/bin/activate\nexport PATH=/gone/bin:$PATH\nllama-server-mine")
     assert found.config["exe"] == "llama-server-mine"
-    assert "none of the folders that the file puts on PATH (/gone/bin)" in found.notes[-1]
+    assert "none of the folders that the file puts on PATH" in found.notes[-1]

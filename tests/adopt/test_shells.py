@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -10,9 +11,8 @@ from pathlib import Path
 import pytest
 
 from fakes import installs
-from pinwright.adopt import reading
+from pinwright.adopt import launch_files
 from pinwright.errors import BadInput
-from pinwright.tables import shipped
 from support import posix
 
 pytestmark = posix
@@ -33,6 +33,8 @@ BASH = {
         [[ $VAR == x* ]] && STEP
         if [ "$VAR" = 1 ]; then STEP; else STEP; fi | case $VAR in 1) STEP;; *) STEP;; esac | f() { STEP; }; f WORD
         g() { local VAR=2; STEP; }; g | for i in 1 2; do STEP; done | eval VAR=3 | read VAR <<< 4 | printf -v VAR 5
+        if [ $C -gt 8 ]; then STEP; elif [[ ! -n $VAR ]]; then STEP; fi | [ -f x ] && STEP | STEP & | VAR=1 VAR=WORD
+        while [ $# -gt 0 ]; do STEP; break; done | [ $VAR != 1 ] && STEP | [ -f x ] || { STEP; exit; } | [ -f x ] || STEP
         echo WORD > /dev/null | VAR=6 true | IFS=x | export -n VAR | VAR[1]=9 | declare -i VAR | ! STEP | STEP; STEP
     """,
     "commands": r"""
@@ -66,6 +68,11 @@ POWERSHELL = {
     """,
     "commands": r"& llama-server WORD WORD WORD | llama-server --flag=1 plain 127.0.0.1 WORD",
 }
+# Constructs that are refused. They are picked seldom, or hardly a script would be read.
+NOT_FOLLOWED = re.compile(
+    r"\$'|%y|#x|/x/|\{#|\{1,|\[1\]|echo [q$]|\^\^\}|\$1|\+\+|^(let|declare|set --|for|eval|read|printf|IFS|export -n)"
+    r"|2>&1 W|:~|endlocal|goto|call|`t|ToUpper|1kb|Set-Variable"
+)
 RECORDER = r"""
 #include <stdio.h>
 #include <stdlib.h>
@@ -82,7 +89,10 @@ def generate(language, seed):
     chance = random.Random(seed)
 
     def pick(kind):
-        text = chance.choice(" | ".join(map(str.strip, language[kind].strip().splitlines())).split(" | "))
+        choices = " | ".join(map(str.strip, language[kind].strip().splitlines())).split(" | ")
+        if chance.random() < 0.9:
+            choices = [choice for choice in choices if not NOT_FOLLOWED.search(choice)]
+        text = chance.choice(choices)
         for hole, fill in (("STEP", lambda: pick("steps")), ("WORD", lambda: pick("words"))):
             text = "".join(part + fill() for part in text.split(hole)[:-1]) + text.split(hole)[-1]
         while "VAR" in text:
@@ -95,11 +105,11 @@ def generate(language, seed):
 
 def compare(language, name, run_it, with_variables=True):
     """Returns the share of the scripts that were read."""
-    templates, read, wrong = [shipped.load(folder) for folder in shipped.folders()], 0, []
+    read, wrong = 0, []
     for seed in range(SCRIPTS):
         text = generate(language, seed)
         try:
-            (found,) = reading.read(text, Path(name).resolve(), templates)
+            (found,) = launch_files.read(text, Path(name).resolve())
         except BadInput:
             continue
         Path(name).write_text(text, newline="\r\n" if name.endswith(".bat") else "\n")

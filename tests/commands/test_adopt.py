@@ -31,5 +31,6 @@ def test_the_screen_for_a_script_that_cannot_be_followed(screen):
     assert screen("adopt", "run.sh", machine=linux(), code=2) == snapshot("""\
 error: run.sh, line 1: $(ls *.gguf) could change the engine's command, and
   Pinwright never runs the file.
-  Write the plain command, with its values, in a text file and adopt that.
+  Start the server as you usually do, and adopt it by its process id:
+    pinwright adopt --pid PID
 """)

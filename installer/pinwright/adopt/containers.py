@@ -6,9 +6,9 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
-from pinwright.adopt.command import unknown, unset, variables_in
+from pinwright.adopt.env_files import variables_in
+from pinwright.adopt.unknowns import unknown, unset
 from pinwright.config.flags import Flags
-from pinwright.tables.engine_spec import Template
 
 SERVER_IMAGE = re.compile(r"llama[._-]?cpp|llama-server", re.IGNORECASE)
 # The options of `docker run` that take no value, and those with a value that only concern the container itself.
@@ -20,6 +20,7 @@ ISOLATION = re.compile(
     r"-[hlu]|--(add-host|cap-(add|drop)|cgroups|cidfile|device|dns|expose|group-add|health-.*|hostname|ipc|label|log-.*"
     r"|net(work)?|pid|platform|pull|restart|runtime|sdnotify|security-opt|shm-size|stop-.*|tmpfs|user|userns)"
 )
+HOST_FOLDER = re.compile(r"^((?:[~./\0]|[A-Za-z]:)[^:]*):(/[^:]*)")  # and not a named volume
 RESOURCE_LIMITS = re.compile(r"-m|--(cpu.*|memory.*|ulimit|pids-limit)")
 
 
@@ -31,30 +32,29 @@ class Container:
     env: dict[str, str] = field(default_factory=dict)
     volumes: list[str] = field(default_factory=list)  # HOST:CONTAINER[:MODE]
     ports: list[str] = field(default_factory=list)  # [ADDRESS:]HOST:CONTAINER
-    gpus: str | None = None
+    gpus: str = ""
     label: str | None = None
-    cwd: str | None = None
+    cwd: str = ""
     is_reachable: bool = True  # False where its port is open only inside a cluster
     notes: list[str] = field(default_factory=list)
 
     @property
     def words(self) -> list[str]:
-        """The image's own entry point is the server, and that of `full` takes --server."""
+        """The command that it runs. The image's own entry point is the server, and that of `full` takes --server."""
         words = self.entrypoint + self.command
         flags_only = not self.entrypoint and (not words or words[0].startswith("-"))
         serves = SERVER_IMAGE.search(self.image) or any(name.startswith("LLAMA_ARG_") for name in self.env)
-        if flags_only and serves and not re.search(r":light", self.image):
-            return ["llama-server", *words[words[:1] in (["--server"], ["-s"]) :]]
-        return words
+        if not flags_only or not serves or ":light" in self.image:
+            return words
+        if words[:1] in (["--server"], ["-s"]):
+            del words[0]
+        return ["llama-server", *words]
 
     def outside(self, path: str, folder: Path) -> str:
-        mounts = [
-            match
-            for volume in self.volumes
-            if (match := re.fullmatch(r"((?:[A-Za-z]:)?[^:]+):(/[^:]*)(?::.*)?", volume))
-        ]
-        for host, inside in sorted((match.groups() for match in mounts), key=lambda pair: -len(pair[1])):
-            if re.match(r"[~./\0]|[A-Za-z]:", host) and PurePosixPath(path).is_relative_to(inside):
+        """Maps a path in the container to the host's, through the innermost volume that holds it."""
+        mounts = {inside: host for volume in self.volumes for host, inside in HOST_FOLDER.findall(volume)}
+        for inside, host in sorted(mounts.items(), reverse=True):
+            if PurePosixPath(path).is_relative_to(inside):
                 rest = PurePosixPath(path).relative_to(inside)
                 if PureWindowsPath(host).drive:
                     return str(PureWindowsPath(host, rest))
@@ -63,27 +63,34 @@ class Container:
                 return os.path.abspath(Path(folder, os.path.expanduser(host), rest))
         return path
 
-    def as_on_the_host(self, flags: Flags, template: Template, folder: Path) -> tuple[Flags, list[str]]:
-        """The flags with the host's paths and address, and what the user should know about them."""
+    def as_on_the_host(self, flags: Flags, folder: Path) -> tuple[Flags, list[str]]:
+        """Returns the flags with the host's paths and address, and what the user should know about them."""
+        template = flags.template
         notes = [*self.notes, "The container was left out: the engine will run on this machine itself."]
         outside = Flags.parse([self.outside(word, folder) for word in flags.words], template)
         for name in template.file_flags:
-            if (path := flags.get(name)).startswith("/") and path == outside.get(name) and not os.path.exists(path):
+            path = flags.get(name)
+            if path.startswith("/") and path == outside.get(name) and not os.path.exists(path):
                 notes.append(f"No folder of this machine is mounted at {path}, so correct {name} in engine.json.")
-        host, port = self.published(flags.get("--port", "8080")) or (None, None)
+        host, port = self._published(flags.get("--port", "8080"))
         if not self.is_reachable and "--host" in flags:
             host = "127.0.0.1"
         if not self.is_reachable or (port and not host and "--host" not in flags):
             notes.append("Only this machine will reach the server. To open it to others, set server.host.")
-        address = ["--port", port] if port and (host or port != flags.get("--port")) else []
-        return outside.overlaid(Flags.parse([*address, *(["--host", host] if host else [])], template)), notes
+        address = []
+        if port and (host or port != flags.get("--port")):
+            address += ["--port", port]
+        if host:
+            address += ["--host", host]
+        return outside.overlaid(Flags.parse(address, template)), notes
 
-    def published(self, port: str) -> tuple[str | None, str] | None:
+    def _published(self, port: str) -> tuple[str, str]:
+        """Returns the host's address and port for one of the container's ports. Each is empty if it is not given."""
         for entry in self.ports:
             *address, outer, inner = ["", *entry.partition("/")[0].rsplit(":", 2)]
             if inner == port and outer:
-                return "".join(address).strip("[]") or None, outer
-        return None
+                return "".join(address).strip("[]"), outer
+        return "", ""
 
 
 def volume_of_mount(mount: str) -> str:
@@ -93,14 +100,14 @@ def volume_of_mount(mount: str) -> str:
 
 
 def of_run(words: list[str], inherited: dict[str, str], source: Path) -> Container:
-    """`words` follow `docker run`, and `inherited` are the variables that docker itself gets."""
-    found, rest = Container(), list(words)
+    """Reads the words that follow `docker run`. `inherited` are the variables that docker itself gets."""
+    found = Container()
+    rest = list(words)
     while rest and rest[0].startswith("-"):
-        option, joined, value = rest.pop(0).partition("=")
-        if short := re.fullmatch(r"(-[epv])(.+)", option):
-            option, joined, value = short[1], "=", short[2] + joined + value
-        if not joined and not SWITCHES.fullmatch(option):
-            value = rest.pop(0) if rest else ""
+        word = re.sub(r"^(-[epv])(?=[^=])", r"\1=", rest.pop(0))  # -p80:80 is -p=80:80
+        option, joined, value = word.partition("=")
+        if rest and not joined and not SWITCHES.fullmatch(option):
+            value = rest.pop(0)
         if option in ("-v", "--volume"):
             found.volumes.append(value)
         elif option == "--mount":
@@ -124,5 +131,6 @@ def of_run(words: list[str], inherited: dict[str, str], source: Path) -> Contain
             found.notes.append(f"The container's {option} was not taken over.")
         elif not (SWITCHES.fullmatch(option) or ISOLATION.fullmatch(option)):
             found.env[option] = unknown(f"docker's {option}")
-    found.image, found.command = "".join(rest[:1]), rest[1:]
+    if rest:
+        found.image, *found.command = rest
     return found

@@ -6,87 +6,71 @@ import re
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 
-from pinwright.adopt.command import Command, described, first_unknown, program_of, unknown
-from pinwright.system import files
+from pinwright import files
+from pinwright.adopt.command import Command, is_bare, program_of, within
+from pinwright.adopt.unknowns import described, unknown
 
-CONDAS = ("conda", "mamba", "micromamba", "conda.bat")
-PYTHON_PROGRAMS = ("ft",)
-
-
-def activated_by(words: list[str], cwd: str | None) -> str | None:
-    """Returns the folder with the programs of the environment that this statement activates, if it activates one."""
-    program = program_of(words[0])
-    if program in CONDAS and words[1:2] == ["activate"]:
-        return _conda_programs("".join(words[2:]), cwd)
-    if not program.startswith("activate"):
-        return None
-    if len(words) > 1:  # conda's own script, with the name of an environment
-        return _conda_programs(words[1], cwd)
-    return _within(cwd, ntpath.dirname(words[0]))
+SHELL_SETUP = re.compile(
+    r"(activate(\.bat|\.ps1)?|setvars\.(sh|bat)|vcvars\w*\.bat|conda\.sh"
+    r"|(conda(\.bat)?|(micro)?mamba) activate|module load|ulimit)( .*)?"
+)
+CONDA_RUN = re.compile(r"(?:conda|mamba|micromamba) run (?:-n|--name|-p|--prefix)[ =](.*)")
+UV_RUN = re.compile(r"uv run(?: --project[ =](.*))?")
+PROGRAMS_FOLDER = "Scripts" if os.name == "nt" else "bin"
 
 
-def entered_by(wrapper: list[str], cwd: str | None) -> str | None:
-    """The same for a wrapper that runs one command in an environment, as `uv run` does."""
-    program = program_of(wrapper[0])
-    options = " ".join(word for word in wrapper[2:] if not re.fullmatch("--(no-.*|frozen|locked|live-stream)?", word))
-    if program in CONDAS and (named := re.fullmatch(r"(-n|--name|-p|--prefix)[ =](.*)", options)):
-        return _conda_programs(named[2], cwd)
-    if program == "uv" and wrapper[1:2] == ["run"] and (project := re.fullmatch(r"(?:--project[ =](.*))?", options)):
-        return _programs_of(_within(_within(cwd, project[1] or ""), ".venv"))
-    if program in (*CONDAS, "uv"):
-        return unknown(f"`{' '.join(wrapper)}`")
-    return None
+def sets_up_the_shell(words: list[str]) -> bool:
+    """Whether this is one of the statements that prepare a shell and leave the engine's flags alone."""
+    return bool(SHELL_SETUP.fullmatch(" ".join([program_of(words[0]), *words[1:]])))
 
 
-def _within(folder: str | None, path: str) -> str:
-    if PureWindowsPath(folder or "").drive or "\\" in path:
-        return ntpath.join(folder or "", path)
-    return os.path.join(folder or "", path)
+def activated_by(words: list[str], cwd: str) -> str:
+    """Returns the folder with the programs of the environment that a statement activates, if it activates one."""
+    is_script = program_of(words[0]).startswith("activate")
+    if is_script and len(words) == 1:
+        return within(cwd, ntpath.dirname(words[0]))
+    if is_script or "activate" in words:
+        return _conda_programs(words[-1], cwd)
+    return ""
 
 
-def _programs_of(environment: str) -> str:
-    return _within(environment, "Scripts" if os.name == "nt" else "bin")
+def entered_by(wrapper: list[str], cwd: str) -> str:
+    """Returns the same for a wrapper that runs one command in an environment, as `uv run` does."""
+    text = " ".join([program_of(wrapper[0]), *wrapper[1:]])
+    text = re.sub(r" --(no-sync|no-capture-output|frozen|locked|live-stream)?(?= |$)", "", text)
+    if match := CONDA_RUN.fullmatch(text):
+        return _conda_programs(match[1], cwd)
+    if match := UV_RUN.fullmatch(text):
+        return os.path.join(cwd, match[1] or "", ".venv", PROGRAMS_FOLDER)
+    return unknown(f"`{text}`") if re.search(r"\b(uv|conda|mamba|micromamba) ", text) else ""
 
 
-def _conda_programs(name: str, cwd: str | None) -> str:
-    if re.search(r"[/\\]", name):
-        return _programs_of(_within(cwd, name))
+def _conda_programs(name: str, cwd: str) -> str:
+    if not is_bare(name):
+        return within(within(cwd, name), "Scripts" if "\\" in name else PROGRAMS_FOLDER)
     registry = Path.home() / ".conda/environments.txt"
     listed = files.read_text(registry).splitlines() if registry.is_file() else []
     matching = {folder for folder in listed if Path(folder).parts[-2:] == ("envs", name)}
     if len(matching) == 1:
-        return _programs_of(matching.pop())
-    return unknown(f"the conda environment {name or 'base'}, which was not found,")
+        return os.path.join(matching.pop(), PROGRAMS_FOLDER)
+    return unknown(f"the conda environment {name}, which was not found,")
 
 
 def with_program_located(command: Command, folder: Path) -> Command:
     """Gives a bare program its path. Left bare, it would be replaced by a build that Pinwright installs."""
     name = command.words[0]
-    if PureWindowsPath(name).name != name:
-        return command
     path = command.env.get("PATH", "")
-    inherited = os.environ.get("PATH", "").split(os.pathsep)
-    entries = path.split(";" if ";" in path or PureWindowsPath(path).drive else ":")
-    added = [entry for entry in entries if entry and entry not in inherited]
-    places = [_within(command.cwd, entry) for entry in entries if entry]
-    if command.environment:
-        # A Python program is the environment's own, even where the file was written for another machine.
-        if program_of(name) in PYTHON_PROGRAMS:
-            suffix = ".exe" if command.environment.lower().endswith("scripts") and "." not in name else ""
-            return _running(command, _within(command.environment, name + suffix), folder)
-        places.insert(0, command.environment)
-    for place in places:
-        for program in (_within(place, name), _within(place, f"{name}.exe")):
-            if not first_unknown(program) and os.path.isfile(folder / program.replace("\\", os.sep)):
-                return _running(command, program, folder)
-    if not added:
+    if not is_bare(name) or not (path or command.environment):
         return command
-    note = f"{name} is in none of the folders that the file puts on PATH ({described(', '.join(added))})."
-    return replace(command, notes=(*command.notes, f"{note} To use your own, set engine.path."))
-
-
-def _running(command: Command, program: str, folder: Path) -> Command:
-    if not PureWindowsPath(program).anchor:
-        program = os.path.abspath(folder / program.replace("\\", os.sep))
-    note = f"The profile runs {described(program)}, which is what {command.words[0]} stands for in this file."
-    return replace(command, words=[program, *command.words[1:]], notes=(*command.notes, note))
+    entries = path.split(";" if re.search(r";|^[A-Za-z]:\\", path) else ":")
+    for place in filter(None, [command.environment, *(entry and within(command.cwd, entry) for entry in entries)]):
+        is_for_windows = place.lower().endswith("scripts") or os.name == "nt"
+        program = within(place, f"{program_of(name)}.exe" if is_for_windows else name)
+        if not PureWindowsPath(program).anchor:
+            program = os.path.normpath(folder.absolute() / program.replace("\\", os.sep))
+        # A Python program is the environment's own, even where the file was written for another machine.
+        if os.path.isfile(program) or (place == command.environment and program_of(name) == "ft"):
+            note = f"The profile runs {described(program)}, which is what {name} stands for in this file."
+            return replace(command, words=[program, *command.words[1:]], notes=(*command.notes, note))
+    note = f"{name} is in none of the folders that the file puts on PATH. To use your own, set engine.path."
+    return replace(command, notes=(*command.notes, note)) if path else command

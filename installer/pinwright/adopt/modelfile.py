@@ -12,10 +12,12 @@ INSTRUCTION = re.compile(r'''^[ \t]*([A-Za-z]+)[ \t]+(?:"""(.*?)"""|([^\n]*))'''
 
 
 def read(text: str, source: Path) -> Command:
-    words, left_out = ["llama-server"], []
+    words = ["llama-server"]
+    left_out = []
     for instruction, block, line in INSTRUCTION.findall(text):
-        instruction, value = instruction.upper(), (block or line).strip().strip('"')
-        name, setting = [*value.split(maxsplit=1), "", ""][:2]
+        instruction = instruction.upper()
+        value = (block or line).strip().strip('"')
+        name, _, setting = " ".join(value.split()).partition(" ")
         if instruction == "FROM":
             words += _model(value, source)
         elif instruction == "ADAPTER":

@@ -1,8 +1,7 @@
-"""What the readers of bash, batch and PowerShell share: parsing, the script's state, and conditions.
+"""What the readers of bash, batch and PowerShell share: parsing, the script's state, conditions and arithmetic.
 
-A script is followed as if it ran from its own folder, with no arguments and none of its variables set. A value that
-only running it could tell is carried along as unknown, and is refused only if it reaches an engine's command. A
-statement that is not understood could have changed anything, so every later command is refused.
+A script is followed as if it ran from its own folder, with no arguments and none of its variables set. A statement
+that is not understood could have changed anything, so every later command is refused.
 """
 
 import ast
@@ -10,6 +9,7 @@ import operator
 import os
 import re
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -17,186 +17,199 @@ from typing import Any
 from tree_sitter import Language, Node, Parser
 
 from pinwright.adopt import environments
-from pinwright.adopt.command import MARK, Command, Doubt, as_empty, described, first_unknown, unknown, unset_names
+from pinwright.adopt.command import Command, bounded, within
+from pinwright.adopt.unknowns import ADOPT_THE_PROCESS, MARKER, Doubt, described, first_unknown, unknown
 from pinwright.errors import BadInput
 
 MOST_STATEMENTS = 5000
+MAY_START_AN_ENGINE = re.compile(r"""(llama-server\S*|\bserve)[\s\\^`]+--?(?!version|help)\w|--model|\.gguf""")
+BEFORE_A_SECRET = re.compile(r"(?i)((key|token|secret|pass|-hft)\w*[= ]).*")  # a refused file's keys are not known yet
+ARITHMETIC = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.floordiv}
 Decision = bool | None  # None where only running the script could tell
-ARITHMETIC: dict[type, Callable[[int, int], int]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: lambda left, right: int(left / right),
-}
-COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
-    name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")
-}
 
 
 @dataclass
 class State:
     values: dict[str, Any] = field(default_factory=dict)
-    exported: frozenset[str] = frozenset()
-    options: frozenset[str] = frozenset()  # of the shell itself
-    cwd: str | None = None
+    exported: set[str] = field(default_factory=set)
+    option: bool = False  # the one option that is followed: bash's allexport, or cmd's delayed expansion
+    cwd: str = ""
+    environment: str = ""
     doubt: Doubt | None = None  # the first statement that was not understood
-    environment: str | None = None
-    ended: bool = False  # by an exit or a jump
+    ended: bool = False
 
-    def copy(self) -> "State":
-        return replace(self, values=dict(self.values))
-
-    def merged(self, other: "State", line: int) -> "State":
-        """The state after one of two ways has been taken, and we cannot tell which."""
-        if self.ended or other.ended:
-            return other if self.ended else self
-        values = self.values | other.values
-        for name in values:
-            if self.values.get(name) != other.values.get(name) or name in self.exported ^ other.exported:
-                values[name] = [unknown(f"{name}, set under a condition,", line)]
-        doubt = self.doubt or other.doubt
-        if self.options != other.options:
-            doubt = doubt or Doubt("an option that is set under a condition", line)
-        cwd = self.cwd if self.cwd == other.cwd else unknown("a cd under a condition", line)
-        environment = self.environment or other.environment  # scripts activate one "if it is there"
-        return State(values, self.exported | other.exported, self.options, cwd, doubt, environment)
+    def merge(self, other: "State", line: int) -> None:
+        """Makes unknown whatever is different in the other state."""
+        for name in self.values | other.values:
+            if self.values.get(name) != other.values.get(name):
+                self.values[name] = [unknown(f"{name}, set under a condition or in a function,", line)]
+        if self.cwd != other.cwd:
+            self.cwd = unknown("a cd under a condition or in a function", line)
+        if other.environment not in ("", self.environment):
+            self.environment = unknown("an environment that is activated under a condition", line)
+        self.doubt = self.doubt or other.doubt
+        if self.option != other.option or self.exported != other.exported:
+            self.doubt = Doubt("an export or an option under a condition or in a function", line)
 
 
 class Script:
-    def __init__(self, source: Path, state: State | None = None) -> None:
-        self.source, self.state = source, state or State()
+    def __init__(self, source: Path) -> None:
+        self.source = source
         self.folder = os.path.abspath(source.parent)
+        self.state = State()
         self.commands: list[Command] = []
         self.notes: list[str] = []
         self.line = 0
+        self.data = b""
         self._assumed_unset: set[str] = set()
-        self._jumps: dict[str, State] = {}
         self._statements = 0
 
-    def parse(self, grammar: object, data: bytes) -> Node:
-        root = Parser(Language(grammar)).parse(data).root_node
-        if broken := root if root.has_error else None:
-            while inner := next((child for child in broken.children if child.has_error), None):
-                broken = inner
-            message = (
-                f"{self.source}, line {broken.start_point.row + 1}: this cannot be parsed. A quote or a bracket may "
-                "never be closed."
-            )
-            raise BadInput("broken_file", message, "Copy the engine's command into a file of its own, and adopt that.")
-        return root
+    def parse(self, grammar: object, masked: bytes) -> Node:
+        """Parses the script's data, in which a reader may have masked what its grammar stumbles over."""
+        node = Parser(Language(grammar)).parse(masked).root_node
+        if not node.has_error:
+            return node
+        while broken := [child for child in node.children if child.has_error]:
+            node = broken[0]
+        self.enter(node)
+        raise self.broken("this cannot be parsed. A quote or a bracket may never be closed")
+
+    def text(self, node: Node) -> str:
+        return self.data[node.start_byte : node.end_byte].decode()
 
     def enter(self, node: Node) -> None:
-        """Call this before each statement."""
-        self.line, self._statements = node.start_point.row + 1, self._statements + 1
+        """Notes the line of the statement that is about to be followed."""
+        self.line = node.start_point.row + 1
+        self._statements += 1
         if self._statements > MOST_STATEMENTS:
             raise BadInput("file_too_large", f"{self.source} runs more than the limit of {MOST_STATEMENTS} statements.")
+
+    def broken(self, fault: str) -> BadInput:
+        return BadInput("broken_file", f"{self.source}, line {self.line}: {fault}.", ADOPT_THE_PROCESS)
 
     def unknown(self, text: str) -> str:
         return unknown(text, self.line)
 
     def not_understood(self, statement: str) -> None:
-        self.state.doubt = self.state.doubt or Doubt(f"`{' '.join(statement.split())[:80]}`", self.line)
+        statement = described(statement)
+        excerpt = BEFORE_A_SECRET.sub(r"\1...", " ".join(statement.split()))[:80]
+        self.state.doubt = self.state.doubt or Doubt(f"`{excerpt}`", self.line)
+        if MAY_START_AN_ENGINE.search(statement):
+            raise self.state.doubt.refusal(self.source)
+        self.commands.append(Command([], doubt=self.state.doubt))
 
-    def tested(self, text: str) -> str | None:
-        """A value as a condition sees it: a variable that is not set is empty. None if it is unknown."""
-        self._assumed_unset |= unset_names(text)
-        return None if first_unknown(plain := as_empty(text)) else plain
+    @property
+    def working_folder(self) -> str:
+        return within(self.folder, self.state.cwd) if self.state.cwd else self.folder
 
-    def run_program(self, words: list[str], env: dict[str, str], cwd: str | None = None) -> None:
-        if re.match(r"--?[A-Za-z]|[^(]*\)", words[0]) and self.commands:
-            message = (
-                f"{self.source}, line {self.line}: {words[0]} starts a command of its own, so the program before it "
-                "does not get these flags."
-            )
-            raise BadInput("broken_file", message, "Join it to that command, or quote the character that ends it.")
-        notes = list(self.notes)
-        if self._assumed_unset:
-            notes.append(f"The file was read as if these were not set: {', '.join(sorted(self._assumed_unset))}.")
+    def change_folder(self, folder: str) -> None:
+        self.state.cwd = within(self.state.cwd, folder)
+
+    def run_program(self, words: list[str], env: dict[str, str]) -> None:
         state = self.state
-        command = Command(words, env, cwd or state.cwd, self.line, notes=tuple(notes), doubt=state.doubt)
+        if re.match(r"--?[A-Za-z]|[^(]*\)", words[0]) and self.commands:
+            raise self.broken(f"{words[0]} starts a command of its own, so the program before it misses these flags")
+        if environments.sets_up_the_shell(words):
+            state.environment = environments.activated_by(words, state.cwd) or state.environment
+            self.notes.append(f"The variables that `{described(' '.join(words))}` sets were not taken over.")
+            return
+        notes = tuple(self.notes)
+        if self._assumed_unset:
+            notes += (f"The file was read as if these were not set: {', '.join(sorted(self._assumed_unset))}.",)
+        command = Command(words, env, state.cwd, self.line, notes=notes, doubt=state.doubt)
         self.commands.append(replace(command, environment=state.environment))
 
-    def activate(self, words: list[str]) -> None:
-        self.state.environment = environments.activated_by(words, self.state.cwd) or self.state.environment
-        self.notes.append(f"The variables that `{described(' '.join(words))}` sets were not taken over.")
-
     def either(
-        self, condition: Decision, then: Callable[[], object], otherwise: Callable[[], object], doubtful: bool = True
+        self,
+        condition: Decision,
+        then: Callable[[], object],
+        otherwise: Callable[[], object] = lambda: None,
+        is_meant: bool = False,
     ) -> None:
-        """Follows the way that a condition takes, or both ways where it cannot be decided."""
+        """Follows the way that a condition takes, or both ways where it cannot be decided.
+
+        An engine's command on an undecided way is refused, unless it `is_meant` to run, as one after && is.
+        """
         if condition is not None:
-            (then if condition else otherwise)()
+            way = then if condition else otherwise
+            way()
             return
-        line, start, first = self.line, self.state.copy(), len(self.commands)
+        line = self.line
+        start = deepcopy(self.state)
+        first = len(self.commands)
         then()
-        taken, self.state, middle = self.state, start, len(self.commands)
+        taken = self.state
+        self.state = start
+        middle = len(self.commands)
         otherwise()
+        undecided = range(first, len(self.commands))
         # Where one way only gives up, as after a check for a missing file, the other is the script's real way.
-        only_then, only_otherwise = self.state.ended and not taken.ended, taken.ended and not self.state.ended
-        for at in range(first, len(self.commands)) if doubtful else ():
-            if not (only_then if at < middle else only_otherwise):
-                self.commands[at] = replace(self.commands[at], doubt=Doubt("a condition or a loop", line))
-        self.state = taken.merged(self.state, line)
+        if taken.ended and not self.state.ended:
+            undecided = range(first, middle)
+        elif self.state.ended and not taken.ended:
+            undecided = range(middle, len(self.commands))
+            self.state = taken
+        else:
+            taken.merge(self.state, line)
+            self.state = taken
+        if not is_meant:
+            for at in undecided:
+                self.commands[at] = replace(self.commands[at], doubt=Doubt("a condition", line))
 
-    def repeatedly(self, body: Callable[[], object]) -> None:
-        """A loop that runs an unknown number of times. One pass can change what the next one does."""
-        before = None
-        while before != (before := self._known()):
-            self.either(None, body, lambda: None)
+    def tested(self, text: str) -> str | None:
+        """Returns a value as a condition sees it, with unset variables empty. None if it is unknown."""
+        for marker in MARKER.finditer(text):
+            if marker["kind"] == "unset":
+                self._assumed_unset.add(described(marker[0]))
+                text = text.replace(marker[0], "")
+        return None if first_unknown(text) else text
 
-    def _known(self) -> tuple[object, ...]:
-        known = {name: value for name, value in self.state.values.items() if repr(MARK)[1:-1] not in repr(value)}
-        return known, self.state.exported, self.state.doubt
+    def same(self, left: str, right: str) -> Decision:
+        seen = [self.tested(left), self.tested(right)]
+        return None if None in seen else seen[0] == seen[1]
 
-    def jump(self, target: str) -> None:
-        self._jumps[target] = self.state.copy().merged(self._jumps.get(target, State(ended=True)), self.line)
-        self.state.ended = True
+    def calculate(self, expression: str, value_of: Callable[[str], str]) -> str:
+        """Calculates with + - * and /. Anything but whole numbers from zero to nine digits gives an unknown."""
 
-    def land(self, target: str) -> None:
-        self.state = self.state.merged(self._jumps.pop(target, State(ended=True)), self.line)
+        def evaluate(node: ast.expr) -> int:
+            if isinstance(node, ast.BinOp):
+                text = str(ARITHMETIC[type(node.op)](evaluate(node.left), evaluate(node.right)))
+            elif isinstance(node, ast.Name):
+                text = value_of(node.id)
+            else:
+                text = ast.unparse(node)
+            if not is_number(text):
+                raise ValueError(text)
+            return int(text)
+
+        try:
+            return str(evaluate(ast.parse(bounded(expression).strip(), mode="eval").body))
+        except (SyntaxError, ValueError, KeyError, ZeroDivisionError, MemoryError):
+            if re.search(r"(?<![=!<>])=(?!=)|\+\+|--", expression):  # it also assigns
+                self.not_understood(expression)
+            return self.unknown(expression)
+
+
+def is_number(text: str) -> bool:
+    """Whether this is a whole number with no leading zero, which some shells read as octal."""
+    return bool(re.fullmatch(r"0|[1-9][0-9]{0,8}", text))
+
+
+def compare_numbers(left: str, comparison: str, right: str) -> Decision:
+    """Compares by `eq`, `ne`, `lt`, `le`, `gt` or `ge`."""
+    if is_number(left) and is_number(right):
+        return bool(getattr(operator, comparison)(int(left), int(right)))
+    return None
 
 
 def negated(decision: Decision) -> Decision:
     return None if decision is None else not decision
 
 
-def all_of(decisions: list[Decision]) -> Decision:
-    if False in decisions:
-        return False
-    return None if None in decisions else True
-
-
-def any_of(decisions: list[Decision]) -> Decision:
-    return negated(all_of([negated(decision) for decision in decisions]))
-
-
-def whole_number(text: str | None) -> int | None:
-    """Not one with a leading zero, which some shells read as octal."""
-    return int(text) if text and re.fullmatch(r"\s*(0|-?[1-9]\d{0,8})\s*", text) else None
-
-
-def calculate(expression: str, value_of: Callable[[str], str | None]) -> int | None:
-    """Whole numbers and variables under + - * and /. None for anything else, or for a result past 31 bits."""
-
-    def evaluate(node: ast.expr) -> int | None:
-        if isinstance(node, ast.Name):
-            return whole_number(value_of(node.id))
-        if not isinstance(node, ast.BinOp):
-            return whole_number(ast.unparse(node))
-        left, right, apply = evaluate(node.left), evaluate(node.right), ARITHMETIC.get(type(node.op))
-        return None if left is None or right is None or not apply else whole_number(str(apply(left, right)))
-
-    try:
-        is_plain = re.fullmatch(r"[\w\s()*/+-]{1,200}", expression) and not re.search(r"\+\+|--", expression)
-        return evaluate(ast.parse(expression.strip(), mode="eval").body) if is_plain else None
-    except (SyntaxError, ZeroDivisionError):
-        return None
-
-
 def as_assignment(expression: str) -> tuple[str, str] | None:
-    """`C*=2` and `C++` as the variable and the expression of its new value."""
-    if step := re.fullmatch(r"\s*(\w+)(\+|-)\2\s*", expression):
-        return step[1], f"{step[1]}{step[2]}1"
-    if match := re.fullmatch(r"\s*(\w+)\s*([-+*/]?)=([^=,]+)", expression):
-        return match[1], f"{match[1]}{match[2]}({match[3]})" if match[2] else match[3]
-    return None
+    """Reads `C*=2` as the variable and the expression of its new value."""
+    match = re.fullmatch(r"\s*(\w+)\s*([-+*/]?)=([^=,]+)", expression)
+    if not match:
+        return None
+    name, sign, value = match.groups()
+    return name, f"{name}{sign}({value})" if sign else value

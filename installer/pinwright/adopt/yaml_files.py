@@ -1,6 +1,5 @@
 """Compose files, Kubernetes manifests, Helm values and llama-swap's config."""
 
-import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,20 +7,14 @@ from typing import Any
 
 import yaml
 
-from pinwright.adopt.command import Command, bounded, split, unknown, unset, variables_in
+from pinwright.adopt import compose
+from pinwright.adopt.command import Command, bounded, split
 from pinwright.adopt.containers import Container
+from pinwright.adopt.unknowns import unknown, unset
 from pinwright.errors import BadInput
 
 MOST_KEYS = 2000
 DEEPEST_MACRO = 8
-NULLS = ("", "~", "null")
-# The keys of a compose service that we read, and those that only concern the container itself.
-SERVICE_KEYS = re.compile(
-    r"image|entrypoint|command|env_file|environment|volumes|ports|deploy|working_dir|x-.*|build|cap_(add|drop)"
-    r"|container_name|cpu.*|depends_on|devices|dns.*|expose|extra_hosts|gpus|group_add|healthcheck|hostname|init|ipc"
-    r"|labels|links|logging|mem.*|network.*|oom.*|pid.*|platform|privileged|profiles|pull_policy|read_only|restart"
-    r"|runtime|security_opt|shm_size|stdin_open|stop_.*|sysctls|tmpfs|tty|ulimits|user.*"
-)
 
 
 class TextLoader(yaml.SafeLoader):
@@ -45,7 +38,7 @@ def read(text: str, source: Path) -> Iterator[Command | Container]:
     try:
         for data in documents:
             if isinstance(data, dict) and data.get("services"):
-                yield from _compose(data["services"], source)
+                yield from compose.containers_of(data["services"], source)
             elif isinstance(data, dict) and data.get("models") and "image" not in data:
                 yield from _swap(data, source)
             else:
@@ -56,63 +49,8 @@ def read(text: str, source: Path) -> Iterator[Command | Container]:
         ) from None
 
 
-def _compose(services: dict[str, Any], source: Path) -> Iterator[Container]:
-    dotenv = source.with_name(".env")
-    values = {"HOME": str(Path.home()), "PWD": os.path.abspath(source.parent)} | (
-        variables_in(dotenv) if dotenv.is_file() else {}
-    )
-
-    def fill(text: str) -> str:
-        def expand(match: re.Match[str]) -> str:
-            value, operator = values.get(match[1] or match[4]), match[2] or ""
-            if operator.endswith("-") and (value is None or (operator == ":-" and not value)):
-                return fill(match[3])
-            return "$" if match[0] == "$$" else unset(match[0]) if value is None else value
-
-        return bounded(re.sub(r"\$\$|\$\{(\w+)(?:(:?[-?])((?:[^{}]|\{[^{}]*\})*+))?\}|\$(\w+)", expand, text))
-
-    def words(given: Any) -> list[str]:
-        return split(fill(given), source) if isinstance(given, str) else [fill(word) for word in given]
-
-    for name, service in services.items():
-        found = Container(
-            fill(service.get("image", "")),
-            words(service.get("entrypoint", "")),
-            words(service.get("command", "")),
-            label=name,
-        )
-        if "extends" in service:
-            raise BadInput(
-                "needs_shell",
-                f"{source}: the service {name} extends another.",
-                "Adopt what docker compose config prints.",
-            )
-        listed = service.get("env_file") or []
-        for entry in [listed] if isinstance(listed, str) else listed:
-            path = source.parent / fill(entry if isinstance(entry, str) else entry["path"])
-            found.env |= variables_in(path, values) if isinstance(entry, str) or path.exists() else {}
-        env = service.get("environment") or {}
-        pairs = env.items() if isinstance(env, dict) else (entry.partition("=")[::2] for entry in env)
-        for variable, value in pairs:
-            # With no value, compose passes on its own. We cannot tell `NAME:` from `NAME: ""`, so both count as that.
-            is_passed_on = value in NULLS and f"{variable}=" not in env
-            found.env[variable] = values.get(variable, unset(variable)) if is_passed_on else fill(value)
-        found.env |= {key: unknown(f"the key {key}") for key in service if not SERVICE_KEYS.fullmatch(key)}
-        found.cwd = fill(service.get("working_dir", "")) or None
-        found.volumes = [
-            fill(v if isinstance(v, str) else f"{v.get('source')}:{v['target']}") for v in service.get("volumes") or ()
-        ]
-        found.ports = [
-            fill(p if isinstance(p, str) else f"{p.get('host_ip', '')}:{p.get('published', '')}:{p['target']}")
-            for p in service.get("ports") or ()
-        ]
-        devices = service.get("deploy", {}).get("resources", {}).get("reservations", {}).get("devices", ())
-        found.gpus = ",".join(fill(gpu) for device in devices for gpu in device.get("device_ids", ())) or None
-        yield found
-
-
 def _in_cluster(data: Any, seen: set[int]) -> Iterator[Container]:
-    """Each chart nests its containers differently, so any table with an image counts as one."""
+    """Finds containers. Each chart nests its containers differently, so any table with an image counts as one."""
     if not isinstance(data, dict | list) or id(data) in seen:
         return
     seen.add(id(data))
@@ -124,15 +62,17 @@ def _in_cluster(data: Any, seen: set[int]) -> Iterator[Container]:
 
 
 def _pod_container(spec: dict[str, Any]) -> Container:
-    image, listed = spec["image"], spec.get("env") or []
-    found = Container(label=spec.get("name"), cwd=spec.get("workingDir"), is_reachable=False)
+    image = spec["image"]
+    listed = spec.get("env") or []
+    found = Container(label=spec.get("name"), cwd=spec.get("workingDir", ""), is_reachable=False)
     found.image = f"{image.get('repository')}:{image.get('tag')}" if isinstance(image, dict) else image
 
     def fill(text: str) -> str:
         return bounded(re.sub(r"\$\$|\$\((\w+)\)", lambda m: found.env.get(m[1], unset(m[0])) if m[1] else "$", text))
 
-    pairs = listed.items() if isinstance(listed, dict) else ((each["name"], each.get("value", each)) for each in listed)
-    for name, value in pairs:
+    if isinstance(listed, list):
+        listed = {each["name"]: each.get("value", each) for each in listed}
+    for name, value in listed.items():
         if isinstance(value, str):
             found.env[name] = fill(value)
         elif name.startswith("LLAMA_ARG_"):
@@ -141,10 +81,8 @@ def _pod_container(spec: dict[str, Any]) -> Container:
             found.notes.append(f"{name} comes from the cluster, and was not taken over.")
     if spec.get("envFrom"):
         found.notes.append("The variables in envFrom come from the cluster, and were not taken over.")
-    found.entrypoint, found.command = (
-        [fill(word) for word in ([given] if isinstance(given, str) else given)]
-        for given in (spec.get("command") or [], spec.get("args") or [])
-    )
+    found.entrypoint = [fill(word) for word in compose.as_list(spec.get("command"))]
+    found.command = [fill(word) for word in compose.as_list(spec.get("args"))]
     return found
 
 

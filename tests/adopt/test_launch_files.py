@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import generated
-from pinwright.adopt import reading
+from pinwright import shipped
+from pinwright.adopt import launch_files
 from pinwright.config.flags import Flags
 from pinwright.errors import BadInput
-from pinwright.tables import shipped
 from support import WINDOWS, linux, posix
 
 TEMPLATES = [shipped.load(folder) for folder in shipped.folders()]
@@ -27,7 +27,8 @@ FILES = {
     "docker.sh": "sudo docker run --rm -it --gpus all -e LLAMA_ARG_CTX_SIZE=8 -v $PWD:/w:ro x/llama.cpp:full --server -m /w/m.gguf",
     "a.bat": '@echo off\nif not defined C set C=8\nset "M=%~dp0m.gguf"\nif not exist "%M%" (\n echo no\n)\nstart "x" /b llama-server.exe -m "%M%" -c %c% 2>nul',
     "a.ps1": 'param([int]$C = 8)\n$a = @(\n "-m", (Join-Path $PSScriptRoot "m.gguf"),\n \'-c\', $C\n)\ntry {\n& ".\\llama-server.exe" @a\n} finally { }',
-    "b.ps1": '$d=$PSScriptRoot\nStart-Process -FilePath llama-server.exe -ArgumentList "-m $d\\m.gguf -c 8" -Wait',
+    "main.sh": "die() { local why=$1; echo $why; exit 1; }\nwhile [[ $# -gt 0 ]]; do shift; done\n[ -f x ] || die no\n"
+    'case "${1:-}" in -h|--help) exit;; *) C=8;; esac\nmain() { exec llama-server -m $PWD/m.gguf -c $C "$@"; }\nmain "$@"',
     "compose.yml": "x-a: &a\n  volumes: [{type: bind, source: ., target: /m}]\nservices:\n  db: {image: redis}\n  llm:\n    <<: *a\n"
     "    entrypoint: [sh, -c]\n    command:\n      - |\n        N=${N:-8}\n        /app/llama-server -m "
     "/m/m.gguf \\\n          -c $$N",
@@ -41,7 +42,7 @@ FILES = {
 
 
 def read(name, text):
-    return reading.read(text.replace("HERE", Path.cwd().as_posix()), Path(name).resolve(), TEMPLATES)
+    return launch_files.read(text.replace("HERE", Path.cwd().as_posix()), Path(name).resolve())
 
 
 @posix
@@ -59,7 +60,15 @@ def test_each_kind_of_file_gives_its_flags(name, ending):
         ("a.sh", "C=1\nif x; then C=2; fi\nllama-server -c $C", "C, set under a condition"),
         ("a.sh", "A=(-c 1)\n[ -f x ] && A+=(-fa)\nllama-server ${A[@]}", "A, set under a condition"),
         ("a.sh", "source my.env\nllama-server -c 1", "source my.env"),
-        ("a.bat", "set /p C=Context?\nllama-server.exe -c %C%", "%C%"),
+        ("a.bat", "set /p C=Context?\nllama-server.exe -c %C%", "set /p"),
+        ("a.sh", "llama-server -m a.gguf\nfor m in b; do llama-server -m $m; done", "line 2: `for m in b"),
+        ("a.sh", "eval llama-server --api-key mine -c 1", "`eval llama-server --api-key ...`"),
+        ("a.sh", "M=a.x\nllama-server -m ${M%.x}", "${M%.x}"),
+        ("a.sh", "f() { C=2; }\nC=1\nf\nllama-server -c $C", "in a function"),
+        ("a.sh", "systemd-run --working-directory=/x llama-server -m m", "--working-directory"),
+        ("a.bat", "if exist x goto on\nset C=1\n:on\nllama-server.exe -c 1", "line 3: `goto :on`"),
+        ("a.bat", 'start "" /d D:\\x llama-server.exe -c 1', "/d"),
+        ("a.ps1", "Start-Process llama-server.exe -ArgumentList '-c 8'", "Start-Process"),
         ("a.ps1", "$m = Get-Item *.gguf\n& llama-server.exe -m $m", "Get-Item"),
         ("c.yml", "services:\n  a: {image: llama.cpp, command: '-m ${MODEL}'}", "${MODEL}"),
         ("c.yml", "services:\n  a: {extends: b}", "extends"),
