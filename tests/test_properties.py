@@ -34,7 +34,6 @@ from pinwright.profiles.record import State
 from pinwright.request.request import Request
 from pinwright.request.settings import Settings
 from pinwright.store import gguf
-from pinwright.tables import shipped
 from support import WSL
 
 MACHINE = Machine.model_validate(WSL)

@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import generated
-from pinwright import shipped
 from pinwright.adopt import launch_files
 from pinwright.config.flags import Flags
 from pinwright.errors import BadInput
+from pinwright.tables import shipped
 from support import WINDOWS, linux, posix
 
 TEMPLATES = [shipped.load(folder) for folder in shipped.folders()]

@@ -34,7 +34,8 @@ BASH = {
         if [ "$VAR" = 1 ]; then STEP; else STEP; fi | case $VAR in 1) STEP;; *) STEP;; esac | f() { STEP; }; f WORD
         g() { local VAR=2; STEP; }; g | for i in 1 2; do STEP; done | eval VAR=3 | read VAR <<< 4 | printf -v VAR 5
         if [ $C -gt 8 ]; then STEP; elif [[ ! -n $VAR ]]; then STEP; fi | [ -f x ] && STEP | STEP & | VAR=1 VAR=WORD
-        while [ $# -gt 0 ]; do STEP; break; done | [ $VAR != 1 ] && STEP | [ -f x ] || { STEP; exit; } | [ -f x ] || STEP
+        while [ $# -gt 0 ]; do STEP; break; done | [ $VAR != 1 ] && STEP | [ -f x ] || { STEP; exit; }
+        [ -f x ] || STEP
         echo WORD > /dev/null | VAR=6 true | IFS=x | export -n VAR | VAR[1]=9 | declare -i VAR | ! STEP | STEP; STEP
     """,
     "commands": r"""
@@ -70,8 +71,8 @@ POWERSHELL = {
 }
 # Constructs that are refused. They are picked seldom, or hardly a script would be read.
 NOT_FOLLOWED = re.compile(
-    r"\$'|%y|#x|/x/|\{#|\{1,|\[1\]|echo [q$]|\^\^\}|\$1|\+\+|^(let|declare|set --|for|eval|read|printf|IFS|export -n)"
-    r"|2>&1 W|:~|endlocal|goto|call|`t|ToUpper|1kb|Set-Variable"
+    r"\$'|%y|#x|/x/|\{#|\{1,|\[1\]|echo [q$]|\^\^\}|\$1|\+\+|^(let|declare|set --|for|eval|read|printf|IFS)"
+    r"|export -n|2>&1 W|:~|endlocal|goto|call|`t|ToUpper|1kb|Set-Variable"
 )
 RECORDER = r"""
 #include <stdio.h>

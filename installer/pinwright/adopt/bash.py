@@ -12,7 +12,7 @@ from pinwright.adopt.command import Command
 from pinwright.adopt.environments import sets_up_the_shell
 from pinwright.adopt.script import Decision, as_assignment, compare_numbers, negated
 from pinwright.adopt.unknowns import described
-from pinwright.files import CURLY_QUOTES
+from pinwright.system.files import CURLY_QUOTES
 
 ASSIGNMENT = re.compile(r"(?P<name>[A-Za-z_]\w*)(?P<adds>\+?)=(?P<value>.*)", re.DOTALL)
 # Quoted text and comments, which the next patterns match only so as to leave them alone.

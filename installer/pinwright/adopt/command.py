@@ -11,7 +11,7 @@ from typing import NamedTuple
 from pinwright.adopt.unknowns import Doubt, first_unknown
 from pinwright.config.flags import Config
 from pinwright.errors import BadInput
-from pinwright.templates import Template
+from pinwright.tables.engine_spec import Template
 
 LONGEST_VALUE = 1 << 16
 

@@ -5,7 +5,6 @@ import os
 import shutil
 from pathlib import Path, PureWindowsPath
 
-from pinwright import disk, files
 from pinwright.adopt import launch_files
 from pinwright.adopt.command import Found, is_bare, program_of
 from pinwright.adopt.unknowns import ADOPT_THE_PROCESS
@@ -13,7 +12,8 @@ from pinwright.adopt.wrappers import templates
 from pinwright.config import document
 from pinwright.config.flags import Config
 from pinwright.errors import BadInput, Finding, Remedy
-from pinwright.templates import Template
+from pinwright.system import disk, files
+from pinwright.tables.engine_spec import Template
 
 OTHER_FORMATS: dict[str, tuple[str, Remedy]] = {
     ".nix": ("a Nix module", "Adopt the unit that NixOS generates, in /etc/systemd/system."),

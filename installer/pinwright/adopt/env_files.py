@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from pinwright import files
 from pinwright.adopt.unknowns import Doubt, unknown, unset
+from pinwright.system import files
 
 LINE = re.compile(
     r"""(?:export\ +)? (?P<name>[\w.-]+) \s*

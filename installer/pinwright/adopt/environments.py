@@ -6,9 +6,9 @@ import re
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 
-from pinwright import files
 from pinwright.adopt.command import Command, is_bare, program_of, within
 from pinwright.adopt.unknowns import described, unknown
+from pinwright.system import files
 
 SHELL_SETUP = re.compile(
     r"(activate(\.bat|\.ps1)?|setvars\.(sh|bat)|vcvars\w*\.bat|conda\.sh"

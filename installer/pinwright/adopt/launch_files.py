@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 
-from pinwright import shipped
 from pinwright.adopt import markdown, modelfile, units, wrappers
 from pinwright.adopt.bash import Bash
 from pinwright.adopt.batch import Batch
@@ -17,6 +16,7 @@ from pinwright.adopt.unknowns import ADOPT_THE_PROCESS
 from pinwright.config import presets
 from pinwright.config.flags import Flags, flags_of
 from pinwright.errors import BadInput
+from pinwright.tables import shipped
 
 MOST_COMMANDS = 64
 LOOKS_LIKE_MODELFILE = re.compile(r"(\s*#.*\n)*+\s*FROM ")

@@ -8,13 +8,14 @@ from pathlib import Path
 
 import psutil
 
-from pinwright import files, shipped
 from pinwright.adopt.command import Command, Found, is_bare, program_of
 from pinwright.adopt.wrappers import config_of, engine_of
 from pinwright.config import document
 from pinwright.config.flags import Flags
 from pinwright.errors import BadInput
-from pinwright.templates import Template
+from pinwright.system import files
+from pinwright.tables import shipped
+from pinwright.tables.engine_spec import Template
 
 # What the GPU runtimes, the maths libraries, the loader and the hub's cache read. An engine adds its own prefix.
 READ_BY_ENGINES = re.compile(

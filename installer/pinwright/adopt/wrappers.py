@@ -4,7 +4,6 @@ import re
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 
-from pinwright import shipped
 from pinwright.adopt import containers, environments
 from pinwright.adopt.bash import ASSIGNMENT, Bash
 from pinwright.adopt.command import Command, Found, program_of
@@ -12,7 +11,8 @@ from pinwright.adopt.containers import Container
 from pinwright.adopt.unknowns import Doubt, described, first_unknown
 from pinwright.config import presets
 from pinwright.config.flags import Flags
-from pinwright.templates import Template
+from pinwright.tables import shipped
+from pinwright.tables.engine_spec import Template
 
 SILENT_WRAPPER = re.compile(r"exec|env|nohup|command|time|setsid|\w+=.*", re.DOTALL)
 WRAPPER = re.compile(
