@@ -86,7 +86,7 @@ def serve(kind, version, behaviour, args):
         def refusal(self):
             if origins != "*" and is_foreign(self.headers, origins):
                 return 403
-            has_key = self.headers.get("Authorization", "").removeprefix("Bearer ") in keys
+            has_key = self.headers.get("Authorization", "").removeprefix("Bearer ") in (keys or ())
             return 401 if keys and self.command == "POST" and not has_key else None
 
         def do_GET(self, reply=health):
