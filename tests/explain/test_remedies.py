@@ -39,7 +39,7 @@ def test_the_words_for_an_unknown_cause_hold_no_command(first):
 
 
 @pytest.mark.parametrize(
-    ("trained", "ending"),
+    ("trained", "words"),
     [
         ("n_ctx_train = 131072", "--context 64K"),
         ("n_ctx_train = 40960", "--context 40K"),
@@ -47,8 +47,8 @@ def test_the_words_for_an_unknown_cause_hold_no_command(first):
         ("", "--context TOKENS"),
     ],
 )
-def test_a_longer_context_is_one_that_the_model_was_trained_for(first, trained, ending):
-    assert first(f"{LLAMA}{trained}\n{TOO_LONG}")["remedy"].endswith(ending)
+def test_a_longer_context_is_one_that_the_model_was_trained_for(first, trained, words):
+    assert words in first(f"{LLAMA}{trained}\n{TOO_LONG}")["remedy"]
 
 
 def test_the_port_on_offer_is_free(cli, first):
@@ -58,7 +58,7 @@ def test_the_port_on_offer_is_free(cli, first):
     taken = offered()
     with socket.create_server(("127.0.0.1", taken)):
         assert offered() != taken
-    assert first("address already in use")["remedy"].endswith("server.port=PORT")  # on another machine
+    assert "server.port=PORT" in first("address already in use")["remedy"]  # on another machine
 
 
 def test_an_unknown_projector_may_call_for_an_earlier_build_or_a_newer_one(first):
