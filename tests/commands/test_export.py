@@ -97,6 +97,13 @@ def test_an_export_holds_no_private_value_and_names_what_to_supply(installed, ho
         assert name in exported.said
 
 
+def test_a_token_in_a_mirrors_path_stays_behind(installed):
+    installed("work", "engine.releases_url=http://127.0.0.1:9/t/hidden/releases")
+    exported = run("export", "work", "out")
+    assert "hidden" not in Path("out/pinwright.toml").read_text() + exported.out + run("plan", "--name", "work").out
+    assert "--set engine.releases_url=VALUE" in exported.said
+
+
 def test_a_downloaded_model_that_the_user_has_changed_is_not_passed_off_as_the_hubs(api, home):
     (model,) = home.glob("models/*/*/m-Q8_0.gguf")
     model.write_bytes(model.read_bytes() + bytes(32))

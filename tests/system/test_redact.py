@@ -97,6 +97,21 @@ def test_a_hand_edit_shows_only_a_harmless_variables_value(cli, home):
     assert edits == {"env.PGPASSWD": "********", "env.OMP_NUM_THREADS": "4"}
 
 
+@pytest.mark.parametrize(
+    ("path", "shown"),
+    [
+        (f"/t/{KEY}/releases", "********/releases"),
+        (f"/{KEY}/repos/ggml-org/llama.cpp/releases/", "********/repos/ggml-org/llama.cpp/releases/"),
+        (f"/releases/{KEY}", "********"),
+        ("/api/v3/repos/ggml-org/llama.cpp/releases", "127.0.0.1:9/api/v3/repos/ggml-org/llama.cpp/releases"),
+    ],
+)
+def test_a_mirror_is_shown_only_if_its_path_is_githubs_own(path, shown):
+    address = f"http://127.0.0.1:9{path}"
+    redact.remember_named({"engine": {"releases_url": address}})
+    assert redact.mask(address) == f"http://{shown}"
+
+
 @pytest.mark.parametrize("text", [False, True])
 def test_no_report_shows_the_value_of_an_unknown_variable(cli, home, text):
     given = ["--engine", "strata", f"--set=extra.env.DB_PASS={KEY}", "--set=extra.env.OMP_PLACES=threads"]

@@ -36,6 +36,8 @@ STATED = re.compile(
 )
 ADDRESS_USER = re.compile(r'(?<=://)(?:[^\s/":]{1,999}:[^\s/"]{1,999}|[^\s/"?#]{1,999})@')
 ADDRESS_QUERY = re.compile(r'(://[^\s?"]{1,999})\?([^\s#"]+)')
+# A mirror's host, and whatever its path has before the part that GitHub's API defines. Mirrors put tokens there.
+MIRROR = re.compile(r"://(?:[^/]*@)?([^?#]+?)(?:(?:/api/v\d)?/repos/[^/]+/[^/]+)?(?:/releases)?/*(?:[?#]|$)")
 
 _known: set[str] = set()
 
@@ -73,6 +75,8 @@ def remember_named(values: object) -> None:
             remember_named(value)
             if is_secret(str(name)):
                 remember(value)
+            elif str(name).strip().lower().endswith("releases_url"):
+                _known.update(start for start in MIRROR.findall(str(value).strip()) if "/" in start)
     elif isinstance(values, list):
         for before, word in pairwise(["", *values]):
             remember_named(word)
