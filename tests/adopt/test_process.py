@@ -140,3 +140,7 @@ def test_a_server_that_pinwright_runs_is_refused(cli, installed):
 @pytest.mark.parametrize("arguments", [[], ["run.sh", "--pid", "1"]])
 def test_it_takes_a_file_or_a_pid(cli, arguments):
     assert "either a FILE or --pid" in cli("adopt", *arguments, code=2).said
+
+
+def test_a_value_that_is_not_text_is_refused(cli, start):
+    assert "not UTF-8" in cli("adopt", "--pid", start(program("llama-server"), b"\xff"), code=2).said

@@ -67,6 +67,8 @@ def read(server: psutil.Process) -> Found:
     env, withheld = _variables(environ, template)
     if withheld:
         notes.append(f"These variables look like credentials, and were not taken over: {', '.join(withheld)}.")
+    if re.search("[\udc80-\udcff]", "".join([*words, *env.values(), cwd])):
+        raise BadInput("no_command", f"Process {server.pid} has a path or a value that is not UTF-8 text.")
     command = Command(words, env, cwd, notes=tuple(notes))
     return config_of(command, template) if engine else _strata_config(command, template)
 
