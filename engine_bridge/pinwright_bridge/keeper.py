@@ -1,4 +1,7 @@
-"""Runs an engine as its child, keeps its output in a log of bounded size, and notes how it ended."""
+"""Runs an engine as its child, keeps its output in a log of bounded size, and notes how it ended.
+
+It also restores the engine's saved slots after the start, and saves them before an orderly stop.
+"""
 
 import contextlib
 import io
@@ -13,7 +16,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any
 
-from pinwright_bridge import MIB, Job, leases, processes
+from pinwright_bridge import MIB, Job, leases, processes, slots
 
 LARGEST_LOG = 8 * MIB  # and as much again in the file before it
 LONGEST_LINE = 1 << 16
@@ -76,6 +79,8 @@ def start(job: Job, announce: Callable[[int], None]) -> "subprocess.Popen[bytes]
 class Keeper:
     def __init__(self, job: Job) -> None:
         self._job, self._asked_to_stop = job, False
+        self._slot_files: list[slots.SlotFiles] = []  # empty until the restore is over
+        self._saving = threading.Lock()
         processes.own_descendants()
         log = Log(job["log"], job["secrets"])
         # In a group of its own the engine gets a Ctrl-C once, from us. A second one would cut its shutdown short.
@@ -96,15 +101,49 @@ class Keeper:
         self._logging.start()
         if job.get("lease"):
             threading.Thread(target=self._stop_when_unused, daemon=True).start()
+        if job.get("caches"):
+            threading.Thread(target=self._keep_caches, daemon=True).start()
+
+    def _keep_caches(self) -> None:
+        """Restores the slots, then saves them on request. Deleting a request's file says that it is done."""
+        try:
+            models = [slots.SlotFiles(self._job["server"], cache) for cache in self._job["caches"]]
+            slots.restore_latest(models, lambda: self.engine.poll() is None)
+            self._slot_files = models
+        finally:
+            Path(self._job["restore_request"]).unlink(missing_ok=True)
+        request = Path(self._job["save_request"])
+        while self.engine.poll() is None:
+            if request.exists():
+                self._save()
+                request.unlink(missing_ok=True)
+            time.sleep(0.02)
+
+    def _save(self) -> None:
+        with self._saving:
+            started = time.monotonic()
+            for model in self._slot_files:
+                model.save(started)
 
     def _stop_when_unused(self) -> None:
-        while leases.is_held(Path(self._job["lease"])):
+        lease = Path(self._job["lease"])
+        while True:
+            if not leases.is_held(lease):
+                self._save()
+                if not leases.is_held(lease):  # a session may have begun during the save
+                    break
             time.sleep(0.5)
         self._asked_to_stop = True
         processes.stop_tree(self.engine.pid, WORKERS_GRACE)
 
     def _pass_on(self, number: int, frame: object) -> None:
+        is_second_ctrl_c = self._asked_to_stop and number == signal.SIGINT
         self._asked_to_stop = True
+        threading.Thread(target=self._signal_engine, args=(number, not is_second_ctrl_c), daemon=True).start()
+
+    def _signal_engine(self, number: int, saves_first: bool) -> None:
+        if saves_first:
+            self._save()
         self.engine.send_signal(signal.SIGTERM if sys.platform == "win32" else number)
 
     def wait(self) -> int:

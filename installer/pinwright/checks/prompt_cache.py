@@ -21,9 +21,19 @@ class Conversation(NamedTuple):
     model: str
     context: int
     late_system: bool = False  # whether the client adds system messages between the turns
+    from_disk: bool = False  # whether the first turn is saved to a file, erased and restored
 
     def send(self, system: str, turns: list[Turn]) -> Any:
         return reply_to(self.ask, *request(self.route, self.model, system, turns, ANSWER_TOKENS))
+
+    def through_disk(self) -> None:
+        """Leaves the last prompt with nothing in memory but what a restore has read from its file."""
+        status, slots = self.ask("/slots", None)
+        if status != 200:
+            raise Refused(status, slots)
+        last = max(slots, key=lambda slot: slot.get("id_task", -1))
+        for action in ("save", "erase", "restore"):
+            reply_to(self.ask, f"/slots/{last['id']}?action={action}", {"filename": "check.slot"})
 
 
 def check(conversation: Conversation, spoilers: list[str]) -> Check:
@@ -53,13 +63,25 @@ def _judged(conversation: Conversation, spoilers: list[str]) -> Check:
         conversation.send("You write titles.", SIDE_REQUEST)
         return reused_tokens(conversation.send(system, second))
 
-    shared, reused = prompt_tokens(conversation.send(system, first)), after_side_request()
+    shared = prompt_tokens(conversation.send(system, first))
+    if conversation.from_disk:
+        conversation.through_disk()
+    reused = after_side_request()
     if not shared or reused is None:
         return Check(NAME, "skipped", "the engine did not say how much of a prompt it reused")
     measured = {"shared_tokens": shared, "reused_tokens": reused}
-    detail = f"after a side request, the next turn reused {min(reused, shared)} of {shared} tokens"
+    after = "a restore from disk and a side request" if conversation.from_disk else "a side request"
+    detail = f"after {after}, the next turn reused {min(reused, shared)} of {shared} tokens"
     if reused >= ENOUGH_SHARE * shared:
         return Check(NAME, "passed", detail, measured=measured)
+    if conversation.from_disk:
+        in_memory = _judged(conversation._replace(from_disk=False), spoilers)
+        if in_memory.status != "passed":
+            return in_memory
+        message = "The engine reuses nothing of a saved cache, so an agent waits for its whole prompt after a restart."
+        remedy = hint("To stop saving it", "setup", "--yes", "--set", "server.keep_cache=off")
+        findings = [Finding("prompt_cache_missed", "warning", message, remedy)]
+        return Check(NAME, "degraded", detail, findings=findings, measured=measured)
     # If the very same prompt is reused, the cache works, and it is the prompt's start that changes between turns.
     is_template = (after_side_request() or 0) >= ENOUGH_SHARE * shared
     if is_template:

@@ -17,7 +17,7 @@ from pinwright.engines.datatypes import Trial
 from pinwright.engines.interface import Plan
 from pinwright.engines.invocation import environment_of
 from pinwright.planning.exposure import guarded
-from pinwright.serving import logs
+from pinwright.serving import kept_cache, logs
 from pinwright.serving.endpoint import api_key, launch_of, new_key
 from pinwright.serving.endpoint import ask as ask_server
 from pinwright.serving.ports import free_port
@@ -63,7 +63,8 @@ def run(
     # The staged config may hold a key. The bridge outlives even a kill of this process, and deletes the folder.
     with tempfile.TemporaryDirectory(prefix="pinwright-", ignore_cleanup_errors=True) as scratch:
         output, own_log, staged = (Path(scratch, name) for name in ("output.log", "engine.log", "engine.json"))
-        trial = engine.trial(plan, port, own_log)
+        config = kept_cache.for_trial(plan.intent.name, plan.config, plan.gates, Path(scratch))
+        trial = engine.trial(replace(plan, config=config), port, own_log)
         key, timeout, questions = api_key(plan.config, engine.template), timeout_of(plan), ask(trial)
         launch = launch_of(engine, trial.config, staged)
         job = {

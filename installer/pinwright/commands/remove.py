@@ -7,7 +7,7 @@ from pinwright.pipeline import cleanup
 from pinwright.pipeline.outcome import Outcome
 from pinwright.profiles import members, transaction, usage
 from pinwright.profiles.profile import Profile
-from pinwright.serving import clients, crashes, liveness, logs, services
+from pinwright.serving import clients, crashes, kept_cache, liveness, logs, services
 from pinwright.ui import options, views
 from pinwright.ui.result import Result
 from pinwright.ui.terminal import Terminal
@@ -44,7 +44,7 @@ def _remove(profile: Profile) -> Outcome:
     with contextlib.suppress(BadInput):  # `prune` frees the downloads of a profile whose record is damaged
         installed = [path for state in usage.states_of(profile) for path in usage.installed_for(state)]
     profile.remove()
-    for forget in (liveness.forget, logs.forget, crashes.forget, clients.forget):
+    for forget in (liveness.forget, logs.forget, crashes.forget, kept_cache.forget, clients.forget):
         forget(name)
     outcome = Outcome(name, name, changed=True, notes=service.kept_copies(), extra=cleanup.summary([]))
     try:

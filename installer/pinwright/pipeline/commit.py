@@ -16,7 +16,7 @@ from pinwright.machine.facts import Machine
 from pinwright.planning import exposure
 from pinwright.profiles.profile import CONFIG, LONGEST_HISTORY, REQUEST, SNAPSHOT, Profile
 from pinwright.profiles.record import Past, Record, State, Validation
-from pinwright.serving import scripts
+from pinwright.serving import kept_cache, scripts
 from pinwright.serving.endpoint import new_key
 from pinwright.system.disk import stamp
 from pinwright.system.text_tools import digest
@@ -107,6 +107,7 @@ def commit(profile: Profile, plan: Plan, validation: Validation | None) -> list[
     replaced = [SNAPSHOT] if same_engine else [SNAPSHOT, REQUEST]
     edited = [name for name in replaced if old and not profile.holds(name, old.state.texts.get(name))]
     notes = profile.commit(texts, record, keep=edited)
+    kept_cache.forget_if_off(profile.name, plan.config)
     if (old or state.adopted) and not (old and old.api_key):
         notes += exposure.guard_notice(profile.name, plan.gates, plan.intent.on_disk, plan.config, state.keyless)
     if old and old.state.member_keys and not state.member_keys:

@@ -20,7 +20,7 @@ from pinwright.planning.intent import with_parked
 from pinwright.profiles import members, usage
 from pinwright.profiles.profile import Profile
 from pinwright.profiles.record import Record, State
-from pinwright.serving import crashes, inspection, liveness, preflight, services
+from pinwright.serving import crashes, inspection, kept_cache, liveness, preflight, services
 from pinwright.serving.endpoint import ask
 from pinwright.store import gguf
 from pinwright.system import disk, redact
@@ -47,6 +47,7 @@ def _add_config(outcome: Outcome, record: Record, config: Config) -> None:
     template = registry.get(state.engine).for_version(state.version).template
     edits = hand_edits(state.generated, with_parked(config, state.parked, template), template)
     host, port = address_of(config, template)
+    cache_bytes = kept_cache.size_of(outcome.name)
     outcome.extra |= {
         "engine": engine_json(state),
         "model": ", ".join(state.members) or state.model_id,
@@ -54,7 +55,8 @@ def _add_config(outcome: Outcome, record: Record, config: Config) -> None:
         "env": redact.withheld(config.get("env", {}), "env"),
         "host": host,
         "port": port,
-        "disk_bytes": sum(map(_size_of, _its_files(state))),
+        "disk_bytes": sum(map(_size_of, _its_files(state))) + cache_bytes,
+        "cache_bytes": cache_bytes,
         "adopted": state.adopted,
         "hand_edits": [edit._asdict() for edit in edits],
         "parked": [{"args": entry.words, "why": entry.why} for entry in state.parked],
@@ -105,8 +107,8 @@ def _router_that_holds(name: str) -> str | None:
 @cache
 def _loaded_in(router: str) -> list[str]:
     with contextlib.suppress(Failed, LookupError, TypeError):
-        launch, key, _ = preflight.prepare(Profile(router))
-        listed = ask(launch, key, "/models", timeout=2)[1]["data"]
+        prepared = preflight.prepare(Profile(router))
+        listed = ask(prepared.launch, prepared.key, "/models", timeout=2)[1]["data"]
         return [each["id"] for each in listed if each["status"]["value"] in ("loaded", "loading")]
     return []
 

@@ -7,7 +7,7 @@ TextKey = Literal[
     "engine.releases_url", "engine.source", "engine.source_archive", "engine.version", "memory.kv_streaming",
     "memory.kv_type", "memory.low_ram", "memory.pin_experts", "model.chat_template", "model.draft", "model.id",
     "model.images", "model.quant", "model.reasoning", "model.repository", "model.revision", "model.use",
-    "server.api_key", "server.host",
+    "server.api_key", "server.host", "server.keep_cache",
 ]  # fmt: skip
 IntKey = Literal[
     "memory.cpu_layers", "memory.gpu_layers", "memory.kv_resident", "model.context", "sampling.top_k",

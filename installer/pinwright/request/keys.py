@@ -264,6 +264,7 @@ class ServerKeys(Strict):
         Annotated[int, Field(ge=1, le=100_000)] | None,
         BeforeValidator(_number, json_schema_input_type=int | Literal["auto"]),
     ] = key("After this long with no request, the model gives its memory back")
+    keep_cache: Switch = key("llama.cpp and Strata: keep the prompt cache on disk across restarts; auto is for coding")
     autostart: bool = key("Start the profile now and at each login, as `service enable` does")
 
 

@@ -38,16 +38,18 @@ def api_key(config: Config, template: Template) -> str | None:
     return next(iter(keys), None)
 
 
+def server_of(launch: Launch, key: str | None) -> dict[str, Any]:
+    """Describes a server as the bridge asks it."""
+    headers = {"Authorization": f"Bearer {key}"} if key else {}
+    host = reachable(launch.host)
+    return {"host": host, "port": launch.port, "tls": launch.tls, "prefix": launch.prefix, "headers": headers}
+
+
 def ask(launch: Launch, key: str | None, path: str, body: Any = None, timeout: float = 600) -> tuple[int, Any]:
     """One request to a profile that runs. The status is 0 where nothing answers."""
     from pinwright_bridge import smoke  # with http.client and ssl, which `plan` has no use for
 
-    server = {"host": reachable(launch.host), "port": launch.port, "tls": launch.tls, "prefix": launch.prefix}
     try:
-        return smoke.call(
-            server | {"headers": {"Authorization": f"Bearer {key}"} if key else {}},
-            {"path": path, "body": body},
-            timeout,
-        )
+        return smoke.call(server_of(launch, key), {"path": path, "body": body}, timeout)
     except smoke.NO_REPLY as error:
         return 0, str(error) or "it timed out"

@@ -4,7 +4,6 @@ import contextlib
 import os
 import time
 from collections.abc import Callable
-from functools import partial
 
 from pinwright.config.address import hosts_of
 from pinwright.engines import registry
@@ -30,17 +29,19 @@ Start = Callable[[str, Progress], list[Finding]]  # starts the profile of this n
 
 def detach(name: str, progress: Progress, is_temporary: bool = False) -> list[Finding]:
     """Starts a profile in the background. Returns once the engine answers, with any warnings about the start."""
-    with preflight.ready_to_start(name) as (launch, warnings):
-        job = preflight.job_of(name, launch)
+    with preflight.ready_to_start(name) as (prepared):
+        job = preflight.job_of(name, prepared)
         if is_temporary:
             job["lease"] = str(liveness.lease_file(name))
-        child = keeper.start(job, partial(liveness.announce, name, launch=launch, is_temporary=is_temporary))
+        child = keeper.start(
+            job, lambda pid: liveness.announce(name, pid, prepared.launch, is_temporary, prepared.caches)
+        )
     try:
-        await_answer(name, launch, progress, child.poll)
+        await_answer(name, prepared.launch, progress, child.poll)
     except BaseException:
         stop_tree(child.pid, grace=2)
         raise
-    return warnings
+    return prepared.findings
 
 
 def start_temporary(name: str, progress: Progress) -> list[Finding]:
@@ -66,7 +67,8 @@ def await_answer(
         seen |= alive
         status, reply = ask(launch, key, health["path"], timeout=2) if alive else (0, {})
         on_socket = not hosts_of(launch.host) and os.path.exists(launch.host)
-        if on_socket or (status == 200 and smoke.holds(reply, health["ready"])):
+        is_restored = not liveness.restore_request(name).exists()
+        if on_socket or (status == 200 and smoke.holds(reply, health["ready"]) and is_restored):
             return progress.finish(label)
         if health.get("failed") and smoke.holds(reply, health["failed"]):
             words = f"the engine failed: {reply.get('message')}"
@@ -88,15 +90,15 @@ def _explained(profile: Profile, words: str) -> Failed:
 
 def as_service(name: str, progress: Progress) -> list[Finding]:
     """Starts a profile through its service manager, and waits until it answers."""
-    with preflight.ready_to_start(name) as (launch, warnings):  # here a cause can still be told
+    with preflight.ready_to_start(name) as prepared:  # here a cause can still be told
         pass
     services.of(name).start()
     try:
-        await_answer(name, launch, progress)
+        await_answer(name, prepared.launch, progress)
     except Failed:
         stop(name)
         raise
-    return warnings
+    return prepared.findings
 
 
 def stop(name: str) -> Start | None:
@@ -105,6 +107,7 @@ def stop(name: str) -> Start | None:
     start_again = start_temporary if liveness.is_temporary(name) else detach
     with contextlib.suppress(Failed, OSError):  # neither a damaged profile nor a full disk may prevent a stop
         crashes.keep(name, Profile(name).config or {})
+    liveness.save_slots(name)
     by_manager = (liveness.process(name) or service.enabled) and service.stop()
     ended = liveness.end(name)
     if by_manager:

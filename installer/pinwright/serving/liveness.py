@@ -3,7 +3,8 @@
 import contextlib
 import os
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,9 +15,11 @@ from pinwright.engines.datatypes import Launch
 from pinwright.errors import BadInput, Failed, hint
 from pinwright.profiles.profile import default_name, profile_names
 from pinwright.system import disk, files, home, locks
+from pinwright_bridge import Job
 from pinwright_bridge.processes import stop_tree
 
 GRACE = 15
+LONGEST_SAVE = 20  # seconds. The keeper gives up sooner, unless it is itself suspended
 
 
 def _mark(name: str) -> Path:
@@ -26,6 +29,16 @@ def _mark(name: str) -> Path:
 def exit_file(name: str) -> Path:
     """Where the keeper notes how the engine ended."""
     return home.root() / "run" / f"{name}.exit"
+
+
+def restore_request(name: str) -> Path:
+    """A file that is there until the keeper has restored the saved slots."""
+    return home.root() / "run" / f"{name}.restore"
+
+
+def save_request(name: str) -> Path:
+    """A file that asks the keeper to save the slots, since Windows has no signal for it. The keeper deletes it."""
+    return home.root() / "run" / f"{name}.save"
 
 
 def lease_file(name: str) -> Path:
@@ -41,17 +54,20 @@ def _identity(process: psutil.Process) -> str:
     return f"{boot.read_text().strip() if boot.exists() else ''} {ticks}"
 
 
-def announce(name: str, pid: int, launch: Launch, is_temporary: bool = False) -> None:
-    """Notes the keeper's process, and the address that its engine was given."""
+def announce(name: str, pid: int, launch: Launch, is_temporary: bool = False, caches: Sequence[Job] = ()) -> None:
+    """Notes the keeper's process, and the address and the caches that its engine was given."""
     address = {"host": launch.host, "port": launch.port, "url": launch.url}
     identity = _identity(psutil.Process(pid))
     mark = {"pid": pid, "identity": identity, "home": str(home.root()), "address": address, "temporary": is_temporary}
-    disk.write_json(_mark(name), mark)
+    if caches:
+        restore_request(name).parent.mkdir(exist_ok=True)
+        restore_request(name).touch()
+    disk.write_json(_mark(name), mark | {"caches": caches})
 
 
 def forget(name: str) -> None:
-    _mark(name).unlink(missing_ok=True)
-    exit_file(name).unlink(missing_ok=True)
+    for path in (_mark(name), exit_file(name), restore_request(name), save_request(name)):
+        path.unlink(missing_ok=True)
 
 
 def _read_mark(name: str) -> dict[str, Any]:
@@ -82,6 +98,23 @@ def as_started(name: str, launch: Launch) -> Launch:
     """Returns the launch with the address that the running server has, since engine.json may have been edited."""
     started = address(name)
     return replace(launch, host=started.get("host", launch.host), port=started.get("port", launch.port))
+
+
+def caches(name: str) -> list[Job]:
+    """The caches that the keeper of a running profile saves."""
+    found: list[Job] = _read_mark(name).get("caches", []) if process(name) else []
+    return found
+
+
+def save_slots(name: str) -> None:
+    """Has the keeper of a running profile save its slots, and waits for that."""
+    if not caches(name) or restore_request(name).exists():
+        return
+    deadline = time.monotonic() + LONGEST_SAVE
+    with contextlib.suppress(OSError):  # a full disk must not prevent a stop
+        save_request(name).touch()
+    while save_request(name).exists() and process(name) and time.monotonic() < deadline:
+        time.sleep(0.02)
 
 
 def is_temporary(name: str) -> bool:

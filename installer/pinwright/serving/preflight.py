@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pinwright.config import document
 from pinwright.engines import registry, stored_config
@@ -18,19 +18,21 @@ from pinwright.planning import exposure
 from pinwright.profiles import keys, members, relocation
 from pinwright.profiles.profile import CONFIG, Profile
 from pinwright.request.request import Request
-from pinwright.serving import crashes, liveness, logs, ports
-from pinwright.serving.endpoint import api_key, launch_of, new_key
+from pinwright.serving import crashes, kept_cache, liveness, logs, ports
+from pinwright.serving.endpoint import api_key, launch_of, new_key, server_of
 from pinwright.store import builds, models, owned
 from pinwright.system import redact
+from pinwright_bridge import Job
 
 
 class Prepared(NamedTuple):
     launch: Launch
     key: str | None  # one that the server will accept
     findings: list[Finding]  # an error among them means that it must not be started
+    caches: list[Job]  # those that the keeper saves and restores. Only a start has any
 
 
-def prepare(profile: Profile) -> Prepared:
+def prepare(profile: Profile, is_starting: bool = False) -> Prepared:
     """The guarded command for a profile as it stands. A profile from an earlier release gets its key here."""
     record, config = profile.contents()
     state, machine = record.state, detect.detect()
@@ -63,11 +65,13 @@ def prepare(profile: Profile) -> Prepared:
         message = f"A file that the engine reads by itself has changed since the last validation: {paths}."
         findings.append(Finding("changed_since_validation", "warning", message, hint("", "validate")))
     config = exposure.guarded(gates, config, state.keyless, key)
-    return Prepared(
-        launch_of(engine, config, profile.config_path, profile.name),
-        api_key(config, engine.template) if exposure.takes_keys(gates) else None,
-        [finding.for_profile(profile.name) for finding in findings],
-    )
+    launch = launch_of(engine, config, profile.config_path, profile.name)
+    caches: list[Job] = []
+    if is_starting:
+        config, caches = kept_cache.for_start(profile.name, config, gates, launch)
+        launch = launch_of(engine, config, profile.config_path, profile.name)
+    accepted_key = api_key(config, engine.template) if exposure.takes_keys(gates) else None
+    return Prepared(launch, accepted_key, [finding.for_profile(profile.name) for finding in findings], caches)
 
 
 def require_unmoved(build: Build, name: str) -> None:
@@ -101,13 +105,15 @@ def _owner_of(path: str, profile: Profile) -> Profile:
 
 
 @contextlib.contextmanager
-def ready_to_start(name: str) -> Iterator[tuple[Launch, list[Finding]]]:
+def ready_to_start(name: str) -> Iterator[Prepared]:
     """Checks that the profile can start, and keeps every other start away until the caller has announced its own."""
     Profile.existing(name)
     with liveness.reserved(name):
         liveness.require_stopped(name, "To stop it")
         profile = Profile.existing(name)
-        launch, _, findings = prepare(profile)
+        prepared = prepare(profile, is_starting=True)
+        launch = prepared.launch
+        findings = prepared.findings
         try:
             if errors := errors_in(findings):
                 is_config_at_fault = errors[0].cause == "open_server" and profile.contents()[0].state.keyless
@@ -123,7 +129,7 @@ def ready_to_start(name: str) -> Iterator[tuple[Launch, list[Finding]]]:
         logs.begin(name)
         for path, text in launch.files.items():
             findings += _write_for_engine(Path(path), text)
-        yield launch, findings
+        yield prepared._replace(findings=findings)
 
 
 def _write_for_engine(path: Path, text: str) -> list[Finding]:
@@ -138,7 +144,8 @@ def _write_for_engine(path: Path, text: str) -> list[Finding]:
     return [Finding("edits_kept", "warning", message)]
 
 
-def job_of(name: str, launch: Launch) -> dict[str, Any]:
+def job_of(name: str, prepared: Prepared) -> Job:
+    launch = prepared.launch
     return {
         "argv": launch.argv,
         "env": environment_of(launch),
@@ -146,4 +153,8 @@ def job_of(name: str, launch: Launch) -> dict[str, Any]:
         "log": str(logs.path_of(name)),
         "exit_file": str(liveness.exit_file(name)),
         "secrets": redact.known(),
+        "caches": prepared.caches,
+        "server": server_of(launch, prepared.key) if prepared.caches else None,
+        "restore_request": str(liveness.restore_request(name)),
+        "save_request": str(liveness.save_request(name)),
     }

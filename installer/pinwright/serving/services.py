@@ -100,6 +100,7 @@ class Service(abc.ABC):
 
     def disable(self) -> bool:
         if was := self.enabled:
+            liveness.save_slots(self.name)
             self.stop()
             self.unregister()
             self._delete_definition()

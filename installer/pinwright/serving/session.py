@@ -12,9 +12,9 @@ from pinwright.engines.datatypes import Launch
 from pinwright.errors import BadInput, Failed, Finding
 from pinwright.profiles.profile import Profile
 from pinwright.serving import clients, lifecycle, liveness, preflight
-from pinwright.serving.endpoint import ask
+from pinwright.serving.endpoint import ask, server_of
 from pinwright.system.progress import Progress
-from pinwright_bridge import leases
+from pinwright_bridge import leases, slots
 
 
 class Server(NamedTuple):
@@ -55,7 +55,7 @@ def _start_if_stopped(name: str, progress: Progress) -> list[Finding]:
 def reach(name: str, wanted_model: str | None, progress: Progress) -> Server:
     """Waits until a profile that is in use answers, and returns how to ask it."""
     profile = Profile.existing(name)
-    launch, key, findings = preflight.prepare(profile)
+    launch, key, findings, _ = preflight.prepare(profile)
     launch = liveness.as_started(name, launch)
     lifecycle.await_answer(name, launch, progress)
     members = profile.contents()[0].state.members
@@ -64,3 +64,11 @@ def reach(name: str, wanted_model: str | None, progress: Progress) -> Server:
         raise BadInput("unknown_model", f"The profile {name} serves {', '.join(ids)}, and no {wanted_model}.")
     default_model = name if name in ids or not ids else ids[0]
     return Server(launch, key, wanted_model or default_model, [finding.as_warning() for finding in findings])
+
+
+def sparing_the_cache(name: str, server: Server) -> contextlib.AbstractContextManager[None]:
+    """A block whose requests neither displace the prompts that a profile keeps, nor are saved in their place."""
+    for cache in liveness.caches(name):
+        if cache["model"] in ("", server.model):
+            return slots.SlotFiles(server_of(server.launch, server.key), cache).set_aside()
+    return contextlib.nullcontext()

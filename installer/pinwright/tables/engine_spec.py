@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from pathlib import PureWindowsPath
+from pathlib import PurePath, PureWindowsPath
 from typing import Any, Literal, Self
 
 from packaging.specifiers import SpecifierSet
@@ -77,6 +77,22 @@ class Passed(Data):
     feature: str | None = None
 
 
+class KeptCache(Data):
+    """How an engine keeps its prompt cache on disk. The feature `kept-cache` gates it."""
+
+    flags: list[str]  # {folder} stands for the profile's own
+    saves_slots: bool = False  # the engine saves and restores only when it is asked to
+    unless: list[str] = []  # flags that rule it out
+    ignores: list[str] = []  # flags that may change while a saved cache stays valid
+
+    @staticmethod
+    def folder_in(home: PurePath, name: str) -> PurePath:
+        return home / "prompt-cache" / name
+
+    def flags_for(self, folder: PurePath) -> list[str]:
+        return [word.format(folder=folder) for word in self.flags]
+
+
 class Template(Data):
     name: str
     summary: str
@@ -128,6 +144,7 @@ class Template(Data):
     alternatives: list[list[str]] = []
     combinations: list[Combination] = []
     cache_spoilers: list[Combination] = []  # the same, for flags with which the prompt cache misses
+    kept_cache: KeptCache | None = None
     flags: list[FlagSpec]
     plain_flags: str = ""  # one value each, in every version; spellings joined by commas
     plain_switches: str = ""

@@ -18,10 +18,11 @@ def start_profile(terminal: Terminal, outcome: Outcome, detach: bool) -> Result:
         outcome.notes += lifecycle.detach(name, terminal.progress)
         outcome.changed = True
         return already_started(outcome)
-    with preflight.ready_to_start(name) as (launch, warnings):
-        liveness.announce(name, os.getpid(), launch)
+    with preflight.ready_to_start(name) as prepared:
+        launch = prepared.launch
+        liveness.announce(name, os.getpid(), launch, caches=prepared.caches)
         # With --json, standard output holds one object and none of the engine's lines.
-        kept = keeper.Keeper(preflight.job_of(name, launch) | {"echo": 2 if terminal.as_json else 1})
+        kept = keeper.Keeper(preflight.job_of(name, prepared) | {"echo": 2 if terminal.as_json else 1})
     url = f"{launch.url}/v1"
 
     def wait() -> int:
@@ -30,7 +31,7 @@ def start_profile(terminal: Terminal, outcome: Outcome, detach: bool) -> Result:
             terminal.progress.say(f"Its chat page is at {launch.url}/")
         return kept.wait()
 
-    return Result({"name": name, "url": url, "pid": kept.engine.pid}, [*outcome.notes, *warnings], then=wait)
+    return Result({"name": name, "url": url, "pid": kept.engine.pid}, [*outcome.notes, *prepared.findings], then=wait)
 
 
 def already_started(outcome: Outcome) -> Result:

@@ -3,6 +3,7 @@
 from pinwright.config.merge import Change
 from pinwright.pipeline.outcome import Outcome
 from pinwright.pipeline.status import state_of
+from pinwright.system.units import size
 from pinwright.ui.terminal import Terminal
 from pinwright.ui.views import joined
 
@@ -19,6 +20,7 @@ def show_details(terminal: Terminal, outcome: Outcome) -> None:
             "Model": facts["model"],
             "State": f"{state_of(facts)}; {facts['host']}, port {facts['port']}",
             "Chat page": facts["chat_page"],
+            "Saved cache": size(facts["cache_bytes"]) if facts["cache_bytes"] else None,
             "Validated": f"{facts['verdict']}, {facts['validated']}" if facts["validated"] else "never",
             "Last crash": crash and "{when}, {cause}; its log is {log}".format(**crash),
             "Tuned": tuned and joined(tuned["when"], " ".join(tuned["args"]), tuned["stale"] and "stale"),
