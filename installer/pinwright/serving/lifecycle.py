@@ -29,7 +29,7 @@ Start = Callable[[str, Progress], list[Finding]]  # starts the profile of this n
 
 def detach(name: str, progress: Progress, is_temporary: bool = False) -> list[Finding]:
     """Starts a profile in the background. Returns once the engine answers, with any warnings about the start."""
-    with preflight.ready_to_start(name) as (prepared):
+    with preflight.ready_to_start(name) as prepared:
         job = preflight.job_of(name, prepared)
         if is_temporary:
             job["lease"] = str(liveness.lease_file(name))
