@@ -21,6 +21,7 @@ serve: llama.cpp 11669, model one, two
             80.0 tokens/s; one: it counted correctly; two: it counted correctly
   passed    exposure: foreign web pages are refused: it needs the API key
   skipped   prompt-cache: it is only for coding profiles
+  skipped   long-context: a router's profiles are each checked by themselves
 
 Verdict: passed
 Starting serve...

@@ -50,6 +50,7 @@ default: llama.cpp 12774, model qwen3.5-4b
   predicted engine-decode: nothing is run for a --machine file
   predicted exposure: nothing is run for a --machine file
   predicted prompt-cache: nothing is run for a --machine file
+  predicted long-context: nothing is run for a --machine file
 
 Verdict: predicted
 Config: home/profiles/default/engine.json

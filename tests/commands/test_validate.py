@@ -36,7 +36,7 @@ def test_one_request_against_a_fleet(cli, home):
         "failed",
     ]
     report = ElementTree.parse("out/r.xml").getroot()
-    assert (report.get("tests"), report.get("failures"), report[2].get("name")) == ("18", "1", f"r.toml on {ODD}.json")
+    assert (report.get("tests"), report.get("failures"), report[2].get("name")) == ("21", "1", f"r.toml on {ODD}.json")
     assert "\x1b" not in cli(*request, *machines[:1], text=True).out and not home.exists()
 
 
@@ -187,13 +187,14 @@ def test_ansible_reports_changed_then_unchanged_and_check_mode_changes_nothing(t
 def test_the_screen_for_a_prediction(screen):
     assert screen("validate", "--model", "qwen3.5-9b", machine=linux(64, 12)) == snapshot("""\
 default on machine.json: llama.cpp 12774, model qwen3.5-9b
-  predicted config: the flags suit llama.cpp 12774; 1.07 GiB of RAM and 10.19
+  predicted config: the flags suit llama.cpp 12774; 1.10 GiB of RAM and 9.73
             GiB of VRAM
   predicted pins: 96.95 MiB to pin, by arithmetic alone
   predicted memory-decode: nothing is run for a --machine file
   predicted engine-decode: nothing is run for a --machine file
   predicted exposure: nothing is run for a --machine file
   predicted prompt-cache: nothing is run for a --machine file
+  predicted long-context: nothing is run for a --machine file
 
 Verdict: predicted
 """)
@@ -208,6 +209,7 @@ request
   skipped   engine-decode: bad input
   skipped   exposure: bad input
   skipped   prompt-cache: bad input
+  skipped   long-context: bad input
 
 error: the command line: unknown key server.prot.
   Did you mean server.port?

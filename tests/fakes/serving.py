@@ -9,6 +9,7 @@ import sys
 import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+from fakes import reader
 from fakes.server import value
 
 CHAT_ANSWERS = {
@@ -58,6 +59,8 @@ def serve(kind, version, behaviour, args):
         sys.exit("ggml_abort: the fake engine fell over")
     if behaviour.endswith("-if-tuned") and "--ubatch-size" in args:
         behaviour = behaviour.removesuffix("-if-tuned")
+    if behaviour.endswith("-if-quantised") and value(args, "--cache-type-k", "f16") != "f16":
+        behaviour = behaviour.removesuffix("-if-quantised")
     if os.environ.get("FAKE_SLOW_MODEL", "\0") in value(args, "--model", ""):
         behaviour = "slow"
     if behaviour == "new-ptx":
@@ -146,6 +149,10 @@ def serve(kind, version, behaviour, args):
                 if refusal := self.refusal():
                     return self.send_error(refusal)
                 return self.stream_a_chat(json.loads(body)["messages"])
+            if behaviour.startswith("reader"):
+                context = int(value(args, "--ctx-size"))
+                status, reply = reader.complete(json.loads(body), context, behaviour.removeprefix("reader-"))
+                return self.do_GET(reply) if status == 200 else self.send_error(status)
             if behaviour.startswith("agent") and "n_predict" not in body:
                 return self.answer_an_agent(body)
             timings = {"predicted_per_second": {"slow": 5.0, "nan": float("nan")}.get(behaviour, 80.0)}

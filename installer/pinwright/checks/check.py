@@ -9,7 +9,7 @@ from pinwright.machine.facts import Method
 
 Status = Literal["passed", "degraded", "failed", "skipped", "predicted"]
 STATUSES_WORST_FIRST = ("failed", "degraded", "passed", "predicted", "skipped")
-NAMES = ("config", "pins", "memory-decode", "engine-decode", "exposure", "prompt-cache")
+NAMES = ("config", "pins", "memory-decode", "engine-decode", "exposure", "prompt-cache", "long-context")
 
 
 @dataclass

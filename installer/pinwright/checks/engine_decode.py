@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from pinwright.checks import agents, bridge, exposure, prompt_cache, trial
+from pinwright.checks import agents, bridge, exposure, long_context, prompt_cache, trial
 from pinwright.checks.bridge import Event
 from pinwright.checks.check import Check, Status
 from pinwright.checks.routes import Ask
@@ -45,7 +45,10 @@ class FurtherCheck(NamedTuple):
     run: Callable[[Plan, Ask, Progress], Check]
 
 
-FURTHER_CHECKS = [FurtherCheck(prompt_cache.NAME, agents.why_cache_is_skipped, agents.check_cache)]
+FURTHER_CHECKS = [
+    FurtherCheck(prompt_cache.NAME, agents.why_cache_is_skipped, agents.check_cache),
+    FurtherCheck(long_context.NAME, long_context.why_skipped, long_context.check),
+]
 
 
 def check(plan: Plan, progress: Progress) -> list[Check]:

@@ -187,6 +187,7 @@ class Measured:
     sizing: Sizing | None = None
     build_has_no_kernels: bool = False  # for this GPU and driver, so another of its archives is wanted
     cache_missed: bool = False  # the prompt cache, as first planned
+    needs_full_kv: bool | None = None  # False: full precision was tried, and lost the same facts
     installed_from: frozenset[str] = frozenset()  # the sources that have had their turn
     passed_over: Mapping[str, str] = field(default_factory=dict)  # sources whose build could not be used, and why
 

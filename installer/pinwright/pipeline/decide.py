@@ -4,10 +4,10 @@ To add a reason for holding an update back, write a function like `_slower`, and
 """
 
 import contextlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from pinwright.checks import benchmark
+from pinwright.checks import benchmark, divergence, long_context
 from pinwright.checks.check import Check, verdict_of
 from pinwright.config.flags import Flags
 from pinwright.config.merge import with_items
@@ -17,6 +17,10 @@ from pinwright.pipeline import observe
 from pinwright.pipeline.plan import planned
 from pinwright.system import versions
 from pinwright.system.progress import Progress
+
+# A lost prompt cache or a lost fact holds an update back as a slower one is held back, which is no failure.
+HOLDING_CHECKS = {"prompt-cache", long_context.NAME}
+SETTINGS_THAT_ALTER_RESULTS = ("model.lora", "memory.kv_type", "extra.")
 
 
 class Commit(NamedTuple):
@@ -57,8 +61,8 @@ def decide(
             held_back = Finding(f"update_{cause}", "warning", f"{words} So the profile stays as it was.")
             return Keep([held_back._replace(remedy=_anyway(comparison))], replace(old, state=new.intent.previous))
         if words:
-            return Commit([Finding(cause, "warning", words, hint("To go back", "rollback"))])
-    return Commit([])
+            return Commit([Finding(cause, "warning", words, hint("To go back", "rollback")), *comparison.notes])
+    return Commit(comparison.notes)
 
 
 def plan_to_beat(new: Plan) -> Plan | None:
@@ -92,8 +96,7 @@ def _passed_before(plan: Plan) -> set[str]:
 
 
 def _is_newly_degraded(plan: Plan, checks: list[Check]) -> bool:
-    # A lost prompt cache holds an update back as a slower one is held back, which is no failure.
-    degraded = {check.name for check in checks if check.status == "degraded"} - {"prompt-cache"}
+    degraded = {check.name for check in checks if check.status == "degraded"} - HOLDING_CHECKS
     last = plan.intent.previous.validation
     if last and last.verdict == "passed":
         return bool(degraded)
@@ -106,20 +109,57 @@ class Comparison:
     new: Plan
     checks: list[Check]  # of the new plan
     progress: Progress
+    notes: list[Finding] = field(default_factory=list)  # what could not be compared
 
     @property
     def is_same_build(self) -> bool:
         return bool(self.old.config["exe"] == self.new.config["exe"])
 
+    def not_compared(self, why: str) -> None:
+        message = f"The old and the new results were not compared, because {why}."
+        self.notes.append(Finding("not_compared", "info", message))
+
 
 def _worse(comparison: Comparison) -> str | None:
-    """Says what worked for coding agents with the old plan, and does not with the new one."""
+    """Says what worked with the old plan, and does not with the new one."""
     losses = []
     for check in comparison.checks:
         losses += [finding.message for finding in check.findings if finding.cause == "client_broken"]
-        if check.name == "prompt-cache" and check.status == "degraded" and check.name in _passed_before(comparison.new):
+        if check.status == "degraded" and check.name in HOLDING_CHECKS & _passed_before(comparison.new):
             losses.append(f"With {comparison.new.build}, {check.detail}.")
     return " ".join(losses)
+
+
+def _different(comparison: Comparison) -> str | None:
+    """Says how far the new plan's probabilities are from the old one's, if healthy builds never differ so much."""
+    old = comparison.old
+    new = comparison.new
+
+    if not divergence.is_measurable(new) or old.model.path != new.model.path:
+        return None
+    if altering := sorted(key for key in new.intent.changed if key.startswith(SETTINGS_THAT_ALTER_RESULTS)):
+        comparison.not_compared(f"you changed {altering[0]}")
+        return None
+    depths = divergence.depths_for(old, new)
+    before = divergence.sample(old, depths, comparison.progress)
+    if len(before) < divergence.SAMPLES:
+        comparison.not_compared(f"{old.build} gave no probabilities")
+        return None
+    after = divergence.sample(new, depths, comparison.progress)
+    if not after:
+        comparison.not_compared(f"{new.build} gave no probabilities")
+        return None
+    subject = "The new config" if comparison.is_same_build else str(new.build)
+    if len(after) < len(before):
+        return f"{subject} stopped answering at {before[len(after)]['reply']['tokens_evaluated']} tokens."
+    found = divergence.between(before, after)
+    if all(each.mean_kl <= divergence.LIMIT for each in found):
+        return None
+    figures = ", ".join(f"{each.mean_kl:.3f} at {each.tokens} tokens" for each in found)
+    return (
+        f"{subject} computes other results than before, so one of the two is likely faulty. The mean KL "
+        f"divergence is {figures}, where healthy builds stay under {divergence.LIMIT}."
+    )
 
 
 def _slower(comparison: Comparison) -> str | None:
@@ -148,7 +188,7 @@ def _untuned(old: Plan, new: Plan) -> Plan:
 
 
 # By cause, the cheapest first. Each says in words how the new plan is worse, or says nothing.
-REGRESSIONS = {"worse": _worse, "slower": _slower}
+REGRESSIONS = {"worse": _worse, "different": _different, "slower": _slower}
 
 
 def _is_our_choice(comparison: Comparison) -> bool:

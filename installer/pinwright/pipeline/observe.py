@@ -16,6 +16,7 @@ from pinwright.planning.intent import (
     changed_keys,
     fixed_flags,
     settings_for,
+    with_learned_kv,
     with_one_flag_list,
     with_parked,
     without_ended_overrides,
@@ -69,7 +70,7 @@ def intent(
     if request.flags.get("model.id") == BEST and "model.use" in changed:
         changed |= {"model.id"}
     settings = settings_for(template, request, edited, changed)
-    return Intent(
+    asked = Intent(
         template=template,
         machine=machine,
         mode=mode.on(machine, request.update),
@@ -86,6 +87,7 @@ def intent(
         measured=measured or Measured(),
         listed_model=listed.model_of(request.values),
     )
+    return with_learned_kv(asked)
 
 
 def as_it_stands(machine: Machine, request: Request, state: State, config: Config, mode: Mode = CHECK) -> Intent:

@@ -193,6 +193,18 @@ class Attempt:
         measured = self.plan.intent.measured
         for check in results:
             is_untried = replace(measured, **check.repair) != measured
-            if is_untried and self._may_repair(check.name):
+            if is_untried and self._is_worth_repairing(check) and self._may_repair(check.name):
                 return self._repair(check)
         return False
+
+    def _is_worth_repairing(self, check: Check) -> bool:
+        """A plan that runs, if degraded, is never given up for one that does not fit."""
+        if check.status == "failed":
+            return True
+        known = replace(self.plan.intent.measured, **check.repair)
+        try:
+            return not errors_in(
+                capacity.findings(propose(SETUP, self.plan.machine, self.request, self.profile, known))
+            )
+        except Unmet:
+            return False

@@ -41,7 +41,7 @@ def is_held(intent: Intent) -> bool:
         return False
     # A repair must be free to move flags, and so must the engine's own sizing of a config that has never run.
     is_repair = measured.pin_limit_gib is not None or measured.refused_flags or measured.cache_missed
-    if is_repair or (measured.sizing and not previous.validation):
+    if is_repair or measured.needs_full_kv is not None or (measured.sizing and not previous.validation):
         return False
     if previous.planned_for is None:
         return _unchanged_as_far_as_recorded(intent)

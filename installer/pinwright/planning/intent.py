@@ -1,6 +1,7 @@
 """What a request means for a profile: which settings it changes, and which of the user's edits stand."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from pinwright.config.flags import Config, Flags, outranking_overlay, overlay_of
 from pinwright.config.merge import hand_edits, with_items
@@ -9,7 +10,7 @@ from pinwright.errors import Finding
 from pinwright.machine import ceilings
 from pinwright.profiles.record import Parked, State
 from pinwright.request.request import EMPTY, Request
-from pinwright.request.settings import HAND_EDIT, RECOMMENDED, Layer, Setting, Settings, Values
+from pinwright.request.settings import HAND_EDIT, MEASURED, RECOMMENDED, Layer, Setting, Settings, Values
 from pinwright.system.text_tools import digest
 from pinwright.tables.engine_spec import Template
 
@@ -115,6 +116,16 @@ def outranked(intent: Intent) -> Iterator[Finding]:
             yield Finding("edit_wins", "info", message, f"To get {value}, edit it there.")
         elif setting and setting.layer == "from" and intent.request.saved.get(key, value) != value:
             yield Finding("snapshot_wins", "info", f"{key} in pinwright.toml is outranked by {setting.why}.")
+
+
+def with_learned_kv(intent: Intent) -> Intent:
+    """Plans a KV cache of full precision where repair found that the model needs it, until the model changes."""
+    is_needed = intent.measured.needs_full_kv
+    if is_needed is None:
+        is_needed = intent.previous.needs_full_kv and not intent.changed & {"model.id", "memory.kv_type"}
+    learned = {"memory.kv_type": Setting("f16", MEASURED, "with a quantised KV cache the model lost facts")}
+    settings = Settings({**learned, **intent.settings.table}) if is_needed else intent.settings
+    return replace(intent, settings=settings, previous=intent.previous.model_copy(update={"needs_full_kv": is_needed}))
 
 
 def learned_pin_limit(intent: Intent) -> float | None:

@@ -75,6 +75,7 @@ class State(Strict):
     managed: list[str] = []  # of an adopted config, the items that a request has since called for
     parked: list[Parked] = []
     pin_limit_gib: float | None = None  # found by repair, where the engine refused what the rehearsal held
+    needs_full_kv: bool = False  # found by repair, where the model lost facts with a quantised KV cache
     texts: dict[str, str | None] = {}  # the request's files as they were applied
     validation: Validation | None = None
     overrides: dict[str, Override] = {}

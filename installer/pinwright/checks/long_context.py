@@ -1,0 +1,287 @@
+"""The `long-context` check: the model must recall facts that are planted near both ends of a long prompt."""
+
+import contextlib
+import math
+import random
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pinwright.checks.check import Check
+from pinwright.checks.routes import Ask
+from pinwright.config.flags import Flag
+from pinwright.engines.datatypes import Answer
+from pinwright.engines.interface import Plan
+from pinwright.engines.questions import read_answer
+from pinwright.errors import Finding, Hint, Remedy, hint
+from pinwright.system import redact
+from pinwright.system.progress import Progress
+from pinwright.system.text_tools import sentence
+from pinwright.system.units import short_tokens
+
+NAME = "long-context"
+BUDGET_SECONDS = 3  # without --deep
+SHALLOWEST = 1024  # tokens. `engine-decode` has already gone about half as deep
+SHORT_SENTENCES = 10
+FULL_SHARE = 0.98  # of the context, since a prompt's length is only known once it has been sent
+FACTS = {"The password of the harbour is": "48173", "The serial number of the piano is": "92605"}
+PHRASES = [
+    "At dawn|After lunch|Last winter|On Sunday|During the storm|Before the fair|One evening|In spring",
+    "the baker|a tired nurse|my uncle|the new teacher|an old sailor|her neighbour|the judge|a young farmer",
+    "painted|carried|sold|repaired|found|borrowed|hid|cleaned|measured",
+    "a wooden chair|the red kite|some apples|a broken lamp|the heavy trunk|two blankets|a small mirror",
+    "near the river.|behind the school.|in the kitchen.|at the market.|on the hill.|under the bridge.|by the mill.",
+]
+TOO_SLOW = f"{BUDGET_SECONDS} s are too few to prefill a long prompt here; validate --deep takes the time"
+
+
+def filler(count: int) -> list[str]:
+    """Returns varied sentences of about 14 tokens each, which are the same in every run."""
+    chance = random.Random(0)
+    choices = [phrases.split("|") for phrases in PHRASES]
+    return [" ".join(map(chance.choice, choices)) for _ in range(count)]
+
+
+def text_requests(plan: Plan) -> dict[str, dict[str, Any]]:
+    """Returns, by path, the body with which the engine's own trial asks for greedy text."""
+    questions = plan.engine.trial(plan, 0, Path()).questions
+    requests = [question.requests[0] for question in questions if not question.subject]
+    return {each["path"]: each["body"] for each in requests if {"prompt", "messages"} & set(each["body"])}
+
+
+def why_skipped(plan: Plan) -> str | None:
+    if plan.state.members:
+        return "a router's profiles are each checked by themselves"
+    if not text_requests(plan):
+        return "the model writes no text"
+    if 0 < plan.footprint.context < SHALLOWEST:
+        return "the context is short"
+    if not plan.footprint.context:
+        return "the context's length is unknown"
+    if plan.intent.request.deep:
+        return None
+    if not plan.settings["validation.check_answer"]:
+        return "the answer check is off"
+    estimate = plan.footprint.prompt_tps
+    return TOO_SLOW if estimate and estimate * BUDGET_SECONDS < SHALLOWEST else None
+
+
+class Refused(Exception):
+    """The engine gave no completion."""
+
+    def __init__(self, status: int, reply: Any) -> None:
+        said = redact.excerpt(str(reply), 200)
+        super().__init__(f"the engine answered HTTP {status}: {said}" if status else f"the engine stopped ({said})")
+        self.status = status
+
+
+class Recall(NamedTuple):
+    """What came of one prompt."""
+
+    sentences: int
+    tokens: int
+    seconds: float  # of its prefill
+    answer_tokens: int
+    recalled: list[bool]  # the early fact, then the late one
+
+
+@dataclass
+class Quiz:
+    """Plants the facts and asks for them, on one route."""
+
+    ask: Ask
+    path: str
+    body: dict[str, Any]
+    answer_tokens: int
+
+    def take(self, sentences: int, early_share: float = 0.1) -> Recall:
+        lines = filler(sentences)
+        for (fact, value), share in zip(FACTS.items(), (early_share, 0.9), strict=True):
+            lines.insert(int(share * len(lines)), f"\n{fact} {value}. Remember it. {fact} {value}.\n")
+        started = time.monotonic()
+        answers = [self._answer(" ".join(lines), fact) for fact in FACTS]  # the second finds the text in the cache
+        first = answers[0]
+        seconds = time.monotonic() - started
+        if first.prompt_per_second:
+            seconds = first.prompt_tokens / first.prompt_per_second
+        recalled = [value in answer.text for value, answer in zip(FACTS.values(), answers, strict=True)]
+        return Recall(sentences, first.prompt_tokens, seconds, max(answer.tokens for answer in answers), recalled)
+
+    def take_what_fits(self, sentences: int, early_share: float) -> Recall:
+        try:
+            return self.take(sentences, early_share)
+        except Refused as refusal:
+            if refusal.status != 400:
+                raise
+        return self.take(int(0.95 * sentences), early_share)  # its length was only an estimate
+
+    def _answer(self, text: str, fact: str) -> Answer:
+        body = self.body | {"stop": [], "cache_prompt": True}
+        if "prompt" in body:
+            body["prompt"] = f"{text} \n{fact}"
+            body["n_predict" if "n_predict" in body else "max_tokens"] = 10
+        else:
+            question = f'{text}\n\nComplete this sentence from the text: "{fact} ..."'
+            body |= {"messages": [{"role": "user", "content": question}], "max_tokens": self.answer_tokens}
+        status, reply = self.ask(self.path, body)
+        try:
+            return read_answer(reply)
+        except (LookupError, TypeError, AttributeError):
+            raise Refused(status, reply) from None
+
+
+def check(plan: Plan, ask: Ask, progress: Progress) -> Check:
+    started = time.monotonic()
+    try:
+        result = _run(plan, ask, progress)
+    except Refused as refusal:
+        result = _refused(plan, refusal)
+    result.seconds = time.monotonic() - started
+    return result
+
+
+def _run(plan: Plan, ask: Ask, progress: Progress) -> Check:
+    deadline = time.monotonic() + BUDGET_SECONDS
+    is_deep = plan.intent.request.deep
+    chosen = _first_quiz(plan, ask)
+    if not chosen:
+        return Check(NAME, "skipped", "the engine refused a short question, or did not count its tokens")
+    quiz, short = chosen
+    is_judged = all(short.recalled) and plan.settings["validation.check_answer"]
+    if not is_judged and not is_deep:
+        return Check(NAME, "skipped", "the model does not recall the facts even in a short prompt")
+    quiz.answer_tokens = min(4 * short.answer_tokens + 32, plan.footprint.context // 4)
+    full = int(FULL_SHARE * plan.footprint.context) - quiz.answer_tokens
+    if is_deep:
+        depths = [max(full // 16, SHALLOWEST // 2), full]  # the first tells the speed, and the tokens in a sentence
+    else:
+        affordable = (deadline - time.monotonic()) * short.tokens / short.seconds
+        if affordable < SHALLOWEST:
+            return Check(NAME, "skipped", TOO_SLOW)
+        depths = [min(full, 2 ** int(math.log2(affordable)))]  # rounded, so that one run is like the next
+
+    last = short
+    for depth in depths:
+        tokens_per_sentence = short.tokens / short.sentences
+        if last.tokens > short.tokens and last.sentences > short.sentences:
+            tokens_per_sentence = (last.tokens - short.tokens) / (last.sentences - short.sentences)
+        sentences = short.sentences + max(0, int((depth - short.tokens) / tokens_per_sentence))
+        # Where KV is streamed, the early fact must have left VRAM.
+        streamed_share = 1 - plan.footprint.resident / depth
+        early_share = min(0.1, streamed_share / 2) if streamed_share > 0 else 0.1
+        estimate = depth * last.seconds / last.tokens if is_deep and depth == full else 0
+        last = _with_progress(partial(quiz.take_what_fits, sentences, early_share), depth, estimate, progress)
+        if is_judged and not all(last.recalled):
+            return _lost(plan, short, last)
+
+    filled = f"{last.tokens} of {plan.footprint.context} tokens, prefilled in {last.seconds:.1f} s"
+    if not is_judged:
+        why = "fails even in a short prompt" if plan.settings["validation.check_answer"] else "check is off"
+        return Check(NAME, "skipped", f"the memory held {filled}, but the answer {why}", measured=_measured(last))
+    return Check(NAME, "passed", f"it recalled an early and a late fact in {filled}", measured=_measured(last))
+
+
+def _first_quiz(plan: Plan, ask: Ask) -> tuple[Quiz, Recall] | None:
+    """Asks at a short length until a route gives the right answers. Raw text comes first: it needs no reasoning."""
+    health = plan.engine.trial(plan, 0, Path()).health
+    told = ask(health["path"], None)[1]
+    names = {key: told[key] for key in health.get("repeated", ()) if isinstance(told, dict) and told.get(key)}
+    to_reason = min(1024, plan.footprint.context // 4) if plan.intent.request.deep else 48
+    weak = None
+    for path, body in sorted(text_requests(plan).items(), key=lambda item: "messages" in item[1]):
+        quiz = Quiz(ask, path, body | names, to_reason)
+        with contextlib.suppress(Refused):
+            short = quiz.take(SHORT_SENTENCES)
+            if short.tokens and (all(short.recalled) or not plan.settings["validation.check_answer"]):
+                return quiz, short
+            if short.tokens:
+                weak = weak or (quiz, short)
+    return weak
+
+
+def _with_progress(take: Callable[[], Recall], depth: int, estimate: float, progress: Progress) -> Recall:
+    """Waits for a quiz. No engine's progress can be asked for in the same way, so the bar goes by the estimate."""
+    if estimate < BUDGET_SECONDS:
+        return take()
+    label = f"Filling {depth} tokens"
+    progress.say(f"{label} takes {estimate:.0f} s at the speed so far, and prefill slows with depth.")
+    started = time.monotonic()
+    taking = ThreadPoolExecutor(1).submit(take)
+    while not wait([taking], timeout=0.5).done:
+        progress.advance(label, 1 - 0.5 ** ((time.monotonic() - started) / estimate))
+    progress.finish(label)
+    return taking.result()
+
+
+def _measured(recall: Recall) -> dict[str, Any]:
+    return {"prompt_tokens": recall.tokens, "prefill_seconds": round(recall.seconds, 2)}
+
+
+def _problem(plan: Plan, cause: str, detail: str, remedy: Remedy) -> Check:
+    """Only `--deep` fails. A setup is still of use for shorter prompts."""
+    is_deep = plan.intent.request.deep
+    finding = Finding(cause, "error" if is_deep else "warning", sentence(detail), remedy)
+    return Check(NAME, "failed" if is_deep else "degraded", detail, findings=[finding])
+
+
+def _shorter(words: str, tokens: int) -> Hint:
+    return hint(words, "setup", "--yes", "--context", short_tokens(2 ** int(math.log2(tokens * 0.75))))
+
+
+def _refused(plan: Plan, refusal: Refused) -> Check:
+    if refusal.status == 400:
+        detail = f"given a prompt that fits the plan, {refusal}; the likely cause is a setting that limits a request"
+        return _problem(plan, "long_prompt_refused", detail, hint("To see the flags", "plan", "--verbose"))
+    detail = f"given a long prompt, {refusal}; the likely cause is a context that the memory does not hold"
+    return _problem(plan, "long_prompt_failed", detail, _shorter("For a shorter one", plan.footprint.context))
+
+
+def _lost(plan: Plan, short: Recall, deep: Recall) -> Check:
+    """Names the likeliest cause of a lost fact, and asks for a repair if that is the KV type that we chose."""
+    rope = [str(flag) for flag in plan.flags if flag.name.startswith(("--rope", "--yarn"))]
+    kv_flags = [flag for flag in plan.flags if _is_quantised_kv(plan, flag)]
+    tried = plan.intent.measured.needs_full_kv
+    recalls_late = deep.recalled[1]
+    repair = (
+        {"needs_full_kv": False} if tried else {}
+    )  # full precision did not help, so the context gets its memory back
+    if deep.tokens / deep.sentences < short.tokens / short.sentences / 4:
+        cause = "template"
+        why = "the chat template or the server, which cut the prompt short"
+        remedy = Hint("Take out any flag of yours that limits a prompt, or set model.chat_template.")
+    elif rope:
+        cause = "setting"
+        why = f"the setting {' '.join(rope)}"
+        remedy = Hint("Take it out, or plan a context that the model was trained for.")
+    elif recalls_late and 0 < plan.footprint.resident < deep.tokens:
+        cause = "setting"
+        why = f"KV streaming, which begins at {plan.footprint.resident} tokens"
+        remedy = hint("To do without it", "setup", "--yes", "--set", "memory.kv_streaming=off")
+    elif kv_flags and tried is None:
+        cause = "setting"
+        why = f"the quantised KV cache ({kv_flags[0]})"
+        remedy = hint("For full precision", "setup", "--yes", "--set", "memory.kv_type=f16")
+        is_users = plan.settings.asked("memory.kv_type") or any(flag.name in plan.intent.fixed for flag in kv_flags)
+        repair = {} if is_users else {"needs_full_kv": True}
+    elif recalls_late:
+        cause = "model"
+        why = "the model, which may not reach that far"
+        remedy = _shorter("Use another model, or a shorter context", deep.tokens)
+    else:
+        cause = "build"
+        why = f"the build, {plan.build}, or else the model's file"
+        remedy = hint("Roll back if an update brought it. To try a newer build", "setup", "--update")
+    lost = " and the ".join(name for name, found in zip(("early", "late"), deep.recalled, strict=True) if not found)
+    detail = f"it lost the {lost} fact in {deep.tokens} tokens, and not in {short.tokens}; the likely cause is {why}"
+    result = _problem(plan, "lost_at_depth", detail, remedy)
+    return replace(result, measured=_measured(deep) | {"likely_cause": cause}, repair=repair)
+
+
+def _is_quantised_kv(plan: Plan, flag: Flag) -> bool:
+    owner = plan.template.owners.get(flag.name)
+    is_kv_type = owner is not None and "memory.kv_type" in owner.value
+    return is_kv_type and plan.flags.get(flag.name) not in ("f32", "f16", "fp16", "bf16")
