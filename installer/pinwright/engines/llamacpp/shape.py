@@ -44,7 +44,7 @@ class Shape:
     active_share: float  # of the experts, for one token
     architecture: str
     lookup_bytes: int  # per_layer_token_embd, of which a token reads a few rows, on the host
-    chat_template: bool
+    chat_template: str = field(repr=False)  # empty if there is none, or the file is not at hand
     embeds: bool
     activations: int  # floats that one token's widest layer holds at once
     draft_layers: int  # an MTP head inside the file
@@ -137,7 +137,7 @@ def from_header(header: Header, name: str) -> Shape:
         active_share=number("expert_used_count") / max(1, number("expert_count")),
         architecture=architecture,
         lookup_bytes=outside["per_layer_token_embd"],
-        chat_template="tokenizer.chat_template" in header.metadata,
+        chat_template=str(header.metadata.get("tokenizer.chat_template", "")),
         activations=max(
             3 * number("feed_forward_length", 4 * width) if not all(experts) else 0,
             number("expert_used_count") * (width + 3 * number("expert_feed_forward_length")),
