@@ -11,6 +11,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 from fakes import reader
 from fakes.server import value
+from fakes.slots import Slot
 
 CHAT_ANSWERS = {
     "endless": ["more "] * 10_000,
@@ -74,7 +75,8 @@ def serve(kind, version, behaviour, args):
     origins = value(args, "--cors-origins", "*") if kind == "llama" and int(version) >= 12359 else "*"
     if behaviour == "unguarded" or (kind == "freetoken" and version < "0.2"):
         keys, origins = [], "*"
-    prompts = []
+    slot = Slot(args)
+    slot.has_room &= behaviour != "agent-forgetful"
     if behaviour.startswith("agent"):
         health |= {"default_generation_settings": {"n_ctx": 65536}}
     if behaviour == "second-port":
@@ -89,12 +91,15 @@ def serve(kind, version, behaviour, args):
         def refusal(self):
             if origins != "*" and is_foreign(self.headers, origins):
                 return 403
-            has_key = self.headers.get("Authorization", "").removeprefix("Bearer ") in (keys or ())
-            return 401 if keys and self.command == "POST" and not has_key else None
+            return 401 if keys and self.command == "POST" and not self.has_key() else None
 
         def do_GET(self, reply=health):
             if refusal := self.refusal():
                 return self.send_error(refusal)
+            if self.command == "GET" and self.answer_about_the_slot(None):
+                return None
+            if self.path.startswith("/props"):
+                reply = reply | {"is_sleeping": slot.is_sleeping}
             self.send_response(200)
             self.end_headers()
             while behaviour == "trickle" and self.command == "POST":
@@ -112,15 +117,21 @@ def serve(kind, version, behaviour, args):
             reply = {"content": ends, "tool_calls": [{}], "usage": {"prompt_tokens": len(body)}}
             if behaviour == "agent-without-messages" and self.path == "/v1/messages":
                 return self.send_error(404)
-            return self.do_GET(reply | {"timings": {"cache_n": self.reused(body)}})
+            return self.do_GET(reply | {"timings": {"cache_n": slot.prefill(body)}})
 
-        def reused(self, body):
-            """The longest prefix in common with the last prompt, or with any that the cache in RAM has room for."""
-            has_room = int(value(args, "--cache-ram", 8192)) >= int(os.environ.get("FAKE_CACHE_NEEDS", 1))
-            kept = prompts if has_room and behaviour != "agent-forgetful" else prompts[-1:]
-            count = max((len(os.path.commonprefix([body, earlier])) for earlier in kept), default=0)  # noqa: RUF071
-            prompts.append(body)
-            return count
+        def answer_about_the_slot(self, body):
+            """Returns whether the request was for such a route. Those need the key also to read."""
+            if keys and self.path.startswith(("/slots", "/lora-adapters")) and not self.has_key():
+                self.send_error(401)
+                return True
+            if answer := slot.answer(self.path, body):
+                self.send_response(answer[0])
+                self.end_headers()
+                self.wfile.write(json.dumps(answer[1]).encode())
+            return bool(answer)
+
+        def has_key(self):
+            return self.headers.get("Authorization", "").removeprefix("Bearer ") in (keys or ())
 
         def stream_a_chat(self, messages):
             """Says which turn it is. Some prompts ask for another kind of answer."""
@@ -145,6 +156,8 @@ def serve(kind, version, behaviour, args):
 
         def do_POST(self):
             body = self.rfile.read(int(self.headers["Content-Length"])).decode()
+            if self.answer_about_the_slot(json.loads(body or "{}")):
+                return None
             if behaviour == "chat" and json.loads(body).get("stream"):
                 if refusal := self.refusal():
                     return self.send_error(refusal)
