@@ -7,6 +7,7 @@ from typing import Any
 
 from pinwright.config.flags import Config, Flags, flags_of
 from pinwright.config.merge import Change
+from pinwright.engines.activity import Activity, Watched
 from pinwright.engines.build import Build
 from pinwright.engines.datatypes import (
     Discovered,
@@ -176,6 +177,7 @@ class Engine:
     measure_memory: Callable[[Facts, Config], Sizing | None] = lambda facts, config: None  # without the weights
     trial: Callable[[Plan, int, Path], Trial]  # given a free port and a path for the log
     read_run: Callable[[Plan, Observed], Review]
+    read_activity: Callable[[Watched], list[Activity]] = lambda server: [Activity("awake")]  # never wakes a model
 
     # Exporting.
     portable: Callable[[Build], Portable] = lambda build: Portable()

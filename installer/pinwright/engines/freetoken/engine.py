@@ -3,6 +3,7 @@
 from functools import partial
 from pathlib import Path
 
+from pinwright.engines.activity import Activity, Watched
 from pinwright.engines.build import Build
 from pinwright.engines.datatypes import Observed, Portable, Review, Trial
 from pinwright.engines.freetoken import environment, models, planning
@@ -43,6 +44,19 @@ def read_run(plan: Plan, observed: Observed) -> Review:
     return Review([], notes, measured)
 
 
+def read_activity(server: Watched) -> list[Activity]:
+    """Its speeds are those of the last five seconds."""
+    stats = server.get("/v1/stats")
+    activity = Activity("idle", active=stats["requests"]["active"], context_size=stats["model"]["ctx"])
+    if stats["kv"]:
+        activity.context_used = stats["kv"]["used_pages"] * stats["kv"]["page_size"]
+    if activity.active:
+        activity.decode_tps = stats["throughput"]["decode_tps"] or None
+        activity.prefill_tps = stats["throughput"]["prefill_tps"] or None
+        activity.state = "decoding" if activity.decode_tps else "prefilling"
+    return [activity]
+
+
 def portable(build: Build) -> Portable:
     return Portable(
         limit="FreeToken's Python environment cannot be moved, so pip installs this version again. For a machine with "
@@ -65,5 +79,6 @@ ENGINE = Engine(
     preflight=environment.check_tools,
     trial=trial,
     read_run=read_run,
+    read_activity=read_activity,
     portable=portable,
 )

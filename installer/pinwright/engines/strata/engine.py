@@ -10,7 +10,7 @@ from pinwright.engines.datatypes import Discovered, Launch, Observed, Portable, 
 from pinwright.engines.interface import Engine, Plan
 from pinwright.engines.invocation import plain_launch
 from pinwright.engines.questions import counting
-from pinwright.engines.strata import layouts, models, proposal, selection, sizing, upstream
+from pinwright.engines.strata import activity, layouts, models, proposal, selection, sizing, upstream
 from pinwright.engines.strata.catalogue import TEMPLATE
 from pinwright.tables.engine_spec import Template
 
@@ -78,6 +78,7 @@ ENGINE = Engine(
     read_config=models.read_config,
     discover=lambda: Discovered(configs=layouts.findable_configs()),
     needs=upstream.needs,
+    read_activity=activity.read,
     offers=models.offers,
     recommend=models.recommend,
     propose=proposal.propose,
