@@ -1,5 +1,6 @@
 """Small models with random weights, which real engines load."""
 
+import string
 from pathlib import Path
 
 import gguf
@@ -109,6 +110,48 @@ def write_gguf(
             writer.add_tensor(name + suffix, gguf.quantize(weights.astype(np.float32), kind), raw_dtype=kind)
         else:
             writer.add_tensor(name + suffix, weights.astype(np.float32 if wide else np.float16))
+    return _written(writer, path)
+
+
+def write_scripted_gguf(path, script, chat_template):
+    """A model that answers with the reply of the last cue of `script` that is anywhere in its prompt, or else "ok".
+
+    Each cue and each reply is one token. Its one attention head looks for cues, and prefers later ones.
+    """
+    width, is_token, is_plain, is_reply, cue_at, reply_at, slowest_rope = 64, 0, 1, 2, 8, 32, 62
+    special = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))]
+    pairs = [a + b for a in "\u2581" + string.ascii_lowercase for b in string.ascii_lowercase]  # for shorter prompts
+    tokens = [*special, *pairs, *script, *script.values(), "ok."]
+    first_cue = len(special) + len(pairs)
+    first_reply = first_cue + len(script)
+    embedding, output = np.zeros((2, len(tokens), width), np.float32)
+    query, key, value, mixed, nothing = np.zeros((5, width, width), np.float32)
+    embedding[:, is_token] = embedding[:first_cue, is_plain] = embedding[first_reply:, is_reply] = 1
+    query[slowest_rope, is_token] = 1
+    output[-1, is_token] = 5
+    output[tokens.index("</s>"), is_reply] = 30
+    for number in range(len(script)):
+        embedding[first_cue + number, cue_at + number] = value[number, cue_at + number] = 1
+        key[slowest_rope, cue_at + number] = 6 * (number + 1)
+        mixed[reply_at + number, number] = 0.2
+        output[first_reply + number, reply_at + number] = 10
+    writer = gguf.GGUFWriter(path, "llama")
+    sizes = {"block_count": 1, "context_length": 131072, "embedding_length": width, "feed_forward_length": width}
+    for name, size in (sizes | {"attention.head_count": 1, "attention.head_count_kv": 1}).items():
+        writer.add_uint32(f"llama.{name}", size)
+    writer.add_rope_freq_base(1e9)
+    writer.add_layer_norm_rms_eps(1e-6)
+    writer.add_tokenizer_model("llama")
+    writer.add_token_list(tokens)
+    writer.add_token_scores([0.0] * len(tokens))
+    writer.add_token_types([2, 3, 3] + [6] * 256 + [1] * len(pairs) + [4] * len(script) + [1] * (len(script) + 1))
+    writer.add_chat_template(chat_template)
+    norm = np.ones(width, np.float32)
+    layer = {"attn_q": query, "attn_k": key, "attn_v": value, "attn_output": mixed, "attn_norm": norm, "ffn_norm": norm}
+    layer |= dict.fromkeys(("ffn_gate", "ffn_up", "ffn_down"), nothing)
+    tensors = {"token_embd": embedding, "output": output, "output_norm": norm}
+    for name, weights in (tensors | {f"blk.0.{name}": weights for name, weights in layer.items()}).items():
+        writer.add_tensor(f"{name}.weight", weights)
     return _written(writer, path)
 
 

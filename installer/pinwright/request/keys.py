@@ -199,7 +199,10 @@ class ModelKeys(Strict):
     )
     chat_template: Text = key("llama.cpp: a Jinja file to use in place of the model's own chat template")
     lora: Annotated[list[Text], Field(max_length=64), BeforeValidator(_listed)] = key("llama.cpp: LoRA adapter files")
-    reasoning: Switch = key("Whether the model reasons before it answers")
+    reasoning: Annotated[
+        Literal["auto", "on", "off", "low", "medium", "high"],
+        BeforeValidator(_switch, json_schema_input_type=Literal["auto", "on", "off", "low", "medium", "high"] | bool),
+    ] = key("Whether the model reasons before it answers, or how much")
     revision: Text = key("A hub branch, tag or full commit; main by default")
     context: Tokens = key('Tokens of context, such as 8192, "128K" or "1M"')
     images: Annotated[Literal["auto", "on", "off", "gpu", "cpu"], BeforeValidator(_switch)] = key(

@@ -9,7 +9,17 @@ from pinwright.engines.build import Build
 from pinwright.engines.datatypes import Discovered, Footprint, Trial
 from pinwright.engines.installs import needs_of
 from pinwright.engines.interface import Engine, Facts, Intent, Plan
-from pinwright.engines.llamacpp import binary, checks, flags, quant_choice, recommending, router, tuning, workloads
+from pinwright.engines.llamacpp import (
+    binary,
+    checks,
+    effort,
+    flags,
+    quant_choice,
+    recommending,
+    router,
+    tuning,
+    workloads,
+)
 from pinwright.engines.llamacpp.builds import locate, portable, selection
 from pinwright.engines.llamacpp.catalogue import TEMPLATE
 from pinwright.engines.llamacpp.memory import by_engine, footprint
@@ -36,7 +46,10 @@ def trial(plan: Plan, port: int, log: Path) -> Trial:
 
 
 def propose(facts: Facts) -> tuple[Config, Choices]:
-    return router.propose(facts) if facts.intent.members else flags.propose(facts)
+    if facts.intent.members:
+        return router.propose(facts)
+    config, choices = flags.propose(facts)
+    return config | {"args": [*config["args"], *effort.flags(facts)]}, choices
 
 
 def estimate(facts: Facts, config: Config) -> Footprint:
