@@ -11,7 +11,7 @@ pytestmark = posix
 
 
 @pytest.fixture
-def update(home):
+def update(home, request):
     """Gives a function that updates a profile from a healthy build to one that behaves as it is told."""
 
     def to(behaviour, *options):
@@ -22,7 +22,7 @@ def update(home):
         return result
 
     with releases("host") as api:
-        api.publish(11669, installs.llama("old", "11669", "reader").parent)
+        api.publish(11669, installs.llama("old", "11669", getattr(request, "param", "reader")).parent)
         given = ["engine.source=upstream", "engine.backend=cpu", "validation.max_slowdown=1", "model.context=2048"]
         run(
             "setup",
@@ -47,6 +47,11 @@ def test_other_results_at_depth_hold_it_back_until_it_is_named(update):
 def test_a_broken_build_is_held_back(update, fault, cause):
     held = update(f"reader-{fault}")
     assert not held["changed"] and cause in held.causes
+
+
+@pytest.mark.parametrize(("update", "is_taken"), [("reader", False), ("reader-slow", True)], indirect=["update"])
+def test_a_models_limit_is_not_blamed_on_a_build_that_only_went_deeper(update, is_taken):
+    assert update("reader-short-sighted")["changed"] == is_taken
 
 
 def test_a_small_difference_is_taken(update):

@@ -55,7 +55,7 @@ def test_deep_fills_the_context_and_says_how_long_that_takes(engine):
     progress = Said()
     result = checked(engine=engine, progress=progress)
     assert result.status == "passed" and result.measured["prompt_tokens"] > 0.95 * 65536
-    assert "takes 64 s" in progress.lines[0]
+    assert "takes 64 s" in progress.lines[-1]
 
 
 @pytest.mark.parametrize("engine", ENGINES)
@@ -89,9 +89,15 @@ def test_streamed_kv_is_read_and_named():
     assert "KV streaming" in checked("streaming", engine="strata", **streamed).detail
 
 
-def test_an_error_at_depth_fails():
-    result = checked("full")
+@pytest.mark.parametrize("fault", ["full", "always-full"])
+def test_an_error_fails_and_is_not_skipped(fault):
+    result = checked(fault)
     assert result.status == "failed" and "HTTP 500" in result.detail
+
+
+def test_a_model_that_strays_in_long_raw_text_is_asked_in_a_chat():
+    Path("chat.jinja").write_text("{{ messages }}")
+    assert checked("chat-only", extra__args=["--chat-template-file", "chat.jinja"]).status == "passed"
 
 
 def test_a_reasoning_model_may_think_first():

@@ -14,12 +14,16 @@ def complete(body, context, fault=""):
     if tokens >= context:
         return 400, {"error": {"type": "exceed_context_size_error"}}
     is_deep = tokens > DEPTH_OF_FAULT
-    if fault == "full" and is_deep:
+    if fault == "always-full" or (fault == "full" and is_deep):
         return 500, {"error": {"message": "Compute error."}}
     if fault == "cut" and is_deep:
         tokens = 200
     seen = prompt
-    if fault == "weak" or (fault in ("blind", "cut") and is_deep):
+    if (
+        fault == "weak"
+        or (fault == "chat-only" and is_deep and "prompt" in body)
+        or (fault in ("blind", "cut") and is_deep)
+    ):
         seen = ""
     if (fault == "short-sighted" and is_deep) or (fault == "streaming" and tokens > 32768):
         seen = prompt[len(prompt) // 2 :]
@@ -31,6 +35,8 @@ def complete(body, context, fault=""):
         written = min(TO_REASON, body.get("max_tokens", 8))
         text = text if written == TO_REASON else "Let me see"
     timings = {"prompt_per_second": 1000.0, "predicted_per_second": 80.0}
+    if fault == "slow":
+        timings["prompt_per_second"] = 500.0
     if fault == "drifting":  # a wrong result often comes sooner
         timings["predicted_per_second"] *= 1.5
     if "n_predict" not in body:

@@ -44,7 +44,9 @@ def sample(plan: Plan, depths: list[int], progress: Progress) -> list[Event]:
     """
     words = " ".join(filler(depths[-1])).split()
     lengths = [max(1, int(depth / TOKENS_A_WORD)) + more for depth in depths for more in range(SAMPLES)]
-    body = {"n_predict": 1, "n_probs": 20, "temperature": 0, "cache_prompt": True}
+    body: dict[str, Any] = {"n_predict": 1, "n_probs": 20, "temperature": 0, "cache_prompt": True}
+    # Half a character comes without probabilities. They are taken before the grammar applies.
+    body |= {"grammar": "root ::= [ -~]+"}
     requests = [[{"path": PATH, "body": body | {"prompt": " ".join(words[:length])}}] for length in lengths]
     progress.update(LABEL)
     run = trial.run(plan, lambda staged: requests, enough=lambda answers: not _distribution(answers[-1]["reply"]))

@@ -1,10 +1,9 @@
 """The `long-context` check: the model must recall facts that are planted near both ends of a long prompt."""
 
-import contextlib
 import math
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 from functools import partial
@@ -75,7 +74,7 @@ class Refused(Exception):
 
     def __init__(self, status: int, reply: Any) -> None:
         said = redact.excerpt(str(reply), 200)
-        super().__init__(f"the engine answered HTTP {status}: {said}" if status else f"the engine stopped ({said})")
+        super().__init__(f"the engine answered HTTP {status}: {said}" if status else f"no answer came ({said})")
         self.status = status
 
 
@@ -146,61 +145,82 @@ def check(plan: Plan, ask: Ask, progress: Progress) -> Check:
 
 def _run(plan: Plan, ask: Ask, progress: Progress) -> Check:
     deadline = time.monotonic() + BUDGET_SECONDS
-    is_deep = plan.intent.request.deep
-    chosen = _first_quiz(plan, ask)
-    if not chosen:
+    quizzes = _quizzes(plan, ask)
+    quiz, short = next(quizzes, (None, None))
+    if not quiz or not short:
         return Check(NAME, "skipped", "the engine refused a short question, or did not count its tokens")
-    quiz, short = chosen
     is_judged = all(short.recalled) and plan.settings["validation.check_answer"]
-    if not is_judged and not is_deep:
-        return Check(NAME, "skipped", "the model does not recall the facts even in a short prompt")
-    quiz.answer_tokens = min(4 * short.answer_tokens + 32, plan.footprint.context // 4)
-    full = int(FULL_SHARE * plan.footprint.context) - quiz.answer_tokens
-    if is_deep:
-        depths = [max(full // 16, SHALLOWEST // 2), full]  # the first tells the speed, and the tokens in a sentence
-    else:
+    depth = plan.footprint.context
+    if not plan.intent.request.deep:
         affordable = (deadline - time.monotonic()) * short.tokens / short.seconds
+        if not is_judged:
+            return Check(NAME, "skipped", "the model does not recall facts even in a short prompt")
         if affordable < SHALLOWEST:
             return Check(NAME, "skipped", TOO_SLOW)
-        depths = [min(full, 2 ** int(math.log2(affordable)))]  # rounded, so that one run is like the next
+        depth = 2 ** int(math.log2(affordable))  # rounded, so that one run is like the next
 
+    deep = _fill(plan, quiz, short, depth, progress)
+    if is_judged and not all(deep.recalled):
+        # Some instruct models do not go on from raw text for long, so a chat has the last word.
+        retries = (_fill(plan, *other, depth, progress) for other in quizzes)
+        deep = next((retry for retry in retries if all(retry.recalled)), deep)
+    filled = f"{deep.tokens} of {plan.footprint.context} tokens, prefilled in {deep.seconds:.1f} s"
+    if not is_judged:
+        why = "is wrong even in a short prompt" if plan.settings["validation.check_answer"] else "check is off"
+        return Check(NAME, "skipped", f"the memory held {filled}, but the answer {why}", measured=_measured(deep))
+    if not all(deep.recalled):
+        return _lost(plan, short, deep)
+    return Check(NAME, "passed", f"it recalled an early and a late fact in {filled}", measured=_measured(deep))
+
+
+def _quizzes(plan: Plan, ask: Ask) -> Iterator[tuple[Quiz, Recall]]:
+    """Yields each route that is right at a short length, or else one that answers at all.
+
+    Raw text comes first, because it needs no reasoning.
+    """
+    health = plan.engine.trial(plan, 0, Path()).health
+    told = ask(health["path"], None)[1]
+    names = {key: told[key] for key in health.get("repeated", ()) if isinstance(told, dict) and told.get(key)}
+    to_reason = min(1024, plan.footprint.context // 4) if plan.intent.request.deep else 48
+    answered = []
+    error = None
+    for path, body in sorted(text_requests(plan).items(), key=lambda item: "messages" in item[1]):
+        quiz = Quiz(ask, path, body | names, to_reason)
+        try:
+            short = quiz.take(SHORT_SENTENCES)
+        except Refused as refusal:
+            if refusal.status == 0 or refusal.status >= 500:
+                error = refusal
+            continue
+        if short.tokens:
+            answered.append((quiz, short))
+            if all(short.recalled) or not plan.settings["validation.check_answer"]:
+                yield quiz, short
+    if error and not answered:
+        raise error
+    if not any(all(short.recalled) for _, short in answered):
+        yield from answered[:1]
+
+
+def _fill(plan: Plan, quiz: Quiz, short: Recall, most_tokens: int, progress: Progress) -> Recall:
+    """Takes the quiz at this depth, or at the deepest that leaves room for the answer."""
+    quiz.answer_tokens = min(4 * short.answer_tokens + 32, plan.footprint.context // 4)
+    full = min(most_tokens, int(FULL_SHARE * plan.footprint.context) - quiz.answer_tokens)
+    is_deep = plan.intent.request.deep
+    # A shallower prompt first tells the speed, and the tokens in a sentence.
+    depths = [max(full // 16, SHALLOWEST // 2), full] if is_deep else [full]
     last = short
     for depth in depths:
         tokens_per_sentence = short.tokens / short.sentences
-        if last.tokens > short.tokens and last.sentences > short.sentences:
+        if last.tokens > 1.5 * short.tokens and last.sentences > short.sentences:
             tokens_per_sentence = (last.tokens - short.tokens) / (last.sentences - short.sentences)
         sentences = short.sentences + max(0, int((depth - short.tokens) / tokens_per_sentence))
         # Where KV is streamed, the early fact must have left VRAM.
         streamed_share = 1 - plan.footprint.resident / depth
         early_share = min(0.1, streamed_share / 2) if streamed_share > 0 else 0.1
-        estimate = depth * last.seconds / last.tokens if is_deep and depth == full else 0
+        estimate = depth * last.seconds / last.tokens if is_deep else 0
         last = _with_progress(partial(quiz.take_what_fits, sentences, early_share), depth, estimate, progress)
-        if is_judged and not all(last.recalled):
-            return _lost(plan, short, last)
-
-    filled = f"{last.tokens} of {plan.footprint.context} tokens, prefilled in {last.seconds:.1f} s"
-    if not is_judged:
-        why = "fails even in a short prompt" if plan.settings["validation.check_answer"] else "check is off"
-        return Check(NAME, "skipped", f"the memory held {filled}, but the answer {why}", measured=_measured(last))
-    return Check(NAME, "passed", f"it recalled an early and a late fact in {filled}", measured=_measured(last))
-
-
-def _first_quiz(plan: Plan, ask: Ask) -> tuple[Quiz, Recall] | None:
-    """Asks at a short length until a route gives the right answers. Raw text comes first: it needs no reasoning."""
-    health = plan.engine.trial(plan, 0, Path()).health
-    told = ask(health["path"], None)[1]
-    names = {key: told[key] for key in health.get("repeated", ()) if isinstance(told, dict) and told.get(key)}
-    to_reason = min(1024, plan.footprint.context // 4) if plan.intent.request.deep else 48
-    weak = None
-    for path, body in sorted(text_requests(plan).items(), key=lambda item: "messages" in item[1]):
-        quiz = Quiz(ask, path, body | names, to_reason)
-        with contextlib.suppress(Refused):
-            short = quiz.take(SHORT_SENTENCES)
-            if short.tokens and (all(short.recalled) or not plan.settings["validation.check_answer"]):
-                return quiz, short
-            if short.tokens:
-                weak = weak or (quiz, short)
-    return weak
+    return last
 
 
 def _with_progress(take: Callable[[], Recall], depth: int, estimate: float, progress: Progress) -> Recall:
@@ -212,7 +232,7 @@ def _with_progress(take: Callable[[], Recall], depth: int, estimate: float, prog
     started = time.monotonic()
     taking = ThreadPoolExecutor(1).submit(take)
     while not wait([taking], timeout=0.5).done:
-        progress.advance(label, 1 - 0.5 ** ((time.monotonic() - started) / estimate))
+        progress.advance(label, 1 - 0.25 ** ((time.monotonic() - started) / estimate))
     progress.finish(label)
     return taking.result()
 
@@ -236,7 +256,7 @@ def _refused(plan: Plan, refusal: Refused) -> Check:
     if refusal.status == 400:
         detail = f"given a prompt that fits the plan, {refusal}; the likely cause is a setting that limits a request"
         return _problem(plan, "long_prompt_refused", detail, hint("To see the flags", "plan", "--verbose"))
-    detail = f"given a long prompt, {refusal}; the likely cause is a context that the memory does not hold"
+    detail = f"{refusal}; the likely cause is a context that the memory does not hold, or else the build"
     return _problem(plan, "long_prompt_failed", detail, _shorter("For a shorter one", plan.footprint.context))
 
 
@@ -279,6 +299,12 @@ def _lost(plan: Plan, short: Recall, deep: Recall) -> Check:
     detail = f"it lost the {lost} fact in {deep.tokens} tokens, and not in {short.tokens}; the likely cause is {why}"
     result = _problem(plan, "lost_at_depth", detail, remedy)
     return replace(result, measured=_measured(deep) | {"likely_cause": cause}, repair=repair)
+
+
+def is_beyond_the_model(result: Check, before: dict[str, Any]) -> bool:
+    """Whether a result is worse than the figures of an earlier one only because this run's time took it deeper."""
+    is_models_limit = result.measured.get("likely_cause") == "model"
+    return is_models_limit and result.measured["prompt_tokens"] > 1.1 * before["prompt_tokens"]
 
 
 def _is_quantised_kv(plan: Plan, flag: Flag) -> bool:

@@ -91,7 +91,7 @@ def run(
                     answers.append(event)
                     if not afterwards and len(answers) < len(questions) and enough(answers):
                         break
-                if event["event"] == "idle" and afterwards:
+                if event["event"] == "idle" and afterwards and enough(answers):
                     to_prefill = plan.footprint.context / SLOWEST_PREFILL if plan.intent.request.deep else 0
                     afterwards(partial(ask_server, launch, key, timeout=timeout + to_prefill))
                 if event["event"] in ("done", "hung", "idle"):  # the logs go when the bridge is closed

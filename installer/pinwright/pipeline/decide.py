@@ -5,7 +5,7 @@ To add a reason for holding an update back, write a function like `_slower`, and
 
 import contextlib
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pinwright.checks import benchmark, divergence, long_context
 from pinwright.checks.check import Check, verdict_of
@@ -90,9 +90,11 @@ def _is_new_upload(plan: Plan) -> bool:
     return bool(old and new and old != new and (old.repo, old.files[0].name) == (new.repo, new.files[0].name))
 
 
-def _passed_before(plan: Plan) -> set[str]:
+def _passed_before(plan: Plan) -> dict[str, dict[str, Any]]:
+    """Returns, by name, what each check that passed in the last validation measured."""
     last = plan.intent.previous.validation
-    return {check["name"] for check in (last.checks if last else ()) if check["status"] == "passed"}
+    checks = last.checks if last else ()
+    return {check["name"]: check.get("measured", {}) for check in checks if check["status"] == "passed"}
 
 
 def _is_newly_degraded(plan: Plan, checks: list[Check]) -> bool:
@@ -100,7 +102,7 @@ def _is_newly_degraded(plan: Plan, checks: list[Check]) -> bool:
     last = plan.intent.previous.validation
     if last and last.verdict == "passed":
         return bool(degraded)
-    return bool(degraded & _passed_before(plan))
+    return bool(degraded & _passed_before(plan).keys())
 
 
 @dataclass(frozen=True)
@@ -125,7 +127,10 @@ def _worse(comparison: Comparison) -> str | None:
     losses = []
     for check in comparison.checks:
         losses += [finding.message for finding in check.findings if finding.cause == "client_broken"]
-        if check.status == "degraded" and check.name in HOLDING_CHECKS & _passed_before(comparison.new):
+        before = _passed_before(comparison.new).get(check.name)
+        if check.status != "degraded" or check.name not in HOLDING_CHECKS or before is None:
+            continue
+        if not long_context.is_beyond_the_model(check, before):
             losses.append(f"With {comparison.new.build}, {check.detail}.")
     return " ".join(losses)
 
