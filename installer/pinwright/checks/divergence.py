@@ -30,10 +30,10 @@ def is_measurable(plan: Plan) -> bool:
     return PATH in text_requests(plan)
 
 
-def depths_for(*plans: Plan) -> list[int]:
+def depths_for(*plans: Plan, seconds: float = PREFILL_SECONDS) -> list[int]:
     """Returns the depths that fit each plan's context, and that do not take too long."""
     context = min(plan.footprint.context or DEPTHS[0] for plan in plans)
-    affordable = max(DEPTHS[1], PREFILL_SECONDS * (plans[-1].footprint.prompt_tps or 100))
+    affordable = max(DEPTHS[1], seconds * (plans[-1].footprint.prompt_tps or 100))
     return sorted({min(depth, int(0.85 * context) - 2 * SAMPLES) for depth in DEPTHS if depth <= affordable})
 
 
