@@ -12,19 +12,20 @@ from support import faked, linux
 
 def test_the_screen_for_the_list(screen):
     assert screen("models", "--use", "coding", machine=linux(32, 12)) == snapshot("""\
-    Model                Quant       Download  Context  Prefill  Decode
-    qwen3.8-27b          UD-Q2_K_XL  9.2 GiB   64K      2400     67
-  * qwen3.6-35b-a3b-mtp  UD-Q4_K_S   19.9 GiB  64K      2200     37
-    qwen3.6-35b-a3b      Q4_K_M      19.0 GiB  64K      2400     40
-    ornith-1.5-35b-a3b   Q4_K_S      19.6 GiB  64K      2400     40
-    flint                UD-Q3_K_XL  17.2 GiB  64K      2600     52
-    qwen3-coder-next     UD-IQ4_NL   36.5 GiB  64K      1000     27
-    qwen3-coder-30b-a3b  IQ4_XS      15.5 GiB  64K      2700     27
-    gpt-oss-20b          MXFP4       11.3 GiB  64K      5300     38
-Speeds are estimates, in tokens/s. --all lists every model and engine.
-* is the most capable model that fits and stays quick: about 41 tokens/s, with
-64K of context:
-  pinwright setup --yes --model best --set model.use=coding
+    Model                Score  Quant       Download  Context  Prefill  Decode
+    qwen3.8-27b          52     UD-Q2_K_XL  9.2 GiB   64K      1500     57
+  * qwen3.6-35b-a3b      32     Q4_K_M      19.0 GiB  64K      2200     54
+    qwen3.6-35b-a3b-mtp  32     UD-Q4_K_S   19.9 GiB  64K      2100     51
+    ornith-1.5-35b-a3b   31     IQ4_NL      18.9 GiB  64K      2400     58
+    flint                28     UD-Q4_K_XL  23.3 GiB  64K      1600     47
+    qwen3.5-9b           22     UD-Q5_K_XL  6.3 GiB   64K      5200     100
+    qwen3.5-9b-mtp       22     Q6_K        7.2 GiB   64K      5100     160
+    qwen3-coder-next     21     UD-Q3_K_M   33.5 GiB  64K      1100     40
+Score is capability. Speeds are estimates, in tokens/s. --all lists every model
+and engine.
+* is the best here, at about 55 tokens/s with 64K of context: it beats
+ornith-1.5-35b-a3b because it is more capable (score 32.1 against 31):
+  pinwright setup --yes --model best --set model.use=coding --machine machine.json
 """)
 
 

@@ -40,7 +40,7 @@ def test_a_model_that_fits_the_best_gpu_uses_only_that(cli):
 
 
 def test_two_gpus_share_the_layers(cli):
-    result = cli("plan", "--model", "qwen3-32b", machine=linux(64, 16, 12))
+    result = cli("plan", "--model", "qwen3-32b", machine=linux(64, 16, 6))
     shares = result["args"][result["args"].index("--tensor-split") + 1].split(",")
     assert sum(map(int, shares)) == 65 and result["env"]["CUDA_VISIBLE_DEVICES"] == "0,1"
 

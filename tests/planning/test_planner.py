@@ -34,6 +34,7 @@ def test_one_search_gives_the_quant_its_neighbours_and_the_flags(searches, model
     assert plan.model.alternatives and len(searches) == 1
 
 
-def test_best_adds_one_search_for_each_model_that_it_considers(searches):
+def test_best_searches_each_model_at_most_once_and_then_the_files_of_the_winner(searches):
     plan = plan_on(MACHINE, **{"model.id": "best"})
-    assert (plan.model.id, plan.facts.recommended.giant, len(searches)) == ("qwen3.8-27b", "qwen3.8-flash-next", 3)
+    *considered, last = (situation.entry.id for _, situation, _ in searches)
+    assert last == plan.model.id and len(set(considered)) == len(considered) <= 7

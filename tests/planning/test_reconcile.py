@@ -153,7 +153,7 @@ def test_a_config_file_is_sized_with_the_flags_that_the_engine_would_get(strata)
 def test_flags_wait_for_an_update_whatever_the_recommendations_do(cli, home, monkeypatch):
     machine = linux(64, 24)
     before = cli("setup", "--yes", "--model", "qwen3-4b", machine=machine)
-    monkeypatch.setitem(SEARCH.uses, "chat", SEARCH.uses["chat"].model_copy(update={"contexts": [12288, 8192]}))
+    monkeypatch.setitem(SEARCH.uses, "chat", SEARCH.uses["chat"].model_copy(update={"contexts": {12288: 1, 8192: 0.9}}))
     held = cli("setup", "--yes", machine=machine)
     assert not held["changed"] and held["args"] == before["args"]
     assert held["settings"]["model.context"]["value"] == 32768

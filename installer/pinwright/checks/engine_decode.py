@@ -76,7 +76,7 @@ def check(plan: Plan, progress: Progress) -> list[Check]:
     progress.finish(LABEL)
     result = _judge(plan, questions, run)
     result.seconds = time.monotonic() - started
-    result.repair = result.repair or _repair_of_build(plan, result)
+    result.repair = result.repair or _repair_of_build(plan, result) or _repair_of_split(plan, result)
     if result.status == "failed":
         return [result]
     result.findings += broken_clients
@@ -89,6 +89,14 @@ def _repair_of_build(plan: Plan, result: Check) -> dict[str, Any]:
     may_choose = plan.build.managed and not plan.settings.asked("engine.cuda")
     if has_no_kernels and may_choose and not plan.intent.measured.build_has_no_kernels:
         return {"build_has_no_kernels": True, "installed_from": frozenset()}
+    return {}
+
+
+def _repair_of_split(plan: Plan, result: Check) -> dict[str, Any]:
+    """Asks for whole layers on each GPU, if the tensor split was our choice. The downloaded quant is kept."""
+    is_ours = plan.flags.get("--split-mode") == "tensor" and "--split-mode" not in plan.intent.fixed
+    if is_ours and result.status == "failed":
+        return {"tensor_split_failed": True, "downloaded_quant": plan.model.quant}
     return {}
 
 

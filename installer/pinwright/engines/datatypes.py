@@ -52,6 +52,7 @@ class Recommendation(NamedTuple):
     id: str
     why: str
     giant: str | None = None  # a more capable model that also runs here, but is a very large download
+    backend: str | None = None  # that it was rated on
 
 
 class Sidecar(NamedTuple):
@@ -106,6 +107,7 @@ class Footprint:
     from_disk: int = 0  # bytes of weights that fit nowhere, and are read from disk as they are needed
     prompt_tps: float | None = None  # estimates
     decode_tps: float | None = None
+    decode_range: tuple[float, float] | None = None  # where we know little of the hardware
     sized_by: str = "formula"
     unsized: str | None = None  # why the figures are missing or incomplete
 
@@ -176,6 +178,7 @@ class Offer(NamedTuple):
     uses: Sequence[str] = ("chat", "coding")
     superseded: bool = False
     about: str = ""
+    score: float = 0  # its capability, where that is known
 
 
 @dataclass(frozen=True)
@@ -186,6 +189,8 @@ class Measured:
     refused_flags: Mapping[str, str] = field(default_factory=dict)  # with the binary's words
     sizing: Sizing | None = None
     build_has_no_kernels: bool = False  # for this GPU and driver, so another of its archives is wanted
+    tensor_split_failed: bool = False  # so the GPUs take whole layers
+    downloaded_quant: str | None = None  # so that a repair does not choose another
     cache_missed: bool = False  # the prompt cache, as first planned
     needs_full_kv: bool | None = None  # False: full precision was tried, and lost the same facts
     installed_from: frozenset[str] = frozenset()  # the sources that have had their turn

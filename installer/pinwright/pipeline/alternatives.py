@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from pinwright.engines import registry
-from pinwright.engines.datatypes import Recommendation
+from pinwright.engines.datatypes import Offer, Recommendation
 from pinwright.engines.interface import Engine, Plan
 from pinwright.errors import Failed, Finding, hint
 from pinwright.machine.facts import Machine
@@ -43,8 +43,20 @@ def _offer(cause: str, message: str, plan: Plan, asked: Values) -> Finding:
     return Finding(cause, "info", message, hint("", "plan", *options))
 
 
-def _bytes_of(engine: Engine, model_id: str) -> int:
-    return next(offer.download_bytes for offer in engine.offers() if offer.id == model_id)
+def _listed(engine: Engine, model_id: str) -> Offer:
+    return next(offer for offer in engine.offers() if offer.id == model_id)
+
+
+def stronger_elsewhere(machine: Machine, engine: Engine, model_id: str, asked: Values) -> Plan | None:
+    """Finds another engine's plan that serves a more capable model than this one, and at least as fast."""
+    own = _plan(machine, engine, asked | {"model.id": model_id})
+    if not own or asked.get("model.use") not in (None, "chat", "coding"):
+        return None
+    for other in _other_engines(machine, engine, asked):
+        is_stronger = _listed(other.engine, other.model.id).score > _listed(engine, model_id).score
+        if is_stronger and (other.footprint.decode_tps or 0) >= (own.footprint.decode_tps or 0):
+            return other
+    return None
 
 
 def beyond(machine: Machine, engine: Engine, recommended: Recommendation, asked: Values) -> Iterator[Finding]:
@@ -52,10 +64,11 @@ def beyond(machine: Machine, engine: Engine, recommended: Recommendation, asked:
     giant = _plan(machine, engine, asked | {"model.id": recommended.giant}) if recommended.giant else None
     if giant:
         yield _offer("larger_model", f"More capable, but much larger: {_summary(giant)}.", giant, asked)
+    own_bytes = _listed(engine, recommended.id).download_bytes
     giant_tps = (giant and giant.footprint.decode_tps) or 0
     if asked.get("model.use") in (None, "chat", "coding"):
         for other in _other_engines(machine, engine, asked):
-            is_larger = _bytes_of(other.engine, other.model.id) > _bytes_of(engine, recommended.id)
+            is_larger = _listed(other.engine, other.model.id).download_bytes > own_bytes
             if is_larger and (other.footprint.decode_tps or 0) >= CLEARLY_FASTER * giant_tps:
                 message = f"For a very large model, {other.build.engine} serves this machine better: {_summary(other)}."
                 yield _offer("other_engine", message, other, asked)

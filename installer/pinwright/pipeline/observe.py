@@ -1,7 +1,7 @@
 """All the reading that comes before a plan: the request's files, the profile, the build and the model."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from pinwright.config.flags import Config, Flags
@@ -44,6 +44,7 @@ def intent(
     profile: Profile,
     measured: Measured | None = None,
     adopted: tuple[State, Config] | None = None,
+    joining: Sequence[str] = (),  # the profiles that "*" in server.profiles stands for, if not the present members
 ) -> Intent:
     """A request for a profile. An `adopted` config takes the place of the profile's own."""
     request = profile.filed(request)
@@ -70,6 +71,9 @@ def intent(
     if request.flags.get("model.id") == BEST and "model.use" in changed:
         changed |= {"model.id"}
     settings = settings_for(template, request, edited, changed)
+    served: Sequence[str] = settings["server.profiles"] or ()
+    if served == ["*"]:
+        served = joining or [name for name in previous.members if name in profile_names()]
     asked = Intent(
         template=template,
         machine=machine,
@@ -83,7 +87,7 @@ def intent(
         fixed=fixed_flags(template, settings, previous.generated, config, changed),
         skipped=record.skipped,
         name=profile.name,
-        members=_members(machine, settings["server.profiles"] or (), profile.name, template),
+        members=_members(machine, served, profile.name, template),
         measured=measured or Measured(),
         listed_model=listed.model_of(request.values),
     )
@@ -119,6 +123,10 @@ def facts(intent: Intent) -> Facts:
     engine = registry.get(intent.template.name)
     found = build_for(intent)
     found = planner.choose_model(engine, found)
+    if found.recommended and found.recommended.backend not in (None, found.build.backend):
+        chosen = {key: found.settings.table[key] for key in ("model.id", "engine.backend")}
+        other = build_for(replace(intent, settings=Settings({**intent.settings.table, **chosen})))
+        found = replace(other, recommended=found.recommended)
     found = with_model(found)
     if not intent.mode.replans:
         return found

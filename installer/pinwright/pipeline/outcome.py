@@ -124,6 +124,7 @@ def plan_json(plan: Plan) -> dict[str, Any]:
             "context": footprint.context,
             "prompt_tps": footprint.prompt_tps,
             "decode_tps": footprint.decode_tps,
+            "decode_range": footprint.decode_range and [round(tps, 1) for tps in footprint.decode_range],
             "alternatives": [each._asdict() for each in plan.model.alternatives],
         },
         "expected": footprint.expected,

@@ -41,7 +41,8 @@ def is_held(intent: Intent) -> bool:
         return False
     # A repair must be free to move flags, and so must the engine's own sizing of a config that has never run.
     is_repair = measured.pin_limit_gib is not None or measured.refused_flags or measured.cache_missed
-    if is_repair or measured.needs_full_kv is not None or (measured.sizing and not previous.validation):
+    is_repair = is_repair or measured.tensor_split_failed or measured.needs_full_kv is not None
+    if is_repair or (measured.sizing and not previous.validation):
         return False
     if previous.planned_for is None:
         return _unchanged_as_far_as_recorded(intent)
@@ -68,6 +69,6 @@ def settings_as_held(settings: Settings, proposed: Config, held: Config, templat
     for key, value in values(proposed).items():
         if key in table and table[key].layer == RECOMMENDED and kept.get(key) != value:
             del table[key]
-            if str(kept.get(key)).isdecimal():
+            if str(kept.get(key)).isdecimal() and key != "engine.gpus":  # that one is a list
                 table[key] = Setting(int(kept[key]), RECOMMENDED, KEPT)
     return Settings(table)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pinwright.config.flags import Config
 from pinwright.engines.interface import Engine, Facts, Intent, Plan
 from pinwright.errors import Finding, Unmet, errors_in
-from pinwright.planning import capacity, exposure, frozen, tuned_flags
+from pinwright.planning import capacity, exposure, frozen, kept_cache, tuned_flags
 from pinwright.planning.intent import learned_pin_limit, outranked
 from pinwright.planning.passthrough import with_passed_settings
 from pinwright.planning.reconcile import Reconciled, reconcile
@@ -28,7 +28,12 @@ def choose_model(engine: Engine, facts: Facts) -> Facts:
         if intent.template.starter and settings["model.use"] in (None, "chat", "coding"):
             why = "the starter: a small download that proves the set-up"
             return replace(facts, settings=with_model_id(settings, intent.template.starter, why))
-    recommended = engine.recommend(intent.machine, settings)
+    # A new profile's backend is chosen with its model, since a machine may have GPUs of two makers.
+    is_backend_open = not (settings.asked("engine.backend") or intent.previous.backend or settings["engine.path"])
+    decided = {key: each for key, each in settings.table.items() if key != "engine.backend" or not is_backend_open}
+    recommended = engine.recommend(intent.machine, Settings(decided))
+    if recommended.backend not in (None, facts.build.backend):
+        settings = settings.recommending({"engine.backend": (recommended.backend, "for the GPU that scores best")})
     return replace(facts, settings=with_model_id(settings, recommended.id, recommended.why), recommended=recommended)
 
 
@@ -60,6 +65,7 @@ def _replanned(engine: Engine, facts: Facts, pin_limit: float | None) -> tuple[F
         learned = {"memory.pin_limit_gib": (pin_limit, "the engine refused to pin more")}
         facts = replace(facts, settings=facts.settings.recommending(learned))
     if intent.mode.replans or intent.changed - NO_REQUEST_TO_CHANGE:
+        facts = kept_cache.decided(facts)
         generated, choices = engine.propose(facts)
         facts, findings = replace(facts, settings=choices.settings), choices.findings
         generated = with_passed_settings(facts, generated)

@@ -123,16 +123,16 @@ def _show_bar(terminal: Terminal, label: str, used: int, total: int, note: str) 
 def show_choices(terminal: Terminal, plan: Plan) -> None:
     """What was decided, with the estimated speed and the neighbouring quants."""
     footprint, table, rows = plan.footprint, plan.settings.table, dict[str, object]()
+    if plan.facts.recommended:
+        rows["Model"] = f"{plan.model.id} is {plan.facts.recommended.why}"
     for key, label in DECISIONS.items():
         if key in table and table[key].layer != "default" and table[key].value not in ("off", 0):
             value, layer, why = table[key]
             shown = short_tokens(value) if key == "model.context" else value
             rows[label] = f"{shown}: {why}" if layer in (RECOMMENDED, MEASURED) else f"{shown}, your choice"
-    speeds = [
-        f"{kind} {rounded_speed(tps)}"
-        for kind, tps in (("prefill", footprint.prompt_tps), ("decode", footprint.decode_tps))
-        if tps
-    ]
+    speeds = [f"prefill {rounded_speed(footprint.prompt_tps)}"] if footprint.prompt_tps else []
+    if footprint.decode_tps:
+        speeds.append("decode " + " to ".join(map(rounded_speed, footprint.decode_range or [footprint.decode_tps])))
     rows["Speed"] = speeds and f"{' and '.join(speeds)} tokens/s, estimated"
     for kind, quant, count, context, decode_tps, is_split in plan.model.alternatives:
         rows[kind.capitalize()] = joined(

@@ -13,7 +13,7 @@ from pinwright.engines.interface import Plan
 from pinwright.errors import Failed, Finding, errors_in, hint
 from pinwright.machine.facts import Machine
 from pinwright.machine.stored import with_ceilings
-from pinwright.pipeline import observe
+from pinwright.pipeline import alternatives, observe
 from pinwright.pipeline.outcome import Outcome
 from pinwright.pipeline.plan import planned
 from pinwright.pipeline.proposal import propose
@@ -61,6 +61,7 @@ class Wizard:
 
     def __post_init__(self) -> None:
         self.profile = Profile(self.request.name or "default")
+        self._may_change_engine = not (self.profile.record or "engine.name" in self.request.given)
 
     def run(self, apply: Callable[[Machine, Request, str], Outcome]) -> list[Outcome]:
         show_machine(self.terminal, self.machine, with_unknown=False)
@@ -220,7 +221,17 @@ class Wizard:
             if saved
             else engine.recommend(machine, self.profile.filed(self.request).settings(engine.template))[:2]
         )
+        stronger = None
+        if self._may_change_engine and not saved:
+            stronger = alternatives.stronger_elsewhere(machine, engine, recommended[0], {"model.use": use})
+        if stronger:
+            download = rounded_size(stronger.model.download_bytes)
+            speed = f"{rounded_speed(stronger.footprint.decode_tps)} tokens/s"
+            text = f"{stronger.model.id:<{width}} {download:>10} {speed:>13}  stronger, on {stronger.build.engine}"
+            options[stronger.model.id] = (text, stronger)
         answer = self._select("Which model?", options | {OTHER: (OTHER, None)}, *recommended)
+        if stronger and answer == stronger.model.id:
+            self._answer({"engine.name": stronger.build.engine})
         if answer != OTHER:
             return answer
 

@@ -15,7 +15,7 @@ from pinwright.request.mode import PLAN
 from pinwright.request.request import Request
 from support import GIB, editing, gpu, linux, set_flag
 
-REQUEST = {"model.id": "qwen3-30b-a3b", "engine.version": "12359"}
+REQUEST = {"model.id": "qwen3-30b-a3b", "model.quant": "Q4_K_M", "engine.version": "12359"}
 MOE = [f"--set={key}={value}" for key, value in REQUEST.items()]
 
 
@@ -171,7 +171,8 @@ def test_a_dense_model_that_spills_is_tried_with_only_feed_forward_weights_in_ra
 
 
 def test_several_gpus_are_tried_in_parallel_and_a_cache_with_the_cpus_help():
-    assert "--split-mode tensor" in lever_flags(linux(64, 16, 12), **{"model.id": "qwen3-32b"})
+    assert "--split-mode tensor" in lever_flags(linux(64, 20, 6), **{"model.id": "qwen3-32b"})
+    assert "--split-mode layer" in lever_flags(linux(64, 16, 16), **{"model.id": "qwen3-32b"})
     assert "--moe-cache-cpu-share 0.25" in lever_flags(pc(64))
 
 

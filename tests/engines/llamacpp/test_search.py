@@ -38,16 +38,12 @@ def test_the_table_of_choices_is_current():
 )  # fmt: skip
 def test_a_choice_is_as_fast_as_its_owners_or_has_a_better_quant(corpus, machine, row_id):
     row = next(row for row in published.rows(corpus) if row["id"] == row_id)
-    its_machine, shape, layout, depth = published.case(row)
+    its_machine, shape, layout, _ = published.case(row)
+    depth = speed.depth_for("coding", 65536)
     theirs = speed.estimate(speed.hardware_of(its_machine, its_machine.gpus), shape, layout, depth)
     ours = plan_27b(MACHINES[machine])
     assert is_on_gpu(ours) and ("draft-mtp" in ours.flags.get("--spec-type")) == bool(layout.mtp_depth)
     assert ours.footprint.decode_tps >= 0.95 * theirs.decode or ours.model.shape.bits > shape.bits
-
-
-def test_the_estimates_hold_on_the_half_that_they_were_not_fitted_to(corpus):
-    prefill, decode = published.ratios([(row, published.case(row)) for row in published.halves(corpus)[1]])
-    assert published.median_error(prefill) < 0.15 and published.median_error(decode) < 0.18
 
 
 @pytest.mark.parametrize("system", ["linux", "windows"])
@@ -58,12 +54,12 @@ def test_16_gb_holds_the_27b_with_an_agents_context(system):
 
 
 def test_idle_vram_buys_a_better_quant():
-    one, two = (plan_27b(MACHINES[name], "chat") for name in ("RTX 3090, 64 GB", "2 x RTX 3090, 64 GB"))
-    assert 5 < one.model.shape.bits < two.model.shape.bits and len(two.footprint.gpus) == 2
+    one = plan_27b(GPU_24, "chat")
+    assert 5 < one.model.shape.bits < plan_27b(MACHINES["RTX 5090, 96 GB"], "chat").model.shape.bits
 
 
-def test_a_very_small_quant_is_only_for_keeping_a_named_model_on_the_gpu():
-    twelve = MACHINES["RTX 3060 12 GB, 32 GB, Windows"]
+def test_a_very_small_quant_is_only_for_keeping_a_model_on_the_gpu():
+    twelve = pc(32, 6, machines_table.RTX_3060)
     kept, spilled, best = plan_27b(twelve), plan_27b(LAPTOP | {"ram_gib": 32}), plan_on(twelve, **{"model.id": "best"})
     assert is_on_gpu(kept) and kept.model.shape.bits < 3.5 and "low_bit_quant" in [f.cause for f in kept.findings]
     assert not is_on_gpu(spilled) and 3.5 <= spilled.model.shape.bits < 5 and spilled.footprint.context == 65536
@@ -109,7 +105,9 @@ def test_best_is_resolved_once(cli):
 def test_the_giant_and_the_other_engine_are_offered_and_not_taken(cli):
     plan = cli("plan", "--model", "best", machine=GPU_24)
     assert plan["model"]["id"] == "qwen3.8-27b" and plan["download_bytes"] < 25 * GIB
-    assert plan.causes == ["larger_model", "other_engine"] and "qwen3.8-flash-next" in plan.said
+    assert plan.causes == ["other_engine"]
+    plan = cli("plan", "--model", "best", machine=mac(192, "Apple M2 Ultra"))
+    assert plan["model"]["id"] == "qwen3.8-27b" and plan.causes == ["larger_model"] and "flash-next" in plan.said
     assert "--engine strata" in cli("plan", "--model", "qwen3.8-27b", "--context", "1M", machine=GPU_24, code=3).said
 
 

@@ -158,35 +158,39 @@ class Rates(Data):
 
 
 class Use(Data):
-    contexts: list[int]
-    cpu_contexts: list[int]
+    contexts: dict[int, float]
+    longest_on_cpu: int
     least: int
-    needed: int
     kv_types: list[str]
-    slots: list[int]
-    usable_prefill_tps: float
+    slots: dict[int, float]
+    prompt_tokens: int
+    answer_tokens: int
+    reasoning_tokens: int
+    patience_seconds: float
 
 
 class Search(Data):
     """search.toml says what each of these is."""
 
-    enough_tps: float
-    enough_share: float
     least_bits: float
     low_bits: float
-    usual_bits: float
     most_bits: float
     loss_by_bits: list[tuple[float, float]]
     kv_loss: dict[str, float]
-    good_loss: float
-    kv_share_of_vram: float
+    loss_weight: float
+    kv_loss_weight: float
+    spare_ram_gib: float
+    spare_ram_share: float
+    inferred_score: float
+    cpu_alone: float
+    each_further_gpu: float
+    split_shared_ram: float
     mtp_depth: int
     blackwell_mtp_depth: int
     fast_mtp_depth: int
     fast_gbps: float
-    usable_tps: float
     giant_gib: float
-    most_ram_share: float
+    tensor_split_architectures: list[str]
     uses: dict[str, Use]
 
 

@@ -1,27 +1,26 @@
 """From a request to llama-server's flags."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 from pinwright.config.flags import Config
 from pinwright.engines.common_choices import no_gpu, require_context, select_gpus
 from pinwright.engines.interface import Facts
-from pinwright.engines.llamacpp import offload, placement, search, situation, speculative
-from pinwright.engines.llamacpp.catalogue import CATALOGUE, SEARCH, TEMPLATE
+from pinwright.engines.llamacpp import doubts, offload, placement, search, situation, speculative
+from pinwright.engines.llamacpp.catalogue import CATALOGUE, TEMPLATE
 from pinwright.engines.llamacpp.memory import formula
 from pinwright.engines.llamacpp.memory.footprint import LARGEST_PROMPT_CACHE
 from pinwright.engines.llamacpp.memory.formula import ALL_LAYERS, Layout
-from pinwright.engines.llamacpp.memory.gpus import capacity, device_flags, gpus_of, shared_with_ram
+from pinwright.engines.llamacpp.memory.gpus import device_flags, gpus_of, shared_with_ram
 from pinwright.engines.llamacpp.shape import Shape
-from pinwright.errors import Finding, hint
 from pinwright.machine.ceilings import ceiling, ram_reserve
 from pinwright.machine.facts import Gpu
 from pinwright.request.settings import Choices
-from pinwright.system.units import MIB, short_tokens, size
+from pinwright.system.units import MIB, size
 
 CHECKPOINTS, MOST_CHECKPOINTS = 8, 32
 REUSED_CHUNK = 256  # tokens
 CACHE_STEP = 256 * MIB
+FIRST_LAZY_MODE = "11669"
 
 
 def propose(facts: Facts) -> tuple[Config, Choices]:
@@ -35,13 +34,20 @@ def propose(facts: Facts) -> tuple[Config, Choices]:
         facts.gates().require("cpu-experts")
     choice = _searched(facts, choices) if facts.model.shape else None
     shape, layout = (choice.quant.shape, choice.layout) if choice else (None, _unsized_layout(facts, choices))
+    if choice:
+        gpus = choice.devices.gpus
+        choices.findings.extend(doubts.about_choice(facts, choice))
     if gpus and backend != "metal":
         # A GPU that gets no layer is left out, so that it is not even given a context.
         used = [(gpu, share) for gpu, share in zip(gpus, layout.split, strict=False) if share]
         if used and not settings["engine.gpus"]:
             gpus, layout = [gpu for gpu, _ in used], replace(layout, split=tuple(share for _, share in used))
-        choices.choose("engine.gpus", [gpu.index for gpu in gpus], "the fewest GPUs that hold the model, largest first")
-    choices.findings.extend(_doubts(facts, gpus, layout))
+        choices.choose(
+            "engine.gpus",
+            [gpu.index for gpu in gpus],
+            "where this model scores best, in filling order",
+        )
+    choices.findings.extend(doubts.about_devices(facts, gpus, layout))
     args += ["--ctx-size", str(layout.context), "--parallel", str(layout.slots)]
     if threads := machine.cpu.fast_cores:
         why = "one for each performance core that may be used; more than that can collapse decoding"
@@ -54,12 +60,12 @@ def propose(facts: Facts) -> tuple[Config, Choices]:
         args += ["--cache-type-k", layout.k_type, "--cache-type-v", layout.v_type]
     if "f" not in layout.v_type or (gpus and not facts.gates().has("flash-by-default") and facts.build.version):
         args += ["--flash-attn"]  # a quantised V cache without it crashes the engine
-    args += _gpu_flags(facts, choices, shape, layout) if gpus else []
+    args += _gpu_flags(facts, choices, shape, layout, gpus) if gpus else []
     args += device_flags(backend, gpus) + situation.projector_flags(facts) + speculative.flags(facts, choices, choice)
     args += _use_flags(facts, layout)
     if shape and facts.build.version:
         args += ["--fit", "off", *_prompt_cache_flags(facts, shape, layout, gpus)]
-    env = select_gpus(gpus) if backend == "cuda" and machine.has_gpu_choice else {}
+    env = select_gpus(gpus) if gpus and backend == "cuda" and machine.has_gpu_choice else {}
     if settings["server.api_key"]:
         # Not a flag, which every user of the machine could read.
         env[TEMPLATE.key_variable] = settings["server.api_key"]
@@ -73,48 +79,6 @@ def _use_flags(facts: Facts, layout: Layout) -> list[str]:
     template = facts.settings["model.chat_template"]
     template_flags = ["--chat-template-file", str(facts.machine.path(template))] if template else []
     return [*sampling, *facts.model.flags, *template_flags]
-
-
-def _doubts(facts: Facts, gpus: list[Gpu], layout: Layout) -> Iterator[Finding]:
-    machine, settings, backend = facts.machine, facts.settings, facts.build.backend
-    is_on_cpu = backend == "cpu" and not settings.asked("engine.backend")
-    lacks_nvidia_driver = not machine.nvidia and "NVML said" not in machine.unknown.get("gpus", "")
-    if is_on_cpu and machine.under_wsl and lacks_nvidia_driver:
-        message = "This profile runs on the CPU, because under WSL llama.cpp's builds can use only an NVIDIA GPU."
-        remedy = (
-            "For an AMD or Intel GPU, run Pinwright on Windows itself. For an NVIDIA one, install its Windows driver."
-        )
-        yield Finding("gpu_unused", "warning", message, remedy)
-    elif is_on_cpu and (machine.nvidia or "gpus" in machine.unknown):
-        message = f"This profile runs on the CPU: {settings.table['engine.backend'].why}."
-        yield Finding(
-            "gpu_unused",
-            "warning",
-            message,
-            hint("Once the GPU works", "setup", "--yes", "--set", "engine.backend=cuda"),
-        )
-    if gpus and not layout.gpu_layers and not settings.asked("memory.gpu_layers"):
-        yield Finding("gpu_unused", "warning", f"No layer of this model fits on the {gpus[0].name} beside the reserve.")
-    if settings["model.use"] == "coding" and layout.request_context < SEARCH.uses["coding"].least:
-        message = (
-            f"Coding agents need a context of 32K or more, and this profile has {short_tokens(layout.request_context)}."
-        )
-        yield Finding(
-            "short_context", "warning", message, hint("To see what each model gets", "models", "--use", "coding")
-        )
-    is_ready_made = facts.build.managed and not facts.build.ready and not settings.asked("engine.source")
-    has_avx512 = "avx512" in (machine.cpu.features or ())
-    if is_ready_made and has_avx512 and not gpus and facts.model.id != TEMPLATE.starter:
-        message = "On a CPU with AVX-512, a compiled build decoded a small model about 1.3 times as fast as this kind."
-        compiling = hint("To compile one", "setup", "--update", "--set", "engine.source=compile")
-        yield Finding("slow_build", "info", message, compiling)
-    for gpu in gpus:
-        if gpu.vram_gib is None and gpu.vendor != "apple":
-            message = (
-                f"The memory of the {gpu.name} is unknown, so {size(capacity(machine, gpu))} is assumed until a build "
-                "is installed."
-            )
-            yield Finding("vram_unknown", "warning", message)
 
 
 def _prompt_cache_flags(facts: Facts, shape: Shape, layout: Layout, gpus: list[Gpu]) -> list[str]:
@@ -158,12 +122,14 @@ def _searched(facts: Facts, choices: Choices) -> search.Choice:
     # A quant's sizes are only scaled from another's until its own header has been read.
     is_same_file = choice and choice.quant.shape.layers == own.shape.layers
     if not (choice and is_same_file) or (choice.layout.mtp_depth and own.mtp_bytes is None):
-        choice = search.Search(given).best([own])
+        choice = search.Search(given, own.shape).best([own])
     shape, layout, settings = choice.quant.shape, choice.layout, given.settings
-    if given.gpus:
-        limits = search.limits_beside_mtp(given, choice.quant, layout)
+    if layout.ubatch == situation.GEMMA_4_IMAGE_BATCH and "--ubatch-size" not in facts.intent.fixed:
+        choices.choose_flag("--ubatch-size", layout.ubatch, "a smaller one would cut this model's images short")
+    if gpus := choice.devices.gpus:
+        limits = choice.vram_limits
         layout = offload.with_micro_batch(facts, choices, settings, shape, layout, limits)
-        layout = offload.with_expert_cache(facts, choices, settings, shape, layout, given.gpus, limits)
+        layout = offload.with_expert_cache(facts, choices, settings, shape, layout, gpus, limits)
         fits = f"what fits in {size(max(0, sum(limits)))} of VRAM, after a reserve"
         choices.choose("memory.gpu_layers", min(layout.gpu_layers, len(shape.layers) + 1), fits)
         if shape.has_experts:
@@ -179,26 +145,33 @@ def _searched(facts: Facts, choices: Choices) -> search.Choice:
 
 def _why_this_context(facts: Facts, given: search.Situation, choice: search.Choice) -> str:
     context = choice.layout.request_context
+    longest = max(given.use.contexts)
     if facts.model.embeds:
         return "one input, which is read in one batch"
     if context == choice.quant.shape.trained_context:
         return "the model's trained length"
     if facts.settings["model.use"] == "coding":
-        return "what coding agents need" if context == given.use.needed else "the most that fits of what agents need"
-    if not given.gpus:
+        return "what coding agents need" if context == longest else "the most that fits of what agents need"
+    if not choice.devices.gpus and context == given.use.longest_on_cpu:
         return "prefill is slow on a CPU"
-    if context == given.use.contexts[0]:
+    if context == longest:
         return "enough for most uses, and a longer one slows the engine"
-    return "a longer one would crowd the weights off the GPU"
+    return "a longer one would cost more in memory and speed than it gives"
 
 
-def _gpu_flags(facts: Facts, choices: Choices, shape: Shape | None, layout: Layout) -> list[str]:
+def _gpu_flags(facts: Facts, choices: Choices, shape: Shape | None, layout: Layout, gpus: list[Gpu]) -> list[str]:
     settings = facts.settings
     args = ["--n-gpu-layers", str(layout.gpu_layers)]
     if layout.cpu_experts:
         args += ["--n-cpu-moe", str(layout.cpu_experts)]
     if "--moe-cache-mib" in choices.settings.table:
         args += ["--moe-cache-mib", str(layout.expert_cache // MIB)]
+    if layout.tensor_parallel:
+        why = "both GPUs work on every layer at once; if that fails its check, each takes whole layers"
+        args += ["--split-mode", choices.choose_flag("--split-mode", "tensor", why)]
+    has_lazy_mode = TEMPLATE.reaches(facts.build.version or "0", FIRST_LAZY_MODE)
+    if shape and shape.lookup_bytes > formula.LAZY_ABOVE and gpus[0].shares_ram and has_lazy_mode:
+        args += ["--lazy-mode", "on"]  # on an integrated GPU the engine would otherwise load the whole table
     if len(layout.split) > 1:
         args += ["--tensor-split", ",".join(f"{share:g}" for share in layout.split)]
     moved = shape and (layout.gpu_layers <= len(shape.layers) or any(layer.on_host for layer in shape.layers))

@@ -15,6 +15,7 @@ from pinwright.request.settings import Choices, Settings
 from pinwright.system.units import MIB
 
 CACHED_MICRO_BATCH = 4096
+LEAST_BUS_SHARE = 0.6  # of the CPU's rate; only the cache's misses cross the bus
 COPIED = "weights in RAM are copied to the GPU once for each micro-batch"
 
 
@@ -46,7 +47,7 @@ def with_expert_cache(
     if facts.build.backend != "cuda" or not facts.gates().has("expert-cache") or _is_placed(facts, settings):
         return layout
     hardware = speed.rated(machine, gpus)
-    pays = layout.cpu_experts >= len(shape.layers) / 4 and hardware.bus >= hardware.cpu.weights
+    pays = layout.cpu_experts >= len(shape.layers) / 4 and hardware.bus >= LEAST_BUS_SHARE * hardware.cpu.weights
     if not pays or not (cached := placement.with_expert_cache(shape, layout, vram_limits)):
         return layout
     if not _is_batched(facts) and layout.context >= CACHED_MICRO_BATCH:
@@ -58,7 +59,7 @@ def with_expert_cache(
         return layout
     if "--ubatch-size" in choices.settings.table or cached.ubatch != layout.ubatch:
         choices.choose_flag("--ubatch-size", cached.ubatch, f"{COPIED}, which is worth a little of the cache")
-    why = "the bus brings an expert to the GPU sooner than this CPU computes it"
+    why = "the bus is fast enough to bring the experts that the cache lacks"
     choices.choose_flag("--moe-cache-mib", cached.expert_cache // MIB, why)
     return cached
 

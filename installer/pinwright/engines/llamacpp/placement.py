@@ -21,8 +21,11 @@ MICRO_BATCHES = (2048, 1024)
 PINNED_SHARE = 0.9  # of the pin ceiling, for weights in RAM
 
 
-def _spread(shape: Shape, layout: Layout, vram_limits: list[int]) -> Layout | None:
-    """Fills the GPUs in order, the best first. None if they cannot hold this layout."""
+def spread(shape: Shape, layout: Layout, vram_limits: list[int]) -> Layout | None:
+    """Fills the GPUs in order. None if they cannot hold this layout."""
+    if layout.tensor_parallel or len(vram_limits) < 2:
+        placed = replace(layout, split=(1,) * len(vram_limits))
+        return placed if fits(shape, placed, vram_limits) else None
     split = [0] * len(vram_limits)
     working = compute_bytes(shape, layout) + scratch_bytes(shape, layout)
     gpu, used = 0, working + copied_expert_bytes(shape, layout)
@@ -40,15 +43,18 @@ def _spread(shape: Shape, layout: Layout, vram_limits: list[int]) -> Layout | No
     return placed if fits(shape, placed, vram_limits) else None
 
 
-def _within_total(shape: Shape, layout: Layout, steps: list[tuple[int, int]], vram: int) -> Iterator[Layout]:
-    """Leaves out the steps whose weights and KV cache alone are too large, which is far quicker than placing them."""
+def steps(
+    shape: Shape, layout: Layout, vram_limits: list[int], settings: Settings, can_keep_experts: bool, stride: int = 1
+) -> Iterator[Layout]:
+    """Yields the offloads whose weights and KV cache fit the total VRAM, which is far quicker than placing them."""
+    vram = sum(max(0, limit) for limit in vram_limits) - compute_bytes(shape, layout)
     count, kv = len(shape.layers), kv_by_layer(shape, layout)
     dense = [
         0,
         *accumulate(layer.dense + size * layout.kv_on_gpu for layer, size in zip(shape.layers, kv, strict=True)),
     ]
     experts = [0, *accumulate(layer.experts for layer in shape.layers)]
-    for on_gpu, on_cpu in steps:
+    for on_gpu, on_cpu in _every_step(shape, settings, can_keep_experts)[::stride]:
         first = min(count, max(0, count + 1 - on_gpu))
         weights = dense[count] - dense[first] + experts[count] - experts[min(count, max(first, on_cpu))]
         if not on_gpu or weights + shape.head_bytes <= vram:
@@ -59,17 +65,22 @@ def fit(shape: Shape, layout: Layout, vram_limits: list[int], settings: Settings
     """Offloads as much as fits. Experts move to RAM before whole layers do, since a token reads only a few of them."""
     if not vram_limits:
         return layout
+    for step in steps(shape, layout, vram_limits, settings, can_keep_experts):
+        if placed := spread(shape, step, vram_limits):
+            return placed
+    gpu_layers, cpu_experts = _every_step(shape, settings, can_keep_experts)[-1]
+    shares = tuple(max(1, free // MIB) for free in vram_limits)
+    return replace(layout, gpu_layers=gpu_layers, cpu_experts=cpu_experts, split=shares)
+
+
+def _every_step(shape: Shape, settings: Settings, can_keep_experts: bool) -> list[tuple[int, int]]:
+    """Lists the layers to offload, each with the layers whose experts stay in RAM, from the most VRAM to the least."""
     count, layers, experts = len(shape.layers), settings["memory.gpu_layers"], settings["memory.cpu_layers"]
     kept = [experts or 0]
     if experts is None and shape.has_experts and can_keep_experts:
         kept = list(range(count + 1))
     offloaded = [layers] if layers is not None else [ALL_LAYERS, *range(count, -1, -1)]
-    steps = [(offloaded[0], n) for n in kept] + [(n, kept[-1]) for n in offloaded[1:]]
-    for step in _within_total(shape, layout, steps, sum(vram_limits) - compute_bytes(shape, layout)):
-        if placed := _spread(shape, step, vram_limits):
-            return placed
-    shares = tuple(max(1, free // MIB) for free in vram_limits)
-    return replace(layout, gpu_layers=steps[-1][0], cpu_experts=steps[-1][1], split=shares)
+    return [(offloaded[0], n) for n in kept] + [(n, kept[-1]) for n in offloaded[1:]]
 
 
 def with_micro_batch(shape: Shape, layout: Layout, vram_limits: list[int], settings: Settings) -> Layout:
@@ -84,7 +95,7 @@ def with_micro_batch(shape: Shape, layout: Layout, vram_limits: list[int], setti
         kept = min(larger.gpu_layers, count + 1) >= min(layout.gpu_layers, count + 1) - (
             0 if layout.gpu_layers > count else 1
         )
-        if rows <= layout.context and given_up and kept and fits(shape, larger, vram_limits):
+        if layout.ubatch < rows <= layout.context and given_up and kept and fits(shape, larger, vram_limits):
             return larger
     return layout
 

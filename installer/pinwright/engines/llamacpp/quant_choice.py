@@ -18,45 +18,45 @@ def choose(facts: Facts) -> Model:
     model = facts.model
     if not model.shape or model.embeds or speculative.named_file(facts.settings):
         return model
-    search = Search(situation.of(facts))
     own = situation.own_quant(facts)
-    ladder = quants.ladder(own._replace(bytes=model.quants.get(own.tag, own.bytes)), model.quants)
+    own = replace(own, bytes=model.quants.get(own.tag, own.bytes))
+    ladder = quants.ladder(own, model.quants)
+    search = Search(situation.of(facts), own.shape)
     choice = search.best([own])
     # A copy that another program has downloaded is good enough, unless it spills off the GPU.
     is_good_copy = model.ready and not model.download and not choice.spills
     if model.quant_is_open and own.tag in model.quants and len(ladder) > 1 and not is_good_copy:
-        choice = search.best([search.best(ladder).quant])
+        downloaded = [quant for quant in ladder if quant.tag == facts.intent.measured.downloaded_quant]
+        choice = search.best(downloaded or ladder)
         model = _with_reason(model, choice)
     return replace(model, choice=choice, alternatives=_alternatives(search, choice, ladder))
 
 
 def _with_reason(model: Model, choice: Choice) -> Model:
     findings = list(model.findings)
-    if choice.is_low_bit:
-        why = "the largest that keeps the model on the GPU"
+    if choice.quant.bits < SEARCH.low_bits and choice.devices.gpus and not choice.is_split:
+        why = "small enough to stay on the GPU, which is worth more than its loss"
         message = (
-            f"{choice.quant.tag} has only {choice.quant.shape.bits:.1f} bits a weight, which keeps {model.id} on the "
+            f"{choice.quant.tag} has only {choice.quant.bits:.1f} bits a weight, which keeps {model.id} on the "
             "GPU. Its answers will be worse: in llama.cpp's measurements a 3-bit quant strays 6 times as far from the "
             "full model as a 4-bit one, and a 2-bit quant further still."
         )
         findings.append(Finding("low_bit_quant", "warning", message, "A smaller model at 4 bits may answer better."))
-    elif choice.is_split:
-        why = "a good one for a model that lies partly in RAM"
     else:
-        why = "the best that fits beside the context and is fast enough"
+        why = "the best balance of precision, context and speed"
     return replace(model, findings=findings, reasons={"model.quant": (choice.quant.tag, why)})
 
 
 def _alternatives(search: Search, chosen: Choice, ladder: list[Quant]) -> list[Alternative]:
     """Finds the next larger quant that can run here, and the next smaller one that is faster."""
     others = [quant for quant in ladder if quant.tag != chosen.quant.tag]
-    others = [quant for quant in others if SEARCH.least_bits <= quant.shape.bits <= SEARCH.most_bits]
+    others = [quant for quant in others if SEARCH.least_bits <= quant.bits <= SEARCH.most_bits]
     others.sort(key=lambda quant: quant.bytes)
-    larger = (search.best([quant]) for quant in others if quant.bytes > chosen.quant.bytes)
+    larger = (search.above([quant], 0) for quant in others if quant.bytes > chosen.quant.bytes)
     smaller = (search.best([quant]) for quant in reversed(others) if quant.bytes < chosen.quant.bytes)
     found = {
-        "better": next((each for each in larger if not each.excess), None),
-        "faster": next((each for each in smaller if each.decode_tps > NOTICEABLY_FASTER * chosen.decode_tps), None),
+        "better": next((each for each in larger if each), None),
+        "faster": next((each for each in smaller if each.speed.decode > NOTICEABLY_FASTER * chosen.speed.decode), None),
     }
     return [
         Alternative(
@@ -64,7 +64,7 @@ def _alternatives(search: Search, chosen: Choice, ladder: list[Quant]) -> list[A
             quant=each.quant.tag,
             bytes=each.quant.bytes,
             context=each.layout.request_context,
-            decode_tps=round(each.decode_tps, 1),
+            decode_tps=round(each.speed.decode, 1),
             is_split=each.is_split,
         )
         for kind, each in found.items()

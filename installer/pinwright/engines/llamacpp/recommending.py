@@ -1,105 +1,142 @@
-"""Which of the catalogue's models suits a machine and a use."""
+"""Which of the catalogue's models suits a machine and a use, and why."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 from pinwright.engines.datatypes import Offer, Recommendation
-from pinwright.engines.llamacpp import search, speculative
+from pinwright.engines.llamacpp import devices, situation
 from pinwright.engines.llamacpp.catalogue import CATALOGUE, SEARCH, TEMPLATE, Entry
-from pinwright.engines.llamacpp.memory import speed
+from pinwright.engines.llamacpp.devices import Devices
+from pinwright.engines.llamacpp.memory.footprint import PROJECTOR_WORK
 from pinwright.engines.llamacpp.memory.formula import Layout
-from pinwright.engines.llamacpp.memory.gpus import best_backend, budgets, gpus_for
+from pinwright.engines.llamacpp.memory.gpus import backends_of, candidates_for
 from pinwright.engines.llamacpp.models import quants
-from pinwright.engines.llamacpp.search import Situation
-from pinwright.machine.ceilings import ram_reserve
+from pinwright.engines.llamacpp.score import Score
+from pinwright.engines.llamacpp.search import Choice, Search, Situation
 from pinwright.machine.facts import Machine
 from pinwright.request.settings import Settings
 from pinwright.system import versions
 from pinwright.system.units import GB, GIB, short_tokens
 
-OFFLOADED_MICRO_BATCH = 2048  # what a plan with experts in RAM usually gets
+WORTH_SAYING = 1.05  # times the other's share
 
 
 def offers() -> list[Offer]:
     return [
-        Offer(entry.id, entry.bytes, uses=entry.uses, superseded=entry.superseded, about=entry.about)
+        Offer(entry.id, entry.bytes, uses=entry.uses, superseded=entry.superseded, about=entry.about, score=entry.score)
         for entry in CATALOGUE.models
     ]
 
 
-class Rating(NamedTuple):
-    """How well a model serves a use, in the order in which these count. Each is 1 where it is good enough."""
-
-    context: float
-    on_gpu: float
-    decode: float
-    prefill: float
-
-
 class Rated(NamedTuple):
     entry: Entry
-    rating: Rating
-    context: int
-    decode_tps: float
+    choice: Choice
+
+    @property
+    def total(self) -> float:
+        return self.choice.score.total
 
 
 def recommend(machine: Machine, settings: Settings) -> Recommendation:
-    """The most capable model that serves the use well and is no giant; failing that, the one that comes nearest."""
-    use, version = settings["model.use"] or "chat", versions.exact(settings["engine.version"]) or TEMPLATE.releases[-1]
-    # What was recommended for another model does not bind this one.
-    settings = Settings({key: each for key, each in settings.table.items() if each.is_asked or "engine." in key})
+    """Finds the model whose best plan has the highest score. A giant is only named, where it would score higher."""
+    use = settings["model.use"] or "chat"
     suited = [entry for entry in CATALOGUE.models[1:] if use in entry.uses and not entry.superseded]
     if use == "embedding":
         return Recommendation(suited[0].id, "the catalogue's embedding model")
-    found: list[Rated] = []
-    for entry in reversed(suited):
-        loads = TEMPLATE.reaches(version, CATALOGUE.first_builds[entry.architecture])
-        if loads and (rated := _rated(entry, machine, settings, version)):
-            found.append(rated)
-            if min(rated.rating) == 1 and not _is_giant(entry):
-                break
-    if not (modest := [rated for rated in found if not _is_giant(rated.entry)]):
+    version = versions.exact(settings["engine.version"]) or TEMPLATE.releases[-1]
+    loadable = [entry for entry in suited if TEMPLATE.reaches(version, CATALOGUE.first_builds[entry.architecture])]
+    loadable.sort(key=lambda entry: -entry.score)  # the likeliest first, so that the others are ruled out early
+    features = {name for name, feature in TEMPLATE.features.items() if TEMPLATE.reaches(version, feature.min_engine)}
+    # What was recommended for another model does not bind this one.
+    settings = Settings({key: each for key, each in settings.table.items() if each.is_asked or "engine." in key})
+    every = _devices(machine, settings, features)
+
+    def rated(entry: Entry, floor: float) -> list[Rated]:
+        choice = _best_above(floor, entry, machine, settings, features, every) if entry.score > floor else None
+        return [Rated(entry, choice)] if choice else []
+
+    leaders: list[Rated] = []
+    for entry in loadable:
+        if not _is_giant(entry):
+            leaders = _first_two(leaders + rated(entry, leaders[1].total if len(leaders) > 1 else 0))
+    if not leaders:
         return Recommendation((CATALOGUE.models if use == "chat" else suited)[0].id, "no larger model fits")
-    best = max(modest, key=lambda rated: rated.rating)  # among equals the first, which is the most capable
-    giants = [
-        each for each in found[: found.index(best)] if _is_giant(each.entry) and each.rating[:3] >= best.rating[:3]
-    ]
-    kind = "the most capable model that fits and stays quick" if best.rating.decode == 1 else "the quickest real model"
-    why = f"{kind}: about {best.decode_tps:.0f} tokens/s, with {short_tokens(best.context)} of context"
-    return Recommendation(best.entry.id, why, giants[0].entry.id if giants else None)
+    winner, *others = leaders
+    stronger = (entry for entry in loadable if _is_giant(entry) and entry.score > winner.entry.score)
+    giant = next((entry.id for entry in stronger if rated(entry, winner.total)), None)
+    used = winner.choice.devices
+    return Recommendation(winner.entry.id, _why(winner, *others), giant, used.backend if used.gpus else None)
 
 
 def _is_giant(entry: Entry) -> bool:
     return entry.bytes > SEARCH.giant_gib * GIB
 
 
-def _rated(entry: Entry, machine: Machine, settings: Settings, version: str) -> Rated | None:
-    gpus = gpus_for(machine, settings, settings["engine.backend"] or best_backend(machine)[0])
-    limits, ram = budgets(machine, settings, gpus), machine.usable_ram - ram_reserve(machine)
-    if entry.bytes - entry.lookup_gb * GB > 1.5 * (ram + sum(limits)):
-        return None  # no quant that we would recommend is so much smaller
-    if limits and settings["model.use"] == "vision":
-        limits[0] -= int(entry.projector_gb * GB)
-    features = {name for name, feature in TEMPLATE.features.items() if TEMPLATE.reaches(version, feature.min_engine)}
-    base = Layout(0, few_logits="few-logits" in features)
-    depths = speculative.mtp_depths(settings, features, gpus)
-    given = Situation(machine, gpus, limits, ram, settings, features, base, mtp_depths=depths)
-    ladder = [quant for quant in quants.of_entry(entry) if quant.shape.bits >= SEARCH.low_bits]
-    choice = search.Search(given).best(ladder)
-    layout, shape = choice.layout, choice.quant.shape
-    is_tight = choice.ram > SEARCH.most_ram_share * machine.usable_ram and not _is_giant(entry)
-    if choice.excess or is_tight or layout.request_context > shape.trained_context:
+def _first_two(found: list[Rated]) -> list[Rated]:
+    """Keeps the winner and the runner-up. The editions of one model count once."""
+    by_model: dict[str, Rated] = {}
+    for each in sorted(found, key=lambda each: -each.total):
+        by_model.setdefault(each.entry.model_name, each)
+    return list(by_model.values())[:2]
+
+
+def _devices(machine: Machine, settings: Settings, features: set[str]) -> list[Devices]:
+    found = []
+    for backend in [settings["engine.backend"]] if settings["engine.backend"] else backends_of(machine):
+        if gpus := candidates_for(machine, settings, backend):
+            found += devices.on_gpus(machine, settings, backend, gpus, "tensor-split" in features)
+    if not found or not situation.asks_for_gpu(settings):
+        found.append(devices.of(machine, settings, "cpu", []))
+    return found
+
+
+def _best_above(
+    floor: float, entry: Entry, machine: Machine, settings: Settings, features: set[str], every: list[Devices]
+) -> Choice | None:
+    ladder = quants.of_entry(entry)
+    shape = ladder[0].known
+    if (settings["model.context"] or 0) > shape.trained_context:
         return None
-    if choice.is_split:
-        layout = replace(layout, ubatch=OFFLOADED_MICRO_BATCH)
-    prefill, decode = speed.estimate(speed.hardware_of(machine, gpus), shape, layout)
-    needed = settings["model.context"] or min(
-        given.use.needed, given.use.contexts[0] if gpus else given.use.cpu_contexts[0]
+    sees = settings["model.use"] == "vision"
+    given = Situation(
+        machine=machine,
+        devices=every,
+        settings=settings,
+        features=features,
+        base=Layout(0, few_logits="few-logits" in features, ubatch=situation.micro_batch(shape, sees)),
+        entry=entry,
+        kv_type=TEMPLATE.kv_types.get(settings["memory.kv_type"]),
+        beside_on_gpu=int(entry.projector_gb * GB) + PROJECTOR_WORK if sees else 0,
     )
-    rating = Rating(
-        context=min(1, layout.request_context / needed),
-        on_gpu=not (choice.spills or (choice.is_split and gpus[0].shares_ram)),
-        decode=min(1, decode / SEARCH.usable_tps),
-        prefill=prefill >= given.use.usable_prefill_tps,
-    )
-    return Rated(entry, rating, layout.request_context, decode)
+    return Search(given, shape).above(ladder, floor)
+
+
+def _why(winner: Rated, runner_up: Rated | None = None) -> str:
+    """Says in what the winner leads the runner-up by the most, and in what the runner-up leads."""
+    choice = winner.choice
+    context = short_tokens(choice.layout.request_context)
+    figures = f"at about {choice.speed.decode:.0f} tokens/s with {context} of context"
+    if not runner_up:
+        return f"the only real model that fits, {figures}"
+    other = runner_up.choice
+    ratios = {name: getattr(choice.score, name) / getattr(other.score, name) for name in Score._fields}
+    lead = max(ratios, key=ratios.__getitem__)
+    lag = min(ratios, key=ratios.__getitem__)
+    why = f"the best here, {figures}: it beats {runner_up.entry.id} because it {_advantages(winner, runner_up)[lead]}"
+    if 1 / ratios[lag] < WORTH_SAYING:
+        return why
+    return f"{why}, though that one {_advantages(runner_up, winner)[lag]}"
+
+
+def _advantages(one: Rated, other: Rated) -> dict[str, str]:
+    """Words a lead in each part of the score."""
+    context, other_context = (short_tokens(each.choice.layout.request_context) for each in (one, other))
+    seconds, other_seconds = (round(each.choice.turn_seconds) for each in (one, other))
+    capable = f"is more capable (score {one.entry.score:g} against {other.entry.score:g})"
+    return {
+        "capability": capable if one.entry.score > other.entry.score else "has a score that is not inferred",
+        "precision": "loses less to quantisation",
+        "context": "gets a second slot" if context == other_context else f"gets {context} against {other_context}",
+        "speed": f"answers sooner (about {seconds} s a turn against {other_seconds} s)",
+        "spare_ram": "leaves more RAM free",
+        "devices": "makes better use of the GPUs",
+    }

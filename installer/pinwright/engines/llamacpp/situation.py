@@ -5,18 +5,21 @@ from dataclasses import replace
 from pinwright.config.flags import Flags
 from pinwright.engines import common_choices
 from pinwright.engines.interface import Facts
-from pinwright.engines.llamacpp import speculative
-from pinwright.engines.llamacpp.catalogue import SEARCH, TEMPLATE
+from pinwright.engines.llamacpp import devices, speculative
+from pinwright.engines.llamacpp.catalogue import CATALOGUE, SEARCH, TEMPLATE
+from pinwright.engines.llamacpp.devices import Devices
 from pinwright.engines.llamacpp.memory import formula
-from pinwright.engines.llamacpp.memory.footprint import flags_in_force, memory_limits
+from pinwright.engines.llamacpp.memory.footprint import companions, flags_in_force
 from pinwright.engines.llamacpp.memory.formula import Layout
-from pinwright.engines.llamacpp.memory.gpus import gpus_of
+from pinwright.engines.llamacpp.memory.gpus import candidates_for, gpus_in, gpus_of
 from pinwright.engines.llamacpp.search import Quant, Situation
-from pinwright.engines.llamacpp.shape import overridden
-from pinwright.machine.ceilings import ram_reserve
+from pinwright.engines.llamacpp.shape import Shape, overridden
 from pinwright.request.settings import HAND_EDIT, Choices, Setting, Settings, Values
 
 EMBEDDING_CONTEXT = 2048
+GEMMA_4_IMAGE_BATCH = 1280  # an image has up to 1,120 tokens, and is cut to fit one micro-batch
+PLACING_FLAGS = ("--device", "--tensor-split", "--split-mode", "--main-gpu")
+GPU_FLAGS = ("--n-gpu-layers", "--override-tensor", "--moe-cache-mib")
 
 
 def projector_flags(facts: Facts) -> list[str]:
@@ -37,13 +40,40 @@ def kv_type(facts: Facts) -> str | None:
 def own_quant(facts: Facts) -> Quant:
     """The model's own file, as the only one to search."""
     shape = overridden(facts.model.shape, flags_in_force(facts.build, facts.intent.fixed))
-    return Quant(facts.model.quant or "", sum(shape.tensors.values()), shape, speculative.own_mtp_bytes(facts))
+    return Quant(facts.model.quant or "", sum(shape.tensors.values()), speculative.own_mtp_bytes(facts), shape)
+
+
+def micro_batch(shape: Shape, has_projector: bool) -> int:
+    """The micro-batch that a model needs at the least."""
+    return GEMMA_4_IMAGE_BATCH if has_projector and shape.architecture == "gemma4" else Layout.ubatch
+
+
+def asks_for_gpu(settings: Settings) -> bool:
+    placing = ("engine.gpus", "memory.gpu_layers", "memory.cpu_layers")
+    return settings.asked("engine.backend") or any(settings.value_of(key) is not None for key in placing)
+
+
+def _devices(facts: Facts, settings: Settings, base: Layout) -> list[Devices]:
+    machine = facts.machine
+    backend = facts.build.backend
+    fixed = facts.intent.fixed
+    gpus = candidates_for(machine, settings, backend, facts.build.devices)
+    if not gpus or any(name in fixed for name in PLACING_FLAGS):
+        return [devices.of(machine, settings, backend, gpus and gpus_in(facts, fixed, {}))]
+    may_pair = base.flash and facts.gates().has("tensor-split") and not facts.intent.measured.tensor_split_failed
+    has_gpu_flags = any(name in fixed for name in GPU_FLAGS)
+    found = devices.on_gpus(machine, settings, backend, gpus, may_pair and not has_gpu_flags)
+    if not has_gpu_flags and not asks_for_gpu(settings):
+        found.append(devices.of(machine, settings, backend, []))
+    return found
 
 
 def of(facts: Facts) -> Situation:
     machine, fixed, shape, gpus = facts.machine, facts.intent.fixed, own_quant(facts).shape, gpus_of(facts)
     features = facts.gates().features
     ours = ["--parallel", "1", *projector_flags(facts), *speculative.named_flags(facts)]
+    if (rows := micro_batch(shape, "projector" in facts.model.sidecars)) != Layout.ubatch:
+        ours += ["--ubatch-size", str(rows)]
     given = flags_in_force(
         facts.build, Flags.parse([*ours, "--flash-attn"] if gpus else ours, TEMPLATE).overlaid(fixed)
     )
@@ -56,21 +86,21 @@ def of(facts: Facts) -> Situation:
     settings = Settings(
         {**facts.settings.table, **{key: Setting(value, HAND_EDIT, "") for key, value in decided.items()}}
     )
-    likely = replace(base, context=settings["model.context"] or SEARCH.uses["chat"].contexts[0], gpu_layers=len(gpus))
-    ram_taken, *vram_limits = memory_limits(facts, gpus, given, likely)
-    depths = speculative.mtp_depths(facts.settings, features, gpus)
-    if own_depth := fixed.count("--spec-draft-n-max", fixed.count("--draft-max", 0)):
-        depths = [depth and own_depth for depth in depths]
+    likely = replace(base, context=settings["model.context"] or max(SEARCH.uses["chat"].contexts), gpu_layers=len(gpus))
+    in_ram, on_gpu = companions(facts, given, likely)
+    excess = facts.intent.sizing.excess if facts.intent.sizing else []
     return Situation(
         machine=machine,
-        gpus=gpus,
-        vram_limits=vram_limits,
-        ram_limit=machine.usable_ram - ram_reserve(machine) - ram_taken,
+        devices=_devices(facts, settings, base),
         settings=settings,
         features=features,
         base=base,
+        entry=CATALOGUE.original(facts.model.id),
         kv_type=kv_type(facts),
-        mtp_depths=depths,
+        mtp_depth=fixed.count("--spec-draft-n-max", fixed.count("--draft-max", 0)),
+        beside_in_ram=in_ram + sum(excess[:1]),
+        beside_on_gpu=on_gpu,
+        measured_excess=excess[1:],
     )
 
 

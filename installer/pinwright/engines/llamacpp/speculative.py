@@ -1,17 +1,13 @@
 """Speculative decoding: with the model's MTP head, with n-grams, or with a draft model that the user names."""
 
-from pinwright.engines.common_choices import capability
 from pinwright.engines.interface import Facts
 from pinwright.engines.llamacpp.catalogue import SEARCH
-from pinwright.engines.llamacpp.memory import speed
 from pinwright.engines.llamacpp.search import Choice
 from pinwright.engines.llamacpp.shape import Shape
 from pinwright.errors import BadInput, Unmet
-from pinwright.machine.facts import Gpu
 from pinwright.request.settings import DRAFTERS, Choices, Settings
 
 KINDS = {"mtp-": "draft-mtp", "dflash-": "draft-dflash", "eagle3-": "draft-eagle3", "dspark-": "draft-dspark"}
-BLACKWELL = 12  # its compute capability
 
 
 def named_file(settings: Settings) -> str | None:
@@ -21,21 +17,6 @@ def named_file(settings: Settings) -> str | None:
 
 def _is_left_to_us(facts: Facts) -> bool:
     return not any(name in facts.intent.fixed for name in ("--model-draft", "--spec-type", "--spec-default"))
-
-
-def depth_for(gpus: list[Gpu]) -> int:
-    if gpus and min(speed.ratings(gpu)[0] for gpu in gpus) >= SEARCH.fast_gbps:
-        return SEARCH.fast_mtp_depth
-    is_blackwell = gpus and all(gpu.vendor == "nvidia" and capability(gpu) >= BLACKWELL for gpu in gpus)
-    return SEARCH.blackwell_mtp_depth if is_blackwell else SEARCH.mtp_depth
-
-
-def mtp_depths(settings: Settings, features: set[str], gpus: list[Gpu]) -> list[int]:
-    """The depths to search, where 0 is off. Published runs show no gain on Metal, and none is known on a CPU."""
-    if settings["model.draft"] == "mtp":
-        return [depth_for(gpus)]
-    may_pay = gpus and gpus[0].vendor != "apple" and "draft-heads" in features
-    return [depth_for(gpus), 0] if may_pay and settings["model.draft"] is None else [0]
 
 
 def mtp_bytes(shape: Shape, file_bytes: int | None) -> int | None:

@@ -9,7 +9,7 @@ from pinwright.config.flags import Flags
 from pinwright.config.migrate import migrate
 from pinwright.engines.datatypes import Levers
 from pinwright.engines.interface import Plan
-from pinwright.engines.llamacpp import placement, speculative
+from pinwright.engines.llamacpp import devices, placement, speculative
 from pinwright.engines.llamacpp.memory import footprint, formula
 from pinwright.engines.llamacpp.memory.footprint import Arrangement
 from pinwright.engines.llamacpp.memory.formula import Layout
@@ -46,7 +46,7 @@ def _candidates(plan: Plan) -> list[list[str]]:
     if not gpus and "f" in layout.v_type and plan.gates.has("flash-by-default"):
         found.append(["--flash-attn", "off" if layout.flash else "on"])
     if len(gpus) > 1 and layout.flash and plan.gates.has("tensor-split"):
-        found.insert(0, ["--split-mode", "tensor"])
+        found.insert(0, ["--split-mode", "layer" if layout.tensor_parallel else "tensor"])
     return [*_drafts(plan, arranged), *_feed_forward_in_ram(plan, arranged), *found]
 
 
@@ -69,7 +69,7 @@ def _with_mtp(plan: Plan, arranged: Arrangement, other_kinds: list[str]) -> Iter
     flags, shape, layout, gpus = arranged
     if (head_bytes := speculative.own_mtp_bytes(plan.facts)) is None or len(gpus) > 1:
         return
-    wanted = replace(layout, mtp_depth=speculative.depth_for(gpus))
+    wanted = replace(layout, mtp_depth=devices.deepest_mtp(gpus))
     vram = footprint.memory_limits(plan.facts, gpus, flags, layout)[1] - head_bytes - formula.mtp_bytes(shape, wanted)
     if layout.expert_cache:
         placed = placement.with_expert_cache(shape, wanted, [vram])

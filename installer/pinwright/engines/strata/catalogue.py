@@ -91,6 +91,7 @@ class Speed(Data):
 class Catalogue(Data):
     limits: Limits
     speed: Speed
+    score: float
     repository: str
     products: dict[str, str]
     feeds: str

@@ -145,7 +145,7 @@ def recommended_size(machine: Machine, family: str) -> Recommendation:
 
 def offers() -> list[Offer]:
     ranked = sorted(ENTRIES, key=lambda entry: (entry.arena, entry.family == "qwen"))
-    return [Offer(entry.id, int(entry.download * GB)) for entry in ranked]
+    return [Offer(entry.id, int(entry.download * GB), score=CATALOGUE.score) for entry in ranked]
 
 
 def recommend(machine: Machine, settings: Settings) -> Recommendation:

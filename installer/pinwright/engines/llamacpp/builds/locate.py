@@ -23,9 +23,11 @@ TABLE_CHECKED_UNTIL = "11669"
 
 
 def _backend(intent: Intent, built: set[str] | None = None) -> tuple[str, Reasons]:
+    if decided := intent.settings["engine.backend"]:
+        return decided, {}
     kept = intent.previous.backend if not {"engine.path", "engine.backend"} & intent.changed else None
     best = (kept, "this profile's backend; it changes only on request") if kept else best_backend(intent.machine, built)
-    return intent.settings["engine.backend"] or best[0], {"engine.backend": best}
+    return best[0], {"engine.backend": best}
 
 
 def find_build(intent: Intent) -> Build:

@@ -9,8 +9,8 @@ from pinwright.engines.interface import Facts
 from pinwright.engines.llamacpp.catalogue import TEMPLATE
 from pinwright.engines.llamacpp.memory import formula
 from pinwright.engines.llamacpp.memory.formula import DEVICE_OVERHEAD, Buffers, Layout
-from pinwright.engines.llamacpp.memory.gpus import budgets, capacity, gpus_of, shared_with_ram
-from pinwright.engines.llamacpp.memory.speed import depth_for, hardware_of, measured_rates
+from pinwright.engines.llamacpp.memory.gpus import budgets, capacity, gpus_in, shared_with_ram
+from pinwright.engines.llamacpp.memory.speed import decode_range, depth_for, hardware_of, measured_rates
 from pinwright.engines.llamacpp.memory.speed import estimate as estimate_speed
 from pinwright.engines.llamacpp.shape import Shape, overridden
 from pinwright.errors import Finding
@@ -38,7 +38,7 @@ class Arrangement(NamedTuple):
 
 def arrangement(facts: Facts, config: Config) -> Arrangement:
     flags = flags_in_force(facts.build, flags_of(config, TEMPLATE))
-    gpus = [] if flags.get("--device") == "none" else gpus_of(facts)
+    gpus = gpus_in(facts, flags, config.get("env", {}))
     shape, vram = overridden(facts.model.shape, flags), [capacity(facts.machine, gpu) for gpu in gpus]
     return Arrangement(flags, shape, formula.layout_of(flags, shape, list(vram), facts.gates().features), gpus)
 
@@ -159,6 +159,7 @@ def estimate(facts: Facts, config: Config) -> Footprint:
         sized_by=sized_by,
         prompt_tps=round(speed.prefill),
         decode_tps=None if facts.model.embeds else round(speed.decode, 1),
+        decode_range=None if facts.model.embeds else decode_range(hardware, shape, layout, depth),
         findings=[Finding("context_too_long", "warning", capped)]
         if layout.context // layout.slots > shape.trained_context
         else [],

@@ -1,39 +1,63 @@
 """Which backend and GPUs to use, and how much VRAM of each."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
+from pinwright.config.flags import Flags
 from pinwright.engines.common_choices import asked_gpus
 from pinwright.engines.interface import Facts
 from pinwright.engines.llamacpp.catalogue import CATALOGUE
 from pinwright.engines.llamacpp.memory.formula import DEVICE_OVERHEAD, Buffers
 from pinwright.machine.ceilings import ram_reserve
 from pinwright.machine.facts import Gpu, Machine
+from pinwright.machine.metal import metal_limit_gib
 from pinwright.request.settings import Settings
 from pinwright.system.units import GIB
 
 SMALLEST_GPU_GIB = 4
+DEVICE_NAMES = {"cuda": "CUDA", "vulkan": "Vulkan", "rocm": "ROCm"}
 T = TypeVar("T")
 
 
-def gpus_for(machine: Machine, settings: Settings, backend: str, listed: Sequence[Gpu] = ()) -> list[Gpu]:
+def _usable(machine: Machine, backend: str, listed: Sequence[Gpu]) -> list[Gpu]:
     """`listed` are the devices as the build itself names them, which is better than our guess of their order."""
-    if backend == "cpu":
-        return []
-    if backend == "cuda":
-        shown = [gpu for gpu in machine.nvidia if gpu.visible] or machine.nvidia
-        return asked_gpus(settings, machine.nvidia) or sorted(shown, key=lambda gpu: -(gpu.vram_gib or 0))
+    if backend in ("cpu", "cuda"):
+        return machine.nvidia if backend == "cuda" else []
     usable = [gpu for gpu in machine.gpus if backend != "rocm" or gpu.vendor == "amd"]
-    gpus = list(listed) or [
+    return list(listed) or [
         gpu.model_copy(update={"index": index, "vram_gib": gpu.vram_gib or by_name(CATALOGUE.vram_sizes, gpu)})
         for index, gpu in enumerate(usable)
     ]
-    discrete = sorted((gpu for gpu in gpus if not gpu.shares_ram), key=lambda gpu: -(gpu.vram_gib or 0))
-    return asked_gpus(settings, gpus) or discrete or gpus[:1]
+
+
+def candidates_for(machine: Machine, settings: Settings, backend: str, listed: Sequence[Gpu] = ()) -> list[Gpu]:
+    """Lists the GPUs that `engine.gpus` names, or else all that the backend can use, the largest first."""
+    if backend == "cpu":
+        return []
+    usable = _usable(machine, backend, listed)
+    shown = [gpu for gpu in usable if gpu.visible or backend != "cuda"] or usable
+    return asked_gpus(settings, usable) or sorted(shown, key=lambda gpu: -(gpu.vram_gib or 0))
 
 
 def gpus_of(facts: Facts) -> list[Gpu]:
-    return gpus_for(facts.machine, facts.settings, facts.build.backend, facts.build.devices)
+    """Lists the GPUs that the engine takes where nothing is searched: an integrated one only if there is no other."""
+    gpus = candidates_for(facts.machine, facts.settings, facts.build.backend, facts.build.devices)
+    return gpus if facts.settings["engine.gpus"] else [gpu for gpu in gpus if not gpu.shares_ram] or gpus[:1]
+
+
+def gpus_in(facts: Facts, flags: Flags, env: Mapping[str, str]) -> list[Gpu]:
+    """Lists the GPUs that a config names, which need not be those that would be chosen today."""
+    if flags.get("--device") == "none":
+        return []
+    backend = facts.build.backend
+    is_cuda = backend == "cuda"
+    by_names: dict[str | None, Gpu] = {}
+    for gpu in _usable(facts.machine, backend, facts.build.devices):
+        names = [gpu.uuid, str(gpu.index)] if is_cuda else [f"{DEVICE_NAMES.get(backend)}{gpu.index}"]
+        by_names |= dict.fromkeys(names, gpu)
+    named = env.get("CUDA_VISIBLE_DEVICES", "") if is_cuda else flags.get("--device")
+    return [by_names[name] for name in map(str.strip, named.split(",")) if name in by_names] or gpus_of(facts)
 
 
 def device_flags(backend: str, gpus: list[Gpu]) -> list[str]:
@@ -41,12 +65,14 @@ def device_flags(backend: str, gpus: list[Gpu]) -> list[str]:
     if not gpus:
         return ["--device", "none"]
     numbers = range(len(gpus)) if backend == "cuda" else [gpu.index for gpu in gpus]  # CUDA's are renumbered
-    name = {"cuda": "CUDA", "vulkan": "Vulkan", "rocm": "ROCm"}.get(backend)
+    name = DEVICE_NAMES.get(backend)
     return ["--device", ",".join(f"{name}{number}" for number in numbers)] if name else []
 
 
 def by_name(table: Mapping[str, T], gpu: Gpu) -> T | None:
-    return next((value for name, value in table.items() if name.lower() in gpu.name.lower()), None)
+    """Looks a GPU up by a part of its name. A T400 is no T4."""
+    parts = (name for name in table if name.lower() in gpu.name.lower())
+    return next((table[name] for name in parts if re.search(rf"{re.escape(name)}(?!\d)", gpu.name, re.I)), None)
 
 
 def carve_out(machine: Machine, gpu: Gpu) -> int:
@@ -58,9 +84,10 @@ def carve_out(machine: Machine, gpu: Gpu) -> int:
 def capacity(machine: Machine, gpu: Gpu) -> int:
     if not gpu.shares_ram:
         return int(GIB * (gpu.vram_gib or SMALLEST_GPU_GIB))
-    if gpu.vendor in ("apple", "nvidia") and gpu.vram_gib:
-        return min(int(GIB * gpu.vram_gib), machine.usable_ram - ram_reserve(machine))
-    share = {"apple": 0.65, "nvidia": 0.9}.get(gpu.vendor or "", 0.5)
+    if gpu.vendor == "apple" or (gpu.vendor == "nvidia" and gpu.vram_gib):
+        limit = gpu.vram_gib or metal_limit_gib(machine.ram_gib, machine.kernel)
+        return min(int(GIB * limit), machine.usable_ram - ram_reserve(machine))
+    share = 0.9 if gpu.vendor == "nvidia" else 0.5
     stated = min(int(GIB * (gpu.vram_gib or 0)), carve_out(machine, gpu) + machine.usable_ram)
     return max(int(share * machine.usable_ram), stated)
 
@@ -84,7 +111,7 @@ def shared_with_ram(machine: Machine, gpus: list[Gpu], on_devices: list[Buffers]
 OLDEST_DRIVER = 525
 
 
-def best_backend(machine: Machine, built: set[str] | None = None) -> tuple[str, str]:
+def _gpus_by_backend(machine: Machine, built: set[str] | None) -> dict[str, list[Gpu]]:
     """`built` is what a given binary has. Its GPU counts even when hidden, so that the decode reports the loss."""
     devices = [gpu for gpu in machine.nvidia if gpu.visible or built]
     others = [gpu for gpu in machine.gpus if gpu.vendor != "nvidia" or built]
@@ -94,9 +121,19 @@ def best_backend(machine: Machine, built: set[str] | None = None) -> tuple[str, 
         ("rocm", [gpu for gpu in others if gpu.vendor == "amd"] if built else []),
         ("vulkan", others if machine.os != "macos" and not machine.wsl else []),
     ]
-    for backend, gpus in options:
-        if gpus and (built is None or backend in built):
-            return backend, f"for the {gpus[0].name}"
+    return {backend: gpus for backend, gpus in options if gpus and (built is None or backend in built)}
+
+
+def backends_of(machine: Machine) -> list[str]:
+    return list(_gpus_by_backend(machine, None))
+
+
+def best_backend(machine: Machine, built: set[str] | None = None) -> tuple[str, str]:
+    """Picks the backend of the discrete GPU with the most VRAM, and says why."""
+    if found := _gpus_by_backend(machine, built):
+        pairs = [(backend, gpu) for backend, gpus in found.items() for gpu in gpus]
+        backend, gpu = max(pairs, key=lambda pair: (not pair[1].shares_ram, round(pair[1].vram_gib or 0)))
+        return backend, f"for the {gpu.name}"
     if "gpus" in machine.unknown:
         return "cpu", f"the GPUs are {machine.unknown['gpus']}"
     if machine.nvidia and machine.wsl == 1:
@@ -105,7 +142,7 @@ def best_backend(machine: Machine, built: set[str] | None = None) -> tuple[str, 
         return (
             "cpu",
             f"driver {machine.driver} is older than {OLDEST_DRIVER}"
-            if devices
+            if any(gpu.visible for gpu in machine.nvidia)
             else "CUDA_VISIBLE_DEVICES hides every GPU",
         )
     return "cpu", "this build has no backend for the GPU" if machine.gpus else "no GPU was found"

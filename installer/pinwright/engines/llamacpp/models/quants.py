@@ -1,21 +1,19 @@
 """The quants that a model comes in, from the catalogue or from a repository's files."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from pinwright.engines.llamacpp import speculative
 from pinwright.engines.llamacpp.catalogue import Entry
 from pinwright.engines.llamacpp.models.picking import MODERN
 from pinwright.engines.llamacpp.search import Quant
-from pinwright.engines.llamacpp.shape import from_entry, resized
+from pinwright.engines.llamacpp.shape import from_entry
 from pinwright.system.units import GB
 
 
 def ladder(reference: Quant, sizes: Mapping[str, int]) -> list[Quant]:
     """One quant's shape is known, and the others differ from it only in size."""
-    return [
-        reference._replace(tag=tag, bytes=count, shape=resized(reference.shape, count / reference.bytes))
-        for tag, count in sizes.items()
-    ]
+    return [replace(reference, tag=tag, bytes=count, scale=count / reference.bytes) for tag, count in sizes.items()]
 
 
 def estimated_sizes(entry: Entry) -> dict[str, int]:
@@ -28,4 +26,4 @@ def estimated_sizes(entry: Entry) -> dict[str, int]:
 def of_entry(entry: Entry) -> list[Quant]:
     shape = from_entry(entry)
     mtp_bytes = speculative.mtp_bytes(shape, int(entry.draft_gb * GB) or None)
-    return ladder(Quant(entry.quant, entry.bytes, shape, mtp_bytes), estimated_sizes(entry))
+    return ladder(Quant(entry.quant, entry.bytes, mtp_bytes, shape), estimated_sizes(entry))
