@@ -9,17 +9,9 @@ import sys
 import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
-from fakes import reader
+from fakes import chat, reader
 from fakes.server import value
 from fakes.slots import Slot
-
-CHAT_ANSWERS = {
-    "endless": ["more "] * 10_000,
-    "escapes": ["\x1b]0;title\x07 &#27;[2J [link](http://127.0.0.1) \x1b", "[2J [bold]kept"],
-    "code": ["Use Vec<String> and <div>hi</div> or a*b", "*c\n\n    x  = `1` &amp; \\_ \x1b[31m"],
-    "separators": ["a\u2028b", "\x85c\u2029"],
-    "broken": ["The first half"],
-}
 
 
 def freetoken(args, behaviour):
@@ -79,6 +71,8 @@ def serve(kind, version, behaviour, args):
     slot.has_room &= behaviour != "agent-forgetful"
     if behaviour.startswith("agent"):
         health |= {"default_generation_settings": {"n_ctx": 65536}}
+    if behaviour.startswith("chat"):
+        health |= {"modalities": {"vision": behaviour == "chat-vision"}}
     if behaviour == "second-port":
         globals()["listener"] = socket.create_server(("0.0.0.0", 0))
     time.sleep(300 * (behaviour == "hang"))
@@ -133,35 +127,14 @@ def serve(kind, version, behaviour, args):
         def has_key(self):
             return self.headers.get("Authorization", "").removeprefix("Bearer ") in (keys or ())
 
-        def stream_a_chat(self, messages):
-            """Says which turn it is. Some prompts ask for another kind of answer."""
-            prompt = messages[-1]["content"]
-            self.send_response(400 if prompt == "overflow" else 200)
-            self.end_headers()
-            if prompt == "overflow":
-                return self.wfile.write(b'{"error": {"type": "exceed_context_size_error"}}')
-            answer = CHAT_ANSWERS.get(prompt, [f"Turn **{len(messages) // 2 + 1}**:\n\n", f"- {prompt}"])
-            for delta in [{"reasoning_content": "Let me think."}, *({"content": text} for text in answer)]:
-                self.send_event({"choices": [{"delta": delta, "finish_reason": None}], "error": None})
-                time.sleep(0.05 if prompt == "endless" else 0)
-            if prompt == "broken":
-                return None
-            last = {"delta": {}, "finish_reason": "length" if prompt == "long" else "stop"}
-            self.send_event({"choices": [last], "timings": {"predicted_per_second": 80}})
-            return self.wfile.write(b"data: [DONE]\n\n")
-
-        def send_event(self, chunk):
-            """Text goes as UTF-8, unescaped, as llama-server sends it."""
-            self.wfile.write(f"data: {json.dumps(chunk, ensure_ascii=False)}\n\n".encode())
-
         def do_POST(self):
             body = self.rfile.read(int(self.headers["Content-Length"])).decode()
             if self.answer_about_the_slot(json.loads(body or "{}")):
                 return None
-            if behaviour == "chat" and json.loads(body).get("stream"):
+            if behaviour.startswith("chat") and json.loads(body).get("stream"):
                 if refusal := self.refusal():
                     return self.send_error(refusal)
-                return self.stream_a_chat(json.loads(body)["messages"])
+                return chat.stream(self, json.loads(body), int(value(args, "--ctx-size")))
             if behaviour.startswith("reader"):
                 context = int(value(args, "--ctx-size"))
                 status, reply = reader.complete(json.loads(body), context, behaviour.removeprefix("reader-"))

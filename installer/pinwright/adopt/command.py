@@ -26,6 +26,7 @@ class Command:
     notes: tuple[str, ...] = ()  # what is not taken over
     doubt: Doubt | None = None  # why it may not run as it stands
     environment: str = ""  # the folder with the programs of the Python environment that is active
+    system_prompt: str = ""
 
     def require_known(self, source: object) -> None:
         """Refuses a command that only running the file could tell."""
@@ -39,6 +40,7 @@ class Found(NamedTuple):
     config: Config
     label: str | None = None
     notes: tuple[str, ...] = ()
+    system_prompt: str = ""
 
 
 def bounded(text: str) -> str:

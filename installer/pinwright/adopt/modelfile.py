@@ -8,12 +8,15 @@ from pinwright.adopt.command import Command
 from pinwright.config.ollama import flag_of
 from pinwright.errors import BadInput
 
-INSTRUCTION = re.compile(r'''^[ \t]*([A-Za-z]+)[ \t]+(?:"""(.*?)"""|([^\n]*))''', re.MULTILINE | re.DOTALL)
+INSTRUCTION = re.compile(
+    r'''^[ \t]*([A-Za-z]+)[ \t]+(?:"""(.*?)"""|("[^"]*"(?=\s*$)|[^\n]*))''', re.MULTILINE | re.DOTALL
+)
 
 
 def read(text: str, source: Path) -> Command:
     words = ["llama-server"]
     left_out = []
+    system_prompt = ""
     for instruction, block, line in INSTRUCTION.findall(text):
         instruction = instruction.upper()
         value = (block or line).strip().strip('"')
@@ -22,12 +25,14 @@ def read(text: str, source: Path) -> Command:
             words += _model(value, source)
         elif instruction == "ADAPTER":
             words += ["--lora", _beside(source, value)]
+        elif instruction == "SYSTEM":
+            system_prompt = block.strip() or re.sub(r'(?s)^"(.*)"$', r"\1", line.strip())
         elif instruction == "PARAMETER" and (flag := flag_of(name.lower())):
             words += [flag, setting]
         elif instruction != "LICENSE":
             left_out.append(f"PARAMETER {name}" if instruction == "PARAMETER" else instruction)
     note = f"llama-server has no flag for these, so they were not taken over: {', '.join(dict.fromkeys(left_out))}."
-    return Command(words, notes=(note,) if left_out else ())
+    return Command(words, notes=(note,) if left_out else (), system_prompt=system_prompt.replace("\r\n", "\n"))
 
 
 def _model(name: str, source: Path) -> list[str]:

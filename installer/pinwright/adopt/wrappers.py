@@ -122,7 +122,7 @@ def config_of(command: Command, template: Template) -> Found:
     config = {"exe": exe, "args": args, "env": env}
     if command.cwd:
         config["cwd"] = command.cwd
-    return Found(template, config, command.label, command.notes)
+    return Found(template, config, command.label, command.notes, command.system_prompt)
 
 
 def engines_in_container(container: Container, outer: Command, source: Path) -> list[Found]:
@@ -134,7 +134,7 @@ def engines_in_container(container: Container, outer: Command, source: Path) -> 
     label = outer.label or container.label
     inner = replace(outer, words=container.words, env=env, cwd=container.cwd, label=label, environment="")
     found = []
-    for template, inside, label, notes in engines_in(inner, source):
+    for template, inside, label, notes, _ in engines_in(inner, source):
         flags, more_notes = container.as_on_the_host(Flags.parse(inside["args"], template), folder)
         env = {name: container.outside(value, folder) for name, value in inside["env"].items()}
         replace(outer, words=flags.words, env=env).require_known(source)

@@ -6,16 +6,19 @@ With PROMPT or a pipe, it prints one answer. A stopped profile runs only for as 
 import signal
 import sys
 import threading
-from functools import partial
+from pathlib import Path
 
 import click
 
+from pinwright.engines.interface import Plan
 from pinwright.errors import BadInput, Finding, hint
 from pinwright.machine import detect
 from pinwright.pipeline.plan import standing_plan
 from pinwright.profiles.profile import Profile
+from pinwright.request import parser
 from pinwright.serving import liveness, session
 from pinwright.serving.completions import Conversation
+from pinwright.serving.messages import user_message
 from pinwright.system import files
 from pinwright.system.units import size
 from pinwright.ui import options
@@ -23,16 +26,29 @@ from pinwright.ui.result import Result
 from pinwright.ui.terminal import Revealed, Terminal
 
 
-@options.command("chat", 'chat "What is a KV cache?"', "chat --name coder < question.txt")
+@options.command("chat", 'chat "What is a KV cache?"', 'chat --name coder --file main.py "Find the bug"')
 @click.argument("prompt", nargs=-1)
 @options.name
 @click.option("--model", metavar="NAME", help="Which of a router's models.  [default: its first]")
-def chat(terminal: Terminal, prompt: tuple[str, ...], name: str | None, model: str | None) -> Result:
+@click.option("--system", metavar="TEXT", help="The system prompt of this chat.  [default: chat.system]")
+@click.option("--temperature", metavar="N", default="auto", help="From 0 to 5, for this chat.")
+@click.option("--file", "paths", type=options.FILE, multiple=True, help="Add a text file or an image.")
+def chat(
+    terminal: Terminal,
+    prompt: tuple[str, ...],
+    name: str | None,
+    model: str | None,
+    system: str | None,
+    temperature: str,
+    paths: tuple[Path, ...],
+) -> Result:
+    sampling = parser.from_words({"sampling.temperature": temperature}, "--temperature")
     profile = Profile.existing(terminal.acts_on(options.named(name) or liveness.likeliest_profile()))
     question = "\n\n".join(filter(None, (" ".join(prompt).strip(), _piped(terminal))))
     if not question and not terminal.can_ask:
         raise BadInput("no_terminal", "There is no prompt, and no terminal to chat in.", 'Give one: chat "Hello"')
-    if standing_plan(detect.detect(), profile).model.embeds:
+    plan = standing_plan(detect.detect(), profile)
+    if plan.model.embeds:
         remedy = hint("To use it", "connect", "openai")
         raise BadInput("usage", f"{profile.name} has an embedding model, which cannot chat.", remedy)
     # Ctrl-C only stops an answer. These end the chat, and with it an engine that was started for it.
@@ -40,14 +56,17 @@ def chat(terminal: Terminal, prompt: tuple[str, ...], name: str | None, model: s
         signal.signal(ending, lambda number, _: sys.exit(128 + number))
     notes = terminal.cleanup.enter_context(session.using(profile.name, terminal.progress))
     server = session.reach(profile.name, model, terminal.progress)
-    conversation = Conversation(server.launch, server.key, server.model)
+    if system is None:
+        system = _saved_system_prompt(plan, server.model)
+    conversation = Conversation(server, terminal.progress, system, sampling["sampling.temperature"])
+    attachments = [conversation.attachment(path) for path in paths]
     if not question:
-        from pinwright.ui.chat_screen import converse
+        from pinwright.ui.chat_screen import ChatScreen
 
         terminal.findings(notes)
-        return Result({}, show=partial(converse, conversation=conversation))
+        return Result({}, show=lambda _: ChatScreen(terminal, conversation, attachments).run())
     reply = ""
-    for piece in conversation.ask(question):
+    for piece in conversation.ask(user_message(question, attachments)):
         if not piece.is_reasoning:
             reply += piece.text
             terminal.write("" if terminal.as_json else piece.text)
@@ -60,6 +79,15 @@ def chat(terminal: Terminal, prompt: tuple[str, ...], name: str | None, model: s
         terminal.findings(notes, err=True)
 
     return Result({"reply": Revealed(reply), "tokens_per_second": conversation.tokens_per_second}, notes, show)
+
+
+def _saved_system_prompt(plan: Plan, model: str) -> str | None:
+    """Looks up chat.system. Behind a router, that of the model's own profile comes first."""
+    if model in plan.state.members:
+        return (
+            standing_plan(plan.machine, Profile.existing(model)).settings["chat.system"] or plan.settings["chat.system"]
+        )
+    return plan.settings["chat.system"]
 
 
 def _piped(terminal: Terminal) -> str:

@@ -63,6 +63,8 @@ def describe(
     facts = observe.facts(observe.intent(ADOPT, machine, Request(), profile))
     export = Export(profile.name, {"name": profile.name, "engine.name": record.state.engine}, owners)
     _add_settings(export, facts.intent)
+    if facts.intent.members:  # by name, also where the router serves every profile
+        export.values["server.profiles"] = list(facts.intent.members)
     _add_edits(export, facts)
     if not facts.intent.members or facts.settings.asked("engine.version"):
         _add_build(export, facts, with_files, progress)
@@ -97,7 +99,7 @@ def _add_setting(export: Export, key: str, value: Any) -> None:
         return
     if isinstance(value, str):
         value = _without_credentials(export, key, value)
-    if why := _why_private(key, [str(value)]):
+    if why := _why_private(key, [str(value)], may_name_files=key != "chat.system"):
         export.leave_out(key, why, remedy)
     else:
         export.values[key] = value
@@ -105,7 +107,7 @@ def _add_setting(export: Export, key: str, value: Any) -> None:
 
 def _add_settings(export: Export, intent: Intent) -> None:
     values = intent.request.values
-    for key, value in (values | _edited_settings(intent)).items():
+    for key, value in (values | _edited_settings(intent) | {"chat.system": intent.settings["chat.system"]}).items():
         is_left_to_us = value in (None, "auto") and not key.startswith(ENV_KEY)
         is_this_sites_mirror = key == "engine.releases_url" and key not in intent.request.before
         if key in ADDED_LATER or is_left_to_us or is_this_sites_mirror:

@@ -13,6 +13,7 @@ from pinwright.errors import BadInput, Failed, Finding, as_failure
 from pinwright.exports import manifest
 from pinwright.exports.description import Export, own_paths_in
 from pinwright.profiles.profile import REQUEST
+from pinwright.request.keys import Keys
 from pinwright.request.parser import nested
 from pinwright.request.settings import Values
 from pinwright.store import builds, listed, owned
@@ -23,7 +24,7 @@ from pinwright.system.schemas import SCHEMA
 from pinwright.system.text_tools import digest
 
 HEADING = "# Written by `pinwright export` ({}). Install it with `pinwright setup --from pinwright.toml`.\n"
-SECTIONS = ("name", "engine", "model", "sampling", "memory", "server", "validation", "extra")
+SECTIONS = list(Keys.model_fields)
 CHANGED_MEANWHILE = "It changed while it was being copied. Run the command again."
 REMEDIES = {
     "disk_full": "Free some space on the disk that holds {}, or export to a folder on a larger disk.",

@@ -72,6 +72,8 @@ def _plan(machine: Machine, request: Request, profile: Profile, found: Found) ->
     template = found.template
     config = found.config
     request = request.with_flags({"engine.name": template.name})
+    if found.system_prompt and "chat.system" not in request.given:
+        request = request.with_flags({"chat.system": found.system_prompt})
     if profile.record:
         remedy = hint("Use another --name, or first", "remove", profile.name)
         raise BadInput("profile_exists", f"There is already a profile named {profile.name}.", remedy)

@@ -32,6 +32,7 @@ COMMON_SETTINGS = (
     "server.allow",
     "server.profiles",
     "server.autostart",
+    "chat.",
     "validation.",
     "extra.",
 )

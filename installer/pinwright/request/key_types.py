@@ -3,6 +3,7 @@
 from typing import Literal
 
 TextKey = Literal[
+    "chat.system",
     "engine.backend", "engine.cuda", "engine.data_dir", "engine.name", "engine.path", "engine.platform",
     "engine.releases_url", "engine.source", "engine.source_archive", "engine.version", "memory.kv_streaming",
     "memory.kv_type", "memory.low_ram", "memory.pin_experts", "model.chat_template", "model.draft", "model.id",

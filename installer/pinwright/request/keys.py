@@ -271,6 +271,10 @@ class ServerKeys(Strict):
     autostart: bool = key("Start the profile now and at each login, as `service enable` does")
 
 
+class ChatKeys(Strict):
+    system: Argument = key("The system prompt with which `chat` starts")
+
+
 class ValidationKeys(Strict):
     check_answer: bool = key("Require the right answer in the smoke decode; turn it off for random weights")
     max_slowdown: Annotated[float, Field(ge=0, le=1)] = key("The share of speed that an update to the newest may lose")
@@ -304,6 +308,7 @@ class Keys(Strict):
     sampling: SamplingKeys = key("The server's defaults for sampling")
     memory: MemoryKeys = key("Where things are kept")
     server: ServerKeys = key("How clients reach it")
+    chat: ChatKeys = key("For the command `chat`")
     validation: ValidationKeys = key("How it is checked")
     extra: ExtraKeys = key("Passed to the engine as it is")
 

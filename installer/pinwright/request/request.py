@@ -103,7 +103,8 @@ class Request:
 
     @property
     def values(self) -> Values:
-        return _flattened(self.layers)
+        """What plans follow from. Only `chat` reads the chat section, so a change to that moves nothing."""
+        return {key: value for key, value in _flattened(self.layers).items() if not key.startswith("chat.")}
 
     @property
     def saved(self) -> Values:

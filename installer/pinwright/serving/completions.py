@@ -1,18 +1,27 @@
 """Streams a chat completion from a running profile."""
 
 import json
+import math
 import time
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field
+from itertools import chain
+from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import quote
 
 import httpx2
 
 from pinwright.config.address import reachable, url_of
-from pinwright.engines.datatypes import Launch
-from pinwright.errors import Failed, hint
+from pinwright.errors import BadInput, Failed, hint
+from pinwright.serving.endpoint import server_of
+from pinwright.serving.messages import Attachment, Message, read_attachment
+from pinwright.serving.session import Server
 from pinwright.system import redact
+from pinwright.system.progress import Progress
 
+PREFILL = "Prefill"
+LONG_PREFILL_TOKENS = 500
 TOO_LONG = (
     "exceed_context_size",
     "exceeds the available context",
@@ -24,7 +33,7 @@ TOO_LONG = (
 class ContextFull(Failed):
     def __init__(self) -> None:
         remedy = hint("To give it a longer one", "setup", "--yes", "--context", "TOKENS")
-        super().__init__("context_too_long", "The conversation no longer fits the model's context.", remedy)
+        super().__init__("context_too_long", "The message does not fit the model's context.", remedy)
 
 
 class Piece(NamedTuple):
@@ -32,30 +41,67 @@ class Piece(NamedTuple):
     is_reasoning: bool
 
 
+class Turn(NamedTuple):
+    question: Message
+    answer: Message
+
+
 @dataclass
 class Conversation:
-    launch: Launch
-    key: str | None
-    model: str
-    messages: list[dict[str, str]] = field(default_factory=list)
+    server: Server
+    progress: Progress
+    system: str | None = None
+    temperature: float | None = None
+    turns: list[Turn] = field(default_factory=list)
+    question: Message | None = None  # the last one, whether or not it was answered
     tokens_per_second: float | None = None  # of the last answer
     was_cut_short: bool = False
+    dropped: int = 0  # the turns that made room for the last answer
 
-    def ask(self, prompt: str) -> Generator[Piece, None, None]:
-        """An answer that is interrupted stays in the history as far as it came. A refused prompt does not."""
-        question = {"role": "user", "content": prompt}
+    def attachment(self, path: Path) -> Attachment:
+        """Reads a file for a message. An image is refused where the server says that it has no vision."""
+        attachment = read_attachment(path)
+        if attachment.is_image:
+            _, properties = self.server.ask(f"/props?model={quote(self.server.model)}")
+            if isinstance(properties, dict) and properties.get("modalities", {}).get("vision") is False:
+                remedy = hint("To list the models that have it", "models", "--use", "vision")
+                raise BadInput("no_vision", f"{path} is an image, and {self.server.model} has no vision.", remedy)
+        return attachment
+
+    def ask(self, question: Message) -> Generator[Piece, None, None]:
+        """Streams an answer. One that is interrupted stays in the history as far as it came.
+
+        Asking the last question again replaces its answer. The history changes only once there is a new answer.
+        """
+        earlier = [turn for turn in self.turns if turn.question is not question]
+        needs_room = self.was_cut_short and question is self.question
+        self.question = question
+        self.tokens_per_second = None
+        self.was_cut_short = False
+        self.dropped = 0
+        kept = _newer_half(earlier) if needs_room else earlier
+        while True:
+            try:
+                yield from self._answer(kept, question, dropped=len(earlier) - len(kept))
+                return
+            except ContextFull:
+                if not kept:
+                    raise
+                kept = _newer_half(kept)
+
+    def _answer(self, earlier: list[Turn], question: Message, dropped: int) -> Iterator[Piece]:
         answer = ""
         arrivals: list[float] = []
         finish_reason = None
-        self.tokens_per_second = None
-        self.was_cut_short = False
         try:
-            for chunk in self._chunks([*self.messages, question]):
+            for chunk in self._chunks([*chain.from_iterable(earlier), question]):
                 choice = (chunk.get("choices") or [{}])[0]
                 delta = choice.get("delta") or {}
                 finish_reason = choice.get("finish_reason") or finish_reason
                 if timings := chunk.get("timings"):
                     self.tokens_per_second = timings.get("predicted_per_second")
+                if prefill := chunk.get("prompt_progress"):
+                    self._show_prefill(prefill)
                 if reasoning := delta.get("reasoning_content") or delta.get("reasoning"):
                     arrivals.append(time.monotonic())
                     yield Piece(reasoning, is_reasoning=True)
@@ -66,16 +112,32 @@ class Conversation:
             if not finish_reason:
                 raise Failed("bad_answer", "The answer broke off before its end.", hint("The engine's log", "logs"))
             self.was_cut_short = finish_reason == "length"
+        except ContextFull:
+            if not arrivals:
+                raise
+            self.was_cut_short = True
         finally:
+            self.progress.finish(PREFILL)
             if answer:
-                self.messages += [question, {"role": "assistant", "content": answer}]
+                self.turns = [*earlier, Turn(question, {"role": "assistant", "content": answer})]
+                self.dropped = dropped
             if not self.tokens_per_second and len(arrivals) > 1 and arrivals[-1] > arrivals[0]:
                 self.tokens_per_second = (len(arrivals) - 1) / (arrivals[-1] - arrivals[0])
 
-    def _chunks(self, messages: list[dict[str, str]]) -> Iterator[dict[str, Any]]:
-        launch, body = self.launch, {"model": self.model, "messages": messages, "stream": True}
+    def _show_prefill(self, tokens: dict[str, int]) -> None:
+        uncached = tokens["total"] - tokens["cache"]
+        if uncached >= LONG_PREFILL_TOKENS:
+            self.progress.advance(PREFILL, (tokens["processed"] - tokens["cache"]) / uncached)
+
+    def _chunks(self, messages: list[Message]) -> Iterator[dict[str, Any]]:
+        launch = self.server.launch
+        if self.system:
+            messages = [{"role": "system", "content": self.system}, *messages]
+        body = {"model": self.server.model, "messages": messages, "stream": True, "return_progress": True}
+        if self.temperature is not None:
+            body["temperature"] = self.temperature
         url = url_of(reachable(launch.host), launch.port).replace("http", "https" if launch.tls else "http", 1)
-        headers = {"Authorization": f"Bearer {self.key}"} if self.key else {}
+        headers = server_of(launch, self.server.key)["headers"]
         try:
             # It is our own server: no proxy may come between, and its certificate is for another name.
             with (
@@ -95,6 +157,11 @@ class Conversation:
                         yield chunk
         except (httpx2.TransportError, ValueError) as error:
             raise Failed("engine_crashed", f"The engine stopped answering: {error}", hint("Its log", "logs")) from None
+
+
+def _newer_half(turns: list[Turn]) -> list[Turn]:
+    """Drops many turns at once, since whatever is kept must be prefilled again."""
+    return turns[math.ceil(len(turns) / 2) :]
 
 
 def _lines(blocks: Iterator[bytes]) -> Iterator[str]:

@@ -7,8 +7,13 @@ import shutil
 import sqlite3
 from pathlib import Path
 
+import pytest
+
 import generated
 from pinwright.engines.llamacpp.models import other_programs
+from pinwright.machine import stored
+from pinwright.pipeline.plan import standing_plan
+from pinwright.profiles.profile import Profile
 from support import linux
 
 
@@ -43,10 +48,24 @@ def test_an_ollama_models_parameters_are_taken_or_named(cli):
     for flag in ("--temp 0.3", "--top-k 9", "--repeat-penalty 1.2", "--ctx-size 1024"):
         assert flag in result.flags
     assert "--top-k 7" not in result.flags
-    assert "not taken over: the system prompt, the parameter stop, the parameter num_gpu." in result.said
+    assert "not taken over: the parameter stop, the parameter num_gpu." in result.said
     assert "--ctx-size 512" in cli("plan", "--model", "ollama:tiny", "--context", "512", machine=linux()).flags
 
 
 def test_damaged_ollama_parameters_are_named(cli):
     stored_in_ollama(params="[")
     assert "the parameters, which cannot be read" in cli("plan", "--model", "ollama:tiny", machine=linux()).said
+
+
+def test_an_ollama_models_system_prompt_is_the_default_of_chat(cli):
+    stored_in_ollama(system="You are a pirate.")
+    cli("setup", "--yes", "--model", "ollama:tiny", machine=linux())
+    plan = standing_plan(stored.load(Path("machine.json")), Profile("default"))
+    assert plan.settings["chat.system"] == "You are a pirate."
+
+
+@pytest.mark.parametrize("written", ['"""Say "arr"\r\nFROM here"""', '"""\nSay "arr"\nFROM here\n"""'])
+def test_a_modelfiles_system_prompt_is_saved_with_the_profile(cli, written):
+    Path("Modelfile").write_text(f"FROM {generated.write_gguf('m.gguf')}\nSYSTEM {written}\n", newline="")
+    assert "not_taken_over" not in cli("adopt", "Modelfile", machine=linux()).causes
+    assert Profile("default").values("pinwright.toml")["chat.system"] == 'Say "arr"\nFROM here'

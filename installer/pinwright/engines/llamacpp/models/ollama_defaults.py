@@ -10,8 +10,8 @@ from pinwright.system import files
 
 # These suited the machine that the model was made on, and the plan has its own.
 PLANNED = ("num_batch", "num_gpu", "num_thread", "main_gpu")
-TAKEN_LAYERS = ("model", "projector", "params", "adapter", "license")
-LAYER_NAMES = {"system": "the system prompt", "messages": "the example messages", "template": "Ollama's chat template"}
+TAKEN_LAYERS = ("model", "projector", "params", "adapter", "license", "system")
+LAYER_NAMES = {"messages": "the example messages", "template": "Ollama's chat template"}
 
 
 class Defaults(NamedTuple):
@@ -21,10 +21,15 @@ class Defaults(NamedTuple):
 
 
 def read(model_id: str, layers: dict[str, Path], trained_context: int) -> Defaults:
-    """Takes what llama-server has a flag for, and names the rest."""
+    """Takes the system prompt and what llama-server has a flag for, and names the rest."""
     flags = ["--lora", str(layers["adapter"])] if "adapter" in layers else []
-    reasons = {}
+    reasons: dict[str, tuple[object, str]] = {}
     left_out = [LAYER_NAMES.get(kind, f"the {kind} layer") for kind in layers if kind not in TAKEN_LAYERS]
+    if "system" in layers:
+        try:
+            reasons["chat.system"] = (files.read_text(layers["system"]), "the model's system prompt in Ollama")
+        except BadInput:
+            left_out.append("the system prompt, which cannot be read")
     parameters = {}
     if "params" in layers:
         try:
@@ -42,5 +47,4 @@ def read(model_id: str, layers: dict[str, Path], trained_context: int) -> Defaul
     if not left_out:
         return Defaults(flags, reasons, [])
     message = f"These parts of {model_id} were not taken over: {', '.join(left_out)}."
-    remedy = "Your client must send the system prompt." if "system" in layers else ""
-    return Defaults(flags, reasons, [Finding("not_taken_over", "warning", message, remedy)])
+    return Defaults(flags, reasons, [Finding("not_taken_over", "warning", message)])
