@@ -148,10 +148,10 @@ class SlotFiles:
         return intact
 
     def _restore_slot(self, slot: int) -> None:
-        receipt = self._receipt(slot)
+        if self._receipt(slot)["adapters"] != self._look("/lora-adapters"):
+            return
         try:
-            if receipt["adapters"] == self._look("/lora-adapters"):
-                self._act("restore", slot, self._file(slot), RESTORE_SECONDS)
+            self._act("restore", slot, self._file(slot), RESTORE_SECONDS)
         except FAILURES:
             self._discard(slot)  # or a file that ends the engine would do so at every start
 
