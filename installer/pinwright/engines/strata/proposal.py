@@ -12,6 +12,7 @@ from pinwright.engines.strata.catalogue import LIMITS, TEMPLATE, Entry
 from pinwright.engines.strata.sizing import NATIVE_CONTEXT, kv_gb
 from pinwright.errors import BadInput, Finding, Unmet, hint
 from pinwright.machine.ceilings import ceiling
+from pinwright.machine.paths import home_on
 from pinwright.request.settings import Choices
 from pinwright.system.units import GB, GIB, size
 
@@ -119,6 +120,8 @@ class Proposal:
         slow = self.machine.cpu.efficiency_cores or 0
         if slow > fast > 0:
             args += ["--pool-workers", str(fast - 1 + slow // 2)]
+        if self.settings["server.keep_cache"] == "on" and (table := TEMPLATE.kept_cache):
+            args += table.flags_for(table.folder_in(home_on(self.machine), self.facts.intent.name))
         return args
 
     def _env(self, config: Config) -> dict[str, str]:
