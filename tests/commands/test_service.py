@@ -35,7 +35,8 @@ def home(home, monkeypatch):
 @pytest.fixture
 def port(cli, home):
     port = free_port()
-    options = [f"engine.path={installs.llama('bin')}", "engine.backend=cpu", f"server.port={port}"]
+    options = [f"engine.path={installs.llama('bin', '11669', 'agent')}", "engine.backend=cpu", f"server.port={port}"]
+    options.append("server.keep_cache=on")
     cli("setup", "--yes", "--name", ODD, "--model", generated.write_gguf("m.gguf"), *(f"--set={o}" for o in options))
     yield port
     kill_processes_of(home)
@@ -64,11 +65,18 @@ def systemctl(*words):
     return subprocess.run(["systemctl", "--user", *words], capture_output=True, text=True).stdout.strip()
 
 
+def reused_tokens(cli, port):
+    reply = http(port, "/v1/completions", {"prompt": "A rule. " * 100}, cli("status", ODD, "--key")["key"])
+    return reply["timings"]["cache_n"]
+
+
 def enable_stop_and_disable(cli, home, port):
     enabled = cli("service", "enable", ODD)
     assert enabled["changed"] and http(port, "/health") and not cli("service", "enable", ODD)["changed"]
+    assert not reused_tokens(cli, port)
     assert cli("stop", ODD)["changed"] and not http(port, "/health") and Path(enabled["definition"]).exists()
     assert cli("service", "enable", ODD)["changed"] and http(port, "/health")
+    assert reused_tokens(cli, port)
     assert "restarted" in cli("setup", "--yes", "--name", ODD, "--context", 256, "--restart").causes
     assert "256" in psutil.Process(cli("status", ODD)["pid"]).cmdline()
     assert cli("service", "disable", ODD)["changed"] and not cli("service", "disable", ODD)["changed"]
