@@ -45,6 +45,8 @@ def home(tmp_path, monkeypatch):
     for variable in ("XDG_CONFIG_HOME", "APPDATA"):
         monkeypatch.setenv(variable, str(tmp_path / "config"))
     monkeypatch.chdir(tmp_path)
+    for name in ("fsync", "sync"):  # no test cuts the power, and waiting for the disk took a tenth of their time
+        monkeypatch.setattr(os, name, lambda *_: None, raising=False)
     monkeypatch.setattr(redact, "_known", set())
     return tmp_path / "home"
 

@@ -10,9 +10,11 @@ import time
 import urllib.request
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import huggingface_hub.hf_api
 import psutil
 import pytest
 from click.testing import CliRunner
@@ -25,8 +27,6 @@ from pinwright_bridge.processes import stop_tree
 
 TESTS = Path(__file__).resolve().parent
 GIB = 2**30
-HUB_AT_IMPORT = os.environ.get("HF_ENDPOINT")
-NEVER_DOWNLOAD = {"status", "logs", "stop", "remove", "prune"}
 NO_RELEASES = "--set=engine.releases_url=http://127.0.0.1:9/releases"  # nothing listens there
 posix = pytest.mark.skipif(os.name == "nt", reason="needs POSIX scripts or signals")
 
@@ -96,14 +96,13 @@ def faked(machine=None, driver=None, **variables):
 def run(*args, code=0, env=None, text=False):
     """Runs a command with --json: in this process, unless the test needs a process of its own."""
     words, env = [*map(str, args), *([] if text else ["--json"])], env or {}
-    # The hub's library reads its address when it is imported, and a client writes to the real standard output.
-    has_own_hub = (os.environ | env).get("HF_ENDPOINT") != HUB_AT_IMPORT and not NEVER_DOWNLOAD.intersection(words[:1])
     has_own_code = "FAULT" in env or not env.get("PYTHONPATH", str(TESTS)).startswith(str(TESTS))
-    if has_own_hub or has_own_code or "--run" in words:
+    if has_own_code or "--run" in words:  # a client writes to the real standard output
         return run_process(*args, code=code, env=env, text=text)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(redact, "_known", set())
         patch.setattr(web, "_unreachable", {})
+        _point_at_hub(os.environ | env, patch)
         if "FAKE_MACHINE" in env:
             pretend_to_be(env["FAKE_MACHINE"], patch.setattr)
         _forget_what_earlier_runs_saw()
@@ -111,12 +110,29 @@ def run(*args, code=0, env=None, text=False):
     return Result(done.exit_code, done.stdout, done.stderr, done.output).expect(code)
 
 
+def _point_at_hub(environ, patch):
+    """The hub's library reads these variables when it is imported."""
+    constants = huggingface_hub.constants
+    endpoint = environ.get("HF_ENDPOINT", "https://huggingface.co").rstrip("/")
+    patch.setattr(constants, "ENDPOINT", endpoint)
+    patch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", endpoint + "/{repo_id}/resolve/{revision}/{filename}")
+    patch.setattr(constants, "HF_HUB_DOWNLOAD_TIMEOUT", int(environ.get("HF_HUB_DOWNLOAD_TIMEOUT", 10)))
+    patch.setattr(huggingface_hub.hf_api.api, "endpoint", endpoint)
+    patch.setattr(constants, "HF_HUB_OFFLINE", bool(environ.get("HF_HUB_OFFLINE")))
+    huggingface_hub.close_session()  # it holds the proxies
+
+
 def _forget_what_earlier_runs_saw():
-    for name, module in list(sys.modules.items()):
+    for name in list(sys.modules):
         if name.startswith("pinwright.") and name not in ("pinwright.tables.shipped", "pinwright.explain.rules"):
-            for cached in (value for value in vars(module).values() if hasattr(value, "cache_clear")):
-                if cached.__module__ == name:
-                    cached.cache_clear()
+            for cached in _cached_functions(name):
+                cached.cache_clear()
+
+
+@cache
+def _cached_functions(module):
+    values = vars(sys.modules[module]).values()
+    return [value for value in values if hasattr(value, "cache_clear") and value.__module__ == module]
 
 
 def run_process(*args, code=0, env=None, text=False):

@@ -39,7 +39,7 @@ def test_auto_undoes_the_layers_below(cli):
     words = [f"--set={key}=auto" for key in ("server.port", "memory.kv_resident", "model.context", "engine.path")]
     given = write('server.port = 1\nmodel.context = 9\nengine = { name = "strata", path = "/x" }\nextra.env.A = "auto"')
     result = cli("plan", "--from", given, *words, machine=WSL)
-    assert result["config"] == cli("plan", "--engine", "strata", machine=WSL)["config"] | {"env": {"A": "auto"}}
+    assert result["config"] == cli("plan", "--engine", "strata", machine=WSL)["config"] | {"env": {"A": "********"}}
 
 
 def test_what_is_saved(cli, home, monkeypatch):

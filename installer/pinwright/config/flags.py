@@ -106,9 +106,10 @@ def known_spelling(spelling: str, template: Template) -> str:
 
 def _is_value(word: str, group: list[str], template: Template) -> bool:
     """A value such as `-secret` looks like a flag. It is a value where one is due and no flag has that name."""
+    if word.startswith("--") or word in template.forms:
+        return False
     forms = template.forms.get(known_spelling(group[0], template), [])
-    due = bool(forms) and len(group) - 1 < min(abs(form.values) for form in forms)
-    return due and not word.startswith("--") and word not in template.forms
+    return bool(forms) and len(group) - 1 < min(abs(form.values) for form in forms)
 
 
 def overlay_of(config: Config, template: Template) -> Flags:
