@@ -9,7 +9,7 @@ import sys
 import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
-from fakes import chat, reader
+from fakes import agent, chat, reader
 from fakes.server import value
 from fakes.slots import Slot
 
@@ -107,8 +107,7 @@ def serve(kind, version, behaviour, args):
                 with open(os.environ["FAKE_PROMPTS"], "a") as log:
                     print(self.headers["Authorization"], file=log)
                 return self.send_error(400)
-            ends = "[DONE] message_stop response.completed"
-            reply = {"content": ends, "tool_calls": [{}], "usage": {"prompt_tokens": len(body)}}
+            reply = agent.reply(self.path, json.loads(body)) | {"usage": {"prompt_tokens": len(body)}}
             if behaviour == "agent-without-messages" and self.path == "/v1/messages":
                 return self.send_error(404)
             return self.do_GET(reply | {"timings": {"cache_n": slot.prefill(body)}})

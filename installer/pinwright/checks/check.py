@@ -10,6 +10,7 @@ from pinwright.machine.facts import Method
 Status = Literal["passed", "degraded", "failed", "skipped", "predicted"]
 STATUSES_WORST_FIRST = ("failed", "degraded", "passed", "predicted", "skipped")
 NAMES = ("config", "pins", "memory-decode", "engine-decode", "exposure", "prompt-cache", "long-context")
+DEEP_NAMES = ("tools", "late-system")  # only `validate --deep` lists them
 
 
 @dataclass
@@ -38,7 +39,8 @@ class Check:
 def with_skipped(checks: list[Check], why: str, status: Status = "skipped") -> list[Check]:
     """All of them, with those that did not run marked so."""
     ran = {check.name: check for check in checks}
-    return [ran.get(name) or Check(name, status, why) for name in NAMES]
+    deep = [ran[name] for name in DEEP_NAMES if name in ran]
+    return [*(ran.get(name) or Check(name, status, why) for name in NAMES), *deep]
 
 
 def verdict_of(checks: list[Check]) -> Status:

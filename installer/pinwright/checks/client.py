@@ -1,123 +1,132 @@
 """The checks of `connect`: the kinds of request that a client really sends, put to the running engine."""
 
-import json
-import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from pinwright.checks import prompt_cache
+from pinwright.checks import prompt_cache, tools
 from pinwright.checks.check import Check
-from pinwright.checks.routes import PATHS, Ask, Refused, prompt_tokens, request
-from pinwright.errors import Finding, Hint, Remedy, hint
+from pinwright.checks.routes import PATHS, Ask, Refused, prompt_tokens, reply_to, request
+from pinwright.engines.reasoning import Budget
+from pinwright.errors import Finding, Remedy, hint
 from pinwright.serving.clients import Client
 from pinwright.system.progress import Progress
 from pinwright.system.text_tools import sentence
 from pinwright.system.units import short_tokens
 
 STREAM_ENDS = {"chat": "[DONE]", "messages": "message_stop", "responses": "response.completed"}
-TOOL = {
-    "name": "read_clock",
-    "description": "Gives the time of day where the user is. Call it when asked for the time.",
+NEWER_BUILD = hint("The build is the likely cause. To try a newer one", "setup", "--update")
+OTHER_TEMPLATE = "The chat template is the likely cause. Name another with model.chat_template."
+# For each check, the cause of an HTTP error and what the engine had been asked.
+REFUSALS = {
+    "route": ("bad_answer", "asked a question"),
+    "streaming": ("bad_answer", "asked to stream"),
+    "tools": ("tools_refused", "given a tool"),
+    "late-system": ("late_system_refused", "given a system message after the first"),
 }
-ARGUMENTS = {"type": "object", "properties": {"zone": {"type": "string", "enum": ["local"]}}, "required": ["zone"]}
-TOOLS: dict[str, dict[str, Any]] = {
-    "chat": {"tools": [{"type": "function", "function": TOOL | {"parameters": ARGUMENTS}}], "tool_choice": "required"},
-    "messages": {"tools": [TOOL | {"input_schema": ARGUMENTS}], "tool_choice": {"type": "any"}},
-    "responses": {"tools": [TOOL | {"type": "function", "parameters": ARGUMENTS}], "tool_choice": "required"},
-}
-CALLED = re.compile(r'"tool_calls": \[\{|"type": "(tool_use|function_call)"')
 
 
 @dataclass(frozen=True)
 class ClientChecks:
     client: Client
     model: str
-    ask: Ask
+    ask_server: Ask
+    context: int
+    budget: Budget
     longest_context: Callable[[int], int] = lambda wanted: wanted  # that the profile could be given
+    background: str = ""  # a long text that the tool conversation follows
 
-    def checks(self, context: int, cache_spoilers: list[str], progress: Progress) -> list[Check]:
-        wanted = ["route", "streaming", *self.client.needs, *self.client.may_use]
+    def checks(self, cache_spoilers: list[str], progress: Progress) -> list[Check]:
+        label = f"Asking as {self.client.title} would"
+        progress.update(label)
+        found = [self.run("route")]
+        for name in ["streaming", *self.client.needs, *self.client.may_use]:
+            found.append(Check(name, "skipped", "the route failed") if found[0].status == "failed" else self.run(name))
+        if self.client.command and not any(check.status == "failed" for check in found):  # an agent, not a library
+            late = "late-system" in self.client.needs
+            conversation = prompt_cache.Conversation(self.ask, self.client.route, self.model, self.context, late)
+            found.append(prompt_cache.check(conversation, cache_spoilers))
+        progress.finish(label)
+        return [*found, self._context(self.context)]
+
+    def run(self, name: str) -> Check:
         steps = {
             "route": self._route,
             "streaming": self._streaming,
             "tools": self._tools,
             "late-system": self._late_system,
         }
-        found: list[Check] = []
-        progress.update(label := f"Asking as {self.client.title} would")
-        for name in wanted:
-            started = time.monotonic()
-            found.append(
-                Check(name, "skipped", "the route failed") if found and found[0].status == "failed" else steps[name]()
-            )
-            found[-1].seconds = time.monotonic() - started
-        if self.client.command and not any(check.status == "failed" for check in found):  # an agent, not a library
-            late = "late-system" in self.client.needs
-            conversation = prompt_cache.Conversation(self.ask, self.client.route, self.model, context, late)
-            found.append(prompt_cache.check(conversation, cache_spoilers))
-        progress.finish(label)
-        return [*found, self._context(context)]
+        started = time.monotonic()
+        try:
+            result = steps[name]()
+        except Refused as refusal:
+            result = self._refused(name, refusal)
+        except (LookupError, TypeError, AttributeError):
+            result = self._failed(name, "bad_answer", "the engine's reply is not a completion", NEWER_BUILD)
+        result.seconds = time.monotonic() - started
+        return result
 
-    def _send(self, late: bool = False, tokens: int = 4, **more: Any) -> tuple[int, Any]:
+    def ask(self, path: str, body: dict[str, Any]) -> tuple[int, Any]:
+        """Asks with the fields that the client adds to each request, such as its reasoning effort."""
+        return self.ask_server(path, body | self.client.fields(self.budget))
+
+    def _send(self, late: str = "", tokens: int = 1, **more: Any) -> Any:
         turns = [("user", "What time is it?")]
         if late:
-            turns.insert(0 if self.client.route == "responses" else 1, ("system", "Be brief."))
+            turns.insert(0 if self.client.route == "responses" else 1, ("system", late))
         path, body = request(self.client.route, self.model, "You are a careful assistant.", turns, tokens)
-        return self.ask(path, body | more)
+        return reply_to(self.ask, path, body | more)
 
-    def _failed(self, name: str, cause: str, words: str, remedy: Remedy = "") -> Check:
+    def _failed(self, name: str, cause: str, words: str, remedy: Remedy) -> Check:
         optional = name in self.client.may_use
         finding = Finding(cause, "warning" if optional else "error", sentence(words), remedy)
         return Check(name, "degraded" if optional else "failed", words, findings=[finding])
 
+    def _refused(self, name: str, refusal: Refused) -> Check:
+        cause, asked = REFUSALS[name]
+        words = f"{asked}, {PATHS[self.client.route]} {refusal}"
+        if refusal.status == 404:
+            return self._failed(name, "route_missing", words, NEWER_BUILD)
+        if "effort" in str(refusal):
+            remedy = f"A setting is the likely cause: {self.budget.effort} is refused. Set another model.reasoning."
+            return self._failed(name, "effort_refused", words, remedy)
+        return self._failed(name, cause, words, OTHER_TEMPLATE if refusal.status else NEWER_BUILD)
+
     def _route(self) -> Check:
-        (status, reply), path = self._send(), PATHS[self.client.route]
-        if status == 200:
-            return Check("route", "passed", f"{path} answers")
-        remedy = hint("A newer engine may have it", "setup", "--update") if status == 404 else Hint()
-        return self._failed(
-            "route", "route_missing" if status == 404 else "bad_answer", f"{path} {Refused(status, reply)}", remedy
-        )
+        self._send(tokens=4)
+        return Check("route", "passed", f"{PATHS[self.client.route]} answers")
 
     def embeddings(self) -> Check:
-        status, reply = self.ask(path := "/v1/embeddings", {"model": self.model, "input": "What time is it?"})
+        path = "/v1/embeddings"
+        status, reply = self.ask_server(path, {"model": self.model, "input": "What time is it?"})
         if status == 200:
             return Check("route", "passed", f"{path} answers")
-        return self._failed("route", "bad_answer", f"{path} {Refused(status, reply)}")
+        return self._failed("route", "bad_answer", f"{path} {Refused(status, reply)}", NEWER_BUILD)
 
     def _streaming(self) -> Check:
-        status, reply = self._send(stream=True)
-        if status == 200 and STREAM_ENDS[self.client.route] in str(reply):
+        if STREAM_ENDS[self.client.route] in str(self._send(tokens=4, stream=True)):
             return Check("streaming", "passed", "the answer comes as events, to its end")
-        return self._failed("streaming", "bad_answer", f"asked to stream, it {Refused(status, reply)}")
+        return self._failed("streaming", "bad_answer", "asked to stream, it broke off", NEWER_BUILD)
 
     def _tools(self) -> Check:
-        """A template that knows no tools drops them and answers all the same. The prompt's length shows that."""
-        tools, remedy = TOOLS[self.client.route], hint("These models take tools", "models", "--use", "coding")
-        plain, (status, reply) = self._send(tokens=1)[1], self._send(tokens=1, tools=tools["tools"])
-        if status != 200:
-            return self._failed("tools", "tools_refused", f"given a tool, it {Refused(status, reply)}", remedy)
-        if prompt_tokens(plain) and prompt_tokens(reply) <= prompt_tokens(plain):
-            return self._failed(
-                "tools", "tools_dropped", "the model's chat template drops tools, so the model never sees them", remedy
-            )
-        if CALLED.search(
-            json.dumps(self._send(tokens=300, chat_template_kwargs={"enable_thinking": False}, **tools)[1])
-        ):
-            return Check("tools", "passed", "the model called the tool")
-        words = "the model was shown a tool and did not call it"
-        return Check(
-            "tools", "degraded", words, findings=[Finding("tool_not_called", "warning", sentence(words), remedy)]
-        )
+        """Holds the tool conversation, unless the prompt's length shows that the template drops tools."""
+        plain = prompt_tokens(self._send())
+        if plain and prompt_tokens(self._send(**tools.OFFERS[self.client.route])) <= plain:
+            words = "the model's chat template drops tools, so the model never sees them"
+            return self._failed("tools", "tools_dropped", words, tools.OTHER_MODEL)
+        return tools.check(self.ask, self.client.route, self.model, self.context, self.background)
 
     def _late_system(self) -> Check:
-        status, reply = self._send(late=True)
-        if status == 200:
-            return Check("late-system", "passed", "a system message after the first is taken")
-        words = f"given a system message after the first, as {self.client.title} sends one, it {Refused(status, reply)}"
-        return self._failed("late-system", "late_system_refused", words)
+        """Sends a short message and a longer one. If the prompt does not grow, the template has dropped them."""
+        short = prompt_tokens(self._send("Be brief."))
+        longer = prompt_tokens(self._send("Be brief, and give the time in hours and minutes."))
+        if not short:
+            return Check("late-system", "skipped", "the engine did not say how long the prompt was")
+        if longer > short:
+            return Check("late-system", "passed", "a system message after the first reaches the model")
+        words = f"the chat template drops a system message after the first, which {self.client.title} may send"
+        return self._failed("late-system", "late_system_dropped", words, OTHER_TEMPLATE)
 
     def _context(self, context: int) -> Check:
         least, good = self.client.context

@@ -4,11 +4,12 @@ import re
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from pinwright.checks import agents, bridge, exposure, long_context, prompt_cache, trial
 from pinwright.checks.bridge import Event
-from pinwright.checks.check import Check, Status
+from pinwright.checks.check import DEEP_NAMES, Check, Status
 from pinwright.checks.routes import Ask
 from pinwright.checks.trial import Run
 from pinwright.engines.datatypes import Observed, Question, Trial
@@ -49,6 +50,10 @@ FURTHER_CHECKS = [
     FurtherCheck(prompt_cache.NAME, agents.why_cache_is_skipped, agents.check_cache),
     FurtherCheck(long_context.NAME, long_context.why_skipped, long_context.check),
 ]
+DEEP_CHECKS = [
+    FurtherCheck(name, partial(agents.why_deep_check_is_skipped, name), partial(agents.check_deeply, name))
+    for name in DEEP_NAMES
+]
 
 
 def check(plan: Plan, progress: Progress) -> list[Check]:
@@ -56,8 +61,9 @@ def check(plan: Plan, progress: Progress) -> list[Check]:
     started = time.monotonic()
     questions: list[Question] = []
     broken_clients: list[Finding] = []
-    due = [each for each in FURTHER_CHECKS if not each.why_skipped(plan)]
-    further = {each.name: Check(each.name, "skipped", each.why_skipped(plan) or "") for each in FURTHER_CHECKS}
+    listed = [*FURTHER_CHECKS, *DEEP_CHECKS] if plan.intent.request.deep else FURTHER_CHECKS
+    due = [each for each in listed if not each.why_skipped(plan)]
+    further = {each.name: Check(each.name, "skipped", each.why_skipped(plan) or "") for each in listed}
 
     def requests_of(staged: Trial) -> list[list[dict[str, Any]]]:
         questions.extend(staged.questions)

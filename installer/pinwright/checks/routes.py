@@ -31,13 +31,16 @@ def reply_to(ask: Ask, path: str, body: dict[str, Any]) -> Any:
 
 
 def request(route: Route, model: str, system: str, turns: list[Turn], tokens: int) -> tuple[str, dict[str, Any]]:
-    """Its path and its body."""
-    messages = [{"role": role, "content": text} for role, text in turns]
-    body: dict[str, Any] = {"max_tokens": tokens, "messages": [{"role": "system", "content": system}, *messages]}
-    if route == "messages":
-        body = {"max_tokens": tokens, "system": system, "messages": messages}
-    elif route == "responses":
-        body = {"max_output_tokens": tokens, "instructions": system, "input": [*map(_input_item, turns)]}
+    """Returns a request's path and body, laid out as the agents that use this route lay it out."""
+    with_system = [("system", system), *turns]
+    body: dict[str, Any]
+    if route == "chat":
+        body = {"max_tokens": tokens, "messages": [{"role": role, "content": text} for role, text in with_system]}
+    elif route == "messages":
+        first, *messages = [{"role": role, "content": [{"type": "text", "text": text}]} for role, text in with_system]
+        body = {"max_tokens": tokens, "system": first["content"], "messages": messages}
+    else:
+        body = {"max_output_tokens": tokens, "input": [*map(_input_item, with_system)]}
     return PATHS[route], body | {"model": model, "temperature": 0}
 
 

@@ -1,7 +1,4 @@
-"""Check a profile with a client's requests, and give its settings.
-
-CLIENT is claude, codex, opencode, aider, continue, openai or anthropic.
-"""
+"""Check a profile with a client's requests, and give its settings."""
 
 import os
 import re
@@ -57,6 +54,9 @@ def connect(
     if run and not result.exit_code:
         result.then = partial(_run_client, terminal, connection.settings, args)
     return result
+
+
+connect.help = f"{connect.help}\n\nCLIENT is one of {', '.join(clients.names())}."
 
 
 def _agrees_to_repair(terminal: Terminal, outcome: Outcome) -> bool:

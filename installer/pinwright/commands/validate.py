@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from pinwright.checks.check import DEEP_NAMES
 from pinwright.errors import BadInput, Failed
 from pinwright.exports.setup import checkable
 from pinwright.pipeline.validate import Validator, unreadable
@@ -39,6 +40,7 @@ def validate(
     require: tuple[str, ...],
     **asked: Any,
 ) -> Result:
+    deep = deep or any(name in DEEP_NAMES for name in require)
     outcomes = []
     for machine_file in machines or [None]:
         try:

@@ -4,11 +4,11 @@ import contextlib
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import quote
 
-from pinwright.checks.agents import cache_spoilers
+from pinwright.checks import agents
 from pinwright.checks.check import Check, worst
 from pinwright.checks.client import ClientChecks
+from pinwright.engines.reasoning import OUTPUT, Budget
 from pinwright.errors import Failed, Finding, hint
 from pinwright.machine import detect
 from pinwright.pipeline.nearest import longest_context
@@ -23,6 +23,9 @@ from pinwright.store import owned
 from pinwright.system import home
 from pinwright.system.progress import Progress
 from pinwright.system.text_tools import digest
+from pinwright.system.units import short_tokens
+
+REPAIRABLE = ("late_system_refused", "late_system_dropped", "prompt_rewritten")
 
 
 class Connection(NamedTuple):
@@ -36,29 +39,27 @@ def check_connection(name: str, client: str, wanted_model: str | None, progress:
     launch, key, model, warnings = server
     is_member = model in Profile(name).contents()[0].state.members and model in profile_names()
     owner = model if is_member else name
-    properties = server.ask(f"/props?model={quote(model, safe='')}")[1]
-    properties = properties if isinstance(properties, dict) else {}
     plan = standing_plan(detect.detect(), Profile(owner))
-    context = (properties.get("default_generation_settings") or {}).get("n_ctx") or plan.footprint.context
-    template, checker = (
-        plan.template,
-        ClientChecks(clients.get(client), model, server.ask, partial(longest_context, plan.machine, owner)),
-    )
-    if plan.model.embeds and clients.get(client).embeds:
-        checks = [checker.embeddings()]
-    else:
-        checks = checker.checks(context, cache_spoilers(plan), progress)
+    served = agents.served(plan, server.ask, model)
+    longest = partial(longest_context, plan.machine, owner)
+    checker = ClientChecks(clients.get(client), model, server.ask, served.context, served.budget, longest)
+    with session.sparing_the_cache(name, server):
+        if plan.model.embeds and clients.get(client).embeds:
+            checks = [checker.embeddings()]
+        else:
+            checks = checker.checks(agents.cache_spoilers(plan), progress)
     _remember(owner, client, checks, progress)
     outcome = Outcome(name, owner, checks=checks, notes=warnings)
-    settings = clients.settings_for(client, name, launch.url, model, key, context)
+    settings = clients.settings_for(client, name, launch.url, model, key, served.context, served.budget)
     settings, kept = clients.write_files(settings, [launch.url, key or clients.NO_KEY, model])
-    outcome.notes += kept
+    outcome.notes += kept + _doubts(served.budget)
     outcome.extra = {"client": settings._asdict(), "url": launch.url, "model": model}
+    outcome.extra["reasoning"] = {"effort": served.budget.effort, "output_tokens": served.budget.output}
     outcome.extra["verdict"] = worst(check.status for check in checks)
-    can_repair = "model.chat_template" in template.settings and "late-system" in clients.get(client).needs
-    if not (can_repair and template_faults(outcome) and properties.get("chat_template")):
+    can_repair = "model.chat_template" in plan.template.settings and "late-system" in clients.get(client).needs
+    if not (can_repair and template_faults(outcome) and served.chat_template):
         return Connection(outcome, settings, None)
-    repaired = chat_template.repaired(properties["chat_template"])
+    repaired = chat_template.repaired(served.chat_template)
     owned.write(copy := home.root() / "templates" / f"{digest(repaired)[:12]}.jinja", repaired)
     message = f"A copy of the chat template that takes a late system message as an ordinary turn is at {copy}."
     remedy = hint("To make it the profile's", "connect", client, "--name", name, "--yes")
@@ -67,7 +68,17 @@ def check_connection(name: str, client: str, wanted_model: str | None, progress:
 
 
 def template_faults(outcome: Outcome) -> list[Finding]:
-    return [finding for finding in outcome.findings if finding.cause in ("late_system_refused", "prompt_rewritten")]
+    return [finding for finding in outcome.findings if finding.cause in REPAIRABLE]
+
+
+def _doubts(budget: Budget) -> list[Finding]:
+    """Warns of an effort that the user chose, if the context leaves too little room for its replies."""
+    needed = OUTPUT[budget.level]
+    if budget.level in ("off", "low") or budget.output >= needed:
+        return []
+    message = f"At {budget.level} effort a reply may be cut off: this context leaves it {budget.output} tokens."
+    remedy = f"Lower model.reasoning, or raise model.context to {short_tokens(4 * needed)}."
+    return [Finding("short_output", "warning", message, remedy)]
 
 
 def _remember(name: str, client: str, checks: list[Check], progress: Progress) -> None:

@@ -1,4 +1,4 @@
-"""Repairs a chat template that refuses or moves a system message after the first, as coding agents send one."""
+"""Repairs a chat template that refuses, drops or moves a system message after the first, as coding agents send one."""
 
 import re
 
@@ -6,7 +6,7 @@ REFUSAL = re.compile(r"""raise_exception\(\s*(['"])System message must be at the
 # For a template whose turns we cannot write: it is shown such a message as the user's.
 AS_USER_TURNS = (
     "{%- set fixed = namespace(messages=[]) -%}{%- for message in messages -%}"
-    "{%- if message.role == 'system' and not loop.first -%}"
+    "{%- if message.role in ['system', 'developer'] and not loop.first -%}"
     "{%- set fixed.messages = fixed.messages + [{'role': 'user', 'content': message.content}] -%}"
     "{%- else -%}{%- set fixed.messages = fixed.messages + [message] -%}{%- endif -%}{%- endfor -%}"
     "{%- set messages = fixed.messages -%}"

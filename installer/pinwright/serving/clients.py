@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 from urllib.parse import urlsplit
 
-from pinwright.errors import BadInput, Finding
+from pinwright.engines.reasoning import Budget
+from pinwright.errors import BadInput, Failed, Finding
 from pinwright.store import owned
 from pinwright.system import disk, files, home
 from pinwright.system.schemas import Data
@@ -16,6 +17,7 @@ from pinwright.system.text_tools import digest, suggestion
 from pinwright.tables import shipped
 
 NO_KEY = "none"  # clients refuse an empty one
+PLACEHOLDER = re.compile(r"\{([a-z_]+)\}")
 
 
 class Client(Data):
@@ -23,13 +25,19 @@ class Client(Data):
     install: str = ""
     route: Literal["chat", "messages", "responses"]
     needs: list[Literal["tools", "late-system"]] = []
-    may_use: list[Literal["tools"]] = []
+    may_use: list[Literal["tools", "late-system"]] = []
     embeds: bool = False  # it can also ask for embeddings
     context: tuple[int, int] = (0, 0)
     command: list[str] = []
     env: dict[str, str]
     json_env: dict[str, dict[str, Any]] = {}
     files: dict[str, dict[str, Any]] = {}
+    effort_words: dict[str, str] = {}  # where its settings spell an effort otherwise than a request does
+    sends: dict[str, Any] = {}
+
+    def fields(self, budget: Budget) -> dict[str, Any]:
+        """Returns what the client adds to each request, given our settings."""
+        return dict(_filled(self.sends, {"effort": budget.effort}))
 
 
 class ClientSettings(NamedTuple):
@@ -54,28 +62,39 @@ def model_ids(listed: Any) -> list[str]:
     return [each["id"] for each in listed.get("data", ())] if isinstance(listed, dict) else []
 
 
-def settings_for(name: str, profile: str, url: str, model: str, key: str | None, context: int) -> ClientSettings:
-    client, folder = get(name), folder_of(profile)
-    values = {"url": url, "model": model, "model_quoted": json.dumps(model, ensure_ascii=False), "key": key or NO_KEY}
-    numbers = {"context": context, "output": min(8192, context // 4)}
-    values |= {"folder": str(folder), **{word: str(number) for word, number in numbers.items()}}
+def settings_for(
+    name: str, profile: str, url: str, model: str, key: str | None, context: int, budget: Budget
+) -> ClientSettings:
+    client = get(name)
+    folder = folder_of(profile)
+    values: dict[str, Any] = {
+        "url": url,
+        "model": model,
+        "model_quoted": json.dumps(model, ensure_ascii=False),
+        "key": key or NO_KEY,
+        "folder": str(folder),
+        "context": context,
+        "output": budget.output,
+        "effort": client.effort_words.get(budget.effort, budget.effort),
+    }
+    env = {variable: str(text) for variable, text in _filled(client.env, values).items()} | _bypassing_proxies(url)
+    values["env"] = env
+    made = {str(folder / file): _dumped(data, file) for file, data in _filled(client.files, values).items()}
+    as_json = {variable: json.dumps(data) for variable, data in _filled(client.json_env, values).items()}
+    return ClientSettings(name, env | as_json, made, _filled(client.command, values))
 
-    def text(template: str) -> str:
-        return re.sub(r"\{(\w+)\}", lambda match: values[match[1]], template)
 
-    env = {variable: text(value) for variable, value in client.env.items()} | _bypassing_proxies(url)
-    whole_values = {"{env}": env, **{f"{{{word}}}": number for word, number in numbers.items()}}
-
-    def filled(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {text(inner): filled(item) for inner, item in value.items()}
-        if isinstance(value, list):
-            return [filled(item) for item in value]
-        return whole_values.get(value) or text(value)
-
-    made = {str(folder / file): disk.dump_json(filled(data)) for file, data in client.files.items()}
-    as_json = {variable: json.dumps(filled(data)) for variable, data in client.json_env.items()}
-    return ClientSettings(name, env | as_json, made, [text(word) for word in client.command])
+def _filled(data: Any, values: dict[str, Any]) -> Any:
+    """Replaces each {name}. A text that is nothing else becomes the value itself, which may be a number or a table."""
+    if isinstance(data, dict):
+        return {_filled(key, values): _filled(item, values) for key, item in data.items()}
+    if isinstance(data, list):
+        return [_filled(item, values) for item in data]
+    if not isinstance(data, str):
+        return data
+    if whole := PLACEHOLDER.fullmatch(data):
+        return values[whole[1]]
+    return PLACEHOLDER.sub(lambda match: str(values[match[1]]), data)
 
 
 def write_files(settings: ClientSettings, essentials: list[str]) -> tuple[ClientSettings, list[Finding]]:
@@ -87,10 +106,17 @@ def write_files(settings: ClientSettings, essentials: list[str]) -> tuple[Client
     for path, text in settings.files.items():
         if owned.write(Path(path), text):
             continue
-        merged = _merged(json.loads(text), _users_settings(Path(path)), essentials)
+        theirs = files.read_text(Path(path))
+        is_found_by_name = Path(path) not in map(Path, settings.command)  # so the client cannot be given a copy
+        if is_found_by_name and all(each in theirs for each in essentials if each in text):
+            continue
+        merged = _merged(_parsed(text, path), _parsed(theirs, path), essentials)
         copy = Path(path).with_name(f"merged-{digest(merged)[:8]}-{Path(path).name}")
-        merged_text = disk.dump_json(merged)
+        merged_text = _dumped(merged, path)
         owned.write(copy, merged_text)
+        if is_found_by_name:
+            message = f"{path} holds your edits, and an old address or model. {copy.name} has them with the new one."
+            raise Failed("edits_outdated", message, "Put that copy in its place, or delete the file.")
         written = {name: content for name, content in settings.files.items() if name != path} | {str(copy): merged_text}
         command = [str(copy) if Path(word) == Path(path) else word for word in settings.command]
         settings = settings._replace(files=written, command=command)
@@ -99,12 +125,19 @@ def write_files(settings: ClientSettings, essentials: list[str]) -> tuple[Client
     return settings, notes
 
 
-def _users_settings(path: Path) -> Any:
-    import yaml  # slow to import, and most runs read none
+def _dumped(data: Any, path: str) -> str:
+    import yaml  # slow to import, and most commands need none
 
-    text = files.read_text(path)
-    if path.suffix == ".json":
-        return files.parse_json(text, path)
+    if path.endswith(".json"):
+        return disk.dump_json(data)
+    return yaml.safe_dump(data, sort_keys=False, allow_unicode=True)
+
+
+def _parsed(text: str, path: str) -> Any:
+    import yaml
+
+    if path.endswith(".json"):
+        return files.parse_json(text, Path(path))
     try:
         return yaml.safe_load(text) or {}
     except yaml.YAMLError as error:
@@ -134,5 +167,7 @@ def folder_of(profile: str) -> Path:
 
 
 def forget(profile: str) -> None:
-    if paths := owned.files_in(folder_of(profile)):
-        owned.remove(folder_of(profile), paths)
+    """Deletes the files that Pinwright wrote for clients. What a client wrote beside them is the user's."""
+    folder = folder_of(profile)
+    if paths := [path for listing in folder.rglob(owned.LIST) for path in owned.files_in(listing.parent)]:
+        owned.remove(folder, paths)

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import click
 
-from pinwright.checks.check import NAMES
+from pinwright.checks.check import DEEP_NAMES, NAMES
 from pinwright.errors import BadInput, Finding, as_failure
 from pinwright.machine import detect, stored
 from pinwright.machine.facts import Machine
@@ -100,7 +100,7 @@ update = click.option("--update", is_flag=True, help="Upgrade the engine and con
 ci = click.option("--ci", is_flag=True, help="Plain output, no prompts, and `degraded` exits 1.")
 require = click.option(
     "--require",
-    type=click.Choice(NAMES, case_sensitive=False),
+    type=click.Choice([*NAMES, *DEEP_NAMES], case_sensitive=False),
     multiple=True,
     help="Exit 77 if this check could not run.",
 )
