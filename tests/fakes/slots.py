@@ -73,7 +73,6 @@ class Slot:
         return 200, {}
 
     def restore(self, path):
-        time.sleep(float(os.environ.get("FAKE_RESTORE_SECONDS", 0)))
         if not path.exists():
             return 400, {"error": {"message": "Unable to restore slot"}}
         data = path.read_bytes()
