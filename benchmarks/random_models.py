@@ -2,6 +2,8 @@
 
 random_models.py moe FILE       Qwen3-30B-A3B in Q4_K, 16 GiB
 random_models.py dense FILE GB  Qwen3.8-27B with its MTP head, in a mix of K quants that comes to this size
+
+`plain` gives a few layers of any ordinary shape, for attention.py.
 """
 
 import math
