@@ -15,7 +15,7 @@ from pinwright.engines.llamacpp.builds.source import Found, Supplier, is_accepta
 from pinwright.engines.llamacpp.catalogue import TEMPLATE
 from pinwright.errors import BadInput, Unmet
 from pinwright.machine.facts import Machine
-from pinwright.store import archives, conda, web
+from pinwright.store import archives, toolchain, web
 from pinwright.system import programs, versions
 from pinwright.system.progress import Progress
 from pinwright.system.units import GIB
@@ -133,7 +133,7 @@ SUPPLIER = Supplier(
 
 
 LINUX_PACKAGES = {"cmake": ["cmake"], "ninja": ["ninja"], "c++": ["c-compiler", "cxx-compiler"]}
-CUDA_PACKAGES = ["cuda-nvcc", "cuda-cudart-dev", "cuda-driver-dev", "libcublas-dev"]
+CUDA_PACKAGES = [*toolchain.CUDA_PACKAGES, "libcublas-dev"]
 OWN_COMPILER = {
     "windows": ("cl", "Install Visual Studio's C++ build tools, and run this in its Developer PowerShell."),
     "macos": ("c++", "Install Apple's command line tools: xcode-select --install"),
@@ -143,12 +143,8 @@ STEP = re.compile(r"\[ *(\d+)(?:/(\d+)|%)\]")
 
 def _nvcc_folder(cuda_major: int) -> str | None:
     """A toolkit that is newer than the driver or the GPUs allow is of no use."""
-    homes = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"]
-    for nvcc in filter(None, [shutil.which("nvcc"), *(shutil.which("nvcc", path=f"{h}/bin") for h in homes if h)]):
-        release = re.search(r"release (\d+)", programs.ask([nvcc, "--version"])[1])
-        if release and 12 <= int(release[1]) <= cuda_major:
-            return os.path.dirname(nvcc)
-    return None
+    usable = (nvcc for nvcc, release in toolchain.nvccs(os.environ).items() if 12 <= release <= cuda_major)
+    return next(map(os.path.dirname, usable), None)
 
 
 def provide(machine: Machine, cuda_major: int | None, folder: Path, progress: Progress) -> dict[str, str]:
@@ -170,16 +166,10 @@ def provide(machine: Machine, cuda_major: int | None, folder: Path, progress: Pr
         specs += [*CUDA_PACKAGES, f"cuda-version {cuda_major}.*", "c-compiler", "cxx-compiler"]
     path = [nvcc] if nvcc else []
     if specs:
-        conda.install(
-            list(dict.fromkeys(specs)),
-            conda.platform_of(machine),
-            folder,
-            "Installing a toolchain from conda-forge",
-            progress,
-        )
+        toolchain.install(machine, specs, folder, progress)
         path += [str(folder / "bin"), str(folder / "Library/bin")]
     if "cxx-compiler" in specs:
-        env |= {"CC": str(folder / "bin/cc"), "CXX": str(folder / "bin/c++"), "CUDAHOSTCXX": str(folder / "bin/c++")}
+        env |= toolchain.compiler_variables(folder)
     return env | {"PATH": os.pathsep.join([*path, env.get("PATH", "")])}
 
 
@@ -194,10 +184,10 @@ class Steps(Progress):
             self._progress.advance(self._label, int(step[1]) / max(1, int(step[2] or 100)))
 
 
-def adopt_libraries(folder: Path, toolchain: Path) -> None:
+def adopt_libraries(folder: Path, tools: Path) -> None:
     """Copies beside the programs what they need of the toolchain, so that it can go."""
-    env = os.environ | {"LD_LIBRARY_PATH": f"{folder}:{toolchain}/lib"}
+    env = os.environ | {"LD_LIBRARY_PATH": f"{folder}:{tools}/lib"}
     listed = programs.run(["ldd", *(str(path) for path in folder.iterdir() if path.is_file())], env)[1]
     for name, path in set(re.findall(r"(\S+) => (.+) \(0x", listed)):
-        if Path(path).is_relative_to(toolchain):
+        if Path(path).is_relative_to(tools):
             shutil.copy2(path, folder / name)
