@@ -5,17 +5,32 @@ from pathlib import Path
 
 from pinwright.engines.activity import Activity, Watched
 from pinwright.engines.build import Build
-from pinwright.engines.datatypes import Observed, Portable, Review, Trial
-from pinwright.engines.freetoken import environment, models, planning
+from pinwright.engines.datatypes import Needs, Observed, Portable, Review, Trial
+from pinwright.engines.freetoken import compilers, environment, models, planning
 from pinwright.engines.freetoken.catalogue import TEMPLATE
 from pinwright.engines.installs import needs_of
 from pinwright.engines.interface import Engine, Plan
 from pinwright.engines.questions import counting, on_loopback
 from pinwright.errors import Finding
 from pinwright.store import hub
+from pinwright.system.progress import Progress
 from pinwright.system.units import size
 
 CACHE_STATUS = "/v1/cache/status"
+
+
+def needs(plan: Plan) -> Needs:
+    own = needs_of(plan.build, plan.model, partial(environment.create, plan.build), hub.download_files)
+    root = compilers.supplied_in(plan.config.get("env", {}))
+    if not root or compilers.are_installed(root):
+        return own
+
+    def install(progress: Progress) -> None:
+        compilers.install(plan.machine, progress)
+        if own.download_build:
+            own.download_build(progress)
+
+    return own._replace(missing=[*own.missing, "nvcc and a C++ compiler"], download_build=install)
 
 
 def trial(plan: Plan, port: int, log: Path) -> Trial:
@@ -70,7 +85,7 @@ ENGINE = Engine(
     find_build=environment.find_build,
     read_model=models.read_model,
     read_config=models.read_config,
-    needs=lambda plan: needs_of(plan.build, plan.model, partial(environment.create, plan.build), hub.download_files),
+    needs=needs,
     offers=planning.offers,
     recommend=planning.recommend,
     propose=planning.propose,

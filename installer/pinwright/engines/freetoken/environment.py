@@ -12,11 +12,12 @@ from pinwright.config.flags import Config, flags_of
 from pinwright.engines.build import LOCAL, Build
 from pinwright.engines.common_choices import pick_version
 from pinwright.engines.datatypes import Launch
+from pinwright.engines.freetoken import compilers
 from pinwright.engines.freetoken.catalogue import TEMPLATE
 from pinwright.engines.installs import program_at_path
 from pinwright.engines.interface import Intent
 from pinwright.engines.invocation import environment_of, plain_launch
-from pinwright.errors import Finding, Unmet
+from pinwright.errors import Finding, Remedy, Unmet, hint
 from pinwright.machine.paths import beside
 from pinwright.store import builds
 from pinwright.system import disk, programs, versions
@@ -30,8 +31,12 @@ UNPACKED = 15 * GIB
 
 
 def find_build(intent: Intent) -> Build:
+    return compilers.with_compilers(intent, _find_engine(intent))
+
+
+def _find_engine(intent: Intent) -> compilers.FreeTokenBuild:
     """Chooses the version that pip installs, or reads the user's own install at engine.path."""
-    build = partial(Build, engine=TEMPLATE.name, backend="cuda")
+    build = partial(compilers.FreeTokenBuild, engine=TEMPLATE.name, backend="cuda")
     if not intent.settings["engine.path"]:
         current = intent.previous.version if intent.previous.install else None
         picked, why = pick_version(intent, current, lambda: TEMPLATE.releases)
@@ -71,7 +76,9 @@ def launch(template: Template, config: Config, config_path: Path) -> Launch:
         "PINWRIGHT_STORE_PORT": str(plain.port + 1),  # see site/sitecustomize.py
     }
     is_local = os.path.exists(beside(config, flags_of(config, template).get("--model-path")))
-    return replace(plain, env=plain.env | env, downloads=not is_local)
+    supplied = compilers.supplied_in(plain.env)
+    needs = [*plain.needs, str(supplied / "bin/nvcc")] if supplied else plain.needs
+    return replace(plain, env=plain.env | env, needs=needs, downloads=not is_local)
 
 
 def python() -> str | None:
@@ -83,28 +90,17 @@ def python() -> str | None:
 def check_tools(build: Build, launch: Launch) -> None:
     """Refuses a machine that lacks a tool. The engine itself looks for them only after it has loaded the banks."""
     env = environment_of(launch)
-    path = env.get("PATH", "")
-    remedies = {}  # by what is lacking
+    remedies: dict[str, Remedy] = {}  # by what is lacking
     if build.managed and not build.ready and not python():
         remedies["FreeToken has wheels for Python 3.10 to 3.13 only, and none of them is on PATH."] = (
             "Install Python 3.13."
         )
-    if not env.get("FREETOKEN_DISABLE_JIT"):
-        toolkit = env.get("CUDA_HOME") or env.get("CUDA_PATH")
-        nvcc = shutil.which("nvcc", path=f"{toolkit}/bin" if toolkit else f"{path}{os.pathsep}/usr/local/cuda/bin")
-        release = nvcc and re.search(r"release (\d+)", programs.ask([nvcc, "--version"])[1])
-        if not release or (release[1] != "13" and not env.get("FREETOKEN_ALLOW_CUDA_MISMATCH")):
-            found = f"{nvcc} is {release[1]}" if release else "there is none"
-            remedies[f"FreeToken compiles kernels with nvcc 13, and {found}."] = (
-                "Install the CUDA 13 toolkit (under WSL, without its driver), or set CUDA_HOME."
-            )
-        if not build.managed and not shutil.which("ninja", path=path):
-            remedies["FreeToken compiles kernels with ninja, and there is none."] = (
-                "pip install ninja, in its environment."
-            )
-        compiler = shutil.which(env.get("CXX", "c++"), path=path)
-        if not compiler or programs.ask([compiler, "-std=c++20", "-fsyntax-only", "-x", "c++", os.devnull], env)[0]:
-            remedies["FreeToken needs a C++20 compiler, and there is none."] = "Install g++ 11 or newer."
+    supplied = compilers.supplied_in(env)
+    if not supplied or compilers.are_installed(supplied):  # or else they are about to be
+        remedy = hint("With no CUDA_HOME or CXX in its config, Pinwright supplies the compilers", "setup", "--update")
+        remedies |= dict.fromkeys(compilers.lacking(env), remedy)
+    if not (build.managed or env.get("FREETOKEN_DISABLE_JIT") or shutil.which("ninja", path=env.get("PATH"))):
+        remedies["FreeToken compiles kernels with ninja, and there is none."] = "pip install ninja, in its environment."
     if remedies:
         raise Unmet.of([Finding("toolchain_missing", "error", *problem) for problem in remedies.items()])
 

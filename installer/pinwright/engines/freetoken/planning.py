@@ -7,6 +7,7 @@ from pinwright.config.flags import Config, Flags, flags_of
 from pinwright.engines.common_choices import asked_gpus, capability, no_gpu, require_context, select_gpus
 from pinwright.engines.datatypes import Footprint, GpuUse, Offer, Pin, Recommendation
 from pinwright.engines.freetoken.catalogue import ENTRIES, TEMPLATE
+from pinwright.engines.freetoken.compilers import FreeTokenBuild
 from pinwright.engines.freetoken.shape import Checkpoint, Shape
 from pinwright.engines.gates import Gates
 from pinwright.engines.interface import Facts
@@ -92,6 +93,8 @@ def propose(facts: Facts) -> tuple[Config, Choices]:
     if ratio != MEMORY_RATIO:
         args += ["--memory-ratio", f"{ratio:g}"]
     env = select_gpus([gpu]) if machine.has_gpu_choice else {}
+    if isinstance(facts.build, FreeTokenBuild):
+        env |= facts.build.env
     if shape and shape.experts:
         unpinned, budget = _pin_budget(machine, gates, choices, shape)
         args += ["--moe-backend", "offload", *unpinned]
