@@ -19,6 +19,7 @@ def call(name, **arguments):
     return f"<tool_call>{json.dumps({'name': name, 'arguments': arguments})}</tool_call>"
 
 
+FOREIGN_CALL = "<function=read_file><parameter=path>net.cfg</parameter></function>"  # not in the template's format
 CHECK = {
     "Which port": "<think>I need a file.</think>" + call("read_file", path="README.md"),
     "is set in the file": call("read_file", path="net.cfg"),
@@ -43,8 +44,8 @@ def scripted(current):
     ("second_reply", "cause"),
     [
         (call("read_file", path="net.cfg"), None),
-        ("<function=read_file><parameter=path>net.cfg</parameter></function>", "tool_call_as_text"),
-        (f"<think>{call('read_file', path='net.cfg')}</think>", "tool_call_in_reasoning"),
+        (FOREIGN_CALL, "tool_call_as_text"),
+        (f"<think>{FOREIGN_CALL}</think>", "tool_call_in_reasoning"),
     ],
 )
 @pytest.mark.slow
