@@ -8,6 +8,7 @@ import json
 import os
 import re
 import sys
+import textwrap
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,7 @@ from pinwright.system.text_tools import suggestion
 
 SECTIONS = {
     "Set up": "setup models adopt plan tune",
-    "Use": "chat start stop status logs connect serve service",
+    "Use": "chat start stop restart status logs connect serve service",
     "Check and repair": "validate explain doctor rollback detect probe",
     "Tidy up, and automate": "remove prune export schema",
 }
@@ -30,7 +31,7 @@ SECTIONS = {
 FOREIGN = {
     "ps": "status", "list": "status (your profiles), or pinwright models", "ls": "status",
     "pull": "setup --yes --name NAME --model MODEL", "rm": "remove PROFILE", "run": "chat", "update": "setup --update",
-    "upgrade": "setup --update", "restart": "stop, and then pinwright start --detach", "install": "setup",
+    "upgrade": "setup --update", "install": "setup",
 }  # fmt: skip
 NAMES = " ".join(SECTIONS.values()).split()
 WITHOUT_EQUALS = re.compile(r"\s*(?:server\.api[-_]?key|extra\.env\.\w+)[:\s]+(?P<value>[^\s=-]\S*)", re.IGNORECASE)
@@ -92,7 +93,8 @@ class Commands(click.Group):
             sys.exit(super().main(*args, **{**kwargs, "standalone_mode": False, "windows_expand_args": False}))
         except click.ClickException as error:
             error.show(shown := io.StringIO())
-            click.echo(redact.mask(shown.getvalue()), err=True, nl=False)
+            lines = redact.mask(shown.getvalue()).splitlines()
+            click.echo("\n".join(textwrap.fill(line, 79, break_on_hyphens=False) for line in lines), err=True)
             if "--json" in words:
                 finding = Finding("usage", "error", redact.mask(error.format_message()))
                 click.echo(json.dumps({"findings": [finding._asdict()]}))

@@ -11,7 +11,7 @@ Severity = Literal["error", "warning", "info"]
 # The commands that act on one profile. Each has the place of the argument that names it, or None if only --name does.
 PROFILE_ARGUMENT = {
     **dict.fromkeys(("setup", "plan", "validate", "chat", "connect")),
-    **dict.fromkeys(("start", "stop", "logs", "status", "rollback", "tune", "remove"), 1),
+    **dict.fromkeys(("start", "stop", "restart", "logs", "status", "rollback", "tune", "remove"), 1),
     "service": 2,
 }
 

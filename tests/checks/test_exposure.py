@@ -228,8 +228,21 @@ def test_an_engine_inherits_a_token_only_to_download(set_up, cli, home, monkeypa
 
 @pytest.mark.parametrize("host", ["127.0.0.1,0.0.0.0", "0.0.0.0, ::1", "llama.sock,192.168.1.2"])
 def test_a_list_of_hosts_is_loopback_only_if_each_is(cli, host):
-    assert cli("plan", f"--set=server.host={host}", machine=linux(), code=2).causes == ["open_server"]
-    assert "open_server" not in cli("plan", "--set=server.host=127.0.0.1,::1", machine=linux()).causes
+    keyless = ["plan", "--set=server.allowed_origins=*"]
+    assert cli(*keyless, f"--set=server.host={host}", machine=linux(), code=2).causes == ["open_server"]
+    assert "open_server" not in cli(*keyless, "--set=server.host=127.0.0.1,::1", machine=linux()).causes
+
+
+@pytest.mark.parametrize("version", ["11669", "12359"])
+@pytest.mark.parametrize("setting", ["server.host=0.0.0.0", "extra.args=--host 0.0.0.0"])
+def test_a_new_profile_that_is_open_to_the_network_gets_a_key(set_up, cli, port, version, setting):
+    made = set_up(version, setting)
+    started = cli("start", "--detach")
+    key = cli("status", "--key")["key"]
+    assert keys_that_open(port, None, key) == [key]
+    for result in (made, started):
+        assert result["network_url"].endswith(f":{port}") and "not encrypted" in result.said
+        assert key not in result.out and "open_server" not in result.causes
 
 
 def test_start_refuses_the_open_host_that_setup_refuses(set_up, cli, home):

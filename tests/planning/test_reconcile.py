@@ -327,10 +327,10 @@ def test_a_profile_that_never_ran_is_refused_where_it_cannot_fit(cli):
     assert cli("setup", "--yes", machine=linux(8), code=3).causes[0] == "host_ram_exhausted"
 
 
-def test_an_open_host_needs_a_key_or_consent(cli):
+def test_an_open_host_is_refused_only_where_it_would_have_no_key(cli):
     request = ["plan", "--set", "server.host=0.0.0.0"]
-    assert cli(*request, machine=linux(), code=2).causes == ["open_server"]
-    cli("plan", "--set", "extra.args=--host ::", machine=linux(), code=2)
+    assert "open_server" not in cli(*request, machine=linux()).causes
+    assert cli(*request, "--set=server.allowed_origins=*", machine=linux(), code=2).causes == ["open_server"]
     cli(*request, "--set", "server.allow_unauthenticated=true", machine=linux())
     assert "hunter22" not in cli(*request, "--set", "server.api_key=hunter22", machine=linux()).out
 

@@ -6,9 +6,10 @@ from typing import Any
 import click
 
 from pinwright.errors import BadInput
+from pinwright.pipeline import routers
 from pinwright.pipeline.adopt import from_file, from_process
 from pinwright.pipeline.outcome import Outcome
-from pinwright.ui import options, views
+from pinwright.ui import options, restarting, views
 from pinwright.ui.result import Result
 from pinwright.ui.terminal import Terminal
 
@@ -18,9 +19,10 @@ from pinwright.ui.terminal import Terminal
 @click.option("--pid", type=click.IntRange(1), metavar="PID", help="A server that is running. It is left running.")
 @options.request
 @options.machine
+@restarting.option
 @options.yes
 def adopt(
-    terminal: Terminal, file: Path | None, pid: int | None, machine: Path | None, yes: bool, **asked: Any
+    terminal: Terminal, file: Path | None, pid: int | None, machine: Path | None, restart: bool, yes: bool, **asked: Any
 ) -> Result:
     facts = options.machine_of(machine)
     request = options.request_of(asked)
@@ -30,6 +32,10 @@ def adopt(
         outcomes = from_process(pid, facts, request, terminal.progress)
     else:
         raise BadInput("usage", "adopt takes either a FILE or --pid, and not both.")
+    may_restart = restarting.consent(terminal, restart, yes)
+    for outcome in outcomes:
+        if outcome.changed:
+            outcome.notes += routers.follow(outcome.name, facts, may_restart, terminal.progress)
     return Result.of(outcomes, _show, "profiles" if len(outcomes) > 1 else None)
 
 

@@ -7,17 +7,18 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import click
 
 from pinwright.errors import BadInput, Finding, Unmet, hint
-from pinwright.pipeline.connect import check_connection, repair_template, template_faults
+from pinwright.pipeline.connect import KEY_PLACEHOLDER, check_connection, repair_template, template_faults
 from pinwright.pipeline.outcome import Outcome
 from pinwright.serving import clients, liveness, session
 from pinwright.system import redact
-from pinwright.ui import options
+from pinwright.ui import options, restarting
 from pinwright.ui.result import Result
 from pinwright.ui.terminal import Terminal
 
@@ -29,18 +30,28 @@ from pinwright.ui.terminal import Terminal
 @click.option("--model", metavar="NAME", help="Which of a router's models.  [default: its first]")
 @click.option("--run", is_flag=True, help="Start the client with the settings, and with ARGS.")
 @click.option("--yes", "-y", is_flag=True, help="Take a repaired chat template, where one is needed.")
+@restarting.option
 def connect(
-    terminal: Terminal, client: str, args: tuple[str, ...], name: str | None, model: str | None, run: bool, yes: bool
+    terminal: Terminal,
+    client: str,
+    args: tuple[str, ...],
+    name: str | None,
+    model: str | None,
+    run: bool,
+    restart: bool,
+    yes: bool,
 ) -> Result:
     if args and not run:
         raise BadInput("usage", "Arguments for the client need --run.")
-    name = terminal.acts_on(options.named(name) or liveness.likeliest_profile())
+    name, model = session.route(options.named(name) or liveness.likeliest_profile(), model)
+    terminal.acts_on(name)
     client = client.lower()
     clients.get(client)
     notes = terminal.cleanup.enter_context(session.using(name, terminal.progress))
     connection = check_connection(name, client, model, terminal.progress)
     if connection.repair and (yes or _agrees_to_repair(terminal, connection.outcome)):
-        if failure := repair_template(name, *connection.repair, terminal.progress):
+        may_restart = restarting.consent(terminal, restart or yes or liveness.is_temporary(name), yes)
+        if failure := repair_template(name, *connection.repair, may_restart, terminal.progress):
             return Result.of([failure], _show_checks)
         connection = check_connection(name, client, model, terminal.progress)
         connection.outcome.changed = True
@@ -96,13 +107,27 @@ def _show_settings(terminal: Terminal, outcome: Outcome) -> None:
     _show_checks(terminal, outcome)
     if outcome.verdict == "failed":
         return
-    client, key = outcome.extra["client"], terminal.key_expression(outcome.name)
-    terminal.line(err=True)
+    if elsewhere := outcome.extra.get("network_client"):
+        terminal.line(err=True)
+        terminal.line(label="On another device", bold=True, err=True)
+        for path, text in elsewhere["files"].items():
+            terminal.line(f"# Save this as {path}:", err=True)
+            terminal.line(text.rstrip(), err=True)
+        for line in _shell_lines(elsewhere, KEY_PLACEHOLDER):
+            terminal.line(line, err=True)
+        terminal.line(label="\nOn this computer", bold=True, err=True)
+    else:
+        terminal.line(err=True)
+    for line in _shell_lines(outcome.extra["client"], terminal.key_expression(outcome.name)):
+        terminal.line(line)
+
+
+def _shell_lines(client: dict[str, Any], key: str) -> Iterator[str]:
     for variable, value in client["env"].items():
         quoted = f'"{key}"' if redact.mask(value) == redact.MASK else _quoted(value)
-        terminal.line(f"$env:{variable} = {quoted}" if sys.platform == "win32" else f"export {variable}={quoted}")
+        yield f"$env:{variable} = {quoted}" if sys.platform == "win32" else f"export {variable}={quoted}"
     if client["command"]:
-        terminal.line(" ".join(word if re.fullmatch(r"[\w-]+", word) else _quoted(word) for word in client["command"]))
+        yield " ".join(word if re.fullmatch(r"[\w-]+", word) else _quoted(word) for word in client["command"])
 
 
 def _quoted(text: str) -> str:

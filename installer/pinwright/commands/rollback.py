@@ -2,17 +2,14 @@
 
 from pathlib import Path
 
-import click
-
-from pinwright.errors import Failed, Finding, hint
-from pinwright.pipeline import status
+from pinwright.errors import Failed
+from pinwright.pipeline import routers, status
 from pinwright.pipeline.outcome import Outcome
+from pinwright.pipeline.restart import offer
 from pinwright.pipeline.rollback import roll_back
 from pinwright.profiles import transaction
 from pinwright.profiles.profile import Profile, default_name
-from pinwright.serving import lifecycle, liveness
-from pinwright.system.progress import Progress
-from pinwright.ui import options
+from pinwright.ui import options, restarting
 from pinwright.ui.result import Result
 from pinwright.ui.screens.status import show_details
 from pinwright.ui.terminal import Terminal
@@ -20,7 +17,7 @@ from pinwright.ui.terminal import Terminal
 
 @options.command("rollback default", "rollback default --restart")
 @options.profile
-@click.option("--restart", is_flag=True, help="Stop a running profile, and start it again as it was rolled back.")
+@restarting.option
 @options.machine
 @options.yes
 def rollback(terminal: Terminal, name: str | None, restart: bool, machine: Path | None, yes: bool) -> Result:
@@ -29,14 +26,12 @@ def rollback(terminal: Terminal, name: str | None, restart: bool, machine: Path 
     with transaction.exclusive("rollback", terminal.progress):
         done = roll_back(Profile.existing(name), keep_keys=True)
     notes, failure = done.notes, None
-    if restart and liveness.process(name):
-        try:
-            notes += _restart(name, terminal.progress)
-        except Failed as error:
-            failure = error
-    elif liveness.process(name):
-        message = "The engine that is running was started before the rollback."
-        notes.append(Finding("still_running", "warning", message, hint("Stop it, then start it again", "stop", name)))
+    may_restart = restarting.consent(terminal, restart, yes)
+    try:
+        notes += offer(name, may_restart, terminal.progress)
+    except Failed as error:
+        failure = error
+    notes += routers.follow(name, facts, may_restart, terminal.progress)
     outcome = status.describe(facts, name)
     outcome.changed = True
     outcome.error = outcome.error or failure
@@ -44,13 +39,6 @@ def rollback(terminal: Terminal, name: str | None, restart: bool, machine: Path 
     outcome.extra["changes"] = [change._asdict() for change in done.changes]
     outcome.extra["request_changes"] = [change._asdict() for change in done.request_changes]
     return Result.of([outcome], _show)
-
-
-def _restart(name: str, progress: Progress) -> list[Finding]:
-    start_again = lifecycle.stop(name) or lifecycle.detach
-    warnings = start_again(name, progress)
-    restarted = Finding("restarted", "info", f"The profile {name} is running again.")
-    return [*warnings, restarted]
 
 
 def _show(terminal: Terminal, outcome: Outcome) -> None:

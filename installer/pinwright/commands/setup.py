@@ -15,17 +15,18 @@ from pinwright.engines.interface import Plan
 from pinwright.errors import BadInput, Failed, hint
 from pinwright.exports.setup import plannable, set_up
 from pinwright.machine.facts import Machine
-from pinwright.pipeline import alternatives
+from pinwright.pipeline import alternatives, routers
 from pinwright.pipeline.outcome import Outcome
 from pinwright.pipeline.preview import preview, profiles_for
-from pinwright.pipeline.run import Running, Setup
+from pinwright.pipeline.restart import Running
+from pinwright.pipeline.run import Setup
 from pinwright.pipeline.tune import tune_profile
 from pinwright.planning import exposure
 from pinwright.profiles.profile import REQUEST, SNAPSHOT, profile_names
 from pinwright.request.request import Request
-from pinwright.serving import clients, liveness
+from pinwright.serving import clients, liveness, network
 from pinwright.system import home
-from pinwright.ui import options, views
+from pinwright.ui import options, restarting, views
 from pinwright.ui.result import Result
 from pinwright.ui.screens.plan import result_of
 from pinwright.ui.screens.service import enable
@@ -43,7 +44,7 @@ from pinwright.ui.terminal import Terminal
 )
 @options.yes
 @options.update
-@click.option("--restart", is_flag=True, help="Stop a running profile to validate it, then start it again.")
+@restarting.option
 @click.option("--dry-run", is_flag=True, help="The same as `plan`.")
 @options.request
 @options.machine
@@ -62,12 +63,16 @@ def setup(
     **asked: Any,
 ) -> Result:
     def apply(facts: Machine, request: Request, name: str) -> Outcome:
-        step = Setup(facts, request, name, terminal.progress, restart=restart, strict=ci)
-        if terminal.can_ask and not (yes or request.from_files):
-            step.confirm = terminal.confirm
-        outcome = set_up(step)
+        may_restart = restarting.consent(terminal, restart, unattended=yes or bool(request.from_files))
+        outcome = set_up(Setup(facts, request, name, terminal.progress, may_restart, strict=ci))
         if outcome.changed and not updates_all:
-            step.update_routers(outcome)
+            outcome.notes += routers.follow(name, facts, may_restart, terminal.progress)
+        if any(note.cause == "router_updated" for note in outcome.notes):  # so it needs no port of its own
+            outcome.notes = [note for note in outcome.notes if note.cause != "port_in_use"]
+        if outcome.verdict != "failed" and not facts.file:
+            remote = network.of(name)
+            outcome.extra["network_url"] = remote.url
+            outcome.notes += remote.findings
         return outcome
 
     facts = options.machine_of(machine)

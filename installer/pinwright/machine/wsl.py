@@ -44,6 +44,13 @@ def host(guest_gib: float) -> Found:
     return found
 
 
+def shares_network() -> bool:
+    """Whether WSL has addresses on Windows' own network. By default it is behind NAT, and an old WSL has no wslinfo."""
+    with contextlib.suppress(OSError):
+        return output_of("wslinfo", "--networking-mode") in ("mirrored", "bridged")
+    return False
+
+
 def parse_config(data: bytes, guest_gib: float) -> Found:
     """Reads `memory` as WSL does, which silently ignores many of the ways in which people write it."""
     if data.startswith(codecs.BOM_UTF16_BE):

@@ -14,17 +14,19 @@ from pinwright.machine import detect
 from pinwright.pipeline.nearest import longest_context
 from pinwright.pipeline.outcome import Outcome
 from pinwright.pipeline.plan import standing_plan
+from pinwright.pipeline.restart import Consent
 from pinwright.pipeline.run import Setup
 from pinwright.profiles import transaction
 from pinwright.profiles.profile import Profile, profile_names
 from pinwright.request.request import Request
-from pinwright.serving import chat_template, clients, session
+from pinwright.serving import chat_template, clients, network, session
 from pinwright.store import owned
 from pinwright.system import home
 from pinwright.system.progress import Progress
 from pinwright.system.text_tools import digest
 from pinwright.system.units import short_tokens
 
+KEY_PLACEHOLDER = "YOUR-API-KEY"
 REPAIRABLE = ("late_system_refused", "late_system_dropped", "prompt_rewritten")
 
 
@@ -54,6 +56,11 @@ def check_connection(name: str, client: str, wanted_model: str | None, progress:
     settings, kept = clients.write_files(settings, [launch.url, key or clients.NO_KEY, model])
     outcome.notes += kept + _doubts(served.budget)
     outcome.extra = {"client": settings._asdict(), "url": launch.url, "model": model}
+    if (remote := network.of(name)).url:
+        typed_key = key and KEY_PLACEHOLDER
+        elsewhere = clients.settings_for(client, None, remote.url, model, typed_key, served.context, served.budget)
+        outcome.extra |= {"network_url": remote.url, "network_client": elsewhere._asdict()}
+        outcome.notes += remote.findings
     outcome.extra["reasoning"] = {"effort": served.budget.effort, "output_tokens": served.budget.output}
     outcome.extra["verdict"] = worst(check.status for check in checks)
     can_repair = "model.chat_template" in plan.template.settings and "late-system" in clients.get(client).needs
@@ -92,11 +99,11 @@ def _remember(name: str, client: str, checks: list[Check], progress: Progress) -
                 profile.commit({}, record.model_copy(update={"state": state}))
 
 
-def repair_template(name: str, owner: str, template: Path, progress: Progress) -> Outcome | None:
+def repair_template(name: str, owner: str, template: Path, may_restart: Consent, progress: Progress) -> Outcome | None:
     """Goes through setup, so that the change is checked and can be rolled back. Returns the failure, if any."""
     for each in dict.fromkeys((owner, name)):  # a router then follows its member
         request = Request({"model.chat_template": str(template)} if each == owner else {})
-        outcome = Setup(detect.detect(), request, each, progress, restart=True).run()
+        outcome = Setup(detect.detect(), request, each, progress, may_restart).run()
         if outcome.verdict == "failed":
             return outcome
     return None

@@ -5,8 +5,9 @@ from pinwright.engines.datatypes import Measured
 from pinwright.engines.interface import Plan
 from pinwright.errors import BadInput, Failed, Finding, Unmet
 from pinwright.machine.facts import Machine
-from pinwright.pipeline import nearest, observe
+from pinwright.pipeline import joining, nearest, observe
 from pinwright.pipeline.plan import planned, trial_plan
+from pinwright.profiles import members
 from pinwright.profiles.profile import Profile
 from pinwright.request.mode import Mode
 from pinwright.request.request import Request
@@ -16,6 +17,8 @@ MODEL_MISTAKES = ("unknown_model", "model_missing", "damaged_model")
 
 def propose(mode: Mode, machine: Machine, request: Request, profile: Profile, measured: Measured | None = None) -> Plan:
     """Observes and plans a request for a profile."""
+    if profile.filed(request).values.get("server.profiles") == members.ALL:
+        return joining.plan_for_all(mode, machine, request, profile, measured)
     intent = observe.intent(mode, machine, request, profile, measured)
     try:
         return planned(intent)

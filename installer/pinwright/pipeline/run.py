@@ -1,7 +1,6 @@
 """Applies a request to a profile: observe, plan, check, repair, decide, and only then commit."""
 
 import contextlib
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from pinwright.checks import suite
@@ -10,12 +9,12 @@ from pinwright.engines.interface import Plan
 from pinwright.errors import BadInput, Failed, Finding, hint
 from pinwright.machine import detect
 from pinwright.machine.facts import Machine
-from pinwright.pipeline import alternatives, commit, nearest, rollback
+from pinwright.pipeline import alternatives, commit, joining, nearest, restart, rollback
 from pinwright.pipeline.decide import Commit, Fail, Keep, decide, plan_to_beat
 from pinwright.pipeline.outcome import Outcome
 from pinwright.pipeline.proposal import propose
 from pinwright.pipeline.repair import Attempt
-from pinwright.profiles import members, transaction
+from pinwright.profiles import transaction
 from pinwright.profiles.profile import Profile
 from pinwright.request.mode import SETUP
 from pinwright.request.request import Request
@@ -29,19 +28,14 @@ LARGEST_UNASKED_DOWNLOAD = GIB
 AUTOSTART = "server.autostart"
 
 
-class Running(Failed):
-    """The profile runs, and may not be restarted."""
-
-
 @dataclass
 class Setup:
     machine: Machine
     request: Request
     name: str
     progress: Progress
-    restart: bool = False  # a running profile may be stopped for the checks
+    may_restart: restart.Consent = lambda name: False
     strict: bool = False  # a degraded result is not committed
-    confirm: Callable[[str], bool] = lambda question: False  # asks the user, where there is one
 
     def run(self) -> Outcome:
         """Makes the profile match the request, or leaves it as it was. An error becomes part of the outcome."""
@@ -65,7 +59,9 @@ class Setup:
                 if waited or Profile(self.name).raw != profile.raw:
                     profile, plan = self._plan(outcome)
                 was_checked = commit.must_validate(plan)
-                if was_checked:
+                if was_checked and joining.can_reload(plan):
+                    self._reload(profile, plan, outcome)
+                elif was_checked:
                     is_in_place = self._check_and_commit(profile, plan, outcome)
                 elif commit.needs_writing(profile, plan):
                     self._commit_unchecked(profile, plan, outcome)
@@ -93,7 +89,8 @@ class Setup:
             try:
                 if liveness.process(self.name):
                     attempt.download()  # first, so that the server is down for as short a time as possible
-                    afterwards.callback(self._start_again, self._stop(), profile, outcome)
+                    start = restart.pause_for_checks(self.name, self.may_restart)
+                    afterwards.callback(self._start_again, start, profile, outcome)
                     attempt.plan_again(detect.detect())
                 attempt.run()
             except suite.Busy as busy:
@@ -128,12 +125,15 @@ class Setup:
             outcome.changed = commit.would_change(profile, plan)
             outcome.notes += commit.commit(profile, plan, plan.state.validation)
 
-    def _stop(self) -> lifecycle.Start:
-        """Stops the profile for the checks, if the user allows it. Returns the way to start it again."""
-        if not (self.restart or self.confirm(f"{self.name} is running. Restart it with this change?")):
-            message = f"Nothing was changed, because {self.name} is running and must stop for the checks."
-            raise Running("busy", message, "Run the same command with --restart.")
-        return lifecycle.stop(self.name) or lifecycle.detach
+    def _reload(self, profile: Profile, plan: Plan, outcome: Outcome) -> None:
+        """Has a running router gain or lose members, each of which was checked by itself, without stopping it."""
+        last = plan.state.validation
+        validation = last and last.model_copy(update={"facts": last.facts | {"config": digest(plan.config)}})
+        outcome.notes += commit.commit(profile, plan, validation)
+        outcome.checks = [check_config(plan, ask_binary=False)]
+        outcome.changed = True
+        if not joining.reload(self.name):
+            outcome.notes += restart.offer(self.name, self.may_restart, self.progress)
 
     def _start_again(self, start: lifecycle.Start, before: Profile, outcome: Outcome) -> None:
         """Starts whatever the profile now is, and goes back to the old set-up if the new one does not come up."""
@@ -148,7 +148,7 @@ class Setup:
                 self._start_again(start, before, outcome)
                 message = "The new set-up passed its checks but did not start, so the old one is back and running."
             raise Failed("start_failed", message, more=error.findings) from None
-        outcome.notes.append(Finding("restarted", "info", f"The profile {self.name} is running again."))
+        outcome.notes.append(restart.restarted(self.name))
 
     def _set_autostart(self, wanted: bool | None, outcome: Outcome) -> None:
         """Enables or disables the service. A profile that the user has stopped stays stopped, once it is enabled."""
@@ -171,19 +171,6 @@ class Setup:
         environment = {key: value for key, value in self.request.environment.items() if key != AUTOSTART}
         replace(self, request=Request(environment=environment, unset=(AUTOSTART,))).run()
         return [Finding("nothing_changed", "info", "The profile was saved without server.autostart.")]
-
-    def update_routers(self, outcome: Outcome) -> None:
-        """Has each router that serves this profile take its change."""
-        for router, served in members.routers().items():
-            if self.name not in served or not members.drift(router, Profile(router).contents()[0].state):
-                continue
-            followed = replace(self, name=router, request=Request()).run()
-            if followed.changed:
-                outcome.notes.append(Finding("router_updated", "info", f"The router {router} now serves this."))
-            else:
-                message = f"The router {router} still serves {self.name} as it was. {followed.findings[0].message}"
-                remedy = hint("", "setup", "--yes", "--restart", "--name", router)
-                outcome.notes.append(Finding("member_changed", "warning", message, remedy))
 
 
 def _require_named_model(plan: Plan) -> None:

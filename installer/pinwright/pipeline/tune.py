@@ -1,5 +1,6 @@
 """Benchmarks variations of a profile's flags, and commits a clear winner."""
 
+import contextlib
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from pinwright.config.merge import hand_edits, with_items
 from pinwright.engines.interface import Intent, Plan
 from pinwright.errors import Failed, Finding, Hint, errors_in, hint
 from pinwright.machine import detect
-from pinwright.pipeline import commit, observe
+from pinwright.pipeline import commit, observe, restart
 from pinwright.pipeline.decide import Commit, decide
 from pinwright.pipeline.outcome import Outcome
 from pinwright.pipeline.plan import planned
@@ -20,17 +21,25 @@ from pinwright.profiles import transaction
 from pinwright.profiles.profile import Profile
 from pinwright.request.mode import PLAN
 from pinwright.request.request import Request
-from pinwright.serving import liveness
+from pinwright.serving import lifecycle, liveness
 from pinwright.system.progress import Progress
 from pinwright.tables.engine_spec import Template
 
 MOST_CANDIDATES = 8
 
 
-def tune_profile(name: str, budget: float, progress: Progress) -> Outcome:
+def tune_profile(
+    name: str, budget: float, progress: Progress, may_restart: restart.Consent = lambda name: False
+) -> Outcome:
     outcome = Outcome(Profile.existing(name).name, name)
-    with outcome.catching(), transaction.exclusive("tune", progress), liveness.reserved(name):
-        liveness.require_stopped(name)
+
+    def start_again(start: lifecycle.Start) -> None:
+        outcome.notes += [*start(name, progress), restart.restarted(name)]
+
+    afterwards = contextlib.ExitStack()
+    with outcome.catching(), transaction.exclusive("tune", progress), afterwards, liveness.reserved(name):
+        if liveness.process(name):
+            afterwards.callback(start_again, restart.pause_for_checks(name, may_restart))
         profile = Profile.existing(name)
         Tuner(profile, observe.intent(PLAN, detect.detect(), Request(), profile), progress).run(budget, outcome)
     return outcome

@@ -89,22 +89,24 @@ def refusals(gates: Gates, config: Config, state: State) -> list[Finding]:
 
 
 def findings(plan: Plan) -> list[Finding]:
-    """A request that opens the server to other machines must bring a key, or say that it wants none."""
+    """A server that is open to other machines gets a generated key, unless it can have none or has lost its own."""
     intent, settings, template, gates = plan.intent, plan.settings, plan.template, plan.gates
     host, keyed = address_of(plan.config, template)[0], takes_keys(gates) and has_key(plan.config, template)
     had_key = has_key(intent.on_disk, template) and not intent.mode.keeps_config
     asked = settings.asked("server.host") or "--host" in (settings["extra.args"] or ())
     newly = not intent.on_disk or intent.changed & {"server.host", "server.allow_unauthenticated", "extra.args"}
     is_open = not (is_loopback(host) or keyed or settings["server.allow_unauthenticated"])
-    if is_open and (had_key or (asked and newly) or (plan.state.keyless and intent.mode.replans)):
+    lost_key = had_key and states_key(intent.on_disk, template)
+    cannot_get_key = asked and newly and (settings["server.api_key"] or not takes_keys(gates))
+    if is_open and (lost_key or cannot_get_key or (plan.state.keyless and intent.mode.replans)):
         raise BadInput.of([_open_to_network(host)])
     found = [] if takes_keys(gates) or plan.state.keyless else [unguardable(gates).as_warning()]
     if is_open and plan.state.keyless:
         found.append(_open_to_network(host).as_warning())
-    elif is_open and not found:
+    elif is_open and not (found or asked):
         message = f"The config listens on {host} and has no API key. Pinwright starts it with a generated one."
         found.append(Finding("open_server", "warning", message))
-    if had_key and not has_key(plan.config, template):
+    if had_key and not has_key(plan.config, template) and (lost_key or not intent.members):
         message = "The API key is gone from the config. One that came from a PINWRIGHT_ variable is never saved."
         found.append(Finding("api_key_removed", "warning", message))
     if not template.several_keys and "," in (settings["server.api_key"] or ""):

@@ -63,10 +63,11 @@ def model_ids(listed: Any) -> list[str]:
 
 
 def settings_for(
-    name: str, profile: str, url: str, model: str, key: str | None, context: int, budget: Budget
+    name: str, profile: str | None, url: str, model: str, key: str | None, context: int, budget: Budget
 ) -> ClientSettings:
+    """With no profile they are for another device, which keeps the files in its working folder."""
     client = get(name)
-    folder = folder_of(profile)
+    folder = folder_of(profile) if profile else Path()
     values: dict[str, Any] = {
         "url": url,
         "model": model,

@@ -2,8 +2,11 @@
 
 import contextlib
 import os
+import signal
 import time
 from collections.abc import Callable
+
+import psutil
 
 from pinwright.config.address import hosts_of
 from pinwright.engines import registry
@@ -101,18 +104,61 @@ def as_service(name: str, progress: Progress) -> list[Finding]:
     return prepared.findings
 
 
-def stop(name: str) -> Start | None:
-    """Stops a profile. Returns a function that starts it again in the same way, or None if it was not running."""
+def stop(name: str) -> bool:
+    """Stops a profile. Returns whether it was running."""
+    by_manager = _save_and_stop_service(name)
+    return liveness.end(name) or by_manager
+
+
+def pause(name: str) -> Start:
+    """Stops a running profile. Returns a function that starts it again in the same way."""
+    start_again: Start = start_temporary if liveness.is_temporary(name) else detach
+    if _save_and_stop_service(name):
+        start_again = as_service
+    elif liveness.is_foreground(name) and (command := liveness.process(name)):
+        start_again = _pause_foreground(name, command)
+    liveness.end(name)
+    return start_again
+
+
+def _save_and_stop_service(name: str) -> bool:
+    """Saves what a stop would lose. Returns whether a service manager was running the profile, and has stopped it."""
     service = services.of(name)
-    start_again = start_temporary if liveness.is_temporary(name) else detach
     with contextlib.suppress(Failed, OSError):  # neither a damaged profile nor a full disk may prevent a stop
         crashes.keep(name, Profile(name).config or {})
     liveness.save_slots(name)
-    by_manager = (liveness.process(name) or service.enabled) and service.stop()
-    ended = liveness.end(name)
-    if by_manager:
-        return as_service
-    return start_again if ended else None
+    return bool(liveness.process(name) or service.enabled) and service.stop()
+
+
+def _pause_foreground(name: str, command: psutil.Process) -> Start:
+    """Ends only the engine. The `start` command stays in its terminal, and runs it again once the lease is free."""
+    lease = contextlib.ExitStack()
+    lease.enter_context(leases.held(liveness.pause_file(name)))
+    stop_tree(liveness.engine_pid(name) or command.pid, liveness.GRACE)
+    deadline = time.monotonic() + liveness.GRACE
+    while liveness.process(name) and time.monotonic() < deadline:  # until the command has seen the lease
+        time.sleep(0.02)
+
+    def resume(name: str, progress: Progress) -> list[Finding]:
+        lease.close()
+        if not command.is_running() or command.status() == psutil.STATUS_ZOMBIE:
+            return detach(name, progress)
+        await_answer(name, preflight.prepare(Profile(name)).launch, progress)
+        return []
+
+    return resume
+
+
+def waits_out_pause(name: str) -> bool:
+    """For a foreground `start` whose engine has ended: waits for a restart, and returns whether there is one."""
+    if not leases.is_held(liveness.pause_file(name)):
+        return False
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # the keeper's would pass it to an engine that is gone
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    liveness.forget(name)
+    while leases.is_held(liveness.pause_file(name)):
+        time.sleep(0.05)
+    return True
 
 
 def enable_service(machine: Machine, name: str, progress: Progress) -> tuple[bool, list[Finding]]:

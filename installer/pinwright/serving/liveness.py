@@ -46,6 +46,11 @@ def lease_file(name: str) -> Path:
     return home.root() / "locks" / f"sessions-{name}.lock"
 
 
+def pause_file(name: str) -> Path:
+    """The lease that a restart holds to make a foreground `start` wait, and then start the engine again."""
+    return home.root() / "locks" / f"pause-{name}.lock"
+
+
 def _identity(process: psutil.Process) -> str:
     if sys.platform != "linux":
         return f"{process.create_time():.3f}"
@@ -62,7 +67,7 @@ def announce(name: str, pid: int, launch: Launch, is_temporary: bool = False, ca
     if caches:
         restore_request(name).parent.mkdir(exist_ok=True)
         restore_request(name).touch()
-    disk.write_json(_mark(name), mark | {"caches": caches})
+    disk.write_json(_mark(name), mark | {"caches": caches, "foreground": pid == os.getpid()})
 
 
 def forget(name: str) -> None:
@@ -122,13 +127,19 @@ def is_temporary(name: str) -> bool:
     return bool(process(name) and _read_mark(name).get("temporary"))
 
 
+def is_foreground(name: str) -> bool:
+    """Whether a `start` command keeps the engine itself, in a terminal or for a service manager."""
+    return bool(_read_mark(name).get("foreground"))
+
+
 def engine_pid(name: str) -> int | None:
     """The engine is the keeper's child. One that an earlier release started is the root itself."""
     if not (root := process(name)):
         return None
     with contextlib.suppress(psutil.Error, ValueError):
         if address(name):
-            return min(root.children(), key=lambda child: (child.create_time(), child.pid)).pid
+            alive = [child for child in root.children() if child.status() != psutil.STATUS_ZOMBIE]
+            return min(alive, key=lambda child: (child.create_time(), child.pid)).pid
     return root.pid
 
 

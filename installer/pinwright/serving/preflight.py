@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -83,7 +84,7 @@ def require_unmoved(build: Build, name: str) -> None:
         raise Failed("engine_moved", message, hint("To follow them", "setup", "--update", "--name", name))
 
 
-def _require_files(profile: Profile, launch: Launch) -> None:
+def require_files(profile: Profile, launch: Launch) -> None:
     state = profile.contents()[0].state
     missing = [path for path in launch.needs if not os.path.exists(path)]
     if state.install and profile.contents()[1]["exe"].startswith(state.install):
@@ -104,6 +105,23 @@ def _owner_of(path: str, profile: Profile) -> Profile:
     return profile
 
 
+def require_startable(profile: Profile, prepared: Prepared) -> None:
+    """Raises whatever would keep the profile from starting. Its own running server is not in the way."""
+    launch = prepared.launch
+    if launch.port == liveness.address(profile.name).get("port"):
+        launch = replace(launch, port=0, ports=1)  # any free port shows whether the host is this machine's
+    try:
+        if errors := errors_in(prepared.findings):
+            is_config_at_fault = errors[0].cause == "open_server" and profile.contents()[0].state.keyless
+            raise BadInput.of(errors) if is_config_at_fault else Unmet.of(errors)
+        require_files(profile, launch)
+        if ports.taken(launch):
+            raise Failed.of([finding.for_profile(profile.name) for finding in ports.taken(prepared.launch)])
+    except Failed as error:
+        error.findings += [each for each in prepared.findings if each.cause == "guard_added"]  # it is said once
+        raise
+
+
 @contextlib.contextmanager
 def ready_to_start(name: str) -> Iterator[Prepared]:
     """Checks that the profile can start, and keeps every other start away until the caller has announced its own."""
@@ -112,27 +130,18 @@ def ready_to_start(name: str) -> Iterator[Prepared]:
         liveness.require_stopped(name, "To stop it")
         profile = Profile.existing(name)
         prepared = prepare(profile, is_starting=True)
+        require_startable(profile, prepared)
         launch = prepared.launch
         findings = prepared.findings
-        try:
-            if errors := errors_in(findings):
-                is_config_at_fault = errors[0].cause == "open_server" and profile.contents()[0].state.keyless
-                raise BadInput.of(errors) if is_config_at_fault else Unmet.of(errors)
-            _require_files(profile, launch)
-            if taken := ports.taken(launch):
-                raise Failed.of([finding.for_profile(name) for finding in taken])
-        except Failed as error:
-            error.findings += [finding for finding in findings if finding.cause == "guard_added"]  # it is said once
-            raise
         crashes.keep(name, profile.contents()[1])
         liveness.forget(name)
         logs.begin(name)
         for path, text in launch.files.items():
-            findings += _write_for_engine(Path(path), text)
+            findings += write_for_engine(Path(path), text)
         yield prepared._replace(findings=findings)
 
 
-def _write_for_engine(path: Path, text: str) -> list[Finding]:
+def write_for_engine(path: Path, text: str) -> list[Finding]:
     """The engine must not run on a stale file, so one that is not ours is moved aside."""
     if owned.write(path, text):
         return []

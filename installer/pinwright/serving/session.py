@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from pinwright.engines.datatypes import Launch
 from pinwright.errors import BadInput, Failed, Finding
+from pinwright.profiles import members
 from pinwright.profiles.profile import Profile
 from pinwright.serving import clients, lifecycle, liveness, preflight
 from pinwright.serving.endpoint import ask, server_of
@@ -25,6 +26,20 @@ class Server(NamedTuple):
 
     def ask(self, path: str, body: Any = None) -> tuple[int, Any]:
         return ask(self.launch, self.key, path, body)
+
+
+def route(name: str, model: str | None) -> tuple[str, str | None]:
+    """Returns the profile and the model to ask. A member whose port its running router holds is asked through that."""
+    for router, served in members.routers().items():
+        port = liveness.address(router).get("port")
+        if (
+            port
+            and name in served
+            and not liveness.process(name)
+            and preflight.prepare(Profile(name)).launch.port == port
+        ):
+            return router, model or name
+    return name, model
 
 
 @contextlib.contextmanager
@@ -58,8 +73,7 @@ def reach(name: str, wanted_model: str | None, progress: Progress) -> Server:
     launch, key, findings, _ = preflight.prepare(profile)
     launch = liveness.as_started(name, launch)
     lifecycle.await_answer(name, launch, progress)
-    members = profile.contents()[0].state.members
-    ids = list(members) or clients.model_ids(ask(launch, key, "/v1/models")[1])
+    ids = list(profile.contents()[0].state.members) or clients.model_ids(ask(launch, key, "/v1/models")[1])
     if wanted_model and wanted_model not in ids:
         raise BadInput("unknown_model", f"The profile {name} serves {', '.join(ids)}, and no {wanted_model}.")
     default_model = name if name in ids or not ids else ids[0]

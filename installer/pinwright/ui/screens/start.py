@@ -5,7 +5,7 @@ import os
 from pinwright.errors import hint
 from pinwright.pipeline.outcome import Outcome
 from pinwright.profiles.profile import Profile
-from pinwright.serving import lifecycle, liveness, preflight
+from pinwright.serving import lifecycle, liveness, network, preflight
 from pinwright.ui.result import Result
 from pinwright.ui.terminal import Terminal
 from pinwright_bridge import keeper
@@ -18,31 +18,50 @@ def start_profile(terminal: Terminal, outcome: Outcome, detach: bool) -> Result:
         outcome.notes += lifecycle.detach(name, terminal.progress)
         outcome.changed = True
         return already_started(outcome)
-    with preflight.ready_to_start(name) as prepared:
-        launch = prepared.launch
-        liveness.announce(name, os.getpid(), launch, caches=prepared.caches)
-        # With --json, standard output holds one object and none of the engine's lines.
-        kept = keeper.Keeper(preflight.job_of(name, prepared) | {"echo": 2 if terminal.as_json else 1})
-    url = f"{launch.url}/v1"
+    prepared, kept = _start_here(terminal, name)
+    url = f"{prepared.launch.url}/v1"
 
     def wait() -> int:
         terminal.progress.say(f"Starting {name} at {url}. Ctrl-C stops it.")
         if Profile(name).contents()[0].state.has_chat_page:
-            terminal.progress.say(f"Its chat page is at {launch.url}/")
-        return kept.wait()
+            terminal.progress.say(f"Its chat page is at {prepared.launch.url}/")
+        code = kept.wait()
+        while lifecycle.waits_out_pause(name):
+            again, next_kept = _start_here(terminal, name)
+            terminal.progress.say(f"Starting {name} again, at {again.launch.url}/v1.")
+            code = next_kept.wait()
+        return code
 
-    return Result({"name": name, "url": url, "pid": kept.engine.pid}, [*outcome.notes, *prepared.findings], then=wait)
+    outcome.notes += prepared.findings
+    data = {"name": name, "url": url, "network_url": _add_network(outcome), "pid": kept.engine.pid}
+    return Result(data, outcome.notes, then=wait)
+
+
+def _start_here(terminal: Terminal, name: str) -> tuple[preflight.Prepared, keeper.Keeper]:
+    with preflight.ready_to_start(name) as prepared:
+        liveness.announce(name, os.getpid(), prepared.launch, caches=prepared.caches)
+        # With --json, standard output holds one object and none of the engine's lines.
+        return prepared, keeper.Keeper(preflight.job_of(name, prepared) | {"echo": 2 if terminal.as_json else 1})
+
+
+def _add_network(outcome: Outcome) -> str | None:
+    """Adds how other devices reach the profile, and returns their address."""
+    if any(finding.cause == "cannot_join" for finding in outcome.findings):  # which says more
+        outcome.notes = [note for note in outcome.notes if note.cause != "not_joined"]
+    remote = network.of(outcome.name)
+    outcome.notes += remote.findings
+    return remote.url
 
 
 def already_started(outcome: Outcome) -> Result:
     url = liveness.address(outcome.name).get("url") or preflight.prepare(Profile(outcome.name)).launch.url
-    outcome.extra = {"pid": liveness.engine_pid(outcome.name), "url": url}
+    outcome.extra = {"pid": liveness.engine_pid(outcome.name), "url": url, "network_url": _add_network(outcome)}
     outcome.extra["chat_page"] = url if Profile(outcome.name).contents()[0].state.has_chat_page else None
     return Result.of([outcome], _show)
 
 
 def _show(terminal: Terminal, outcome: Outcome) -> None:
-    terminal.line(f"{outcome.name} answers at {outcome.extra['url']}, as process {outcome.extra['pid']}.")
+    terminal.prose(f"{outcome.name} answers at {outcome.extra['url']}, as process {outcome.extra['pid']}.")
     if outcome.extra["chat_page"]:
         terminal.line(f"Its chat page is at {outcome.extra['chat_page']}/")
     terminal.hint(hint("Connect a client", "connect", "openai", "--name", outcome.name))
