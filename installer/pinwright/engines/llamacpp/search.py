@@ -21,9 +21,10 @@ from pinwright.engines.llamacpp.shape import Shape, resized
 from pinwright.machine.ceilings import ram_reserve
 from pinwright.machine.facts import Machine
 from pinwright.request.settings import Settings
+from pinwright.system.units import GIB
 
 RATED_MICRO_BATCH = 2048  # what a plan with weights in RAM usually gets
-SHARED_RAM_STRIDE = 5  # layers. On a GPU that shares the RAM, one more or less makes little difference
+STRIDE = 5  # layers. With several GPUs, or one that shares the RAM, trying every placement takes too long
 
 
 @dataclass(frozen=True)
@@ -259,6 +260,10 @@ class Search:
             or (layout.k_type == "q4_0" and not situation.kv_type)
         )
 
+    def _searches_fewer_than(self, devices: Devices) -> bool:
+        """Whether smaller sets of GPUs are searched too. They are not where the user named the GPUs."""
+        return any(0 < len(each.gpus) < len(devices.gpus) for each in self.situation.devices)
+
     def _steps(
         self, devices: Devices, quant: Quant, wanted: Layout, limits: list[int], may_split: bool
     ) -> Iterator[Layout]:
@@ -267,12 +272,16 @@ class Search:
         if not devices.gpus:
             yield wanted
             return
-        must_be_whole = devices.tensor_parallel or not may_split
+        # Weights in RAM beside three GPUs or more are only for a giant, or where those GPUs were asked for.
+        is_crowded = (
+            len(devices.gpus) > 2 and quant.bytes < SEARCH.giant_gib * GIB and self._searches_fewer_than(devices)
+        )
+        must_be_whole = devices.tensor_parallel or is_crowded or not may_split
         if must_be_whole and formula.least_vram(quant.shape, wanted) > sum(limits):
             return
         has_cpu_alone = any(not each.gpus for each in situation.devices)
         can_keep_experts = "cpu-experts" in situation.features
-        stride = SHARED_RAM_STRIDE if devices.shares_ram else 1
+        stride = STRIDE if devices.shares_ram or len(devices.gpus) > 1 else 1
         for step in placement.steps(quant.shape, wanted, limits, situation.settings, can_keep_experts, stride):
             if (must_be_whole and _is_split(devices, quant.shape, step)) or (has_cpu_alone and not step.gpu_layers):
                 return
@@ -291,6 +300,8 @@ class Search:
                 break
             if not (layout := placement.spread(quant.shape, step, limits)):
                 continue
+            if 0 in layout.split and self._searches_fewer_than(devices):
+                break  # fewer GPUs hold it, and they are searched too
             choice = self._scored(devices, quant, layout, limits)
             if choice.excess:
                 break
