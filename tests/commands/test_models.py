@@ -17,10 +17,10 @@ def test_the_screen_for_the_list(screen):
   * qwen3.6-35b-a3b      32     Q4_K_M      19.0 GiB  64K      2200     54
     qwen3.6-35b-a3b-mtp  32     UD-Q4_K_S   19.9 GiB  64K      2100     51
     ornith-1.5-35b-a3b   31     IQ4_NL      18.9 GiB  64K      2400     58
-    flint                28     UD-Q4_K_XL  23.3 GiB  64K      1600     47
     qwen3.5-9b           22     UD-Q5_K_XL  6.3 GiB   64K      5200     100
     qwen3.5-9b-mtp       22     Q6_K        7.2 GiB   64K      5100     160
     qwen3-coder-next     21     UD-Q3_K_M   33.5 GiB  64K      1100     40
+    qwen3.5-4b           20     Q6_K        3.3 GiB   64K      8700     150
 Score is capability. Speeds are estimates, in tokens/s. --all lists every model
 and engine.
 * is the best here, at about 55 tokens/s with 64K of context: it beats
