@@ -13,6 +13,7 @@ from fakes.hub import Hub
 from pinwright.system import redact
 from pinwright.ui.terminal import Terminal
 from support import free_port, kill_processes_of, run
+from widths import overflowing_lines
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.register_profile("fuzz", deadline=None, database=None, max_examples=20_000)
@@ -99,6 +100,7 @@ def screen(cli, home, tmp_path, monkeypatch):
             patch.setattr(Terminal, "__init__", narrow)
             patch.setattr(redact, "mask", lambda text, mask=redact.mask: steady(mask(text)))
             text = steady(cli(*args, text=True, **options).screen).strip("\n") + "\n"
+        assert args[0] == "schema" or not overflowing_lines(text), text
         meant = printed_commands.profile_meant_by(args, home)
         printed.extend((words, meant) for words in printed_commands.in_screen(text) if (words, meant) not in printed)
         return text

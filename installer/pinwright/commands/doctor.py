@@ -101,7 +101,13 @@ def _profile(outcome: Outcome) -> dict[str, Any]:
 def _show(terminal: Terminal, report: dict[str, Any]) -> None:
     terminal.line("Pinwright {pinwright}, on Python {python}".format(**report["versions"]))
     terminal.heading("Machine")
-    terminal.line(json.dumps(report["machine"], separators=(",", ":")))
+    line = ""
+    for part in json.dumps(report["machine"], indent=0, separators=(",", ":")).splitlines():
+        if len(line + part) > terminal.width:  # between values, so that it stays a valid machine file
+            terminal.line(line)
+            line = ""
+        line += part
+    terminal.line(line)
     for profile in report["profiles"]:
         terminal.heading(f"Profile {profile['name']}: {profile['state']}")
         if "engine" in profile:

@@ -31,11 +31,12 @@ def export(terminal: Terminal, profile: str, folder: Path, with_files: bool) -> 
     notes = [note for each in exports for note in each.notes]
 
     def show(terminal: Terminal) -> None:
-        terminal.line(f"Exported {profile} to {folder}:")
+        terminal.prose(f"Exported {profile} to {folder}:")
         for name, length in sizes.items():
-            terminal.line(f"  {name}, {size(length)}")
+            terminal.prose(f"{name}, {size(length)}", indent=2)
         terminal.findings(notes)
         terminal.line()
+        terminal.invocation = "pinwright"  # this machine's home and program mean nothing there
         terminal.hint(hint("On the other machine", "setup", "--from", str(folder / REQUEST)))
 
     return Result({"files": [str(folder / name) for name in sizes]}, notes, show)

@@ -34,4 +34,4 @@ def _stop(name: str) -> Outcome:
 
 
 def _show(terminal: Terminal, outcome: Outcome) -> None:
-    terminal.line(f"Stopped {outcome.name}." if outcome.changed else f"{outcome.name} was not running.")
+    terminal.prose(f"Stopped {outcome.name}." if outcome.changed else f"{outcome.name} was not running.")

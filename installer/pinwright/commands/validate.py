@@ -19,7 +19,7 @@ from pinwright.ui.terminal import Terminal
 
 
 @options.command(
-    "validate", "validate --ci --from pinwright.toml --machine a.json --machine b.json", "validate strata-iq3_s.json"
+    "validate", "validate --ci --from team.toml --machine a.json --machine b.json", "validate strata-iq3_s.json"
 )
 @click.argument("files", type=options.FILE, nargs=-1)
 @options.request

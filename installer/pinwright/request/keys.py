@@ -1,6 +1,7 @@
 """What a user may ask for: the keys of the TOML file, of --set and of the environment."""
 
 import re
+import sys
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
@@ -45,6 +46,8 @@ def _no_controls(text: str) -> str:
 
 
 def check_name(name: str) -> str:
+    if not name.isascii() and sys.getfilesystemencoding() == "ascii":
+        raise ValueError(f"{name!a} is not ASCII, which this locale needs. Run it with LC_ALL=C.UTF-8")
     if (
         not 0 < len(name.encode(errors="replace")) <= 100
         or name[0] in ".- "

@@ -50,9 +50,9 @@ def _finish(step: Coroutine[Any, Any, T]) -> T:
     except exceptions.SolverError as error:
         raise Unmet("no_such_version", f"This package cannot be installed here: {error}") from None
     except (exceptions.GatewayError, exceptions.FetchRepoDataError) as error:
-        raise Failed(
-            "no_network", f"Cannot reach {CHANNEL}: {error}", "Check the network, or set engine.path."
-        ) from None
+        root_cause = str(error).rpartition("Caused by:")[2].strip()
+        message = f"{CHANNEL} cannot be reached ({root_cause})."
+        raise Failed("no_network", message, "Check the network, or set engine.path.") from None
     except (exceptions.InstallerError, exceptions.IoError) as error:
         raise Failed(
             "install_failed",

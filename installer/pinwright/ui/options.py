@@ -40,6 +40,7 @@ def command(*examples: str) -> Callable[[Callable[..., Result]], click.Command]:
         @functools.wraps(function)
         def callback(as_json: bool, **options: Any) -> int:
             terminal = Terminal(as_json, plain=options.get("ci", False))
+            terminal.verbose = options.get("verbose", False)
             machine_file = options.get("machine") and str(options["machine"])
             terminal.scope = Scope(named(options.get("profile") or options.get("name")), machine_file)
             return _run(terminal, partial(function, terminal, **options))
@@ -102,7 +103,8 @@ require = click.option(
     "--require",
     type=click.Choice([*NAMES, *DEEP_NAMES], case_sensitive=False),
     multiple=True,
-    help="Exit 77 if this check could not run.",
+    metavar="CHECK",
+    help=f"Exit 77 if this check could not run: {', '.join(NAMES)}.",
 )
 verbose = click.option("--verbose", "-v", is_flag=True, help="Also show the details.")
 detach = click.option("--detach", "-d", is_flag=True, help="Run it in the background, and return once it answers.")

@@ -32,6 +32,7 @@ COLOURS = {
 
 
 WIDEST_CELL = 32
+DETAILS = {"source_passed_over"}  # causes that only --verbose shows, while they are info and have no remedy
 
 
 class Revealed(str):
@@ -52,6 +53,7 @@ class Terminal:
     def __init__(self, as_json: bool, plain: bool) -> None:
         self.as_json, self._plain = as_json, plain
         self.scope = hints.Scope()
+        self.verbose = False
         for name, mode in {"stdin": "r", "stdout": "w", "stderr": "w"}.items():
             if getattr(sys, name) is None:  # the caller closed it, or is pythonw.exe
                 setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
@@ -95,18 +97,17 @@ class Terminal:
 
     def heading(self, text: str) -> None:
         self.line()
-        self.line(label=text, bold=True)
+        for part in textwrap.wrap(redact.mask(text), self.width, break_long_words=False, break_on_hyphens=False):
+            self.line(label=part, bold=True)
 
     def prose(self, text: str, label: str = "", colour: str = "", err: bool = False, indent: int | None = None) -> None:
-        """Wraps text beside a label. A line that starts with two spaces is a quotation, and is not wrapped."""
+        """Wraps text beside a label. A line that starts with two spaces is a quotation, and stays indented."""
         margin = " " * (len(label) if indent is None else indent)
-        wrapper = textwrap.TextWrapper(
-            self.width, subsequent_indent=margin, break_long_words=False, break_on_hyphens=False
-        )
+        wrapper = textwrap.TextWrapper(self.width, break_long_words=False, break_on_hyphens=False)
         for paragraph in redact.mask(text).split("\n"):
             wrapper.initial_indent = " " * len(label) or margin
-            lines = [wrapper.initial_indent + paragraph] if paragraph.startswith("  ") else wrapper.wrap(paragraph)
-            for each in lines or [""]:
+            wrapper.subsequent_indent = f"{margin}    " if paragraph.startswith("  ") else margin
+            for each in wrapper.wrap(paragraph) or [""]:
                 self.line(each[len(label) :], label, colour, err=err)
                 label = ""
 
@@ -121,6 +122,9 @@ class Terminal:
 
     def findings(self, findings: list[Finding], err: bool = False) -> None:
         for finding in findings:
+            is_detail = finding.cause in DETAILS and finding.severity == "info" and not finding.hint.words
+            if is_detail and not self.verbose:
+                continue
             to_error = err or finding.severity == "error"
             self.line(err=to_error)
             self.prose(finding.message, f"{finding.severity}: ", finding.severity, to_error, indent=2)

@@ -178,4 +178,4 @@ def show_checks(terminal: Terminal, outcome: Outcome, with_skipped: bool = True)
 def show_freed(terminal: Terminal, summary: dict[str, Any], verb: str) -> None:
     for path in summary["freed"]:
         terminal.line(f"  {path}")
-    terminal.line(f"{verb} {size(summary['freed_bytes'])}." if summary["freed"] else "There is nothing to free.")
+    terminal.prose(f"{verb} {size(summary['freed_bytes'])}." if summary["freed"] else "There is nothing to free.")

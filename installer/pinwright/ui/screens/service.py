@@ -17,5 +17,5 @@ def enable(name: str, progress: Progress) -> Result:
 
 def show_service(terminal: Terminal, outcome: Outcome) -> None:
     state = "runs, and starts at login" if outcome.extra["enabled"] else "does not start at login"
-    terminal.line(f"{outcome.name} {state}.")
+    terminal.prose(f"{outcome.name} {state}.")
     terminal.findings(outcome.findings)

@@ -127,7 +127,7 @@ def managed_build(intent: Intent, backend: str) -> Build:
     if current and current.ready and not all(error.cause == "no_network" for error in passed.values()):
         return _explained(intent, replace(current, why="nothing newer is on offer"), passed)
     if installed and not intent.request.update:
-        return _explained(intent, installed, passed)
+        return _explained(intent, installed, passed, is_reused=True)
     raise _none_suits(backend, passed)
 
 
@@ -180,17 +180,21 @@ def _best_of(intent: Intent, backend: str, supplier: Supplier) -> Build:
     return _build(intent, backend, supplier.name, best, "the version asked for" if exact else why)
 
 
-def _explained(intent: Intent, build: Build, passed: dict[str, Failed]) -> Build:
-    """Adds why each earlier source was passed over. That is a warning where it leaves an older or a slower build."""
+def _explained(intent: Intent, build: Build, passed: dict[str, Failed], is_reused: bool = False) -> Build:
+    """Adds why each earlier source was passed over. That is a warning where it installs an older or a slower build."""
     version, is_asked = str(build.version), intent.settings["engine.source"] or intent.settings["engine.version"]
     findings = []
     for source, error in passed.items():
         message = f"{source} was passed over: {str(error).rstrip('.')}."
+        may_miss_update = intent.request.update and error.cause == "no_network"
+        remedy = "Check the network, since it may have a newer build." if may_miss_update else ""
         if source == "upstream" and build.source != source and not TEMPLATE.reaches(version, TEMPLATE.releases[-1]):
             message = f"This is {build.source}'s older build {version}, because {message}"
-            findings.append(Finding("source_passed_over", "info" if is_asked else "warning", message))
+            findings.append(
+                Finding("source_passed_over", "info" if is_asked or is_reused else "warning", message, remedy)
+            )
         else:
-            findings.append(Finding("source_passed_over", "info", message))
+            findings.append(Finding("source_passed_over", "info", message, remedy))
     is_on_x86_linux = (intent.machine.os, intent.machine.arch) == ("linux", "x86_64")
     lacks_avx = (
         build.source == "conda-forge" and is_on_x86_linux and TEMPLATE.reaches(conda_forge.LAST_WITHOUT_AVX, version)
