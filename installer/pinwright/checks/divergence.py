@@ -16,7 +16,7 @@ DEPTHS = (256, 1024, 4096, 16384)
 SAMPLES = 16  # successive words at each depth
 TOKENS_A_WORD = 1.2
 PREFILL_SECONDS = 60  # for each plan, by the estimate
-LIMIT = 0.3  # docs/measurements.md has the figures of healthy and faulty builds
+LIMIT = 0.1  # docs/measurements.md has the figures of healthy and faulty builds
 IMPOSSIBLE = -30.0  # as a log-probability
 Distribution = dict[int, float]  # the log-probability of each of the likeliest tokens
 
