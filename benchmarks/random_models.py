@@ -82,10 +82,25 @@ def kinds_for(shapes, wanted):
     return kinds
 
 
-def write(model, path, gigabytes=0):
-    architecture, keys, vocabulary, layers = {"moe": moe, "dense": dense}[model]()
+def plain(count, width, inner, heads, kv_heads, head_size):
+    """A few layers of a dense model with ordinary attention, and next to no vocabulary."""
+    keys = {
+        "block_count": count, "embedding_length": width, "feed_forward_length": inner, "attention.head_count": heads,
+        "attention.head_count_kv": kv_heads, "attention.key_length": head_size, "attention.value_length": head_size,
+    }  # fmt: skip
+    layer = {
+        "attn_norm": (width,), "ffn_norm": (width,), "attn_q": (heads * head_size, width),
+        "attn_k": (kv_heads * head_size, width), "attn_v": (kv_heads * head_size, width),
+        "attn_output": (width, heads * head_size), "ffn_gate": (inner, width), "ffn_up": (inner, width),
+        "ffn_down": (width, inner),
+    }  # fmt: skip
+    return "llama", keys, 1024, [layer] * count
+
+
+def write(model, path, gigabytes=0, shape=()):
+    architecture, keys, vocabulary, layers = {"moe": moe, "dense": dense, "plain": plain}[model](*shape)
     random, writer, width = np.random.default_rng(0), gguf.GGUFWriter(path, architecture), keys["embedding_length"]
-    for key, value in (keys | {"context_length": 262144, "attention.head_count_kv": 4}).items():
+    for key, value in ({"context_length": 262144, "attention.head_count_kv": 4} | keys).items():
         writer.add_uint32(f"{architecture}.{key}", value)
     writer.add_layer_norm_rms_eps(1e-6)
     if model == "dense":

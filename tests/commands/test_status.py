@@ -1,5 +1,6 @@
 """`status`, as a user sees it."""
 
+import json
 import socket
 import subprocess
 
@@ -7,6 +8,7 @@ import psutil
 import pytest
 from inline_snapshot import snapshot
 
+import generated
 from pinwright.serving import inspection
 from support import command, editing, free_port, linux, posix, wait_until
 
@@ -14,8 +16,8 @@ from support import command, editing, free_port, linux, posix, wait_until
 def test_the_screen_for_one_profile(screen, cli):
     cli("setup", "--yes", machine=linux())
     assert screen("status", machine=linux()) == snapshot("""\
-  Profile  Model         State    Process  Address         Memory  Disk
-  default  smollm2-135m  stopped           127.0.0.1:8080          0 bytes
+  Profile  Model         State    Port  Memory  Disk
+  default  smollm2-135m  stopped  8080          0 bytes
 
 default
   home/profiles/default/engine.json
@@ -79,3 +81,72 @@ def test_a_server_that_loads_is_not_hung_and_one_that_listens_in_silence_is(inst
                 assert cli("status", "default")["state"] == "hung"
         finally:
             start.terminate()
+
+
+def test_long_names_fit_80_columns(screen, cli):
+    for name, settings in {"a-profile-with-a-very-long-name": ["--set=server.host=localhost"], "b": []}.items():
+        model = generated.write_gguf("Qwen3.6-35B-A3B-Instruct-abliterated-UD-Q4_K_XL.gguf")
+        cli("setup", "--yes", "--name", name, "--model", model, *settings, machine=linux())
+    shown = screen("status", machine=linux())
+    assert max(map(len, shown.splitlines())) < 80
+    assert shown == snapshot("""\
+  Profile           Model             State    Port            Memory  Disk
+  a-profile-with-a-very-long-name
+                    Qwen3.6-35B-A3B-  stopped  localhost:8080          2.53 MiB
+                    Instruct-
+                    abliterated-
+                    UD-Q4_K_XL.gguf
+  b                 Qwen3.6-35B-A3B-  stopped  8080                    2.53 MiB
+                    Instruct-
+                    abliterated-
+                    UD-Q4_K_XL.gguf
+""")
+
+
+def log_a_request(home, tps, context):
+    lines = [
+        "processing task",
+        f"eval time = 1000.00 ms / 50 tokens (20.00 ms per token, {tps} tokens per second)",
+        f"stop processing: n_tokens = {context}, truncated = 0",
+    ]
+    with (home / "logs/default.log").open("a") as log:
+        log.writelines(f"slot      release: id  0 | task 1 | {line}\n" for line in lines)
+
+
+@posix
+def test_a_server_far_slower_than_when_validated_is_named_unless_its_context_explains_it(installed, cli, home):
+    validated = installed().check("engine-decode")["measured"]["tokens_per_second"]
+    cli("start", "--detach")
+    for share, context, causes in [(0.6, 100, []), (0.2, 100, ["slow_server"]), (0.2, 32000, [])]:
+        log_a_request(home, round(share * validated, 2), context)
+        result = cli("status", "default")
+        assert (result["activity"]["context_used"], result.causes) == (context, causes)
+
+
+@posix
+def test_watch_redraws_a_terminal_until_ctrl_c(installed, cli, home):
+    from terminal import Session
+
+    installed()
+    session = Session(command("status", "--watch"))
+    session.wait_for("stopped", until_quiet=False)
+    cli("start", "--detach")
+    log_a_request(home, 75.0, 1234)
+    session.wait_for("default: idle; last request: decode 75.0 tokens/s, context 1,234", until_quiet=False)
+    assert session.text.count("Profile") == 1 and "stopped" not in session.text
+    session.child.sendintr()
+    assert session.end() == 0 and "Interrupted" not in session.text
+
+
+@posix
+@pytest.mark.parametrize("form", [[], ["--json"]])
+def test_watch_writes_to_a_pipe_until_its_reader_leaves(cli, form):
+    cli("setup", "--yes", machine=linux())
+    with subprocess.Popen(command("status", "--watch", *form), stdout=subprocess.PIPE, stderr=subprocess.PIPE) as watch:
+        lines = [watch.stdout.readline() for _ in range(2 if form else 3)]
+        watch.stdout.close()
+        assert (watch.stderr.read(), watch.wait()) == (b"", 0)
+    if form:
+        assert [json.loads(line)["activity"] for line in lines] == [None, None]
+    else:
+        assert b"stopped" in lines[2] and b"\x1b" not in b"".join(lines)

@@ -15,7 +15,7 @@ from pinwright import __version__
 from pinwright.machine import detect
 from pinwright.machine.facts import Machine
 from pinwright.pipeline.outcome import Outcome
-from pinwright.pipeline.status import describe, state_of
+from pinwright.pipeline.status import describe_all, state_of
 from pinwright.profiles.profile import profile_names
 from pinwright.system import home, redact
 from pinwright.ui import options
@@ -35,7 +35,7 @@ def doctor(terminal: Terminal) -> Result:
     report = {
         "versions": {"pinwright": __version__, "python": platform.python_version()},
         "machine": _machine(machine),
-        "profiles": [_anonymous(_profile(describe(machine, name))) for name in profile_names()],
+        "profiles": [_anonymous(_profile(each)) for each in describe_all(machine, profile_names())],
     }
     return Result(report, show=partial(_show, report=report))
 

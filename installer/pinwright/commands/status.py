@@ -1,34 +1,64 @@
-"""Show profiles, with their history and hand edits."""
+"""Show profiles, and what their servers are doing."""
 
+import contextlib
+import os
+import sys
+import time
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
+from typing import NoReturn
 
 import click
 
-from pinwright.errors import hint
-from pinwright.pipeline.outcome import Outcome
-from pinwright.pipeline.status import describe, state_of
+from pinwright.errors import BadInput
+from pinwright.pipeline.status import describe_all
 from pinwright.profiles.profile import Profile, default_name, profile_names
 from pinwright.serving import preflight
-from pinwright.system.units import size
 from pinwright.ui import options
 from pinwright.ui.result import Result
-from pinwright.ui.screens.status import show_details
-from pinwright.ui.terminal import WIDEST_CELL, Revealed, Terminal
-from pinwright.ui.views import joined
+from pinwright.ui.screens.status import show_details, show_overview
+from pinwright.ui.terminal import Revealed, Terminal
+
+WATCH_SECONDS = 1
 
 
-@options.command("status", "status default --json", "status default --key")
+@options.command("status", "status --watch", "status default --json", "status default --key")
 @options.profile
+@click.option("--watch", "-w", is_flag=True, help="Keep it up to date, until Ctrl-C.")
 @click.option("--key", is_flag=True, help="Print only the profile's API key, if it has one.")
 @options.machine
-def status(terminal: Terminal, name: str | None, key: bool, machine: Path | None) -> Result:
+def status(terminal: Terminal, name: str | None, watch: bool, key: bool, machine: Path | None) -> Result:
+    if key and watch:
+        raise BadInput("usage", "--key and --watch cannot be used together.")
     if key:
         return _key(Profile.existing(name or default_name()))
     facts = options.machine_of(machine)
-    outcomes = [describe(facts, each) for each in ([Profile.existing(name).name] if name else profile_names())]
-    return replace(Result.of(outcomes, show_details, "profiles"), show=partial(_show, outcomes=outcomes))
+
+    def look() -> Result:
+        outcomes = describe_all(facts, [Profile.existing(name).name] if name else profile_names())
+        show = partial(show_overview, outcomes=outcomes, is_brief=watch)
+        return replace(Result.of(outcomes, show_details, "profiles"), show=show)
+
+    if watch:
+        _watch(terminal, look)
+    return look()
+
+
+def _watch(terminal: Terminal, look: Callable[[], Result]) -> NoReturn:
+    """Redraws a terminal. A pipe gets each look after the last, and --json gives each a line."""
+    terminal.json_indent = None
+    with contextlib.suppress(KeyboardInterrupt, BrokenPipeError):
+        while True:
+            result = look()
+            if not terminal.as_json:
+                click.clear()
+                terminal.line(f"{time.strftime('%X')}  Ctrl-C ends this.")
+            result.render(terminal)
+            time.sleep(WATCH_SECONDS)
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's last flush reports a closed pipe
+    sys.exit(0)
 
 
 def _key(profile: Profile) -> Result:
@@ -42,33 +72,3 @@ def _key(profile: Profile) -> Result:
             terminal.line(key)
 
     return Result({"key": key}, notices, show)
-
-
-def _show(terminal: Terminal, outcomes: list[Outcome]) -> None:
-    if not outcomes:
-        terminal.hint(hint("There are no profiles yet. Make one with", "setup"))
-    terminal.table(["Profile", "Model", "State", "Process", "Address", "Memory", "Disk"], [*map(_row, outcomes)])
-    for outcome in outcomes:
-        if len(outcomes) == 1:
-            show_details(terminal, outcome)
-        else:
-            terminal.findings([each._replace(message=f"{outcome.name}: {each.message}") for each in outcome.findings])
-
-
-def _row(outcome: Outcome) -> list[str]:
-    facts = outcome.extra
-    if outcome.error:
-        return [outcome.name, "", "unreadable", "", "", "", ""]
-    return [
-        outcome.name,
-        PureWindowsPath(facts["model"] or "").name[:WIDEST_CELL],
-        joined(
-            state_of(facts),
-            facts["service"] and "at login",
-            facts["verdict"] == "failed" and "failed",
-        ),
-        str(facts["pid"] or ""),
-        f"{facts['host']}:{facts['port']}",
-        size(facts["memory_bytes"]) if facts["memory_bytes"] else "",
-        size(facts["disk_bytes"]),
-    ]

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections.abc import Collection, Iterable
 
 import psutil
 import pynvml
@@ -20,6 +21,11 @@ def _on_gpu(gpu: Gpu) -> dict[int, int]:
         for listed in (pynvml.nvmlDeviceGetComputeRunningProcesses, pynvml.nvmlDeviceGetGraphicsRunningProcesses):
             held |= {each.pid: each.usedGpuMemory or 0 for each in listed(device)}  # Windows gives no sizes
     return held
+
+
+def vram_of(gpus: Iterable[Gpu], pids: Collection[int]) -> int:
+    """What these processes hold on NVIDIA GPUs, as far as the driver says."""
+    return sum(held for gpu in gpus for pid, held in _on_gpu(gpu).items() if pid in pids)
 
 
 def named(pid: int) -> str:

@@ -1,7 +1,7 @@
 """Describes a profile as it stands: its config, its process and its last validation."""
 
-import contextlib
 import os
+from dataclasses import asdict
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -10,8 +10,9 @@ from pinwright.config.address import address_of, url_of
 from pinwright.config.flags import Config
 from pinwright.config.merge import hand_edits
 from pinwright.engines import registry
-from pinwright.errors import Failed, Finding, hint
+from pinwright.errors import Finding, hint
 from pinwright.explain.report import causes_of_end
+from pinwright.machine import holders
 from pinwright.machine.facts import Machine
 from pinwright.pipeline import commit
 from pinwright.pipeline.outcome import Outcome, engine_json
@@ -20,13 +21,26 @@ from pinwright.planning.intent import with_parked
 from pinwright.profiles import members, usage
 from pinwright.profiles.profile import Profile
 from pinwright.profiles.record import Record, State
-from pinwright.serving import crashes, inspection, kept_cache, liveness, preflight, services
-from pinwright.serving.endpoint import ask
+from pinwright.serving import crashes, inspection, kept_cache, liveness, services
 from pinwright.store import gguf
 from pinwright.system import disk, redact
 from pinwright.system.programs import exit_words
 
 FACT_NAMES = {"ram_gib": "RAM", "ambient": "the engine's own settings file"}
+
+
+def describe_all(machine: Machine, names: list[str]) -> list[Outcome]:
+    """Describes these profiles, and asks each router that serves one of them only once."""
+    outcomes = {name: describe(machine, name) for name in names}
+    routers = {
+        router: outcomes.get(router) or describe(machine, router)
+        for router, served in members.routers().items()
+        if set(served) & set(names) and liveness.process(router)
+    }
+    for outcome in outcomes.values():
+        if outcome.extra.get("state") == "stopped":
+            _add_router(outcome, routers)
+    return list(outcomes.values())
 
 
 def describe(machine: Machine, name: str) -> Outcome:
@@ -37,7 +51,7 @@ def describe(machine: Machine, name: str) -> Outcome:
         outcome.config_path = profile.config_path
         outcome.notes = members.drift(name, record.state) + profile.unapplied_edits()
         _add_config(outcome, record, config)
-        _add_process(outcome, machine, record.state, config)
+        _add_process(outcome, machine, record, config)
         _add_validation(outcome, machine, record.state, config)
     return outcome
 
@@ -74,10 +88,21 @@ def _add_config(outcome: Outcome, record: Record, config: Config) -> None:
     }
 
 
-def _add_process(outcome: Outcome, machine: Machine, state: State, config: Config) -> None:
+def _add_process(outcome: Outcome, machine: Machine, record: Record, config: Config) -> None:
     name = outcome.name
+    state = record.state
     process, crash = liveness.process(name), crashes.last(name, config)
-    server = inspection.inspect(name, state, config)
+    server = inspection.inspect(name, record, config)
+    activities = [asdict(each) for each in server.activities]
+    activity = None
+    if process and activities:
+        vram = holders.vram_of(machine.nvidia, [each.pid for each in liveness.family(process)])
+        models = [each for each in activities if each["model"]]
+        activity = activities[0] | {
+            "memory_bytes": liveness.memory(process),
+            "vram_bytes": vram or None,
+            "models": models,
+        }
     outcome.notes += server.findings
     outcome.extra |= {
         "url": process and url_of(outcome.extra["host"], outcome.extra["port"]),
@@ -87,30 +112,21 @@ def _add_process(outcome: Outcome, machine: Machine, state: State, config: Confi
         "pid": liveness.engine_pid(name),
         "crashed": bool(crash and crash.is_latest),
         "last_crash": crash and _describe_crash(machine, state.engine, crash, outcome),
-        "memory_bytes": process and liveness.memory(process),
+        "activity": activity,
+        "memory_bytes": activity and activity["memory_bytes"],
         "service": services.of(name).enabled,
-        "loaded_by": None if process else _router_that_holds(name),
+        "loaded_by": None,
         "chat_page": liveness.address(name).get("url") if state.has_chat_page else None,
     }
 
 
-@cache  # each profile asks
-def _routers() -> dict[str, list[str]]:
-    return members.routers()
-
-
-def _router_that_holds(name: str) -> str | None:
-    routers = (router for router, served in _routers().items() if name in served and liveness.process(router))
-    return next((router for router in routers if name in _loaded_in(router)), None)
-
-
-@cache
-def _loaded_in(router: str) -> list[str]:
-    with contextlib.suppress(Failed, LookupError, TypeError):
-        prepared = preflight.prepare(Profile(router))
-        listed = ask(prepared.launch, prepared.key, "/models", timeout=2)[1]["data"]
-        return [each["id"] for each in listed if each["status"]["value"] in ("loaded", "loading")]
-    return []
+def _add_router(outcome: Outcome, routers: dict[str, Outcome]) -> None:
+    """A profile that does not run itself may be loaded in a router, and then has its activity from there."""
+    for router, described in routers.items():
+        for each in (described.extra.get("activity") or {}).get("models", []):
+            if each["model"] == outcome.name and each["state"] != "unloaded":
+                outcome.extra["activity"] = each | {"memory_bytes": None, "vram_bytes": None, "models": []}
+                outcome.extra["loaded_by"] = None if each["state"] == "asleep" else router
 
 
 def _add_validation(outcome: Outcome, machine: Machine, state: State, config: Config) -> None:
@@ -163,8 +179,8 @@ def _its_files(state: State) -> list[Path]:
 
 
 def state_of(facts: dict[str, Any]) -> str:
-    if facts["state"] != "stopped":
-        return str(facts["state"])
     if facts["loaded_by"]:
         return f"loaded in {facts['loaded_by']}"
+    if facts["activity"]:
+        return str(facts["activity"]["state"] if facts["state"] == "stopped" else facts["state"])
     return "crashed" if facts["crashed"] else "stopped"

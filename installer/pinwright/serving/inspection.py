@@ -1,4 +1,4 @@
-"""Looks at a profile's running server: whether it answers, and whether it is guarded. Looking never wakes a model."""
+"""Looks at a running server: whether it answers, what it does, and whether it is guarded. That never wakes a model."""
 
 import contextlib
 import socket
@@ -11,10 +11,12 @@ import psutil
 from pinwright.config.address import address_of, hosts_of, states_key, url_of
 from pinwright.config.flags import Config, flags_of
 from pinwright.engines import registry
+from pinwright.engines.activity import Activity
 from pinwright.errors import Finding, hint
 from pinwright.planning.exposure import ANY_ORIGIN
-from pinwright.profiles.record import State
-from pinwright.serving import liveness
+from pinwright.profiles.record import Record, State
+from pinwright.serving import activity, liveness
+from pinwright.serving.endpoint import api_key
 from pinwright.tables.engine_spec import Template
 
 ServerState = Literal["stopped", "loading", "running", "hung"]
@@ -25,21 +27,44 @@ RESTART = "Stop it, then start it again"
 
 class Server(NamedTuple):
     state: ServerState
+    activities: list[Activity]  # a router has one for each model, the most notable first
     findings: list[Finding]
 
 
-def inspect(name: str, state: State, config: Config) -> Server:
-    template = registry.get(state.engine).for_version(state.version).template
+def inspect(name: str, record: Record, config: Config) -> Server:
     with contextlib.suppress(psutil.NoSuchProcess):
         if pid := liveness.engine_pid(name):
-            engine = psutil.Process(pid)
-            found = _state_of(engine, _health_job(name, config, template), template)
-            findings = _holes(name, engine, state, config, template)
-            if found == "hung":
-                message = f"The engine, process {pid}, is there but does not answer."
-                findings.append(Finding("hung", "warning", message, hint(RESTART, "stop", name)))
-            return Server(found, findings)
-    return Server("stopped", [])
+            return _inspect(name, psutil.Process(pid), record, config)
+    return Server("stopped", [], [])
+
+
+def _inspect(name: str, process: psutil.Process, record: Record, config: Config) -> Server:
+    engine = registry.get(record.state.engine).for_version(record.state.version)
+    template = engine.template
+    job = _health_job(name, config, template)
+    state = _state_of(process, job, template)
+    as_run = _as_run(process, config)
+    activities = [Activity("awake" if state == "running" else state)]
+    if job and state == "running" and as_run:
+        key = api_key(as_run, template) or record.api_key
+        job["headers"] = {"Authorization": f"Bearer {key}"}
+        activities = activity.read(name, engine, as_run["args"], job, PATIENCE)
+    findings = _holes(name, as_run, record.state, template)
+    for each in activities:
+        findings += activity.slowness(each.model or name, each)
+        if each.state == "hung":
+            subject = f"The model {each.model}" if each.model else f"The engine, process {process.pid},"
+            message = f"{subject} is there but does not answer."
+            findings.append(Finding("hung", "warning", message, hint(RESTART, "stop", name)))
+    is_hung = activities[0].state == "hung" and not activities[0].model
+    return Server("hung" if is_hung else state, activities, findings)
+
+
+def _as_run(process: psutil.Process, config: Config) -> Config | None:
+    """The config with the command and the variables that the process really has."""
+    with contextlib.suppress(psutil.AccessDenied):
+        return config | {"args": process.cmdline(), "env": process.environ()}
+    return None
 
 
 def _health_job(name: str, config: Config, template: Template) -> dict[str, Any] | None:
@@ -52,7 +77,9 @@ def _health_job(name: str, config: Config, template: Template) -> dict[str, Any]
     return {"host": url.hostname, "port": url.port, "prefix": url.path, "tls": url.scheme == "https"}
 
 
-def _state_of(engine: psutil.Process, job: dict[str, Any] | None, template: Template) -> ServerState:
+def _state_of(
+    engine: psutil.Process, job: dict[str, Any] | None, template: Template
+) -> Literal["loading", "running", "hung"]:
     from pinwright_bridge import smoke  # slow to import, and most profiles are stopped
 
     if engine.status() == psutil.STATUS_STOPPED:
@@ -76,23 +103,18 @@ def _state_of(engine: psutil.Process, job: dict[str, Any] | None, template: Temp
     return "loading" if is_loading else "running"
 
 
-def _holes(name: str, engine: psutil.Process, state: State, config: Config, template: Template) -> list[Finding]:
+def _holes(name: str, as_run: Config | None, state: State, template: Template) -> list[Finding]:
     """A guard takes effect at the next start, so a server that an earlier release started may still lack it."""
     if state.member_keys:
         message = "The router still accepts its members' API keys, and each of them opens every model."
-    elif not state.keyless and not _is_guarded(engine, config, template):
+    elif as_run and not state.keyless and not _is_guarded(as_run, template):
         message = "Any web page can use the server that is running, because it was started without a guard."
     else:
         return []
     return [Finding("open_server", "warning", message, hint(RESTART, "stop", name))]
 
 
-def _is_guarded(engine: psutil.Process, config: Config, template: Template) -> bool:
-    """Judges by the command and the variables that the process really has."""
-    try:
-        as_run = config | {"args": engine.cmdline(), "env": engine.environ()}
-    except psutil.AccessDenied:
-        return True
+def _is_guarded(as_run: Config, template: Template) -> bool:
     check = template.features.get("origin-check")
     can_check = check and template.reaches(template.version or check.min_engine, check.min_engine)
     origins = flags_of(as_run, template).get(template.origins_flag or "-", ANY_ORIGIN)

@@ -9,6 +9,7 @@ import shutil
 import sys
 import textwrap
 from functools import cached_property
+from itertools import zip_longest
 from typing import Any
 
 import click
@@ -33,6 +34,7 @@ COLOURS = {
 
 WIDEST_CELL = 32
 DETAILS = {"source_passed_over"}  # causes that only --verbose shows, while they are info and have no remedy
+NARROWEST_CELL = 8
 
 
 class Revealed(str):
@@ -52,6 +54,7 @@ def clean(text: str) -> str:
 class Terminal:
     def __init__(self, as_json: bool, plain: bool) -> None:
         self.as_json, self._plain = as_json, plain
+        self.json_indent: int | None = 1  # None puts each object on one line
         self.scope = hints.Scope()
         self.verbose = False
         for name, mode in {"stdin": "r", "stdout": "w", "stderr": "w"}.items():
@@ -137,19 +140,31 @@ class Terminal:
             if text:
                 self.prose(str(text), f"  {label:<{width}}")
 
-    def table(self, heads: list[str], rows: list[list[str]]) -> None:
-        """A first cell that is too long for its column, such as a path, gets a line of its own."""
-        columns = zip(heads, *rows, strict=True)
+    def table(self, heads: list[str], rows: list[list[str]], flexible: int = 0) -> None:
+        """Prints a table, whose first `flexible` columns are narrowed and wrapped to fit the terminal.
+
+        A first cell that is too long for its column, such as a path, gets a line of its own.
+        """
+        columns = list(zip(heads, *rows, strict=True))
         widths = [max(len(cell) for cell in column if len(cell) <= WIDEST_CELL) for column in columns]
+        widths[1:flexible] = [max(map(len, column)) for column in columns[1:flexible]]
+        while flexible and sum(widths) + 2 * len(widths) > self.width and max(widths[:flexible]) > NARROWEST_CELL:
+            widths[widths.index(max(widths[:flexible]))] -= 1
         for cells in [heads, *rows] if rows else []:
-            if len(cells[0]) > WIDEST_CELL:
+            if len(cells[0]) > widths[0]:
                 self.line(f"  {cells[0]}")
                 cells = ["", *cells[1:]]
-            self.line("".join(f"  {cell:<{width}}" for cell, width in zip(cells, widths, strict=True)).rstrip())
+            # A secret is masked while it is whole.
+            wrapped = [
+                textwrap.wrap(clean(cell), width) if number < flexible else [cell]
+                for number, (cell, width) in enumerate(zip(cells, widths, strict=True))
+            ]
+            for parts in zip_longest(*wrapped, fillvalue=""):
+                self.line("".join(f"  {part:<{width}}" for part, width in zip(parts, widths, strict=True)).rstrip())
 
     def json(self, data: dict[str, Any]) -> None:
         masked = {key: value if isinstance(value, Revealed) else redact.mask_all(value) for key, value in data.items()}
-        click.echo(json.dumps(masked, indent=1))
+        click.echo(json.dumps(masked, indent=self.json_indent))
 
     def confirm(self, question: str, default: bool = True) -> bool:
         import questionary  # it takes a tenth of a second to import

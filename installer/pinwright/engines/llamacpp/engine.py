@@ -10,6 +10,7 @@ from pinwright.engines.datatypes import Discovered, Footprint, Trial
 from pinwright.engines.installs import needs_of
 from pinwright.engines.interface import Engine, Facts, Intent, Plan
 from pinwright.engines.llamacpp import (
+    activity,
     binary,
     checks,
     effort,
@@ -76,11 +77,12 @@ ENGINE = Engine(
     propose=propose,
     estimate=estimate,
     levers=tuning.levers,
-    launch=router.launch,
+    launch=activity.launch,
     preflight=binary.refusal,
     measure_memory=by_engine.measure,
     trial=trial,
     read_run=checks.read_run,
+    read_activity=activity.read,
     portable=portable.portable,
     relocate=portable.relocate,
 )
