@@ -47,7 +47,7 @@ def setup(home, monkeypatch):
 
 def test_lacking_tools_are_offered_installed_once_repaired_and_pruned(setup, home):
     root = home / "engines/freetoken/compilers-cuda13"
-    assert "about 230.00 MiB" in setup(command="plan").said and not setup.installs
+    assert "about 670.00 MiB" in setup(command="plan").said and not setup.installs
     env = setup()["config"]["env"]
     assert (env["CUDA_HOME"], env["CXX"]) == (str(root), str(root / "bin/c++"))
     assert not setup("--update", "--name", "default")["changed"] and len(setup.installs) == 1

@@ -11,7 +11,7 @@ from pinwright.store import conda
 from pinwright.system import programs
 from pinwright.system.progress import Progress
 
-CUDA_PACKAGES = ["cuda-nvcc", "cuda-cudart-dev", "cuda-driver-dev"]
+CUDA_PACKAGES = ["cuda-nvcc", "cuda-cudart-dev", "cuda-driver-dev", "libcublas-dev"]
 
 
 def nvccs(env: Mapping[str, str]) -> dict[str, int]:

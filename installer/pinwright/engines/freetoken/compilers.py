@@ -18,8 +18,8 @@ from pinwright.system.units import MIB, size
 
 # The CUDA that its PyTorch was built with. Kernels from a newer GCC could need a newer libstdc++ than the system's.
 PACKAGES = [*toolchain.CUDA_PACKAGES, "cuda-version 13.0.*", "gcc 12.*", "gxx 12.*"]
-DOWNLOAD = 230 * MIB
-UNPACKED = 1300 * MIB
+DOWNLOAD = 670 * MIB
+UNPACKED = 2100 * MIB
 FOLDER = "compilers-cuda13"
 
 

@@ -133,7 +133,6 @@ SUPPLIER = Supplier(
 
 
 LINUX_PACKAGES = {"cmake": ["cmake"], "ninja": ["ninja"], "c++": ["c-compiler", "cxx-compiler"]}
-CUDA_PACKAGES = [*toolchain.CUDA_PACKAGES, "libcublas-dev"]
 OWN_COMPILER = {
     "windows": ("cl", "Install Visual Studio's C++ build tools, and run this in its Developer PowerShell."),
     "macos": ("c++", "Install Apple's command line tools: xcode-select --install"),
@@ -163,7 +162,7 @@ def provide(machine: Machine, cuda_major: int | None, folder: Path, progress: Pr
         lacking = [tool for tool in lacking if tool != "c++"]
     specs = [package for tool in lacking for package in LINUX_PACKAGES[tool]]
     if cuda_major and not nvcc:
-        specs += [*CUDA_PACKAGES, f"cuda-version {cuda_major}.*", "c-compiler", "cxx-compiler"]
+        specs += [*toolchain.CUDA_PACKAGES, f"cuda-version {cuda_major}.*", "c-compiler", "cxx-compiler"]
     path = [nvcc] if nvcc else []
     if specs:
         toolchain.install(machine, specs, folder, progress)
