@@ -103,6 +103,12 @@ def test_long_names_fit_80_columns(screen, cli):
 """)
 
 
+def test_a_profile_on_the_network_has_its_address_for_other_devices(cli):
+    cli("setup", "--yes", "--set=server.host=192.0.2.7", machine=linux())
+    result = cli("status", machine=linux())
+    assert (result["network_url"], result.causes) == ("http://192.0.2.7:8080", ["on_network"])
+
+
 def log_a_request(home, tps, context):
     lines = [
         "processing task",

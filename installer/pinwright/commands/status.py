@@ -13,9 +13,10 @@ from typing import NoReturn
 import click
 
 from pinwright.errors import BadInput
+from pinwright.pipeline.outcome import Outcome
 from pinwright.pipeline.status import describe_all
 from pinwright.profiles.profile import Profile, default_name, profile_names
-from pinwright.serving import preflight
+from pinwright.serving import network, preflight
 from pinwright.ui import options
 from pinwright.ui.result import Result
 from pinwright.ui.screens.status import show_details, show_overview
@@ -38,12 +39,22 @@ def status(terminal: Terminal, name: str | None, watch: bool, key: bool, machine
 
     def look() -> Result:
         outcomes = describe_all(facts, [Profile.existing(name).name] if name else profile_names())
+        for outcome in outcomes:
+            _add_network(outcome, is_brief=watch or len(outcomes) > 1)
         show = partial(show_overview, outcomes=outcomes, is_brief=watch)
         return replace(Result.of(outcomes, show_details, "profiles"), show=show)
 
     if watch:
         _watch(terminal, look)
     return look()
+
+
+def _add_network(outcome: Outcome, is_brief: bool) -> None:
+    if not outcome.error:
+        with outcome.catching():
+            remote = network.of(outcome.name)
+            outcome.extra["network_url"] = remote.url
+            outcome.notes += () if is_brief else remote.findings
 
 
 def _watch(terminal: Terminal, look: Callable[[], Result]) -> NoReturn:

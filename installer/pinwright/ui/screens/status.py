@@ -30,6 +30,8 @@ def show_overview(terminal: Terminal, outcomes: list[Outcome], is_brief: bool) -
         show_details(terminal, outcomes[0])
         return
     for outcome in outcomes:
+        if outcome.extra.get("pid") and outcome.extra.get("network_url"):
+            terminal.prose(f"on the network at {outcome.extra['network_url']}", f"{outcome.name}: ", indent=2)
         if outcome.extra.get("pid") or len(outcomes) == 1:
             for line in _activity_lines(outcome):
                 terminal.prose(line, f"{outcome.name}: ", indent=2)
