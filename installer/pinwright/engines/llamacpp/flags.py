@@ -5,7 +5,7 @@ from dataclasses import replace
 from pinwright.config.flags import Config
 from pinwright.engines.common_choices import no_gpu, require_context, select_gpus
 from pinwright.engines.interface import Facts
-from pinwright.engines.llamacpp import doubts, offload, placement, search, situation, speculative
+from pinwright.engines.llamacpp import attention, doubts, offload, placement, search, situation, speculative
 from pinwright.engines.llamacpp.catalogue import CATALOGUE, TEMPLATE
 from pinwright.engines.llamacpp.memory import formula
 from pinwright.engines.llamacpp.memory.footprint import LARGEST_PROMPT_CACHE
@@ -62,6 +62,7 @@ def propose(facts: Facts) -> tuple[Config, Choices]:
         args += ["--flash-attn"]  # a quantised V cache without it crashes the engine
     args += _gpu_flags(facts, choices, shape, layout, gpus) if gpus else []
     args += device_flags(backend, gpus) + situation.projector_flags(facts) + speculative.flags(facts, choices, choice)
+    args += attention.cpu_flags(facts, choices, shape, layout) if shape and not gpus else []
     args += _use_flags(facts, layout)
     if shape and facts.build.version:
         args += ["--fit", "off", *_prompt_cache_flags(facts, shape, layout, gpus)]
