@@ -102,6 +102,9 @@ class Unmet(Failed):
 def as_failure(error: Exception) -> Failed:
     if isinstance(error, Failed):
         return error
+    if isinstance(error, UnicodeEncodeError) and error.encoding != "utf-8":
+        message = f"This locale's encoding, {error.encoding}, cannot spell {error.object!a}."
+        return BadInput("bad_encoding", message, "Run it with LC_ALL=C.UTF-8.")
     if not isinstance(error, OSError):
         frame = traceback.extract_tb(error.__traceback__)[-1]
         message = f"Pinwright has a bug: {type(error).__name__}: {error} ({frame.filename}, line {frame.lineno})."

@@ -108,6 +108,7 @@ def test_options_outrank_the_saved_system_prompt_which_changes_while_the_profile
     assert (sent()["temperature"], len(sent()["messages"])) == (0, 1)
     for wrong in ("nan", "9", "warm"):
         assert cli("chat", "hello", "--temperature", wrong, code=2).causes == ["bad_value"]
+    assert "Saved. Nothing that runs" in cli("setup", "--yes", "--set=chat.system=Use /usr/bin/env.", text=True).out
     assert not cli("export", "default", "out").causes.count("not_validated")
     assert "Use /usr/bin/env." in Path("out/pinwright.toml").read_text()
 

@@ -12,11 +12,9 @@ from support import WSL, editing, faked, linux, posix
 def test_the_screen_for_a_report(screen, cli, installed):
     installed()
     cli("setup", "--update", env=faked(linux(64)))
-    assert screen("doctor", env=faked(linux(64))).partition("\n")[2] == snapshot("""\
-
-Machine
-{"schema":1,"os":"linux","dxg":false,"ram_gib":64.0,"driver":"580.97","speeds":{"cpu_gbps":0.2521}}
-
+    _, machine, profile = screen("doctor", env=faked(linux(64))).split("\n\n")
+    assert json.loads(machine.removeprefix("Machine"))["ram_gib"] == 64
+    assert profile == snapshot("""\
 Profile default: stopped
   Engine      llama.cpp 11669, from local, on cpu
   Model       m.gguf

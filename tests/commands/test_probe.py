@@ -13,5 +13,6 @@ info: register: skipped, because there is no visible NVIDIA GPU.
 Usage: pinwright probe [OPTIONS]
 Try 'pinwright probe --help' for help.
 
-Error: Invalid value for '--cap-gib': 0.0 is not in the range 0.001<=x<=1000000.0.
+Error: Invalid value for '--cap-gib': 0.0 is not in the range
+0.001<=x<=1000000.0.
 """)

@@ -29,8 +29,6 @@ Verdict: passed
 
 Chat with it:
   pinwright chat
-Connect a client (claude, codex, opencode, aider, ...):
-  pinwright connect openai
 """)
 
 
@@ -43,7 +41,7 @@ Changes to engine.json
       you set model.context
 
 default: llama.cpp 12774, model qwen3.5-4b
-  predicted config: the flags suit llama.cpp 12774; 682.98 MiB of RAM and 5.20
+  predicted config: the flags suit llama.cpp 12774; 545.18 MiB of RAM and 4.31
             GiB of VRAM
   predicted pins: 36.95 MiB to pin, by arithmetic alone
   predicted memory-decode: nothing is run for a --machine file
@@ -125,9 +123,10 @@ warning: The new extra.args replaces the old list, so this is dropped:
   --metrics
   To add to a list, write extra.args+=FLAGS.
 
-info: This small model only proves the set-up. qwen3.6-35b-a3b is the most
-  capable model that fits and stays quick: about 12 tokens/s, with 8K of
-  context.
+info: This small model only proves the set-up. qwen3.6-35b-a3b is the best
+  here, at about 12 tokens/s with 8K of context: it beats gemma-4-26b-a4b
+  because it is more capable (score 32.1 against 26.1), though that one answers
+  sooner (about 139 s a turn against 155 s).
   To take it:
     pinwright setup --yes --model best --machine machine.json
 

@@ -54,8 +54,9 @@ def chat(
     # Ctrl-C only stops an answer. These end the chat, and with it an engine that was started for it.
     for ending in filter(None, (signal.SIGTERM, getattr(signal, "SIGHUP", None))):
         signal.signal(ending, lambda number, _: sys.exit(128 + number))
-    notes = terminal.cleanup.enter_context(session.using(profile.name, terminal.progress))
-    server = session.reach(profile.name, model, terminal.progress)
+    served_by, model = session.route(profile.name, model)
+    notes = terminal.cleanup.enter_context(session.using(served_by, terminal.progress))
+    server = session.reach(served_by, model, terminal.progress)
     if system is None:
         system = _saved_system_prompt(plan, server.model)
     conversation = Conversation(server, terminal.progress, system, sampling["sampling.temperature"])

@@ -37,7 +37,7 @@ from pinwright.ui.terminal import Terminal
 @options.command(
     "setup",
     "setup --yes --model qwen3.5-9b --context 16K",
-    "setup --set sampling.temperature=0.7 --set model.lora+=adapter.gguf",
+    "setup --set sampling.temperature=0.7 --set model.lora+=my.gguf",
     'setup --set "extra.args+=--metrics"',
     "setup --from pinwright.toml",
     "setup --update --restart",
@@ -124,11 +124,11 @@ def _show(terminal: Terminal, outcome: Outcome, verbose: bool) -> None:
         terminal.findings(outcome.findings)
         return
     views.show_changes(terminal, plan)
-    if outcome.changed or outcome.verdict == "failed":
+    if outcome.verdict == "failed" or (outcome.changed and outcome.verdict != "skipped"):
         views.show_checks(terminal, outcome, verbose)
     else:
         terminal.heading(views.title_of(outcome, plan))
-        terminal.line("  Nothing to change.")
+        terminal.line("  Saved. Nothing that runs has changed." if outcome.changed else "  Nothing to change.")
         terminal.findings(outcome.findings)
     if outcome.verdict == "failed" or not outcome.config_path or not outcome.config_path.exists():
         return
@@ -142,13 +142,21 @@ def _show(terminal: Terminal, outcome: Outcome, verbose: bool) -> None:
 
 def _show_next_steps(terminal: Terminal, name: str, plan: Plan) -> None:
     terminal.acts_on(name)
-    terminal.findings(alternatives.for_plan(plan))
+    offers = alternatives.for_plan(plan)
+    if not terminal.verbose:  # there is one next step, so only the starter is remarked on
+        remedy = "To take it, add --model best."
+        offers = [offer._replace(remedy=remedy) for offer in offers if offer.cause == "recommended_model"]
+    terminal.findings(offers)
     terminal.line()
-    if not plan.model.embeds:
-        terminal.hint(hint("Chat with it", "chat"))
     suits_claude = plan.settings["model.use"] == "coding" and plan.footprint.context >= clients.get("claude").context[0]
     client = "claude" if suits_claude else "openai"
-    terminal.hint(hint(f"Connect a client ({', '.join(clients.names()[:4])}, ...)", "connect", client))
+    chat = hint("Chat with it", "chat")
+    connect = hint(f"Connect a client ({', '.join(clients.names()[:4])}, ...)", "connect", client)
+    steps = [connect, chat] if suits_claude else [chat, connect]
+    if plan.model.embeds:
+        steps = [connect]
+    for step in steps if terminal.verbose else steps[:1]:
+        terminal.hint(step)
 
 
 def _show_by_hand(terminal: Terminal, name: str, plan: Plan, folder: Path) -> None:

@@ -50,6 +50,14 @@ def test_a_bad_archive_changes_nothing(api, home, fault):
     assert (profile_bytes(home), sorted(home.glob("engines/**/*"))) == before and not list(Path().rglob("escaped"))
 
 
+def test_a_second_profile_made_offline_names_the_network_only_when_asked(api):
+    run("setup", "--yes", *api.request)
+    offline = ["setup", "--yes", *api.request[1:]]
+    assert "cannot be reached" not in run(*offline, "--name", "second", text=True).screen
+    assert "cannot be reached" in run(*offline, "--name", "third", "--verbose", text=True).screen
+    assert "source_passed_over" in run(*offline, "--name", "fourth").causes
+
+
 def test_a_release_that_is_still_uploading_is_left_for_later(api):
     asset = api.add(12100)
     asset["state"] = "starter"
