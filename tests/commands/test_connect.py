@@ -105,3 +105,10 @@ def test_pi_is_not_started_on_an_old_address(cli, installed, home):
 
 def test_the_help_lists_every_client(cli):
     assert ", ".join(clients.names()) in " ".join(cli("connect", "--help", text=True).out.split())
+
+
+def test_an_effort_in_the_users_flags_reaches_the_agent_and_too_little_room_for_it_is_named(cli, installed):
+    installed("default", "extra.args=--reasoning-effort high", behaviour="agent")
+    result = cli("connect", "claude")
+    assert result["client"]["env"]["CLAUDE_CODE_EFFORT_LEVEL"] == "high"
+    assert "short_output" in result.causes and "model.context to 128K" in result.said
