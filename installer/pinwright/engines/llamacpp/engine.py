@@ -15,13 +15,13 @@ from pinwright.engines.llamacpp import (
     checks,
     effort,
     flags,
+    levers,
+    model_choice,
     quant_choice,
-    recommending,
     router,
-    tuning,
     workloads,
 )
-from pinwright.engines.llamacpp.builds import locate, portable, selection
+from pinwright.engines.llamacpp.builds import locate, managed, portable
 from pinwright.engines.llamacpp.catalogue import TEMPLATE
 from pinwright.engines.llamacpp.memory import by_engine, footprint
 from pinwright.engines.llamacpp.models import other_programs, resolve
@@ -70,13 +70,13 @@ ENGINE = Engine(
     read_chosen=resolve.read_chosen,
     read_config=resolve.read_config,
     discover=lambda: Discovered(models=other_programs.every()),
-    needs=lambda plan: needs_of(plan.build, plan.model, partial(selection.install, plan.facts), resolve.download_files),
-    offers=recommending.offers,
-    recommend=recommending.recommend,
+    needs=lambda plan: needs_of(plan.build, plan.model, partial(managed.install, plan.facts), resolve.download_files),
+    offers=model_choice.offers,
+    recommend=model_choice.recommend,
     choose_quant=quant_choice.choose,
     propose=propose,
     estimate=estimate,
-    levers=tuning.levers,
+    levers=levers.levers,
     launch=activity.launch,
     preflight=binary.refusal,
     measure_memory=by_engine.measure,

@@ -11,7 +11,7 @@ from pinwright.engines.installs import program_at_path
 from pinwright.engines.interface import Intent
 from pinwright.engines.invocation import settings_files
 from pinwright.engines.llamacpp import binary
-from pinwright.engines.llamacpp.builds import selection
+from pinwright.engines.llamacpp.builds import managed
 from pinwright.engines.llamacpp.catalogue import TEMPLATE
 from pinwright.engines.llamacpp.memory.gpus import best_backend
 from pinwright.errors import BadInput, Failed, Finding, hint
@@ -37,7 +37,7 @@ def find_build(intent: Intent) -> Build:
         build = _given(intent)
     else:
         backend, reasons = _backend(intent)
-        build = selection.managed_build(intent, backend)
+        build = managed.managed_build(intent, backend)
         build = replace(build, reasons={**reasons, **build.reasons})
     if build.ready and intent.mode.runs_programs:
         checked = (

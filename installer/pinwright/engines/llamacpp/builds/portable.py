@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pinwright.engines.build import Build
 from pinwright.engines.datatypes import Portable
-from pinwright.engines.llamacpp.builds import selection
+from pinwright.engines.llamacpp.builds import managed
 from pinwright.store import builds
 
 OWN_FILE = re.compile(r"llama-server(\.exe)?|(lib)?(llama|ggml|mtmd)[\w.-]*\.(so[\d.]*|dll|dylib)")
@@ -25,7 +25,7 @@ def portable(build: Build) -> Portable:
     runtimes = [match[1] for path in files if (match := CUDA_RUNTIME.match(path.name))]
     if build.source == "upstream" and runtimes:
         settings["engine.cuda"] = runtimes[0]
-    label = selection.label_of(str(build.version), build.backend, build.source, settings.get("engine.cuda"))
+    label = managed.label_of(str(build.version), build.backend, build.source, settings.get("engine.cuda"))
     own = [path for path in files if OWN_FILE.fullmatch(path.name)]
     return Portable(settings, own, label, LIMITS.get(build.source, ""), is_repeatable=build.source != "compile")
 
