@@ -82,3 +82,12 @@ def test_only_a_deep_validation_finds_calls_that_break_behind_a_long_prompt(cli,
     monkeypatch.setenv("FAKE_CALLS", "shallow")
     assert cli("connect", "codex")["verdict"] == "passed"
     assert "tool_call_as_text" in cli("validate", "--deep", "--ci", code=1).causes
+
+
+@pytest.mark.parametrize(("breaks_at", "blamed"), [("README.md", "The chat template"), ("is set in", "The model")])
+def test_a_call_as_text_is_blamed_on_the_model_once_the_engine_has_taken_one(monkeypatch, breaks_at, blamed):
+    def ask(path, body):
+        monkeypatch.setenv("FAKE_CALLS", "text" if breaks_at in json.dumps(body) else "")
+        return answer(path, body)
+
+    assert blamed in str(check("tools", "opencode", ask).findings[0].remedy)

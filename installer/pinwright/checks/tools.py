@@ -71,7 +71,9 @@ def _diagnosis(reply: Reply, turn: int, is_cut_off: bool) -> tuple[str, str, Rem
     if reply.calls:
         return "tool_not_called", "the model kept calling the tool, and never answered", OTHER_MODEL
     if _holds_call(reply.text):
-        return "tool_call_as_text", f"in turn {turn} the model's call came out as text", OTHER_TEMPLATE
+        # If the engine has already taken a call, it is the model that has left the format.
+        likeliest = OTHER_MODEL if turn > 1 else OTHER_TEMPLATE
+        return "tool_call_as_text", f"in turn {turn} the model's call came out as text", likeliest
     if is_cut_off and reply.reasoning and not reply.text:
         remedy = "A setting is the likely cause. Lower model.reasoning."
         return "reasoning_too_long", "the model was still reasoning about a simple call at its output limit", remedy
