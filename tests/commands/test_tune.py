@@ -169,6 +169,7 @@ def test_the_screen_for_a_winner(screen, installed):
     assert screen("tune", env=faked(linux(64))) == snapshot("""\
 Benchmarking: 0%
 Starting the engine and decoding...
+Comparing the old and the new results...
 
 default: tokens/s, the median of each setting's turns
   Settings                       Prefill  Decode  Turns
@@ -193,8 +194,7 @@ def test_the_screen_for_a_running_profile(screen, cli, installed):
     installed()
     cli("start", "--detach")
     assert screen("tune", code=1) == snapshot("""\
-error: The profile default is running, as process PID, and a second copy is
-  never loaded beside it.
-  Stop it first:
-    pinwright stop default
+error: Nothing was changed, because default is running and must stop for the
+  checks.
+  Run the same command with --restart.
 """)

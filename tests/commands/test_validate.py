@@ -187,7 +187,7 @@ def test_ansible_reports_changed_then_unchanged_and_check_mode_changes_nothing(t
 def test_the_screen_for_a_prediction(screen):
     assert screen("validate", "--model", "qwen3.5-9b", machine=linux(64, 12)) == snapshot("""\
 default on machine.json: llama.cpp 12774, model qwen3.5-9b
-  predicted config: the flags suit llama.cpp 12774; 1.10 GiB of RAM and 9.73
+  predicted config: the flags suit llama.cpp 12774; 904.88 MiB of RAM and 8.02
             GiB of VRAM
   predicted pins: 96.95 MiB to pin, by arithmetic alone
   predicted memory-decode: nothing is run for a --machine file
