@@ -34,7 +34,8 @@ def test_the_screen_for_an_unknown_use(screen):
 Usage: pinwright models [OPTIONS]
 Try 'pinwright models --help' for help.
 
-Error: Invalid value for '--use': 'games' is not one of 'chat', 'coding', 'vision', 'embedding'.
+Error: Invalid value for '--use': 'games' is not one of 'chat', 'coding',
+'vision', 'embedding'.
 """)
 
 

@@ -129,6 +129,11 @@ def test_the_reason_names_the_runner_up_and_both_sides():
     assert "it beats qwen3.8-27b because it answers sooner" in why and "is more capable (score 52 against 32.1)" in why
 
 
+def test_the_reason_gives_the_speed_that_the_plan_does():
+    plan = best(pc(32, 8) | {"speeds": {"cpu_gbps": 10}})
+    assert f"about {plan.footprint.decode_tps:.0f} tokens/s" in plan.facts.recommended.why
+
+
 def test_the_backend_is_that_of_the_gpu_that_scores_best():
     plan = best(pc(64, 16, known.GTX_1650, ("AMD Radeon 8060S", 48, None)))
     assert plan.build.backend == "vulkan" and [use.gpu.vendor for use in plan.footprint.gpus] == ["amd"]

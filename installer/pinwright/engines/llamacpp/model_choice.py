@@ -6,6 +6,7 @@ from pinwright.engines.datatypes import Offer, Recommendation
 from pinwright.engines.llamacpp import devices, situation
 from pinwright.engines.llamacpp.catalogue import CATALOGUE, SEARCH, TEMPLATE, Entry
 from pinwright.engines.llamacpp.devices import Devices
+from pinwright.engines.llamacpp.memory import speed
 from pinwright.engines.llamacpp.memory.footprint import PROJECTOR_WORK
 from pinwright.engines.llamacpp.memory.formula import Layout
 from pinwright.engines.llamacpp.memory.gpus import backends_of, candidates_for
@@ -64,7 +65,12 @@ def recommend(machine: Machine, settings: Settings) -> Recommendation:
     stronger = (entry for entry in loadable if _is_giant(entry) and entry.score > winner.entry.score)
     giant = next((entry.id for entry in stronger if rated(entry, winner.total)), None)
     used = winner.choice.devices
-    return Recommendation(winner.entry.id, _why(winner, *others), giant, used.backend if used.gpus else None)
+    # The choice rests on ratings, but the figure that is shown allows for the decodes measured here, as a plan's does.
+    layout = winner.choice.layout
+    depth = speed.depth_for(use, layout.request_context)
+    decode_tps = speed.decode_speed(speed.hardware_of(machine, used.gpus), winner.choice.quant.shape, layout, depth)
+    why = _why(decode_tps, winner, *others)
+    return Recommendation(winner.entry.id, why, giant, used.backend if used.gpus else None)
 
 
 def _is_giant(entry: Entry) -> bool:
@@ -110,11 +116,11 @@ def _best_above(
     return Search(given, shape).above(ladder, floor)
 
 
-def _why(winner: Rated, runner_up: Rated | None = None) -> str:
+def _why(decode_tps: float, winner: Rated, runner_up: Rated | None = None) -> str:
     """Says in what the winner leads the runner-up by the most, and in what the runner-up leads."""
     choice = winner.choice
     context = short_tokens(choice.layout.request_context)
-    figures = f"at about {choice.speed.decode:.0f} tokens/s with {context} of context"
+    figures = f"at about {decode_tps:.0f} tokens/s with {context} of context"
     if not runner_up:
         return f"the only real model that fits, {figures}"
     other = runner_up.choice
