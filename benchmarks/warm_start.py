@@ -70,10 +70,11 @@ def delete_saved_cache():
 
 def system_prompt(server, tokens):
     """A system turn of about this many tokens, made of Python's own source."""
-    text = "".join(Path(os.__file__).with_name(f"{name}.py").read_text() for name in ("argparse", "inspect"))
+    source = "".join(Path(os.__file__).with_name(f"{name}.py").read_text() for name in ("argparse", "inspect"))
+    text = source[:tokens]
     for _ in range(3):
         count = len(http(server.port, "/tokenize", {"content": text}, server.key)["tokens"])
-        text = (text * 2)[: len(text) * tokens // count]
+        text = source[: len(text) * tokens // count]
     return turn("system", text)
 
 
