@@ -80,11 +80,11 @@ def test_a_flag_that_only_the_new_binary_refuses_is_parked(port, home):
 
 def test_a_running_profile_is_busy_until_restart(port, home):
     new = at(installs.llama("new"))
-    with started(home, port) as first:
+    with started(home, port, env={"FAKE_PORT": str(port)}) as first:
         assert run("start", code=1).causes == ["busy"] and run("remove", "default", "--yes", code=1).causes == ["busy"]
         assert run("setup", "--update", *new, code=1).causes[0] == "busy" and not run("setup", "--yes")["changed"]
         run("setup", "--update", "--restart", *at(installs.llama("bad", behaviour="crash")), code=1)
-        assert first.poll() is not None and http(port, "/health") and run("status")["engine"]["version"] == "7880"
+        assert first.poll() is None and http(port, "/health") and run("status")["engine"]["version"] == "7880"
         shy = at(installs.llama("shy", behaviour="only-in-trials"))
         assert (
             run("setup", "--update", "--restart", *shy, env={"FAKE_PORT": str(port)}, code=1).causes[0]
