@@ -101,10 +101,11 @@ def ask_from(laptop, connect_screen, key, model):
 def test_a_new_profile_answers_a_laptop_that_has_its_key(current, machines):
     computer, laptop = machines
     user = User(computer, {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"})
-    address = "Other devices reach default at http://192.168.77.1:8080 The traffic is not encrypted"
+    address = "Other devices reach default at http://192.168.77.1:8080"
     build = f"--set engine.path={current} --set engine.backend=cpu"
     user.types(f"pinwright setup --yes --context 1K {build} --set server.host=0.0.0.0", address)
-    user.types("pinwright start --detach", address)
+    user.types("pinwright start --detach", address, "not encrypted")
+    user.types("pinwright status", address)
     shown = user.types("pinwright connect openai", address)
     key = user.types("pinwright status --key").strip()
     assert key not in shown

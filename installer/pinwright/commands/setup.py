@@ -69,7 +69,7 @@ def setup(
             outcome.notes += routers.follow(name, facts, may_restart, terminal.progress)
         if any(note.cause == "router_updated" for note in outcome.notes):  # so it needs no port of its own
             outcome.notes = [note for note in outcome.notes if note.cause != "port_in_use"]
-        if outcome.verdict != "failed" and not facts.file:
+        if outcome.verdict != "failed" and not facts.file and name in profile_names():
             remote = network.of(name)
             outcome.extra["network_url"] = remote.url
             outcome.notes += remote.findings

@@ -30,7 +30,7 @@ def stop(terminal: Terminal, name: str | None, every: bool) -> Result:
 def _stop(name: str) -> Outcome:
     if not liveness.process(name):
         Profile.existing(name)
-    return Outcome(name, name, changed=bool(lifecycle.stop(name)))
+    return Outcome(name, name, changed=lifecycle.stop(name))
 
 
 def _show(terminal: Terminal, outcome: Outcome) -> None:
