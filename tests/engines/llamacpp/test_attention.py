@@ -52,7 +52,7 @@ def test_it_is_left_alone_on_a_gpu_and_on_a_cpu_that_was_not_measured(cli, machi
 
 def test_an_existing_profile_gets_it_only_by_an_update(cli, monkeypatch):
     with monkeypatch.context() as before_the_rule:
-        before_the_rule.setitem(attention.RULE, "uses", [])
+        before_the_rule.setattr(attention, "ATTENTION", attention.ATTENTION.model_copy(update={"uses": []}))
         cli("setup", "--yes", "--model", model(), machine=linux(32))
     assert OFF not in cli("setup", "--yes", machine=linux(32)).flags
     assert OFF in cli("setup", "--update", "--name", "default", machine=linux(32)).flags

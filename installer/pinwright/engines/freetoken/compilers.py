@@ -3,10 +3,11 @@
 import os
 import shutil
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path, PurePath
 
 from pinwright.engines.build import Build
+from pinwright.engines.freetoken.build import FreeTokenBuild
 from pinwright.engines.freetoken.catalogue import TEMPLATE
 from pinwright.engines.interface import Intent
 from pinwright.errors import Finding
@@ -21,12 +22,6 @@ PACKAGES = [*toolchain.CUDA_PACKAGES, "cuda-version 13.0.*", "gcc 12.*", "gxx 12
 DOWNLOAD = 670 * MIB
 UNPACKED = 2100 * MIB
 FOLDER = "compilers-cuda13"
-
-
-@dataclass(frozen=True, kw_only=True)
-class FreeTokenBuild(Build):
-    # Names our compilers. It goes into the config, so every start has it, and `prune` sees who needs them.
-    env: Mapping[str, str] = field(default_factory=dict)
 
 
 def supplied_in(env: Mapping[str, str]) -> Path | None:

@@ -13,6 +13,7 @@ from pinwright.engines.build import LOCAL, Build
 from pinwright.engines.common_choices import pick_version
 from pinwright.engines.datatypes import Launch
 from pinwright.engines.freetoken import compilers
+from pinwright.engines.freetoken.build import FreeTokenBuild
 from pinwright.engines.freetoken.catalogue import TEMPLATE
 from pinwright.engines.installs import program_at_path
 from pinwright.engines.interface import Intent
@@ -34,9 +35,9 @@ def find_build(intent: Intent) -> Build:
     return compilers.with_compilers(intent, _find_engine(intent))
 
 
-def _find_engine(intent: Intent) -> compilers.FreeTokenBuild:
+def _find_engine(intent: Intent) -> FreeTokenBuild:
     """Chooses the version that pip installs, or reads the user's own install at engine.path."""
-    build = partial(compilers.FreeTokenBuild, engine=TEMPLATE.name, backend="cuda")
+    build = partial(FreeTokenBuild, engine=TEMPLATE.name, backend="cuda")
     if not intent.settings["engine.path"]:
         current = intent.previous.version if intent.previous.install else None
         picked, why = pick_version(intent, current, lambda: TEMPLATE.releases)

@@ -6,8 +6,8 @@ import re
 from pinwright.config.flags import Config, Flags, flags_of
 from pinwright.engines.common_choices import asked_gpus, capability, no_gpu, require_context, select_gpus
 from pinwright.engines.datatypes import Footprint, GpuUse, Offer, Pin, Recommendation
+from pinwright.engines.freetoken.build import FreeTokenBuild
 from pinwright.engines.freetoken.catalogue import ENTRIES, TEMPLATE
-from pinwright.engines.freetoken.compilers import FreeTokenBuild
 from pinwright.engines.freetoken.shape import Checkpoint, Shape
 from pinwright.engines.gates import Gates
 from pinwright.engines.interface import Facts

@@ -3,13 +3,11 @@
 from dataclasses import replace
 
 from pinwright.engines.interface import Facts
+from pinwright.engines.llamacpp.catalogue import ATTENTION
 from pinwright.engines.llamacpp.memory import formula
 from pinwright.engines.llamacpp.shape import Shape
 from pinwright.machine.ceilings import ram_reserve
 from pinwright.request.settings import Choices
-from pinwright.tables import shipped
-
-RULE = shipped.data("llamacpp", "attention.toml")
 
 
 def cpu_flags(facts: Facts, choices: Choices, shape: Shape, layout: formula.Layout) -> list[str]:
@@ -17,10 +15,10 @@ def cpu_flags(facts: Facts, choices: Choices, shape: Shape, layout: formula.Layo
     machine = facts.machine
     width = max(layer.keys for layer in shape.layers)
     pays = (
-        (facts.settings["model.use"] or "chat") in RULE["uses"]
-        and machine.arch in RULE["cpus"]
-        and width >= RULE["least_kv_width"]
-        and width * RULE["most_heads_per_kv_head"] >= shape.heads * shape.head_size
+        (facts.settings["model.use"] or "chat") in ATTENTION.uses
+        and machine.arch in ATTENTION.cpus
+        and width >= ATTENTION.least_kv_width
+        and width * ATTENTION.most_heads_per_kv_head >= shape.heads * shape.head_size
         and not (facts.model.embeds or "projector" in facts.model.sidecars)  # these are mostly prefill
     )
     # A quantised KV cache needs it, and without it the compute buffer grows with the context.

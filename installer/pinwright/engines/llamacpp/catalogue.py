@@ -194,7 +194,17 @@ class Search(Data):
     uses: dict[str, Use]
 
 
+class Attention(Data):
+    """attention.toml says what each of these is."""
+
+    uses: list[str]
+    cpus: list[str]
+    most_heads_per_kv_head: int
+    least_kv_width: int
+
+
 TEMPLATE = shipped.load("llamacpp")
 CATALOGUE = Catalogue.model_validate(shipped.data("llamacpp", "catalogue.toml"))
 SEARCH = Search.model_validate(shipped.data("llamacpp", "search.toml"))
+ATTENTION = Attention.model_validate(shipped.data("llamacpp", "attention.toml"))
 RATES = Rates.model_validate(shipped.data("llamacpp", "speeds.toml"))
