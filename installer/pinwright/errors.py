@@ -28,20 +28,24 @@ class Hint(NamedTuple):
         if "--name" in self.command:
             return self.command[self.command.index("--name") + 1]
         arguments = [word for word in self.command if not word.startswith("-")]
-        place = PROFILE_ARGUMENT.get(arguments[0]) if arguments else None
-        return arguments[place] if place and place < len(arguments) else None
+        if not arguments:
+            return None
+        position = PROFILE_ARGUMENT.get(arguments[0])
+        return arguments[position] if position and position < len(arguments) else None
 
     def for_profile(self, name: str | None) -> "Hint":
         """Makes the command act on this profile, unless it names one already."""
         if self.command[:2] == ("validate", "FILE"):
             return self
-        if not name or not self.command or self.command[0] not in PROFILE_ARGUMENT or self.profile:
+        acts_on_a_profile = self.command and self.command[0] in PROFILE_ARGUMENT
+        if not name or not acts_on_a_profile or self.profile:
             return self
         naming = (name,) if PROFILE_ARGUMENT[self.command[0]] else ("--name", name)
         return Hint(self.words, (*self.command, *naming))
 
 
 def hint(words: str, *command: str) -> Hint:
+    """Makes a hint from its text and the arguments of the Pinwright command that it suggests."""
     return Hint(words, command)
 
 
@@ -49,6 +53,8 @@ Remedy = Hint | str  # plain text is a hint with no command
 
 
 class Finding(NamedTuple):
+    """An error, warning or note for the user. `cause` is its documented code."""
+
     cause: str
     severity: Severity
     message: str
@@ -59,9 +65,11 @@ class Finding(NamedTuple):
         return Hint(self.remedy) if isinstance(self.remedy, str) else self.remedy
 
     def as_warning(self) -> "Finding":
+        """Returns the finding with an error lowered to a warning."""
         return self._replace(severity="warning") if self.severity == "error" else self
 
     def for_profile(self, name: str | None) -> "Finding":
+        """Returns the finding with its suggested command acting on this profile."""
         return self._replace(remedy=self.hint.for_profile(name))
 
 
@@ -81,6 +89,7 @@ class Failed(Exception):
 
     @classmethod
     def of(cls, findings: list[Finding]) -> "Failed":
+        """Makes one exception of several findings. The first gives its cause."""
         first, *more = findings
         return cls(first.cause, first.message, first.remedy, more)
 
@@ -90,6 +99,8 @@ class Failed(Exception):
 
 
 class BadInput(Failed):
+    """The user's arguments or files are not valid."""
+
     exit_code = 2
 
 
@@ -100,10 +111,11 @@ class Unmet(Failed):
 
 
 def as_failure(error: Exception) -> Failed:
+    """Turns any exception into a failure with a cause, a message and a remedy."""
     if isinstance(error, Failed):
         return error
     if isinstance(error, UnicodeEncodeError) and error.encoding != "utf-8":
-        message = f"This locale's encoding, {error.encoding}, cannot spell {error.object!a}."
+        message = f"This locale's encoding, {error.encoding}, cannot represent {error.object!a}."
         return BadInput("bad_encoding", message, "Run it with LC_ALL=C.UTF-8.")
     if not isinstance(error, OSError):
         frame = traceback.extract_tb(error.__traceback__)[-1]

@@ -11,54 +11,63 @@ LOOPBACKS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 def spelled_out(config: Config, template: Template) -> Values:
-    items, flags = items_of(config, template), flags_of(config, template)
+    """Returns the settings whose values a config states, in its flags or its keys."""
+    items = items_of(config, template)
+    flags = flags_of(config, template)
     found = {key: flags.get(item) if item.startswith("-") else items.get(item) for item, key in template.reads.items()}
     return {key: value for key, value in found.items() if value not in (None, "")}
 
 
 def address_of(config: Config, template: Template) -> tuple[str, int]:
+    """Returns the host and port on which a config makes the engine listen."""
     given = template.defaults | template.implied | spelled_out(config, template)
     port = str(given["server.port"])
-    return given["server.host"], int(port) if port.isdecimal() else template.defaults["server.port"]
+    if not port.isdecimal():
+        port = template.defaults["server.port"]
+    return given["server.host"], int(port)
 
 
 def hosts_of(host: str) -> list[str]:
-    """The network addresses in a list of addresses and sockets."""
-    return [each.strip() for each in host.split(",") if each.strip() and not each.strip().endswith(".sock")]
+    """Returns the network addresses in a comma-separated list of addresses and sockets."""
+    return [each for each in map(str.strip, host.split(",")) if each and not each.endswith(".sock")]
 
 
 def reachable(host: str) -> str:
+    """Returns the address at which this machine reaches a server that listens on `host`."""
     first = next(iter(hosts_of(host)), host)
     return LOOPBACKS.get(first, first)
 
 
 def url_of(host: str, port: int) -> str:
-    """Where a client on this machine finds a server that listens there."""
+    """Returns the URL at which this machine reaches a server that listens on this host and port."""
     host = reachable(host)
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
 def stated_keys(config: Config, template: Template) -> list[str]:
-    """The keys that a config spells out and that the engine will accept, the one to give to clients first."""
-    from_flags = [value for flag in flags_of(config, template).named(KEY_FLAG) for value in flag.values]
+    """Returns the API keys that a config states and the engine will accept, the one to give to clients first."""
+    texts = [value for flag in flags_of(config, template).named(KEY_FLAG) for value in flag.values]
     if not template.several_keys:
-        from_flags = from_flags[-1:]
-    variable, in_config = config.get("env", {}).get(template.key_variable), config.get("api_key") or []
+        texts = texts[-1:]
     # The variable outranks the config's own key, which may be a list.
-    texts = [*from_flags, *([variable or in_config] if variable or isinstance(in_config, str) else in_config)]
+    own = config.get("env", {}).get(template.key_variable) or config.get("api_key") or []
+    texts += [own] if isinstance(own, str) else own
     if template.several_keys:
         texts = [part.strip() for text in texts for part in text.split(",")]
     # Strata also takes keys with limits of their own.
-    limited = config.get("api_keys") if isinstance(config.get("api_keys"), list) else None
-    texts += [entry.get("key") if isinstance(entry, dict) else entry for entry in limited or ()]
+    limited = config.get("api_keys")
+    if isinstance(limited, list):
+        texts += [entry.get("key", "") if isinstance(entry, dict) else entry for entry in limited]
     return [text for text in texts if text and isinstance(text, str) and text.strip().lower() != template.no_key]
 
 
 def has_key(config: Config, template: Template) -> bool:
+    """Whether the server will require an API key, be it the config's own or the profile's generated one."""
     return states_key(config, template) or bool(config.get(REQUIRES_KEY))
 
 
 def states_key(config: Config, template: Template) -> bool:
+    """Whether a config has an API key of its own, or names a file of keys."""
     return bool(stated_keys(config, template) or flags_of(config, template).get(template.key_file_flag or ""))
 
 

@@ -7,6 +7,7 @@ from pinwright.system.schemas import SCHEMA
 
 
 def parse(text: str, source: object) -> Config:
+    """Parses an engine config, checks its shape and notes its secrets. Numbers in its flags become text."""
     config = files.parse_json(text, source)
     schemas.check_schema(config, source)
     config.pop("schema", None)
@@ -50,4 +51,5 @@ def _all_words(words: object) -> bool:
 
 
 def dumps(config: Config) -> str:
+    """Returns a config as the text of its file, with the schema number."""
     return disk.dump_json({**config, "schema": SCHEMA})

@@ -14,6 +14,8 @@ STRAY = ""  # the name of words that come before any flag
 
 @dataclass(frozen=True)
 class Flag:
+    """One flag and its values. `name` is its standard spelling, and `joined` means --flag=value."""
+
     name: str
     values: tuple[str, ...] = ()
     spelling: str = field(default="", compare=False)
@@ -32,12 +34,17 @@ class Flag:
 
 @dataclass(frozen=True)
 class Flags:
+    """An engine's flags, in the order in which they were written."""
+
     items: tuple[Flag, ...]
     template: Template = field(compare=False, repr=False)
 
     @classmethod
     def parse(cls, words: Sequence[str], template: Template) -> "Flags":
-        """Loses nothing: `words` gives the same list back, whether or not the template knows the flags."""
+        """Groups words into flags with their values.
+
+        It loses nothing: `words` gives the same list back, whether or not the template knows the flags.
+        """
         groups: list[list[str]] = []
         for word in words:
             if not groups:
@@ -51,7 +58,9 @@ class Flags:
             spelling, joined, first = head.partition("=")
             forms = template.forms.get(known_spelling(spelling, template))
             name = forms[0].spellings[0] if forms else spelling.strip()
-            items.append(Flag(name, (first, *values) if joined else tuple(values), spelling, bool(joined)))
+            if joined:
+                values.insert(0, first)
+            items.append(Flag(name, tuple(values), spelling, bool(joined)))
         return cls(tuple(items), template)
 
     def __iter__(self) -> Iterator[Flag]:
@@ -65,22 +74,25 @@ class Flags:
         return [word for flag in self.items for word in flag.words]
 
     def named(self, name: str) -> tuple[Flag, ...]:
+        """Returns every occurrence of a flag."""
         return tuple(flag for flag in self.items if flag.name == name)
 
     def get(self, name: str, default: str = "") -> str:
-        """As in the engines, the last one wins."""
+        """Returns a flag's first value, or the default. As in the engines, its last occurrence wins."""
         found = self.named(name)
         return found[-1].values[0].strip() if found and found[-1].values else default
 
     def number(self, name: str, default: float) -> float:
+        """Returns a flag's value as a number, or the default if it is absent or no number."""
         text = self.get(name)
         return float(text) if re.fullmatch(r"-?\d{1,12}(\.\d*)?", text) else default
 
     def count(self, name: str, default: int) -> int:
+        """Returns a flag's value as a whole number, or the default if it is absent or no number."""
         return int(self.number(name, default))
 
     def repeatable(self, name: str) -> bool:
-        """A flag that we do not know may be, so it is never folded."""
+        """Whether a flag may be given more than once. One that we do not know may, so it is never folded."""
         forms = self.template.forms.get(name)
         return not forms or forms[0].repeatable
 
@@ -91,6 +103,7 @@ class Flags:
         return self.with_items([flag for flag in self.items if flag.name not in names])
 
     def overlaid(self, other: "Flags") -> "Flags":
+        """Returns these flags with `other` appended, in place of any of the same names."""
         return self.with_items([*self.without({flag.name for flag in other}), *other])
 
     def folded(self) -> "Flags":
@@ -100,12 +113,16 @@ class Flags:
 
 
 def known_spelling(spelling: str, template: Template) -> str:
+    """Returns a flag as the template spells it: stripped, and with dashes if the engine takes underscores."""
     spelling = spelling.strip()
     return spelling.replace("_", "-") if template.underscores and spelling.startswith("--") else spelling
 
 
 def _is_value(word: str, group: list[str], template: Template) -> bool:
-    """A value such as `-secret` looks like a flag. It is a value where one is due and no flag has that name."""
+    """Whether a word that looks like a flag, such as `-secret`, is a value of the flag in `group`.
+
+    It is where a value is due and no flag has that name.
+    """
     if word.startswith("--") or word in template.forms:
         return False
     forms = template.forms.get(known_spelling(group[0], template), [])
@@ -113,20 +130,27 @@ def _is_value(word: str, group: list[str], template: Template) -> bool:
 
 
 def overlay_of(config: Config, template: Template) -> Flags:
-    """Strata's `user_args`: a second list of flags, which its server lays over `args`."""
+    """Returns Strata's `user_args`: a second list of flags, which its server applies on top of `args`."""
     return Flags.parse(config.get(template.overlay_key or "") or [], template)
 
 
 def outranking_overlay(config: Config, template: Template) -> set[str]:
-    """The flags that were added, changed or deleted in `args` since upstream's setup noted them in `args_written`."""
+    """Returns the flags for which `args` outranks the overlay.
+
+    They are those that were added, changed or deleted since upstream's setup noted them in `args_written`.
+    """
     written = config.get(template.written_key or "")
     if not isinstance(written, list):
         return set()
-    then, now = Flags.parse(written, template), Flags.parse(config.get("args", []), template)
+    then = Flags.parse(written, template)
+    now = Flags.parse(config.get("args", []), template)
     return {flag.name for flag in (*then, *now) if then.named(flag.name) != now.named(flag.name)}
 
 
 def flags_of(config: Config, template: Template) -> Flags:
-    """The flags that the engine will really get."""
-    flags, overlay = Flags.parse(config.get("args", []), template), overlay_of(config, template)
-    return flags.overlaid(overlay.without(outranking_overlay(config, template))) if overlay.items else flags
+    """Returns the flags that the engine will really get: `args`, with any overlay applied."""
+    flags = Flags.parse(config.get("args", []), template)
+    overlay = overlay_of(config, template)
+    if not overlay.items:
+        return flags
+    return flags.overlaid(overlay.without(outranking_overlay(config, template)))

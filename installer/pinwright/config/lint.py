@@ -12,6 +12,7 @@ from pinwright.tables.engine_spec import Combination
 
 
 def lint(flags: Flags, version: str | None) -> list[Finding]:
+    """Finds the flags that are doubled, conflicting, malformed, unknown, or unsupported by this version."""
     template = flags.template
     findings = [
         Finding("doubled_flag", "error", f"{name} is given {count} times.", "Keep one of them.")
@@ -19,7 +20,8 @@ def lint(flags: Flags, version: str | None) -> list[Finding]:
         if count > 1 and not flags.repeatable(name)
     ]
     for group in template.exclusive:
-        if len(present := [name for name in group if name in flags]) > 1:
+        present = [name for name in group if name in flags]
+        if len(present) > 1:
             findings.append(
                 Finding("conflicting_flags", "error", f"{' and '.join(present)} conflict.", "Keep one of them.")
             )
@@ -29,7 +31,7 @@ def lint(flags: Flags, version: str | None) -> list[Finding]:
 
 
 def matching(rules: list[Combination], flags: Flags, version: str | None) -> list[str]:
-    """The text of each rule that these flags meet."""
+    """Returns the text of each rule that these flags meet."""
     found = []
     for rule in rules:
         has = all(name in flags and re.fullmatch(pattern, flags.get(name)) for name, pattern in rule.having.items())
@@ -40,6 +42,7 @@ def matching(rules: list[Combination], flags: Flags, version: str | None) -> lis
 
 
 def _check(flag: Flag, flags: Flags, version: str | None) -> Iterator[Finding]:
+    """Yields the problems of one flag."""
     template = flags.template
     forms = template.forms.get(flag.name, [])
 
@@ -55,9 +58,10 @@ def _check(flag: Flag, flags: Flags, version: str | None) -> Iterator[Finding]:
         return
     if flag.spelling != flag.spelling.strip():
         yield malformed("the flag has stray spaces around it")
-    if flag.joined and (
-        template.joined_since is None or (version and not template.reaches(version, template.joined_since))
-    ):
+    takes_joined = template.joined_since is not None and (
+        not version or template.reaches(version, template.joined_since)
+    )
+    if flag.joined and not takes_joined:
         yield malformed(f"this {template.name} does not take --flag=value", "Write the value as the next item.")
     if not forms:
         hint = suggestion(flag.name, template.forms)
@@ -66,15 +70,15 @@ def _check(flag: Flag, flags: Flags, version: str | None) -> Iterator[Finding]:
         )
         return
     form = template.form(flag.name, version) if version else None
-    later = form.later.get(known_spelling(flag.spelling, template)) if form else None
-    if version and (
-        why := obstacle(flag, template, version)
-        or (not template.reaches(version, later) and f"needs {template.name} {later}")
-    ):
-        changes = [(old, new) for old, new in migrate(flags, version)[1] if str(flag) in old and new]
-        remedy = "".join(f"Write {new} in place of {old}." for old, new in changes[-1:])
-        yield Finding("unsupported_flag", "error", f"{flag} {why}, and this is {version}.", remedy)
-        return
+    if version:
+        why = obstacle(flag, template, version)
+        spelled_since = form.later.get(known_spelling(flag.spelling, template)) if form else None
+        if not why and not template.reaches(version, spelled_since):
+            why = f"needs {template.name} {spelled_since}"
+        if why:
+            remedy = _replacement(flag, flags, version)
+            yield Finding("unsupported_flag", "error", f"{flag} {why}, and this is {version}.", remedy)
+            return
     form = form or next((other for other in forms if other.values == len(flag.values)), forms[-1])
     if len(flag.values) != form.values and not (form.values < 0 and flag.values):
         yield malformed(f"it takes {abs(form.values)} value(s), not {len(flag.values)}")
@@ -83,6 +87,14 @@ def _check(flag: Flag, flags: Flags, version: str | None) -> Iterator[Finding]:
         yield malformed(f"the value must be {form.means or f'one of {choices}'}")
     elif form.bounds and not _within(flag.values[0], *form.bounds):
         yield malformed(f"the value must be a number from {form.bounds[0]:.10g} to {form.bounds[1]:.10g}")
+
+
+def _replacement(flag: Flag, flags: Flags, version: str) -> str:
+    """Says what to write in place of a flag that this version refuses. Returns "" if nothing replaces it."""
+    for old, new in reversed(migrate(flags, version).changes):
+        if str(flag) in old and new:
+            return f"Write {new} in place of {old}."
+    return ""
 
 
 def _within(text: str, low: float, high: float) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from pinwright.config.flags import Config, Flag, Flags
+from pinwright.config.flags import STRAY, Config, Flag, Flags
 from pinwright.system import redact
 from pinwright.tables.engine_spec import Template
 
@@ -17,6 +17,8 @@ Items = dict[str, Any]
 
 
 class Change(NamedTuple):
+    """How one item changed, and why. None means that the item is absent."""
+
     item: str
     before: str | None
     after: str | None
@@ -39,6 +41,8 @@ class Claims:
 
 @dataclass
 class Merged:
+    """A merge's result: the config, the next base, and the hand edits that were kept or overridden."""
+
     config: Config
     base: Config
     edited: list[str] = field(default_factory=list)
@@ -54,6 +58,7 @@ def show(item: str, items: Items) -> str | None:
 
 
 def items_of(config: Config, template: Template) -> Items:
+    """Flattens a config into its items: flags by name, and keys by dotted path."""
     flags = Flags.parse(config.get("args", []), template)
     items: Items = {flag.name: flags.named(flag.name) for flag in flags}
     for key, value in config.items():
@@ -65,7 +70,9 @@ def items_of(config: Config, template: Template) -> Items:
 
 
 def hand_edits(base: Config, disk: Config, template: Template) -> list[Change]:
-    was, now = items_of(base, template), items_of(disk, template)
+    """Lists the items in which the config on disk differs from the one that was last generated."""
+    was = items_of(base, template)
+    now = items_of(disk, template)
     return [
         Change(item, show(item, was), show(item, now), "hand edit")
         for item in was | now
@@ -81,8 +88,15 @@ def with_items(config: Config, names: Collection[str], source: Config, template:
 
 
 def merge(base: Config, disk: Config, new: Config, claims: Claims, template: Template) -> Merged:
-    was, mine, wanted = (items_of(config, template) for config in (base, disk, new))
-    result, next_base = dict(mine), dict(was)
+    """Merges the `new` config into the one on `disk`.
+
+    A hand edit, which is a difference between `base` and `disk`, is kept unless `claims` covers its item.
+    """
+    was = items_of(base, template)
+    mine = items_of(disk, template)
+    wanted = items_of(new, template)
+    result = dict(mine)
+    next_base = dict(was)
     merged = Merged({}, {})
     for item in mine | was | wanted:
         edited = mine.get(item, ABSENT) != was.get(item, ABSENT)
@@ -99,19 +113,23 @@ def merge(base: Config, disk: Config, new: Config, claims: Claims, template: Tem
     for group in template.exclusive + template.alternatives:
         _settle_conflict(group, result, next_base, claims, merged)
     merged.config = _assemble(result, disk, new, template)
-    merged.base = {
-        key: value for key, value in _assemble(next_base, base, new, template).items() if value not in ([], {})
-    }
+    assembled = _assemble(next_base, base, new, template)
+    merged.base = {key: value for key, value in assembled.items() if value not in ([], {})}
     return merged
 
 
 def _settle_conflict(group: list[str], result: Items, base: Items, claims: Claims, merged: Merged) -> None:
-    """Of flags that exclude each other, a changed request beats a hand edit, and a hand edit beats a recommendation."""
+    """Removes the losers among flags that exclude each other.
+
+    A changed request beats a hand edit, and a hand edit beats a recommendation.
+    """
     present = [name for name in group if name in result]
-    winners = [n for n in present if n in claims.value or n in claims.presence] or [
-        n for n in present if n in merged.edited
-    ]
-    for name in set(present) - set(winners) if winners else ():
+    winners = [name for name in present if name in claims.value or name in claims.presence]
+    if not winners:
+        winners = [name for name in present if name in merged.edited]
+    if not winners:
+        return
+    for name in set(present) - set(winners):
         if name in merged.edited:
             merged.edited.remove(name)
             merged.overridden.append(name)
@@ -133,12 +151,14 @@ def _assemble(items: Items, layout: Config, new: Config, template: Template) -> 
         elif isinstance(shape, dict) or isinstance(new.get(key), dict):
             names = [name for source in (layout.get(key), new.get(key)) if isinstance(source, dict) for name in source]
             table = {name: items[f"{key}.{name}"] for name in names if f"{key}.{name}" in items}
-            if table or layout.get(key) == {} or (key == "env" and (key in layout or not layout)):
+            stays_when_empty = layout.get(key) == {} or (key == "env" and (key in layout or not layout))
+            if table or stays_when_empty:
                 config[key] = table
     return config
 
 
 def _arrange(items: Items, layout: Flags, new: Flags) -> list[str]:
+    """Returns the words of the flags among `items`, ordered as in `layout`, and added ones as in `new`."""
     placed: list[Flag] = []
     for flag in layout:
         group: tuple[Flag, ...] = items.get(flag.name, ())
@@ -149,10 +169,14 @@ def _arrange(items: Items, layout: Flags, new: Flags) -> list[str]:
     at = 0
     for flag in new:
         positions = [n for n, other in enumerate(placed) if other.name == flag.name]
-        if not positions:
-            at = max(at, int(bool(placed) and not placed[0].name))  # stray words must stay in front
-            placed[at:at] = items.get(flag.name, ())
-        at = positions[-1] + 1 if positions else at + len(items.get(flag.name, ()))
+        if positions:
+            at = positions[-1] + 1
+            continue
+        if placed and placed[0].name == STRAY:
+            at = max(at, 1)  # stray words must stay in front
+        added = items.get(flag.name, ())
+        placed[at:at] = added
+        at += len(added)
     return layout.with_items(placed).words
 
 
@@ -166,6 +190,7 @@ def followed(value: Any, moved: Mapping[str, str]) -> Any:
 
 
 def texts_in(value: Any) -> Iterator[str]:
+    """Yields every text in a JSON value, at any depth."""
     if isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
             yield from texts_in(item)

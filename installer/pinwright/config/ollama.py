@@ -17,6 +17,7 @@ SAME_NAME = re.compile(r"top_[kp]|min_p|seed|mirostat|main_gpu|repeat_last_n|(re
 
 
 def flag_of(parameter: str) -> str | None:
+    """Returns the llama-server flag for one of Ollama's parameters, or None if there is none."""
     if SAME_NAME.fullmatch(parameter):
         return "--" + parameter.replace("_", "-")
     return FLAGS.get(parameter)

@@ -11,7 +11,7 @@ from pinwright.tables.engine_spec import Template
 Section = dict[str, str]
 SHARED = "*"
 NOT_FLAGS = ("version", "load-on-startup", "stop-timeout", "dedup-cache-models")
-TRUE, FALSE = ("true", "on", "1", "enabled", "yes"), ("false", "off", "0", "disabled", "no")
+FALSE = ("false", "off", "0", "disabled", "no")
 
 
 def _sections(text: str, source: object) -> dict[str, Section]:
@@ -28,7 +28,7 @@ def _sections(text: str, source: object) -> dict[str, Section]:
 
 
 def read(text: str, source: object, template: Template) -> dict[str, list[str]]:
-    """The words of each section. Keys above the first count as shared."""
+    """Returns each section of a presets file as command-line words. Keys above the first count as shared."""
     return {name: _flags_of(section, template).words for name, section in _sections(text, source).items()}
 
 
@@ -51,7 +51,8 @@ def migrated(text: str, source: object, template: Template) -> Migrated | None:
     version = template.version
     if not version:
         return None
-    lines, changes = [], []
+    lines = []
+    changes = []
     shared = _refused(sections[SHARED], template, version)
     for name, section in sections.items():
         refused = _refused(section, template, version)
@@ -60,7 +61,7 @@ def migrated(text: str, source: object, template: Template) -> Migrated | None:
             # Several old keys can make one new key, so a section's are migrated together with the shared ones.
             switches = {_switch(key, template) for key in refused}
             inherited = {key: value for key, value in shared.items() if _switch(key, template) not in switches}
-            flags = migrate(_flags_of(inherited | refused, template), version)[0]
+            flags = migrate(_flags_of(inherited | refused, template), version).flags
             runnable = [flag for flag in flags if not obstacle(flag, template, version)]
             added = {flag.name.lstrip("-"): ",".join(flag.values) or "true" for flag in runnable}
             added = {key: value for key, value in added.items() if key not in kept}
@@ -78,11 +79,13 @@ def _lines(section: Section) -> list[str]:
 
 
 def _switch(key: str, template: Template) -> str:
-    """One name for a key and its opposite."""
+    """Returns one name for both a key and its opposite, such as --mmap for mmap and no-mmap."""
     return words_of(key, "true", template)[0].replace("--no-", "--")
 
 
 def _refused(section: Section, template: Template, version: str) -> Section:
+    """Returns the entries of a section that this version does not take."""
+
     def is_refused(key: str, value: str) -> bool:
         # A key that is turned off stands for no flag, and is refused all the same.
         words = words_of(key, value, template) or words_of(key, "true", template)
@@ -93,7 +96,10 @@ def _refused(section: Section, template: Template, version: str) -> Section:
 
 
 def words_of(key: str, value: str, template: Template) -> list[str]:
-    """A key is a flag without its dashes, or the variable that stands for it."""
+    """Returns the command-line words for one entry.
+
+    A key is a flag without its dashes, or the variable that stands for it.
+    """
     plain = key.removeprefix(template.flag_variables or "").lower().replace("_", "-")
     spellings = (template.variables.get(key), f"--{key}", f"-{key}", f"--{plain}")
     flag = next((name for name in spellings if name in template.forms), f"--{plain}")

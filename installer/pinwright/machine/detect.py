@@ -40,6 +40,7 @@ def _memlock() -> Found:
 
 
 def _system_probes(found: Found, folder: Path) -> Probes:
+    """Returns the probes that are particular to this operating system."""
     if sys.platform == "win32":
         from pinwright.machine import windows
 
@@ -55,6 +56,7 @@ def _system_probes(found: Found, folder: Path) -> Probes:
 
 
 def gather(found: Found, probes: Probes) -> Found:
+    """Runs the probes in order and merges their facts into `found`. A failure's reason goes under "unknown"."""
     for fact, probe in probes.items():
         try:
             for key, value in probe().items():
@@ -70,6 +72,7 @@ def gather(found: Found, probes: Probes) -> Found:
 
 
 def detect() -> Machine:
+    """Returns this machine's facts, with what was measured here before."""
     folder = disk.nearest_existing(home.root())
     arch = platform.machine().lower()
     found: Found = {"os": THIS_OS, "arch": {"amd64": "x86_64"}.get(arch, arch), **_ram()}
@@ -80,21 +83,21 @@ def detect() -> Machine:
         **_system_probes(found, folder),
         "gpus": lambda: nvidia.probe(found, os.environ),
     }
-    gather(found, probes).pop("nvidia_expected", None)
+    gather(found, probes)
+    found.pop("nvidia_expected", None)
     machine = validated(found)
     machine.ram_gbps = ram_speed.gbps_of(machine)
     return with_ceilings(machine)
 
 
 def validated(found: Found) -> Machine:
-    """A value that makes no sense is dropped alone."""
+    """Builds a Machine from probed facts. A value that makes no sense is dropped, and noted as unknown."""
     try:
         return Machine.model_validate(found)
     except ValidationError as error:
         for problem in error.errors():
             *place, last = problem["loc"]
             del reduce(getitem, place, found)[last]  # type: ignore[arg-type]
-            found.setdefault("unknown", {})[".".join(map(str, problem["loc"]))] = (
-                f"unknown, because it reads {problem['input']!r}"
-            )
+            fact = ".".join(map(str, problem["loc"]))
+            found.setdefault("unknown", {})[fact] = f"unknown, because it reads {problem['input']!r}"
         return Machine.model_validate(found)

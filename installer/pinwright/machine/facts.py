@@ -34,7 +34,9 @@ INTEGRATED = re.compile(
 def _wsl_version(value: object) -> object:
     if value is True:
         raise ValueError("say which WSL it is: 1 or 2")
-    return int(str(value)) if value in ("1", "2") else value or None
+    if value in ("1", "2"):
+        return int(str(value))
+    return value or None
 
 
 class Cpu(Strict):
@@ -47,6 +49,7 @@ class Cpu(Strict):
 
     @property
     def fast_cores(self) -> int | None:
+        """The number of performance cores that may be used, or of all cores if they are of one kind."""
         return min(filter(None, (self.performance_cores, self.cores)), default=None)
 
 
@@ -72,7 +75,10 @@ class Gpu(Strict):
 
     @property
     def shares_ram(self) -> bool:
-        """By kind. Size tells little: a laptop may give its integrated GPU more than the GPU beside it has."""
+        """Whether the GPU uses the system's RAM, and has no VRAM of its own.
+
+        It goes by kind. Size tells little: a laptop may give its integrated GPU more than the GPU beside it has.
+        """
         if self.integrated is not None:
             return self.integrated
         if self.vendor == "nvidia":
@@ -129,10 +135,12 @@ class Machine(Strict):
     file: str | None = Field(None, exclude=True)
 
     @model_validator(mode="after")
-    def _implied(self) -> Self:
-        self.dxg = self.wsl == 2 if self.dxg is None else self.dxg
+    def _fill_in_implied_facts(self) -> Self:
+        if self.dxg is None:
+            self.dxg = self.wsl == 2
         for position, gpu in enumerate(self.nvidia):
-            gpu.index = position if gpu.index is None else gpu.index
+            if gpu.index is None:
+                gpu.index = position
         return self
 
     @property
@@ -149,7 +157,7 @@ class Machine(Strict):
 
     @property
     def under_wsl(self) -> bool:
-        """A container or a custom kernel may show only one of the two signs."""
+        """Whether this is WSL 2. A container or a custom kernel may show only one of the two signs."""
         return bool(self.wsl == 2 or self.dxg)
 
     @property
@@ -164,10 +172,12 @@ class Machine(Strict):
 
     @property
     def has_gpu_choice(self) -> bool:
+        """Whether there are several NVIDIA GPUs, or a MIG slice, to choose from."""
         return len(self.nvidia) > 1 or any((gpu.uuid or "").startswith("MIG-") for gpu in self.nvidia)
 
     @property
     def small_page_file(self) -> bool:
+        """Whether Windows' page file is known to stay under 4 GiB."""
         return self.page_file_gib is not None and self.page_file_gib + (self.page_file_growth_gib or 0) < 4
 
     @property
@@ -175,10 +185,12 @@ class Machine(Strict):
         return int(self.driver.split(".")[0]) if self.driver else None
 
     def path(self, *parts: object) -> PurePath:
-        """A path spelled for this machine's OS."""
-        return (PureWindowsPath if self.os == "windows" else PurePosixPath)(*map(str, parts))
+        """Joins parts into a path in the style of this machine's OS."""
+        path_type = PureWindowsPath if self.os == "windows" else PurePosixPath
+        return path_type(*map(str, parts))
 
     def program(self, name: str) -> str:
+        """Returns a program's file name on this machine's OS."""
         return f"{name}.exe" if self.os == "windows" else name
 
     def as_json(self) -> dict[str, Any]:

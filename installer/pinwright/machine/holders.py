@@ -14,6 +14,7 @@ MOST_NAMED = 4
 
 
 def _on_gpu(gpu: Gpu) -> dict[int, int]:
+    """Returns the VRAM that each process uses on an NVIDIA GPU, by process id."""
     held: dict[int, int] = {}
     with contextlib.suppress(Exception):  # whatever the driver does, the shortage is still to be reported
         pynvml.nvmlInit()
@@ -24,23 +25,27 @@ def _on_gpu(gpu: Gpu) -> dict[int, int]:
 
 
 def vram_of(gpus: Iterable[Gpu], pids: Collection[int]) -> int:
-    """What these processes hold on NVIDIA GPUs, as far as the driver says."""
+    """Returns the bytes of VRAM that these processes use on NVIDIA GPUs, as far as the driver says."""
     return sum(held for gpu in gpus for pid, held in _on_gpu(gpu).items() if pid in pids)
 
 
 def named(pid: int) -> str:
+    """Describes a process by its name and id, or by its id alone if the name cannot be read."""
     with contextlib.suppress(psutil.Error):
         return f"{psutil.Process(pid).name()} (process {pid})"
     return f"process {pid}"
 
 
 def holders(gpu: Gpu | None) -> list[str]:
-    """The largest first. With no GPU, those of the RAM."""
+    """Describes the other processes that use the most of a GPU's VRAM, or of the RAM if `gpu` is None."""
+    held = {}
     if gpu is None:
-        sizes = {each.pid: each.info["memory_info"] for each in psutil.process_iter(["memory_info"])}
-        held = {pid: memory.rss for pid, memory in sizes.items() if memory and memory.rss > 256 * MIB}
-    else:
-        held = _on_gpu(gpu) if gpu.vendor == "nvidia" else {}
+        for process in psutil.process_iter(["memory_info"]):
+            memory = process.info["memory_info"]
+            if memory and memory.rss > 256 * MIB:
+                held[process.pid] = memory.rss
+    elif gpu.vendor == "nvidia":
+        held = _on_gpu(gpu)
     held.pop(os.getpid(), None)
     largest = sorted(held, key=lambda pid: -held[pid])[:MOST_NAMED]
     return [named(pid) + (f" with {size(held[pid])}" if held[pid] else "") for pid in largest]

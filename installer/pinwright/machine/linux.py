@@ -15,6 +15,7 @@ FULL_AVX512 = {"avx512f", "avx512bw", "avx512vl", "avx512_vnni", "avx512vbmi"}
 
 
 def probes(found: Found, folder: Path, root: Path = ram.ROOT) -> Probes:
+    """Returns Linux's probes, each under the fact that is unknown if it fails. Later ones read `found`."""
     return {
         "wsl": lambda: platform(root),
         "distribution": lambda: distribution(root),
@@ -35,6 +36,7 @@ def _text(path: Path) -> str:
 
 
 def platform(root: Path) -> Found:
+    """Reads the kernel's version, and whether it runs under WSL."""
     kernel = (root / "proc/sys/kernel/osrelease").read_text().strip()
     dxg = (root / "dev/dxg").exists()
     if kernel.endswith("-Microsoft"):
@@ -52,6 +54,7 @@ def distribution(root: Path) -> Found:
 
 
 def container(root: Path) -> Found:
+    """Finds out whether this process runs in a container."""
     marked = (root / ".dockerenv").exists() or (root / "run/.containerenv").exists()
     mount = re.search(r"^\S+ / overlay .*", _text(root / "proc/mounts"), re.MULTILINE)
     # Image-based and live systems boot from an overlay too.
@@ -64,26 +67,31 @@ def container(root: Path) -> Found:
 
 
 def cgroup(root: Path) -> Found:
+    """Reads the cgroup's memory limit and headroom."""
     group = ram.cgroup(root)
     return {"cgroup_limit_gib": gib(group.limit), "cgroup_headroom_gib": gib(group.headroom)} if group else {}
 
 
 def cpu_quota(root: Path, counts: Found) -> Found:
-    """More threads than the cgroup has time for would stall each other."""
-    shares = []
-    for _, controllers, group in (line.split(":", 2) for line in _text(root / "proc/self/cgroup").splitlines()):
-        mount, own = root / "sys/fs/cgroup" / controllers, Path(group.lstrip("/"))
-        for folder in (mount / part for part in (own, *own.parents)):
-            said = (
-                _text(folder / "cpu.max")
-                or f"{_text(folder / 'cpu.cfs_quota_us')} {_text(folder / 'cpu.cfs_period_us')}"
-            )
-            if match := re.fullmatch(r"(\d+) (\d+)", said):
-                shares.append(max(1, int(match[1]) // int(match[2])))
-    return {"cpu": {key: min(counts[key], *shares) for key in ("cores", "threads") if key in counts}} if shares else {}
+    """Caps the counts of cores and threads at the cgroup's CPU quota, since more threads would stall each other."""
+    quotas = []
+    for line in _text(root / "proc/self/cgroup").splitlines():
+        _, controllers, group = line.split(":", 2)
+        own = Path(group.lstrip("/"))
+        for part in (own, *own.parents):
+            folder = root / "sys/fs/cgroup" / controllers / part
+            quota = _text(folder / "cpu.max")
+            if not quota:  # cgroup v1
+                quota = f"{_text(folder / 'cpu.cfs_quota_us')} {_text(folder / 'cpu.cfs_period_us')}"
+            if match := re.fullmatch(r"(\d+) (\d+)", quota):
+                quotas.append(max(1, int(match[1]) // int(match[2])))
+    if not quotas:
+        return {}
+    return {"cpu": {key: min(counts[key], *quotas) for key in ("cores", "threads") if key in counts}}
 
 
 def cpu(root: Path) -> Found:
+    """Reads the CPU's name and vector instructions."""
     text = (root / "proc/cpuinfo").read_text()
     name = re.search(r"^model name\s*: (.*)", text, re.MULTILINE)
     listed = re.search(r"^(?:flags|Features)\s*: (.*)", text, re.MULTILINE)
@@ -97,6 +105,7 @@ def cpu(root: Path) -> Found:
 
 
 def core_kinds(root: Path, under_wsl: bool) -> Found:
+    """Counts the performance and efficiency cores of a CPU that has both."""
     if under_wsl:
         raise LookupError("WSL shows every core as the same kind")
     counts = {}
@@ -109,9 +118,12 @@ def core_kinds(root: Path, under_wsl: bool) -> Found:
 
 
 def spinning(root: Path, device: int, under_wsl: bool) -> Found:
-    node = (root / f"sys/dev/block/{device >> 8 & 0xFFF}:{device & 0xFF | device >> 12 & 0xFFF00}").resolve()
+    """Finds out whether the block device with this number is a spinning disk."""
+    major = device >> 8 & 0xFFF
+    minor = device & 0xFF | device >> 12 & 0xFFF00
+    node = (root / f"sys/dev/block/{major}:{minor}").resolve()
     if under_wsl or node.name.startswith(("vd", "xvd")):
-        raise LookupError("a virtual disk claims to spin whatever lies beneath it")
+        raise LookupError("a virtual disk claims to spin, whatever disk it is stored on")
     flag = _text(node / "queue/rotational") or _text(node.parent / "queue/rotational")
     if not flag:
         raise LookupError("the file system is not on one block device")
@@ -119,7 +131,9 @@ def spinning(root: Path, device: int, under_wsl: bool) -> Found:
 
 
 def pci_gpus(root: Path) -> Found:
-    gpus, has_nvidia = [], False
+    """Lists the AMD and Intel GPUs on the PCI bus, and says why an NVIDIA GPU is expected, if one is."""
+    gpus = []
+    has_nvidia = False
     for device in sorted((root / "sys/bus/pci/devices").glob("*")):
         if not _text(device / "class").startswith("0x03"):
             continue
@@ -132,11 +146,18 @@ def pci_gpus(root: Path) -> Found:
             if VENDORS[vendor] == "intel":  # its integrated GPU always has this place on the bus
                 gpus[-1]["integrated"] = device.name.endswith("00:02.0")
     module = re.search(r" (\d+\.\d+[.\d]*) ", _text(root / "proc/driver/nvidia/version"))
-    sign = f"the NVIDIA kernel module {module[1]} is loaded" if module else "an NVIDIA GPU is on the PCI bus"
-    return {"gpus": gpus, "nvidia_expected": sign if module or has_nvidia else None}
+    expected = None
+    if module:
+        expected = f"the NVIDIA kernel module {module[1]} is loaded"
+    elif has_nvidia:
+        expected = "an NVIDIA GPU is on the PCI bus"
+    return {"gpus": gpus, "nvidia_expected": expected}
 
 
 def _pci_name(root: Path, vendor: str, device: str) -> str:
+    """Looks up a GPU's name in the system's list of PCI ids."""
     names = _text(root / "usr/share/misc/pci.ids") or _text(root / "usr/share/hwdata/pci.ids")
     match = re.search(rf"^{vendor}  .*\n(?:[\t#].*\n)*?\t{device}  (.*)", names, re.MULTILINE)
-    return f"{'AMD' if vendor == '1002' else 'Intel'} {match[1] if match else f'GPU {device}'}"
+    maker = "AMD" if vendor == "1002" else "Intel"
+    model = match[1] if match else f"GPU {device}"
+    return f"{maker} {model}"

@@ -12,18 +12,23 @@ def probes() -> Probes:
 
 
 def _translated() -> str:
-    """`sysctl -a` leaves this one out."""
+    """Returns the line that says whether we run under Rosetta, which `sysctl -a` leaves out."""
     return output_of("/usr/sbin/sysctl", "-i", "sysctl.proc_translated")
 
 
 def parse(text: str) -> Found:
+    """Reads the facts about the CPU and the GPU from sysctl's output."""
     values = dict(re.findall(r"^([\w.]+): (.*)", text, re.MULTILINE))
     name = values.get("machdep.cpu.brand_string", "")
     # Under Rosetta, Python and what it starts see an x86 machine.
     silicon = "Apple" in name or "1" in (values.get("sysctl.proc_translated"), values.get("hw.optional.arm64"))
-    name = "Apple silicon" if silicon and not name.startswith("Apple") else name
-    flags = {"avx": "avx1_0", "avx2": "avx2_0", "fma": "fma", "avx512f": "avx512f"}
-    features = ["asimd"] if silicon else [f for f, key in flags.items() if values.get(f"hw.optional.{key}") == "1"]
+    if silicon and not name.startswith("Apple"):
+        name = "Apple silicon"
+    if silicon:
+        features = ["asimd"]
+    else:
+        keys = {"avx": "avx1_0", "avx2": "avx2_0", "fma": "fma", "avx512f": "avx512f"}
+        features = [feature for feature, key in keys.items() if values.get(f"hw.optional.{key}") == "1"]
     found: Found = {
         "kernel": values.get("kern.osrelease"),
         "cpu": {"name": name, "features": features} | _core_kinds(values),
@@ -36,7 +41,10 @@ def parse(text: str) -> Found:
 
 
 def _core_kinds(values: dict[str, str]) -> Found:
-    """By each level's name: some chips have two tiers of fast cores, and no slow ones."""
+    """Counts the performance and efficiency cores.
+
+    It goes by each level's name: some chips have two tiers of fast cores, and no slow ones.
+    """
     counts = {"performance_cores": 0, "efficiency_cores": 0}
     for level in takewhile(lambda n: f"hw.perflevel{n}.physicalcpu" in values, count()):
         slow = values.get(f"hw.perflevel{level}.name", "Efficiency" if level else "") == "Efficiency"

@@ -9,7 +9,7 @@ MACOS_26_KERNEL = 25
 
 
 def metal_limit_gib(ram_gib: float, kernel: str | None) -> float:
-    """The memory that Metal may use, unless the user has set iogpu.wired_limit_mb. More can panic the kernel."""
+    """Returns what Metal may use, unless the user has set iogpu.wired_limit_mb. More can panic the kernel."""
     major = re.match(r"\d{1,9}", kernel or "")
     is_older = major and int(major[0]) < MACOS_26_KERNEL
     shares = METAL_SHARES_BEFORE_MACOS_26 if is_older else METAL_SHARES

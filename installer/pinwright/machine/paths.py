@@ -13,7 +13,7 @@ THIS_OS = {"win32": "windows", "darwin": "macos"}.get(sys.platform, "linux")
 
 
 def spelled(machine: Machine, text: str) -> PurePath:
-    """A path in the machine's own style. `~` is expanded only if the machine has this OS."""
+    """Returns a text as a path in the machine's own style. `~` is expanded only if the machine has this OS."""
     return machine.path(os.path.expanduser(text) if machine.os == THIS_OS else text)
 
 
@@ -24,7 +24,7 @@ def beside(config: Mapping[str, Any], text: str) -> str:
 
 
 def home_on(machine: Machine) -> PurePath:
-    """Where Pinwright's home is, or would be, on a machine."""
+    """Returns where Pinwright's home is, or would be, on a machine."""
     if (machine.os == "windows") == (os.name == "nt"):
         return machine.path(home.root())
     return machine.path("C:/Pinwright" if machine.os == "windows" else "/opt/pinwright")

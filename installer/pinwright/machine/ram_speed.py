@@ -20,12 +20,12 @@ MOST_GBPS = 1e4
 
 
 def stored_at() -> Path:
-    """Outside the home, which `plan` leaves alone. Every home on the machine shares it."""
+    """Returns the path of the stored speed. Every home shares it, and `plan` may write it, as it is in none."""
     return platformdirs.user_cache_path("pinwright", appauthor=False) / "ram-speed.json"
 
 
 def gbps_of(machine: Machine) -> float | None:
-    """The stated, the stored or a newly measured bandwidth. None where it must be guessed."""
+    """Returns the RAM's bandwidth as stated, stored or newly measured, or None where it must be guessed."""
     if stated := os.environ.get(VARIABLE, "").strip():
         return _stated(stated)
     hardware = [machine.cpu.name, machine.cpu.cores, round(machine.ram_gib)]
@@ -33,7 +33,9 @@ def gbps_of(machine: Machine) -> float | None:
     gbps = stored.get("gbps")
     if stored.get("measured_on") == hardware and isinstance(gbps, float) and 0 < gbps < MOST_GBPS:
         return gbps
-    free_gib = min(each for each in (machine.ram_available_gib or 0, machine.cgroup_headroom_gib) if each is not None)
+    free_gib = machine.ram_available_gib or 0
+    if machine.cgroup_headroom_gib is not None:
+        free_gib = min(free_gib, machine.cgroup_headroom_gib)
     if free_gib * GIB < 2 * BUFFER_BYTES:
         return None
     # A figure that cannot be stored is not used, since it would differ a little in each run.
@@ -55,7 +57,10 @@ def _stated(text: str) -> float | None:
 
 
 def measure(cores: int) -> float:
-    """Reads a large buffer on every core at once. The fastest pass counts, since other programs only slow one down."""
+    """Returns the GB/s at which all cores together read a large buffer.
+
+    The fastest pass counts, since other programs only slow one down.
+    """
     import numpy as np
 
     def filled(_: int) -> "np.ndarray":

@@ -16,7 +16,8 @@ DISPLAY_CLASS = r"SYSTEM\CurrentControlSet\Control\Class\{4d36e968-e325-11ce-bfc
 FEATURES = {"sse3": 13, "avx": 39, "avx2": 40, "avx512f": 41}
 VENDORS = {"ven_1002": "amd", "ven_8086": "intel"}
 PRESENT_OF_CLASS = 0x300  # CM_GETIDLIST_FILTER_CLASS and _PRESENT
-IOCTL_STORAGE_QUERY_PROPERTY, SEEK_PENALTY = 0x2D1400, 7
+IOCTL_STORAGE_QUERY_PROPERTY = 0x2D1400
+SEEK_PENALTY = 7
 
 
 def core_kinds(records: bytes) -> Found:
@@ -34,15 +35,23 @@ def core_kinds(records: bytes) -> Found:
 
 
 def adapters(entries: list[dict[str, Any]], present: list[str] | None) -> Found:
-    """The registry keeps the entry of a GPU that was removed, so each present device claims one, the latest first."""
-    left, gpus, expected = Counter(_model(device) for device in present or ()), list[Found](), None
+    """Lists the AMD and Intel GPUs among the registry's display adapters, and notes any of NVIDIA's.
+
+    The registry keeps the entry of a GPU that was removed, so each present device claims one, the latest first.
+    """
+    unclaimed = Counter(map(_model, present or ()))
+    gpus: list[Found] = []
+    expected = None
     for values in reversed(entries):
         model = _model(str(values.get("MatchingDeviceId", "")))
-        if not model or (present is not None and not left[model]):
+        was_removed = present is not None and not unclaimed[model]
+        if not model or was_removed:
             continue
-        left[model] -= 1
-        name, memory = values.get("DriverDesc", "GPU"), values.get("HardwareInformation.qwMemorySize")
-        memory = int.from_bytes(memory, "little") if isinstance(memory, bytes) else memory
+        unclaimed[model] -= 1
+        name = values.get("DriverDesc", "GPU")
+        memory = values.get("HardwareInformation.qwMemorySize")
+        if isinstance(memory, bytes):
+            memory = int.from_bytes(memory, "little")
         if model.startswith("ven_10de"):
             expected = f"Windows lists {name}"
         elif vendor := VENDORS.get(model[:8]):
@@ -51,7 +60,9 @@ def adapters(entries: list[dict[str, Any]], present: list[str] | None) -> Found:
 
 
 def _model(device: str) -> str:
-    return "".join(re.findall(r"ven_\w{4}&dev_\w{4}", device.lower())[:1])
+    """Returns the vendor and device part of a device's id, or "" if it has none."""
+    match = re.search(r"ven_\w{4}&dev_\w{4}", device.lower())
+    return match[0] if match else ""
 
 
 if sys.platform == "win32":
@@ -70,6 +81,7 @@ if sys.platform == "win32":
         }
 
     def _commit() -> Found:
+        """Reads the commit headroom and the page file's size."""
         status = ram.windows_memory()
         page_file = max(0, status.commit_limit - status.total)
         return {
@@ -85,7 +97,8 @@ if sys.platform == "win32":
         return {"cpu": {"name": name, "features": features}}
 
     def _cores() -> Found:
-        records, length = ctypes.create_string_buffer(1 << 16), ctypes.c_uint32(1 << 16)
+        records = ctypes.create_string_buffer(1 << 16)
+        length = ctypes.c_uint32(1 << 16)
         if not _kernel.GetLogicalProcessorInformationEx(0, records, ctypes.byref(length)):
             raise ctypes.WinError(ctypes.get_last_error())
         return core_kinds(records.raw[: length.value])
@@ -93,11 +106,9 @@ if sys.platform == "win32":
     def _spinning(folder: Path) -> Found:
         _kernel.CreateFileW.restype = ctypes.c_void_p
         volume = ctypes.c_void_p(_kernel.CreateFileW(f"\\\\.\\{folder.drive}", 0, 3, None, 3, 0, None))
-        query, reply, length = (
-            struct.pack("<III", SEEK_PENALTY, 0, 0),
-            ctypes.create_string_buffer(12),
-            ctypes.c_uint32(),
-        )
+        query = struct.pack("<III", SEEK_PENALTY, 0, 0)
+        reply = ctypes.create_string_buffer(12)
+        length = ctypes.c_uint32()
         try:
             if not _kernel.DeviceIoControl(
                 volume, IOCTL_STORAGE_QUERY_PROPERTY, query, 12, reply, 12, ctypes.byref(length), None
@@ -108,8 +119,9 @@ if sys.platform == "win32":
         return {"disk": {"spinning": bool(reply.raw[8])}}
 
     def _present() -> list[str] | None:
-        """The ids of the display adapters that are plugged in now."""
-        ids, guid = ctypes.create_unicode_buffer(1 << 15), DISPLAY_CLASS[DISPLAY_CLASS.index("{") :]
+        """Returns the ids of the display adapters that are plugged in now, or None if Windows does not say."""
+        ids = ctypes.create_unicode_buffer(1 << 15)
+        guid = DISPLAY_CLASS[DISPLAY_CLASS.index("{") :]
         failed = ctypes.WinDLL("cfgmgr32").CM_Get_Device_ID_ListW(guid, ids, len(ids), PRESENT_OF_CLASS)
         return None if failed else "".join(ids[:]).split("\0")
 

@@ -22,6 +22,7 @@ QUERY = (
 
 
 def host(guest_gib: float) -> Found:
+    """Asks PowerShell for the Windows host's memory and page file, and reads its .wslconfig."""
     program = shutil.which("powershell.exe") or shutil.which(POWERSHELL)
     if not program:
         raise LookupError("powershell.exe cannot be reached (a container, or Windows interop is off)")
@@ -35,8 +36,14 @@ def host(guest_gib: float) -> Found:
     }
     found: Found = {key: gib(reply[name] * 1024) for key, name in names.items() if reply.get(name) is not None}
     with contextlib.suppress(LookupError, TypeError):
-        sizes = reply["page"] * 1024, reply["total"] * 1024, reply["left"], reply["left"] + reply["used"]
-        found["page_file_growth_gib"] = gib(ram.page_file_growth(reply["paging"], *sizes))
+        growth = ram.page_file_growth(
+            reply["paging"],
+            present=reply["page"] * 1024,
+            ram=reply["total"] * 1024,
+            disk_free=reply["left"],
+            disk_total=reply["left"] + reply["used"],
+        )
+        found["page_file_growth_gib"] = gib(growth)
     drive, _, rest = (reply.get("home") or "").partition(":\\")
     path = Path("/mnt", drive.lower(), *rest.split("\\"), ".wslconfig")
     with contextlib.suppress(OSError):
@@ -52,11 +59,18 @@ def shares_network() -> bool:
 
 
 def parse_config(data: bytes, guest_gib: float) -> Found:
-    """Reads `memory` as WSL does, which silently ignores many of the ways in which people write it."""
+    """Returns the memory that a .wslconfig gives the guest, and the file's problems.
+
+    It reads `memory` as WSL does, which silently ignores many of the ways in which people write it.
+    """
     if data.startswith(codecs.BOM_UTF16_BE):
         return {"problems": ["it is big-endian UTF-16, which WSL cannot read; save it as UTF-8"]}
-    section, memory, problems, seen = "", None, [], False
-    for raw in data.decode("utf-16" if data.startswith(codecs.BOM_UTF16_LE) else "utf-8-sig", "replace").splitlines():
+    section = ""
+    memory = None
+    problems = []
+    seen = False
+    encoding = "utf-16" if data.startswith(codecs.BOM_UTF16_LE) else "utf-8-sig"
+    for raw in data.decode(encoding, "replace").splitlines():
         line = raw.partition("#")[0].strip()
         key, _, value = (part.strip() for part in line.replace('"', "").partition("="))
         if line.startswith("["):
@@ -66,7 +80,8 @@ def parse_config(data: bytes, guest_gib: float) -> Found:
         elif section != "wsl2":
             problems.append("memory is outside the [wsl2] section")
         elif match := re.fullmatch(r"(\d{1,18})([KMGT]?)B?", value):
-            seen, memory = True, gib(int(match[1]) * 1024 ** " KMGT".index(match[2] or " "))
+            seen = True
+            memory = gib(int(match[1]) * 1024 ** " KMGT".index(match[2] or " "))
         else:
             seen = True
             problems.append(

@@ -9,7 +9,7 @@ OWN_OPTIONS = {"engine.name": "--engine", "model.id": "--model", "model.context"
 
 
 def as_options(values: Values) -> list[str]:
-    """The command-line options that ask for these settings."""
+    """Returns the command-line options that ask for these settings."""
     words = []
     for key, value in values.items():
         if key == "model.context" and isinstance(value, int):

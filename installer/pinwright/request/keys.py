@@ -20,7 +20,9 @@ WINDOWS_DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNOREC
 
 
 def _engine(value: object) -> object:
-    if (folder := shipped.folder_of(str(value))) in shipped.folders():
+    """Returns an engine's own name, however it was spelled."""
+    folder = shipped.folder_of(str(value))
+    if folder in shipped.folders():
         return shipped.load(folder).name
     names = shipped.engine_names()
     raise ValueError(f"{value!r} is not one of {', '.join(names)}. {suggestion(str(value), names)}".strip())
@@ -31,11 +33,13 @@ def _list_engines(schema: dict[str, Any]) -> None:
 
 
 def _version(text: str) -> str | None:
+    """Returns one version or a valid range, or None for the newest."""
     if text.lower() in ("latest", "newest", "auto"):
         return None
-    if not (exact := versions.exact(text)):
-        versions.check_range(text)
-    return exact or text
+    if exact := versions.exact(text):
+        return exact
+    versions.check_range(text)
+    return text
 
 
 def _no_controls(text: str) -> str:
@@ -46,6 +50,7 @@ def _no_controls(text: str) -> str:
 
 
 def check_name(name: str) -> str:
+    """Returns a profile's name, or raises ValueError if it cannot name a folder on every system."""
     if not name.isascii() and sys.getfilesystemencoding() == "ascii":
         raise ValueError(f"{name!a} is not ASCII, which this locale needs. Run it with LC_ALL=C.UTF-8")
     if (
@@ -64,6 +69,7 @@ def check_name(name: str) -> str:
 
 
 def _switch(value: object) -> object:
+    """Lower-cases a value, and turns true, yes, no and the like into "on" or "off"."""
     return SWITCH_WORDS.get(str(value).lower(), str(value).lower())
 
 
@@ -76,29 +82,30 @@ def _quant(text: str) -> str:
 
 
 def _number(value: object) -> object:
+    """Turns "auto" into None, and refuses true and false, which would pass for 1 and 0."""
     if isinstance(value, bool):
         raise ValueError("must be a number")
     return None if isinstance(value, str) and value.lower() == "auto" else value
 
 
-def _words(value: object) -> object:
+def _split_flags(value: object) -> object:
     return split_words(value) if isinstance(value, str) else value
 
 
-def _names(value: object) -> object:
+def _split_at_commas(value: object) -> object:
     return [name.strip() for name in value.split(",") if name.strip()] if isinstance(value, str) else value
 
 
-def _listed(value: object) -> object:
+def _as_list(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
-def _joined(value: object) -> object:
+def _join_with_commas(value: object) -> object:
     return ",".join(value) if isinstance(value, list) and all(isinstance(item, str) for item in value) else value
 
 
 def _origin(text: str) -> str:
-    """As a browser sends it, since servers compare the two as text."""
+    """Returns a web origin as a browser sends it, since servers compare the two as text."""
     origin = text.lower().removesuffix("/")
     if origin != "*" and not re.fullmatch(r"[a-z][a-z\d+.-]*://(\[[\da-f:]+\]|[\w.-]+)(:\d{1,5})?", origin):
         raise ValueError(f"{text!r} is not an origin. Write its scheme, host and port, like http://localhost:3000")
@@ -112,6 +119,7 @@ def _indices(value: object) -> object:
 
 
 def _variables(value: object) -> object:
+    """Strips the variables' names, and turns true and false into 1 and 0."""
     if not isinstance(value, dict):
         return value
     return {name.strip(): int(item) if isinstance(item, bool) else item for name, item in value.items()}
@@ -123,28 +131,25 @@ Argument = Annotated[str, Field(pattern=r"^[^\x00]*$")]
 Switch = Annotated[
     Literal["auto", "on", "off"], BeforeValidator(_switch, json_schema_input_type=Literal["auto", "on", "off"] | bool)
 ]
-Count = Annotated[
-    Annotated[int, Field(ge=0, le=100_000)] | None,
-    BeforeValidator(_number, json_schema_input_type=int | Literal["auto"]),
-]
-Gib = Annotated[
-    Annotated[float, Field(ge=0, le=1e6)] | None,
-    BeforeValidator(_number, json_schema_input_type=float | Literal["auto"]),
-]
+IntOrAuto = BeforeValidator(_number, json_schema_input_type=int | Literal["auto"])
+FloatOrAuto = BeforeValidator(_number, json_schema_input_type=float | Literal["auto"])
+Count = Annotated[Annotated[int, Field(ge=0, le=100_000)] | None, IntOrAuto]
+Gib = Annotated[Annotated[float, Field(ge=0, le=1e6)] | None, FloatOrAuto]
+Share = Annotated[Annotated[float, Field(ge=0, le=1)] | None, FloatOrAuto]
 Tokens = Annotated[
     Annotated[int, Field(ge=1, le=1 << 26)] | None,
     BeforeValidator(lambda value: units.tokens(_number(value)), json_schema_input_type=int | str),
 ]
 
 
-def _inside(name: str) -> str:
+def _plain_relative_path(name: str) -> str:
     if re.search(r"[\\:\x00-\x1f]", name) or {"", ".", ".."} & set(name.split("/")):
         raise ValueError(f"{name!r} is not a plain path inside the folder")
     return name
 
 
 class ListedFile(Strict):
-    path: Annotated[str, AfterValidator(_inside)]
+    path: Annotated[str, AfterValidator(_plain_relative_path)]
     bytes: Annotated[int, Field(ge=0)]
     sha256: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$"), Lower]
 
@@ -153,6 +158,7 @@ ListedFiles = Annotated[list[ListedFile], Field(max_length=MOST_ARGS)]
 
 
 def key(description: str) -> Any:
+    """Declares an optional key with its description."""
     return Field(None, description=description)
 
 
@@ -201,7 +207,7 @@ class ModelKeys(Strict):
         "Speculative decoding: auto, off or mtp; for llama.cpp also ngram or a draft model's file, for Strata dflash2"
     )
     chat_template: Text = key("llama.cpp: a Jinja file to use in place of the model's own chat template")
-    lora: Annotated[list[Text], Field(max_length=64), BeforeValidator(_listed)] = key("llama.cpp: LoRA adapter files")
+    lora: Annotated[list[Text], Field(max_length=64), BeforeValidator(_as_list)] = key("llama.cpp: LoRA adapter files")
     reasoning: Annotated[
         Literal["auto", "on", "off", "low", "medium", "high"],
         BeforeValidator(_switch, json_schema_input_type=Literal["auto", "on", "off", "low", "medium", "high"] | bool),
@@ -215,16 +221,10 @@ class ModelKeys(Strict):
     files: ListedFiles = key("Of an export: the hub model's files, which must be exactly these")
 
 
-Share = Annotated[
-    Annotated[float, Field(ge=0, le=1)] | None, BeforeValidator(_number, json_schema_input_type=float | Literal["auto"])
-]
-
-
 class SamplingKeys(Strict):
-    temperature: Annotated[
-        Annotated[float, Field(ge=0, le=5)] | None,
-        BeforeValidator(_number, json_schema_input_type=float | Literal["auto"]),
-    ] = key("Higher is more varied, and 0 always takes the likeliest token")
+    temperature: Annotated[Annotated[float, Field(ge=0, le=5)] | None, FloatOrAuto] = key(
+        "Higher is more varied, and 0 always takes the likeliest token"
+    )
     top_p: Share = key("Sample only among the likeliest tokens that add up to this probability")
     top_k: Count = key("Sample only among this many of the likeliest tokens")
     min_p: Share = key("Leave out tokens below this share of the likeliest one's probability")
@@ -252,24 +252,22 @@ class ServerKeys(Strict):
     port: Annotated[
         Annotated[int, Field(ge=1, le=65535)] | None, BeforeValidator(_number, json_schema_input_type=int)
     ] = key("The port to listen on")
-    api_key: Annotated[Text, BeforeValidator(_joined, json_schema_input_type=str | list[str])] = key(
+    api_key: Annotated[Text, BeforeValidator(_join_with_commas, json_schema_input_type=str | list[str])] = key(
         "Clients must send this key, or one of these"
     )
     allow_unauthenticated: bool = key("Serve with no API key, even on a host that is not loopback")
     allowed_origins: Annotated[
-        list[Annotated[str, AfterValidator(_origin)]], Field(max_length=64), BeforeValidator(_names)
+        list[Annotated[str, AfterValidator(_origin)]], Field(max_length=64), BeforeValidator(_split_at_commas)
     ] = key("The web origins that may call the server, such as http://localhost:3000, or * for any")
     profiles: Annotated[
-        list[Annotated[str, AfterValidator(check_name)]], Field(max_length=64), BeforeValidator(_names)
+        list[Annotated[str, AfterValidator(check_name)]], Field(max_length=64), BeforeValidator(_split_at_commas)
     ] = key("llama.cpp: serve these profiles at one address, each under its own name")
-    slots: Annotated[
-        Annotated[int, Field(ge=1, le=64)] | None,
-        BeforeValidator(_number, json_schema_input_type=int | Literal["auto"]),
-    ] = key("How many requests are served at once. Each gets the whole of model.context")
-    idle_minutes: Annotated[
-        Annotated[int, Field(ge=1, le=100_000)] | None,
-        BeforeValidator(_number, json_schema_input_type=int | Literal["auto"]),
-    ] = key("After this long with no request, the model gives its memory back")
+    slots: Annotated[Annotated[int, Field(ge=1, le=64)] | None, IntOrAuto] = key(
+        "How many requests are served at once. Each gets the whole of model.context"
+    )
+    idle_minutes: Annotated[Annotated[int, Field(ge=1, le=100_000)] | None, IntOrAuto] = key(
+        "After this long with no request, the model gives its memory back"
+    )
     keep_cache: Switch = key("llama.cpp and Strata: keep the prompt cache on disk across restarts; auto is for coding")
     autostart: bool = key("Start the profile now and at each login, as `service enable` does")
 
@@ -287,13 +285,13 @@ class ValidationKeys(Strict):
 
 
 class ExtraKeys(Strict):
-    args: Annotated[list[Argument], Field(max_length=MOST_ARGS), BeforeValidator(_words)] = key(
+    args: Annotated[list[Argument], Field(max_length=MOST_ARGS), BeforeValidator(_split_flags)] = key(
         "Flags passed to the engine"
     )
     env: Annotated[dict[Annotated[str, Field(pattern=r"^[^=\x00]+$")], Argument], BeforeValidator(_variables)] = key(
         "Variables set for the engine"
     )
-    without: Annotated[list[Argument], Field(max_length=MOST_ARGS), BeforeValidator(_words)] = key(
+    without: Annotated[list[Argument], Field(max_length=MOST_ARGS), BeforeValidator(_split_flags)] = key(
         "Flags that Pinwright would set, and must leave out"
     )
     files: ListedFiles = key("Of an export: the files in its folder, which setup checks and copies")
@@ -317,10 +315,13 @@ class Keys(Strict):
 
 
 def json_schema() -> dict[str, Any]:
-    def for_toml(node: Any) -> Any:
-        """TOML has no null, so a null default only misleads an editor."""
-        return (
-            {k: for_toml(v) for k, v in node.items() if (k, v) != ("default", None)} if isinstance(node, dict) else node
-        )
+    """Returns the JSON Schema of a request, for editors."""
+    schema = _without_null_defaults(Keys.model_json_schema())
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
 
-    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **for_toml(Keys.model_json_schema())}
+
+def _without_null_defaults(node: Any) -> Any:
+    """Drops each null default from a schema. TOML has no null, so it would only mislead an editor."""
+    if not isinstance(node, dict):
+        return node
+    return {name: _without_null_defaults(value) for name, value in node.items() if (name, value) != ("default", None)}

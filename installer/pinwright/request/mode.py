@@ -15,7 +15,10 @@ class Mode:
     installs: bool = False  # may use the network, and download
 
     def on(self, machine: Machine, update: bool = False) -> "Mode":
-        """Nothing is run, looked up or installed for a machine that a file describes."""
+        """Returns the mode as it applies to this machine, and to a run with or without --update.
+
+        Nothing is run, looked up or installed for a machine that a file describes.
+        """
         if machine.file:
             return replace(self, is_local=False, runs_programs=False, looks_up_versions=False, installs=False)
         return replace(self, looks_up_versions=self.looks_up_versions or (update and self.replans))

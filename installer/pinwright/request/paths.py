@@ -23,12 +23,13 @@ Change = Callable[[str, str], str]  # given the key or flag, and one path
 
 
 def looks_like_path(text: str) -> bool:
+    """Whether a model's name is written like a path on disk, and not like an id."""
     is_gguf = re.search(r"\.gguf(\.part\d+of\d+)?$", text, re.IGNORECASE)
     return bool(re.match(r"[~.\\/]|[A-Za-z]:[\\/]", text) or (is_gguf and ":" not in text))
 
 
 def path_flags() -> set[str]:
-    """Every spelling of every engine's flags that take a path."""
+    """Returns every spelling of every engine's flags that take a path."""
     return {
         spelling
         for template in map(shipped.load, shipped.folders())
@@ -53,7 +54,7 @@ def with_each_path(values: Values, change: Change, folder: Path) -> Values:
 
 
 def split(flag: str, value: str, folder: Path) -> list[tuple[str, str]]:
-    """A flag's value may list several paths with commas. Returns each with the :SCALE that follows it, if any."""
+    """Splits a flag's value at its commas into paths. Returns each with the :SCALE that follows it, or ""."""
     if flag in WRITTEN_FILES or os.path.exists(folder / value):
         return [(value, "")]
     parts = [re.split(r"(?=:-?[\d.]+$)", part) for part in value.split(",")]
@@ -61,7 +62,9 @@ def split(flag: str, value: str, folder: Path) -> list[tuple[str, str]]:
 
 
 def _in_flags(words: list[str], change: Change, folder: Path) -> list[str]:
-    flags, found = path_flags(), list(words)
+    """Changes every path among the values of a list of flags."""
+    flags = path_flags()
+    found = list(words)
 
     def changed(flag: str, value: str) -> str:
         return ",".join((path and change(flag, path)) + scale for path, scale in split(flag, value, folder))
@@ -76,10 +79,12 @@ def _in_flags(words: list[str], change: Change, folder: Path) -> list[str]:
 
 
 def made_absolute(values: Values, folder: Path) -> Values:
+    """Returns the settings with each relative path resolved against `folder`."""
+
     def absolute(where: str, text: str) -> str:
         if ANCHORED.match(text):  # it may be for another machine
             return os.path.expanduser(text) if where == "model.lora" else text
-        # A flag's file that is not here may lie in the config's own `cwd`.
+        # A flag's file that is not here may be in the config's own `cwd`.
         is_elsewhere = where.startswith("-") and where not in WRITTEN_FILES and not os.path.exists(folder / text)
         return text if is_elsewhere else os.path.abspath(folder / text)
 
@@ -87,7 +92,7 @@ def made_absolute(values: Values, folder: Path) -> Values:
 
 
 def inside_export(values: Values, folder: Path, source: object) -> Values:
-    """The same for an export, which may name only the files that it lists."""
+    """Resolves an export's paths against its folder, and refuses any that its list of files lacks."""
     listed = [file["path"] for file in values["extra.files"]]
 
     def absolute(where: str, text: str) -> str:

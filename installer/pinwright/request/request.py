@@ -14,7 +14,7 @@ DEFAULT_ENGINE = "llama.cpp"
 EMPTY = "empty"  # the layer of a --from file with nothing in it, which replaces nothing
 OF_THE_PROFILE = ("profile", "from")  # the layers that a profile stores
 ENGINE_SECTIONS = ("engine.", "model.", "sampling.", "memory.", "extra.")
-# Each key here describes one build or one model, so it lapses when one of the listed keys asks for another.
+# Each key here describes one build or one model, so it expires when one of the listed keys asks for another.
 OF_ONE_EXPORT = {
     "engine.files": [f"engine.{key}" for key in ("version", "source", "backend", "cuda", "platform", "path")],
     "engine.platform": ["engine.version", "engine.source", "engine.backend", "engine.path"],
@@ -26,6 +26,8 @@ OF_ONE_MODEL = ("model.revision", "model.quant")
 
 @dataclass(frozen=True)
 class Request:
+    """The settings that are asked for, kept apart by where each was given."""
+
     # What this run was given.
     flags: Values = field(default_factory=dict)
     from_files: list[Layer] = field(default_factory=list)
@@ -42,6 +44,7 @@ class Request:
     before: Values = field(default_factory=dict)  # what the profile's two held before this run
 
     def with_flags(self, values: Values) -> "Request":
+        """Returns the request as if these settings had been given on the command line too."""
         return replace(self, flags=self.flags | values)
 
     def over(self, filed: list[Layer], engine: str | None) -> "Request":
@@ -57,6 +60,7 @@ class Request:
         return request.with_flags(sums)
 
     def _of_old_engine(self, before: Values, engine: str | None) -> set[str]:
+        """Returns the saved keys that no longer apply because this run asks for another engine."""
         if not engine or self.given.get("engine.name", engine) == engine:
             return set()
         keys = {key for key in before if key.startswith(ENGINE_SECTIONS)}
@@ -67,6 +71,7 @@ class Request:
 
     @property
     def given(self) -> Values:
+        """The settings that this run was given, by its files, variables and options."""
         return _flattened(self.from_files) | self.environment | self.flags
 
     @property
@@ -83,27 +88,27 @@ class Request:
             if layer.name not in OF_THE_PROFILE:
                 stack.append(layer)
             elif layer.name == "profile" or not replaces_snapshot:
-                stack.append(_dropping(layer, self._lapsed(self.before, self.from_files)))
+                stack.append(_dropping(layer, self._expired(self.before, self.from_files)))
         for at, layer in enumerate(self.from_files):
-            stack.append(_dropping(layer, self._lapsed(layer.values, self.from_files[at + 1 :])))
+            stack.append(_dropping(layer, self._expired(layer.values, self.from_files[at + 1 :])))
         stack += [
             Layer("env", "a PINWRIGHT_ variable", self.environment),
             Layer("flag", "given for this run", self.flags),
         ]
         return [_dropping(layer, {"name"}) for layer in stack]
 
-    def _lapsed(self, earlier: Values, later_files: list[Layer]) -> set[str]:
-        """The keys of an earlier request that describe a build or a model which this run no longer asks for."""
+    def _expired(self, earlier: Values, later_files: list[Layer]) -> set[str]:
+        """Returns the keys of an earlier request that describe a build or model that this run does not ask for."""
         lasting = _flattened(later_files) | self.flags
         changed = {key for key, value in (self.environment | lasting).items() if value != earlier.get(key)}
-        lapsed = {key for key, others in OF_ONE_EXPORT.items() if changed.intersection(others)}
+        expired = {key for key, others in OF_ONE_EXPORT.items() if changed.intersection(others)}
         # A variable lasts for one run, so it takes no saved choice away.
         names_another_model = "model.id" in changed & lasting.keys() & earlier.keys()
-        return lapsed.union(OF_ONE_MODEL) if names_another_model else lapsed
+        return expired.union(OF_ONE_MODEL) if names_another_model else expired
 
     @property
     def values(self) -> Values:
-        """What plans follow from. Only `chat` reads the chat section, so a change to that moves nothing."""
+        """The settings that plans follow from. Only `chat` reads the chat section, so it is left out."""
         return {key: value for key, value in _flattened(self.layers).items() if not key.startswith("chat.")}
 
     @property
@@ -118,19 +123,26 @@ class Request:
         return {key: value for key, value in given.items() if key not in self.flags}
 
     def settings(self, template: Template, *above: Layer) -> Settings:
+        """Merges the engine's defaults, the request's layers and any layers `above` them."""
         defaults = {"engine.name": DEFAULT_ENGINE, "validation.check_answer": True, "validation.max_slowdown": 0.2}
         defaults |= template.defaults
         return Settings.of([Layer("default", "nothing else sets it", defaults), *self.layers, *above])
 
 
 def _flattened(layers: Iterable[Layer]) -> Values:
+    """Merges the layers' values. A later layer wins."""
     return {key: value for layer in layers for key, value in layer.values.items()}
 
 
 def _extended(present: object, more: list[Any], its_flags: frozenset[str]) -> list[Any]:
-    """Adding what is already in effect changes nothing, so that a command can be run twice."""
+    """Returns the list `present` with `more` at its end.
+
+    Adding what is already in effect changes nothing, so that a command can be run twice.
+    """
     items = present if isinstance(present, list) else []
-    for at in range(len(items) if more else 0):
+    if not more:
+        return list(items)
+    for at in range(len(items)):
         rest = items[at + len(more) :]
         if items[at : at + len(more)] == more:
             # As -b 512 is by a later --batch-size 1024.

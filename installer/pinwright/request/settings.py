@@ -1,4 +1,4 @@
-"""The layers of a request, laid over one another."""
+"""The layers of a request, merged into one value for each setting."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -24,6 +24,8 @@ Reasons = Mapping[str, tuple[Any, str]]  # by key, a value and why
 
 
 class Setting(NamedTuple):
+    """A value, the name of the layer that set it, and the reason to show for it."""
+
     value: Any
     layer: str
     why: str
@@ -34,6 +36,8 @@ class Setting(NamedTuple):
 
 
 class Layer(NamedTuple):
+    """The settings from one source, such as a file or the command line."""
+
     name: str
     source: str
     values: Values
@@ -45,7 +49,7 @@ class Settings:
 
     @classmethod
     def of(cls, layers: Sequence[Layer]) -> "Settings":
-        """The first layer holds the defaults. "auto" undoes every layer above it so far."""
+        """Merges layers, lowest first. The first has the defaults, and "auto" resets a key to its default."""
         table: dict[str, Setting] = {}
         for name, source, values in layers:
             for key, value in values.items():
@@ -84,6 +88,7 @@ class Settings:
         return any(self.table[key].is_asked for key in keys if key in self.table)
 
     def env(self) -> dict[str, str]:
+        """Returns the variables that extra.env sets for the engine."""
         return {key.removeprefix(ENV_KEY): self.value_of(key) for key in self.table if key.startswith(ENV_KEY)}
 
     def recommending(self, reasons: Reasons) -> "Settings":
@@ -108,7 +113,7 @@ class Choices:
         return self.choose_flag(key, value, why)
 
     def choose_flag(self, key: str, value: T, why: str) -> T:
-        """Does the same for a flag that no setting stands for, so that the plan can give its reason."""
+        """Does what `choose` does for a flag that no setting stands for, so that the plan can give its reason."""
         self.settings = self.settings.recommending({key: (value, why)})
         chosen: T = self.settings.value_of(key)
         return chosen

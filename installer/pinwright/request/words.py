@@ -11,6 +11,7 @@ PLAIN = re.compile(r"\S*")
 
 
 def split_words(text: str) -> list[str]:
+    """Splits a text of flags and values into words. Raises ValueError for an open quote or a broken list."""
     if text.lstrip().startswith("["):
         raise ValueError("is not a valid TOML list. In double quotes, write each backslash twice")
     words = []
@@ -29,7 +30,8 @@ def flag_of(word: str) -> str | None:
 def _first_value(text: str) -> tuple[str, str]:
     """Returns the value at the start of the text, and the text after it."""
     if quoted := QUOTED.match(text):
-        return quoted["single"] or (quoted["double"] or "").replace('\\"', '"'), text[quoted.end() :]
+        value = quoted["single"] or (quoted["double"] or "").replace('\\"', '"')
+        return value, text[quoted.end() :]
     if text.startswith(("'", '"')):
         raise ValueError("has a quote that is not closed at the end of a word")
     end = 0

@@ -24,6 +24,7 @@ def dump_json(data: object) -> str:
 
 
 def write_synced(path: Path, data: bytes, mode: int = 0o600) -> None:
+    """Writes a file and waits until its bytes are on the disk."""
     with open(path, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
         file.write(data)
         file.flush()
@@ -58,10 +59,12 @@ def replace_file(path: Path, data: bytes) -> None:
 
 
 def nearest_existing(path: Path) -> Path:
+    """Returns the path if it exists, or else its nearest parent that does."""
     return next(part for part in (path, *path.parents) if os.path.exists(part))
 
 
 def require_space(folder: Path, needed: int, what: str) -> None:
+    """Raises `disk_full` unless the folder's disk has `needed` bytes free for `what`."""
     existing = nearest_existing(folder)
     free = shutil.disk_usage(existing).free
     if free < needed:
@@ -70,6 +73,7 @@ def require_space(folder: Path, needed: int, what: str) -> None:
 
 
 def stamp(path: Path) -> list[int] | None:
+    """Returns a file's size and modification time, by which a change shows, or None if it cannot be read."""
     try:
         status = path.stat()
     except (OSError, ValueError):
@@ -78,7 +82,10 @@ def stamp(path: Path) -> list[int] | None:
 
 
 def hash_file(path: Path, progress: Progress) -> "hashlib._Hash":
-    hasher, label, total = hashlib.sha256(), f"Checking {path.name}", path.stat().st_size
+    """Returns a file's SHA-256 hasher, and shows progress if the file is large."""
+    hasher = hashlib.sha256()
+    label = f"Checking {path.name}"
+    total = path.stat().st_size
     with path.open("rb") as file:
         while block := file.read(8 * MIB):
             hasher.update(block)
@@ -89,21 +96,28 @@ def hash_file(path: Path, progress: Progress) -> "hashlib._Hash":
 
 
 def size_of(path: Path) -> int:
-    """0 for a file that is not there."""
+    """Returns a file's size in bytes, or 0 if it is not there."""
     return (stamp(path) or [0])[0]
 
 
 def _file_statuses(path: Path) -> Iterator[os.stat_result]:
-    for each in (path, *(() if path.is_symlink() else path.rglob("*"))):
+    """Yields the status of each file at or under a path, without following links."""
+    inside = () if path.is_symlink() else path.rglob("*")
+    for each in (path, *inside):
         with contextlib.suppress(OSError):
-            if not stat.S_ISDIR((status := each.lstat()).st_mode):
+            status = each.lstat()
+            if not stat.S_ISDIR(status.st_mode):
                 yield status
 
 
 def space_taken(paths: Iterable[Path], if_deleted: bool = False) -> int:
-    """A file with several hard links counts once, and deleting frees it only with the last of them."""
+    """Returns the bytes that these files and folders take on disk, or that deleting them would free.
+
+    A file with several hard links counts once, and deleting frees it only with the last of them.
+    """
     links: dict[tuple[int, int], list[os.stat_result]] = {}
-    for status in (status for path in paths for status in _file_statuses(path)):
-        links.setdefault((status.st_dev, status.st_ino), []).append(status)
+    for path in paths:
+        for status in _file_statuses(path):
+            links.setdefault((status.st_dev, status.st_ino), []).append(status)
     counted = [found[0] for found in links.values() if not if_deleted or len(found) >= found[0].st_nlink]
     return sum(min(each.st_size, getattr(each, "st_blocks", each.st_size) * 512) for each in counted)

@@ -1,5 +1,6 @@
 """Reads the files that people write, within limits, and with errors that name the cause."""
 
+import contextlib
 import json
 import re
 import tomllib
@@ -17,10 +18,12 @@ CURLY_QUOTES = "\u201c\u201d\u201e\u2018\u2019"
 
 
 def read_text(path: Path, limit: int = LARGEST_FILE) -> str:
+    """Reads a UTF-8 file of at most `limit` bytes, or raises BadInput."""
     return decode(read_bytes(path, limit), path)
 
 
 def read_bytes(path: Path, limit: int = LARGEST_FILE) -> bytes:
+    """Reads a file of at most `limit` bytes, or raises BadInput."""
     try:
         with open(path, "rb") as file:
             data = file.read(limit + 1)
@@ -32,17 +35,16 @@ def read_bytes(path: Path, limit: int = LARGEST_FILE) -> bytes:
 
 
 def decode(data: bytes, path: Path) -> str:
-    try:
-        text = data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        text = "\0"
-    if "\0" in text:
-        message = f"{path} is not UTF-8 text. It may be UTF-16, which PowerShell's > writes, or a Windows code page."
-        raise BadInput("bad_encoding", message, "Save it as UTF-8; in PowerShell, use Set-Content -Encoding utf8.")
-    return text
+    """Decodes UTF-8, with or without a BOM. Raises BadInput for any other encoding."""
+    if b"\0" not in data:  # UTF-16 can pass for UTF-8 with many zero bytes
+        with contextlib.suppress(UnicodeDecodeError):
+            return data.decode("utf-8-sig")
+    message = f"{path} is not UTF-8 text. It may be UTF-16, which PowerShell's > writes, or a Windows code page."
+    raise BadInput("bad_encoding", message, "Save it as UTF-8; in PowerShell, use Set-Content -Encoding utf8.")
 
 
 def parse_toml(text: str, source: object) -> dict[str, Any]:
+    """Parses TOML, or raises BadInput with a message that names `source`."""
     # tomllib needs quadratic time and memory for a long dotted key, so that is refused before it parses.
     if re.search(rf"""(?:\.[ \t]*+(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+){{{DEEPEST}}}""", text):
         raise _too_deep(source)
@@ -52,12 +54,12 @@ def parse_toml(text: str, source: object) -> dict[str, Any]:
         raise _too_deep(source) from None
     except ValueError as error:
         line = re.search(r"at line (\d+)", str(error))
-        raise _syntax_error(
-            text, source, "TOML", str(error), int(line[1]) if line else len(text.splitlines())
-        ) from None
+        number = int(line[1]) if line else len(text.splitlines())
+        raise _syntax_error(text, source, "TOML", str(error), number) from None
 
 
 def parse_json(text: str, source: object) -> dict[str, Any]:
+    """Parses one JSON object, or raises BadInput with a message that names `source`."""
     try:
         data = json.loads(text)
     except RecursionError:
@@ -70,6 +72,7 @@ def parse_json(text: str, source: object) -> dict[str, Any]:
 
 
 def _syntax_error(text: str, source: object, kind: str, problem: str, number: int) -> BadInput:
+    """Makes the error for a mistake on line `number`, with a remedy if it is a common one."""
     line = "".join(text.split("\n")[number - 1 : number])
     remedy = ""
     if any(quote in line for quote in CURLY_QUOTES):
@@ -97,9 +100,12 @@ def _too_deep(source: object) -> BadInput:
 
 
 def _within_depth(data: dict[str, Any], source: object) -> dict[str, Any]:
+    """Returns the data, or raises if it is nested too deeply."""
     level: list[Any] = [data]
     for _ in range(DEEPEST):
-        children = (child for item in level for child in (item.values() if isinstance(item, dict) else item))
+        children: list[Any] = []
+        for item in level:
+            children.extend(item.values() if isinstance(item, dict) else item)
         level = [child for child in children if isinstance(child, dict | list)]
     if level:
         raise _too_deep(source)
@@ -107,13 +113,14 @@ def _within_depth(data: dict[str, Any], source: object) -> dict[str, Any]:
 
 
 def read_json(path: Path, limit: int = LARGEST_FILE) -> dict[str, Any]:
+    """Reads a JSON object from a file, and refuses a schema that is newer than ours."""
     data = parse_json(read_text(path, limit), path)
     check_schema(data, path)
     return data
 
 
 def read_rebuildable(path: Path) -> dict[str, Any]:
-    """A file that only notes what can be found out again. A damaged one counts as absent."""
+    """Reads a JSON file whose contents can be found out again. Returns {} if it is absent or damaged."""
     try:
         return read_json(path, 16 * MIB)
     except BadInput as error:

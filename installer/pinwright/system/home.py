@@ -1,6 +1,7 @@
 """Where Pinwright keeps what it owns."""
 
 import os
+import re
 import shlex
 import sys
 import sysconfig
@@ -11,14 +12,16 @@ import platformdirs
 STORE_PYTHON = "PythonSoftwareFoundation.Python."  # how the names of its packages begin
 
 
-def _moved() -> Path | None:
+def _stated_home() -> Path | None:
+    """Returns the folder that PINWRIGHT_HOME names, if it is set."""
     value = os.environ.get("PINWRIGHT_HOME", "").strip()
     return Path(os.path.abspath(os.path.expanduser(value))) if value else None
 
 
 def root() -> Path:
-    if moved := _moved():
-        return moved
+    """Returns Pinwright's home folder, which need not exist yet."""
+    if stated := _stated_home():
+        return stated
     usual = platformdirs.user_data_path("pinwright", appauthor=False)
     return _windows_root(usual) if sys.platform == "win32" else usual
 
@@ -44,27 +47,33 @@ def _windows_root(usual: Path) -> Path:
 
 
 def user_file() -> Path:
-    if _moved() or sys.platform == "win32":
+    """Returns the path of the user's config.toml."""
+    if _stated_home() or sys.platform == "win32":
         return root() / "config.toml"
     return platformdirs.user_config_path("pinwright", appauthor=False) / "config.toml"
 
 
 def system_file() -> Path:
+    """Returns the path of the config.toml that applies to all users."""
     folder = os.environ.get("PROGRAMDATA", r"C:\ProgramData") if sys.platform == "win32" else "/etc"
     return Path(os.environ.get("PINWRIGHT_SYSTEM_FILE") or Path(folder, "pinwright", "config.toml"))
 
 
 def own_command() -> list[str]:
-    """Runs this Pinwright from any folder, whatever is on PATH."""
+    """Returns the command that runs this Pinwright from any folder, whatever is on PATH."""
     script = Path(sysconfig.get_path("scripts"), "pinwright.exe" if sys.platform == "win32" else "pinwright")
     return [str(script)] if script.exists() else [sys.executable, "-m", "pinwright"]
 
 
 def quote(*words: str) -> str:
-    """Words as the user's shell needs them."""
+    """Joins words into a command line, quoted for the user's shell."""
     if sys.platform != "win32":
         return shlex.join(words)
-    plain = set("-_.:\\/=+@")
-    return " ".join(
-        w if w and all(c.isalnum() or c in plain for c in w) else '"' + w.replace('"', '\\"') + '"' for w in words
-    )
+    return " ".join(map(_quote_for_windows, words))
+
+
+def _quote_for_windows(word: str) -> str:
+    if re.fullmatch(r"[\w.:\\/=+@-]+", word):
+        return word
+    escaped = word.replace('"', '\\"')
+    return f'"{escaped}"'

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 
 def named(name: str) -> "BaseFileLock":
-    """Acquiring it with a time-out may raise TimeoutError."""
+    """Returns the lock of this name, not yet acquired. Acquiring it with a time-out may raise TimeoutError."""
     from filelock import FileLock  # slow to import, and a plan takes no lock
 
     return FileLock(home.root() / "locks" / f"{name}.lock")

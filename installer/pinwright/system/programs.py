@@ -32,10 +32,11 @@ WINDOWS_CODES = {
 
 
 def ask(argv: Sequence[str], env: Mapping[str, str] | None = None, cwd: str | None = None) -> tuple[int | None, str]:
-    """Runs a quick query. Returns its exit code, or None if it hung or could not start, and its output."""
-    return _ask(
-        tuple(argv), tuple((environment((), {}) if env is None else env).items()), cwd, str(stamp(Path(argv[0])))
-    )
+    """Runs a quick query, and returns what `run` returns. The answer is cached until the program's file changes."""
+    if env is None:
+        env = environment((), {})
+    program_stamp = str(stamp(Path(argv[0])))
+    return _ask(tuple(argv), tuple(env.items()), cwd, program_stamp)
 
 
 @cache  # a run plans several times, and a GPU build takes a while to say anything
@@ -53,7 +54,7 @@ def run(
     until: re.Pattern[bytes] | None = None,
     on_line: Callable[[str], None] | None = None,
 ) -> tuple[int | None, str]:
-    """Returns the exit code and the output. The code is None if the program could not start, or was stopped.
+    """Runs a program, and returns its exit code and output. The code is None if it could not start, or was stopped.
 
     It is stopped at the timeout, when it has printed too much, or at a line that matches `until`. With `on_line` the
     output is passed on and not kept, and the program keeps our terminal, since an installer may ask for a password.
@@ -72,7 +73,8 @@ def run(
     except (OSError, ValueError) as error:
         return None, str(error)
     assert child.stdout
-    started, output = time.monotonic(), bytearray()
+    started = time.monotonic()
+    output = bytearray()
     timer = threading.Timer(timeout, stop_tree, (child.pid, 0))
     with child:
         try:
@@ -84,23 +86,26 @@ def run(
                     output += line
                 if until and until.search(line):
                     break
-            code = None if line or len(output) == LONGEST_OUTPUT else child.wait()
+            stopped_early = line or len(output) == LONGEST_OUTPUT
+            code = None if stopped_early else child.wait()
         finally:
             timed_out = time.monotonic() - started >= timeout
             timer.cancel()
             stop_tree(child.pid, grace=2 if on_line else 0)
-    return (None, "it did not answer") if timed_out else (code, output.decode(errors="replace"))
+    if timed_out:
+        return None, "it did not answer"
+    return code, output.decode(errors="replace")
 
 
 def forget_answers() -> None:
-    """After an install, which may have repaired a program without changing it."""
+    """Clears the cache of `ask`, since an install may have repaired a program without changing its file."""
     _ask.cache_clear()
 
 
 def run_installer(
     argv: Sequence[str], progress: Progress, cwd: str | None = None, env: Mapping[str, str] = os.environ
 ) -> None:
-    """Shows the program's output as it comes, and raises if it fails."""
+    """Runs a long install step, shows its output as it comes, and raises if it fails."""
     last: deque[str] = deque(maxlen=12)
 
     def show(line: str) -> None:
@@ -114,15 +119,19 @@ def run_installer(
 
 
 def environment(scrub: Sequence[str], env: Mapping[str, str], downloads: bool = False) -> dict[str, str]:
-    """What an engine inherits. Variables that stand for flags are left out, so that what starts is what was validated.
+    """Returns an engine's environment: ours with `env` added, less the variables that start with one of `scrub`.
 
-    So are the user's tokens: an engine that a web page can make download something would send them along.
+    Those stand for flags, and what starts must be what was validated. The user's tokens are left out too: an engine
+    that a web page can make download something would send them along. With `downloads`, it keeps the hub's token.
     """
-    left_out = (*scrub, *GITHUB_TOKENS, *(() if downloads else HUB_TOKENS))
+    left_out = (*scrub, *GITHUB_TOKENS)
+    if not downloads:
+        left_out += HUB_TOKENS
     return {name: value for name, value in os.environ.items() if not name.startswith(left_out)} | dict(env)
 
 
 def exit_words(code: int) -> str:
+    """Describes an exit code in words that follow a program's name, such as "exited with code 1"."""
     if code < 0 and -code in signal.valid_signals():
         return f"was ended by signal {-code} ({signal.strsignal(-code)})"
     meaning = WINDOWS_CODES.get(code & 0xFFFFFFFF)

@@ -1,14 +1,14 @@
-"""How long steps say where they are, without printing."""
+"""How long-running steps report their progress, without printing anything themselves."""
 
 
 class Progress:
-    """Says nothing. The cli's subclass draws bars."""
+    """Receives reports of progress, and ignores them. The cli's subclass draws bars."""
 
     def update(self, label: str, done: float = 0, total: float | None = None) -> None:
         """Starts or advances the step with this label. `done` and `total` are bytes."""
 
     def advance(self, label: str, share: float) -> None:
-        """The same for a step that is not counted in bytes."""
+        """Starts or advances a step that is counted as a share from 0 to 1."""
 
     def finish(self, label: str) -> None:
         """Ends the step."""

@@ -63,9 +63,11 @@ def remember(value: object) -> None:
         for item in value:
             remember(item.get("key") if isinstance(item, dict) else item)
     elif isinstance(value, str) and value.strip().lower() not in NOT_KEYS:
+        _known.add(value)
+        _known.add(json.dumps(value, ensure_ascii=False)[1:-1])  # as a JSON report escapes it
         is_json = value.lstrip().startswith("{")
-        parts = [] if is_json else filter(None, map(str.strip, value.split(",")))
-        _known.update({value, json.dumps(value, ensure_ascii=False)[1:-1], *parts})
+        if not is_json:
+            _known.update(filter(None, map(str.strip, value.split(","))))
 
 
 def remember_named(values: object) -> None:
@@ -91,7 +93,10 @@ def remember_named(values: object) -> None:
 
 
 def _remember_credentials(text: str) -> None:
-    """Notes each with its name, as user:password or token=VALUE, so that it matches only in an address."""
+    """Notes the passwords and query values of the addresses in a text.
+
+    Each is noted with its name, as user:password or token=VALUE, so that it matches only in an address.
+    """
     _known.update(user.removesuffix("@") for user in ADDRESS_USER.findall(text) if ":" in user)
     for _, query in ADDRESS_QUERY.findall(text):
         _known.update(pair for pair in query.split("&") if len(pair) >= SHORTEST_IN_LOGS)
@@ -122,6 +127,7 @@ def mask(text: str) -> str:
 
 
 def mask_all(value: Any) -> Any:
+    """Masks every text in a JSON value, at any depth."""
     if isinstance(value, dict):
         return {key: mask_all(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

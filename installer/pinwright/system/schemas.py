@@ -11,12 +11,17 @@ SCHEMA = 1
 
 
 class Strict(BaseModel):
-    """An unknown key is a mistake. Validators are built at first use, so that a command pays only for its own."""
+    """A model of what users write, in which an unknown key is a mistake.
+
+    Validators are built at first use, so that a command pays only for its own.
+    """
 
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False, defer_build=True)
 
 
 class Data(BaseModel):
+    """A frozen model of data that Pinwright ships or stores."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
 
@@ -24,6 +29,7 @@ Schema = TypeVar("Schema", bound=BaseModel)
 
 
 def check_schema(data: dict[str, Any], source: object, newest: int = SCHEMA) -> None:
+    """Raises BadInput unless the data's schema number is one that this Pinwright reads."""
     found = str(data.get("schema", 1)).strip().removesuffix(".0")
     if found.isdecimal() and int(found) > newest:
         message = f"{source} has schema {found}, and this Pinwright reads up to {newest}. It was left untouched."
@@ -33,28 +39,32 @@ def check_schema(data: dict[str, Any], source: object, newest: int = SCHEMA) -> 
 
 
 def tidy(value: Any, source: object, keep: str = "") -> Any:
-    """Strips stray spaces, and folds the case of keys. What lies under the key `keep` is passed on as it is."""
+    """Strips stray spaces and folds keys, at any depth. The values in the table named `keep` stay as they are."""
+    if isinstance(value, str):
+        return value.strip()
     if isinstance(value, list):
         return [tidy(item, source, keep) for item in value]
     if not isinstance(value, dict):
-        return value.strip() if isinstance(value, str) else value
+        return value
     tidied: dict[str, Any] = {}
     for key, item in value.items():
-        if (name := fold(key)) in tidied:
+        name = fold(key)
+        if name in tidied:
             raise BadInput("bad_value", f"{source}: {name} is given twice, in different spellings.")
-        tidied[name] = (
-            {fold(k): v for k, v in item.items()}
-            if name == keep and isinstance(item, dict)
-            else tidy(item, source, keep)
-        )
+        if name == keep and isinstance(item, dict):
+            tidied[name] = {fold(inner): kept for inner, kept in item.items()}
+        else:
+            tidied[name] = tidy(item, source, keep)
     return tidied
 
 
 def fold(key: str) -> str:
+    """Returns a key in its standard spelling: lower case, with underscores for dashes."""
     return key.strip().lower().replace("-", "_")
 
 
 def dotted_keys(model: type[BaseModel]) -> list[str]:
+    """Lists every key of a model, with nested ones as section.key."""
     keys = []
     for name, field in model.model_fields.items():
         keys.append(field.alias or name)
@@ -65,7 +75,7 @@ def dotted_keys(model: type[BaseModel]) -> list[str]:
 
 
 def validate(model: type[Schema], data: dict[str, Any], source: object) -> Schema:
-    """Reports every mistake at once, each with its key."""
+    """Builds a model from data, or raises BadInput with every mistake and its key."""
     try:
         return model.model_validate(data)
     except ValidationError as error:
@@ -78,10 +88,8 @@ def validate(model: type[Schema], data: dict[str, Any], source: object) -> Schem
                 hint = f"Did you mean {elsewhere[0]}?" if elsewhere else suggestion(key, known)
                 findings.append(Finding("unknown_key", "error", f"{source}: unknown key {key}.", hint))
             else:
-                text = (
-                    "must be a table"
-                    if problem["type"] == "model_type"
-                    else problem["msg"].removeprefix("Value error, ")
-                )
+                text = problem["msg"].removeprefix("Value error, ")
+                if problem["type"] == "model_type":
+                    text = "must be a table"
                 findings.append(Finding("bad_value", "error", f"{source}: {key}: {text.rstrip('.')}."))
         raise BadInput.of(findings) from None

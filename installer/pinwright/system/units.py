@@ -8,7 +8,7 @@ GB = 10**9
 
 
 def size(count: float) -> str:
-    """Never rounds a small size to nothing."""
+    """Formats a number of bytes, such as "1.50 GiB", in a unit that does not round it to nothing."""
     for unit, name in ((GIB, "GiB"), (MIB, "MiB"), (1024, "KiB")):
         if count >= unit:
             return f"{count / unit:.2f} {name}"
@@ -16,7 +16,7 @@ def size(count: float) -> str:
 
 
 def tokens(value: object) -> object:
-    """Reads "128K", "1M" and "131,072". Anything else is left for the caller's type check."""
+    """Parses a number of tokens such as "128K", "1M" or "131,072". A value that is not text is returned as it is."""
     if not isinstance(value, str):
         return value
     if match := re.fullmatch(r"(\d{1,9}(?:\.\d{1,6})?) ?([kKmM])", value):
@@ -27,6 +27,7 @@ def tokens(value: object) -> object:
 
 
 def short_tokens(count: int) -> str:
+    """Formats a number of tokens as "128K" or "1M" where that is exact."""
     for unit, letter in ((MIB, "M"), (1024, "K")):
         if count % unit == 0:
             return f"{count // unit}{letter}"

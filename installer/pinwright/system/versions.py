@@ -8,17 +8,19 @@ NUMBER = re.compile(r"(?<![\w.])[vb]?(\d{1,9}(?:\.\d{1,9}){0,3})(?![\d.])", re.I
 
 
 def exact(text: str | None) -> str | None:
-    """The version that a request names, or None for a range."""
+    """Returns the one version that a text names, or None for a range."""
     match = NUMBER.fullmatch((text or "").removeprefix("==").strip())
     return match[1] if match else None
 
 
 def parts(version: str) -> tuple[int, ...]:
+    """Returns a version as four numbers, padded with zeros."""
     numbers = [int(part) for part in re.findall(r"\d+", version)[:4]]
     return (*numbers, 0, 0, 0, 0)[:4]
 
 
 def check_range(text: str) -> None:
+    """Raises ValueError unless the text is a range of versions."""
     try:
         SpecifierSet(NUMBER.sub(r"\1", text))
     except InvalidSpecifier:

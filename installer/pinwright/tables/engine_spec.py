@@ -51,6 +51,8 @@ class Combination(Data):
 
 
 class Feature(Data):
+    """Something that an engine can do from version `min_engine` on."""
+
     min_engine: str
     text: str
     flag: str | None = None  # a closed gate parks this flag
@@ -87,13 +89,17 @@ class KeptCache(Data):
 
     @staticmethod
     def folder_in(home: PurePath, name: str) -> PurePath:
+        """Returns the folder in which the named profile keeps its prompt cache."""
         return home / "prompt-cache" / name
 
     def flags_for(self, folder: PurePath) -> list[str]:
+        """Returns the flags that make the engine keep its cache in this folder."""
         return [word.format(folder=folder) for word in self.flags]
 
 
 class Template(Data):
+    """Everything that an engine.toml says about one engine."""
+
     name: str
     summary: str
     min_engine: str
@@ -102,7 +108,7 @@ class Template(Data):
     programs: list[str] = []  # how a command line for this engine starts
     joined_since: str | None = None  # --flag=value
     underscores: bool = False  # --ctx_size
-    overlay_key: str | None = None  # a second list of flags, which the engine lays over `args`
+    overlay_key: str | None = None  # a second list of flags, which the engine applies on top of `args`
     written_key: str | None = None  # a third, in which the engine's own setup notes the `args` that it wrote
     scrub_env: tuple[str, ...] = ()
     flag_variables: str | None = None  # how the variables that stand for flags start
@@ -159,9 +165,13 @@ class Template(Data):
         return self
 
     def subcommand(self, exe: str) -> list[str]:
+        """Returns the words that must follow this program's name to start its server."""
         name = PureWindowsPath(exe).name.lower().removesuffix(".exe")
         starts = [start.split() for start in self.programs]
-        return next((words for words in starts if words[0] == name), starts[0] if starts else [])[1:]
+        for program, *words in starts:
+            if program == name:
+                return words
+        return starts[0][1:] if starts else []
 
     def for_build(
         self,
@@ -169,10 +179,22 @@ class Template(Data):
         listed: Sequence[tuple[Sequence[str], int]] = (),
         implied: Mapping[str, Any] | None = None,
     ) -> "Template":
-        """The template for one build. The flags that its own --help lists outrank the table."""
-        ports = [
-            port for since, port in self.implied_ports.items() if self.reaches(version or self.releases[-1], since)
-        ]
+        """Returns the template as it applies to one build.
+
+        `listed` has the spellings and the number of values of each flag in the build's --help, which outranks the
+        table. `implied` has the settings that the build assumes where a config states none.
+        """
+        assumed = {}
+        for since, port in self.implied_ports.items():
+            if self.reaches(version or self.releases[-1], since):
+                assumed["server.port"] = port
+        assumed.update(implied or {})
+        fields = {name: getattr(self, name) for name in Template.model_fields}
+        fields.update(flags=self._flags_with(listed, version), implied=assumed, version=version)
+        return Template.model_construct(**fields)
+
+    def _flags_with(self, listed: Sequence[tuple[Sequence[str], int]], version: str | None) -> list[FlagSpec]:
+        """Returns the table's flags, corrected and completed by those that a build's --help lists."""
         flags = list(self.flags)
         for spellings, values in listed:
             known = next((self.forms[spelling] for spelling in spellings if spelling in self.forms), None)
@@ -189,13 +211,10 @@ class Template(Data):
             elif unknown:
                 flags = [spec for spec in flags if spec != form]
                 flags.append(FlagSpec(**form.model_dump() | {"names": " ".join([form.names, *unknown])}))
-        fields = {name: getattr(self, name) for name in Template.model_fields}
-        fields |= {"flags": flags, "implied": {**({"server.port": ports[-1]} if ports else {}), **(implied or {})}}
-        fields["version"] = version
-        return Template.model_construct(**fields)
+        return flags
 
     def order(self, version: str) -> tuple[int, ...]:
-        """A sort key that works across build numbers and release tags."""
+        """Returns a sort key for a version that works across build numbers and release tags."""
         key = versions.parts(version)
         if self.tags and "." in version:
             builds = [build for tag, build in self.tags.items() if versions.parts(tag) <= key]
@@ -207,8 +226,11 @@ class Template(Data):
         return needed is None or self.order(version) >= self.order(needed)
 
     def satisfies(self, version: str, wanted: str | None) -> bool:
-        if wanted is None or (exact := versions.exact(wanted)):
-            return wanted is None or self.order(version) == self.order(exact or "")
+        """Whether a version is the wanted one, or in the wanted range. None accepts any."""
+        if wanted is None:
+            return True
+        if exact := versions.exact(wanted):
+            return self.order(version) == self.order(exact)
 
         def plain(text: str) -> str:
             return str(self.order(text)[0]) if self.tags else text
@@ -219,20 +241,17 @@ class Template(Data):
     def forms(self) -> dict[str, list[FlagSpec]]:
         """Every form of a flag, under each of its spellings."""
         by_name: dict[str, list[FlagSpec]] = {}
-        plain = [(names, 1) for names in self.plain_flags.split()] + [
-            (names, 0) for names in self.plain_switches.split()
-        ]
         for spec in self.flags:
             by_name.setdefault(spec.spellings[0], []).append(spec)
-        for names, count in plain:
-            by_name.setdefault(names.partition(",")[0], [FlagSpec(names=names.replace(",", " "), values=count)])
+        for listed, count in ((self.plain_flags, 1), (self.plain_switches, 0)):
+            for names in listed.split():
+                by_name.setdefault(names.partition(",")[0], [FlagSpec(names=names.replace(",", " "), values=count)])
         return {spelling: specs for specs in by_name.values() for spec in specs for spelling in spec.spellings}
 
     def form(self, name: str, version: str) -> FlagSpec | None:
-        """The form that this version takes, if it takes any."""
-        fitting = (
-            s
-            for s in self.forms.get(name, [])
-            if self.reaches(version, s.since) and not (s.until and self.reaches(version, s.until))
-        )
-        return next(fitting, None)
+        """Returns the form of a flag that this version takes, or None if it takes none."""
+        for spec in self.forms.get(name, []):
+            is_removed = spec.until and self.reaches(version, spec.until)
+            if self.reaches(version, spec.since) and not is_removed:
+                return spec
+        return None
