@@ -8,7 +8,7 @@ Job = dict[str, Any]
 MIB = 1 << 20
 GIB = 1 << 30
 PAGE = 4096
-# How a spent pool shows, on WDDM in the second way too. Any other error says nothing of how much can be pinned.
+# The errors that mean that no more can be pinned. WDDM also says ALREADY_MAPPED. Others say nothing of the ceiling.
 REFUSAL = re.compile("OUT_OF_MEMORY|ALREADY_MAPPED|Cannot allocate memory|WinError (8|1450|1455)\\b")
 
 

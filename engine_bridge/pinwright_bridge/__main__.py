@@ -11,16 +11,20 @@ from typing import Any
 
 from pinwright_bridge import processes
 
-JOBS = {"rehearse": "rehearsal", "probe": "probe", "serve": "smoke", "describe": "describing"}
+JOBS = {"rehearse": "rehearsal", "probe": "probe", "serve": "smoke", "describe": "device_facts"}
 
 
 def emit(event: str, /, **fields: Any) -> None:
+    """Writes one event to the caller, as a line of JSON."""
     sys.stdout.write(json.dumps({"event": event, **fields}) + "\n")
     sys.stdout.flush()
 
 
 def leave_with_caller(scratch: str | None) -> None:
-    """The pipe closes however the caller ends, kill -9 included."""
+    """Waits for standard input to close, then stops our children, deletes `scratch` and exits.
+
+    The pipe closes however the caller ends, kill -9 included.
+    """
     processes.wait_for_end_of_input()
     processes.SPAWNING.acquire()  # for good, or an engine could start after we have looked for one
     processes.stop_tree(os.getpid(), grace=2)

@@ -18,6 +18,8 @@ LARGEST_CALL = GIB + GIB // 4  # one KV layer of a 1M context in one call, and w
 
 @dataclass(frozen=True)
 class Block:
+    """One allocation: its address for the CPU and for the GPU, the method that made it, and its release."""
+
     host: int
     device: int
     size: int
@@ -30,19 +32,27 @@ class Refused(Exception):
 
     def __init__(self, size: int, errors: dict[str, str]) -> None:
         super().__init__(f"{size} bytes refused: {errors}")
-        self.size, self.errors = size, errors
+        self.size = size
+        self.errors = errors
 
 
 class Pinner:
-    """Pins one block by the first method that holds, and keeps the running totals."""
+    """Pins blocks, and keeps the total that each method has pinned."""
 
     def __init__(
         self, driver: Driver, pages: Pages, floor: Floor, on_step: Callable[[int], None] | None = None
     ) -> None:
-        self.driver, self._pages, self._floor, self._on_step = driver, pages, floor, on_step
+        self.driver = driver
+        self._pages = pages
+        self._floor = floor
+        self._on_step = on_step
         self.held: Counter[str] = Counter()
 
     def pin(self, size: int, methods: Sequence[str], upcoming: int = 0) -> Block:
+        """Pins a block by the first method that works, or raises Refused.
+
+        `upcoming` is the size of the next block, whose pages can be prepared meanwhile.
+        """
         self._floor.check(size + upcoming)
         errors = {}
         for method in methods:
@@ -75,22 +85,25 @@ class Pinner:
 
 
 def slices(size: int, unit: int) -> list[int]:
-    """Cuts a buffer into near-equal calls. Each but the last holds whole units."""
+    """Returns the sizes of the near-equal calls that pin a buffer. Each but the last has whole units."""
     count = -(-size // LARGEST_CALL)
     step = -(-size // (count * unit)) * unit
     return [min(step, size - at) for at in range(0, size, step)]
 
 
 class _Buffers:
-    """Equal buffers, pinned one after another and all held. After a refusal `buffers` holds what was had."""
+    """Equal buffers, pinned one after another. After a refusal, `buffers` has those pinned so far."""
 
     def __init__(self, pinner: Pinner, count: int, calls: list[int], methods: Sequence[str]) -> None:
-        self._pinner, self._count, self._methods = pinner, count, methods
+        self._pinner = pinner
+        self._count = count
+        self._methods = methods
         self.calls = calls
         self.buffers: list[list[Block]] = []
         self._owner = ExitStack()
 
     def hold(self) -> None:
+        """Pins every buffer, and keeps them pinned until `close`."""
         upcoming = iter([*self.calls * self._count, 0][1:])
         for _ in range(self._count):
             self.buffers.append([])
@@ -140,6 +153,7 @@ class Staging:
         return [slot.block for slot in self._slots if slot.block]
 
     def reserve(self, size: int, chunks: int) -> None:
+        """Allocates the buffers that this many chunks of `size` bytes need."""
         for slot in self._slots[:chunks]:
             self._fit(slot, size)
 
@@ -157,21 +171,26 @@ class Staging:
 
     def _await_upload(self, slot: _Slot) -> None:
         if slot.upload is not None:
-            upload, slot.upload = slot.upload, None
+            upload = slot.upload
+            slot.upload = None
             self._pinner.driver.wait(upload)
 
     def _fit(self, slot: _Slot, size: int) -> Block:
+        """Returns the slot's block once its upload is over, replaced if it is too small or must be pageable."""
         self._await_upload(slot)
         old = slot.block
-        if old and old.size >= size and not (self.force_pageable and old.method != "pageable"):
-            return old
         if old:
-            size, slot.block = max(size, old.size), None
+            must_unpin = self.force_pageable and old.method != "pageable"
+            if old.size >= size and not must_unpin:
+                return old
+            size = max(size, old.size)
+            slot.block = None
             old.close()
         slot.block = self._allocate(size)
         return slot.block
 
     def _allocate(self, size: int) -> Block:
+        """Returns a pinned block, or a pageable one if that is forced or the pin is refused."""
         if not self.force_pageable:
             try:
                 return self._pinner.pin(size, ["alloc"])
@@ -184,5 +203,6 @@ class Staging:
         for slot in self._slots:
             self._await_upload(slot)
             if slot.block:
-                block, slot.block = slot.block, None
+                block = slot.block
+                slot.block = None
                 block.close()

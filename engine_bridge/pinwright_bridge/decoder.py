@@ -21,11 +21,16 @@ ROW = COLUMNS * 4
 CHUNKS = 3
 DEPTHS = (0.1, 0.9)
 FREE_STEPS = 2
-KV_SEED, BANK_SEED, NEEDLE_SEED, MASK_SEED = 1, 1 << 12, 1 << 20, 1 << 21
+KV_SEED = 1
+BANK_SEED = 1 << 12
+NEEDLE_SEED = 1 << 20
+MASK_SEED = 1 << 21
 
 
 @dataclass(frozen=True)
 class Geometry:
+    """The decoder's sizes: bytes in a `cell`, cells `resident` in VRAM, and prompt `rows` in a chunk."""
+
     layers: int
     cells: int
     cell: int
@@ -38,7 +43,10 @@ class Geometry:
 
 
 class Decoder:
-    """Layers with no host copy keep every cell in VRAM. With no bank pinned, one small bank lies there too."""
+    """Decodes a few tokens through the pinned blocks, to prove that the GPU reads them correctly.
+
+    Layers with no host copy keep every cell in VRAM. With no bank pinned, one small bank is in VRAM too.
+    """
 
     def __init__(
         self,
@@ -48,34 +56,41 @@ class Decoder:
         banks: Sequence[Sequence[Block]],
         staging: Staging,
     ) -> None:
-        self._driver, self._shape, self._staging = driver, shape, staging
-        self._host_kv, self._host_banks = host_kv, banks
+        self._driver = driver
+        self._shape = shape
+        self._staging = staging
+        self._host_kv = host_kv
+        self._host_banks = banks
         self._owner = ExitStack()
-        self._streamed_bytes, self._streamed_seconds = 0, 0.0
+        self._streamed_bytes = 0
+        self._streamed_seconds = 0.0
 
     def prepare(self) -> None:
+        """Loads the kernels, allocates the VRAM, and fills every tensor from its seed."""
         shape = self._shape
         self._driver.load(files(__package__).joinpath("kernels.ptx").read_text(encoding="utf-8"))
-        self._input, self._output = self._device(max(shape.cell, WIDTH)), self._device(COLUMNS * 8)
+        self._input = self._allocate_vram(max(shape.cell, WIDTH))
+        self._output = self._allocate_vram(COLUMNS * 8)
         self._streamed = max(0, shape.cells - shape.resident) * shape.cell if self._host_kv else 0
         total = shape.cells * shape.cell
         self._layers = []
         for layer in range(shape.layers):
-            window = Region(self._streamed, total - self._streamed, self._device(total - self._streamed))
+            window = Region(self._streamed, total - self._streamed, self._allocate_vram(total - self._streamed))
             copy = pinned_regions(self._host_kv[layer], total) if self._host_kv else []
             self._layers.append(Tensor(f"KV layer {layer}", KV_SEED + layer, [window, *copy]))
         regions = [pinned_regions(blocks) for blocks in self._host_banks]
         if all(sum(region.size for region in bank) < EXPERT for bank in regions):
-            regions.append([Region(0, 16 * EXPERT, self._device(16 * EXPERT))])
+            regions.append([Region(0, 16 * EXPERT, self._allocate_vram(16 * EXPERT))])
         self._banks = [Tensor(f"bank {n}", BANK_SEED + n, bank) for n, bank in enumerate(regions)]
         for tensor in self._layers + self._banks:
             tensor.fill(self._driver)
         self._driver.synchronize()
 
     def run(self) -> dict[str, Any]:
-        """Returns the tokens, the needles and `faults`, which is empty when the memory path is sound."""
-        state, faults = self._read_prompt()
-        tokens, needles = [], []
+        """Decodes, and returns the tokens, the needles and `faults`, which is empty if all data was intact."""
+        state, faults = self._prefill()
+        tokens = []
+        needles = []
         for number, depth in enumerate(DEPTHS):
             cell = int(self._shape.cells * depth)
             state, found = self._find_needle(state, number, cell)
@@ -95,7 +110,7 @@ class Decoder:
     def close(self) -> None:
         self._owner.close()
 
-    def _device(self, size: int) -> int:
+    def _allocate_vram(self, size: int) -> int:
         pointer = self._driver.device_alloc(max(size, 1))
         self._owner.callback(self._driver.device_free, pointer)
         return pointer
@@ -109,9 +124,10 @@ class Decoder:
         self._driver.download(out.ctypes.data, self._output, out.nbytes)
         return out
 
-    def _read_prompt(self) -> tuple[NDArray[np.int8], list[str]]:
+    def _prefill(self) -> tuple[NDArray[np.int8], list[str]]:
+        """Sends the prompt rows through the staging buffers. Returns the first state, and any fault."""
         rows = self._shape.rows
-        target = self._device(rows * ROW)
+        target = self._allocate_vram(rows * ROW)
         columns = np.arange(COLUMNS, dtype=np.uint64) * np.uint64(7) % np.uint64(101)
         places = np.arange(CHUNKS * rows, dtype=np.uint64)
         marks = places % np.uint64(251)
@@ -130,7 +146,9 @@ class Decoder:
         return state, [] if intact else ["the prompt rows changed on their way through the staging buffers"]
 
     def _find_needle(self, state: NDArray[np.int8], number: int, cell: int) -> tuple[NDArray[np.int8], bool]:
-        size, found = self._shape.cell, True
+        """Plants a key in one cell of each layer. Returns the state, and whether attention found them all."""
+        size = self._shape.cell
+        found = True
         for layer in self._layers:
             signs = seeded_bytes(NEEDLE_SEED + layer.seed, number * size, size)
             key = np.where(signs < 0, -127, 127).astype(np.int8)
@@ -144,7 +162,10 @@ class Decoder:
     def _step(
         self, layer: Tensor, state: NDArray[np.int8], query: NDArray[np.int8]
     ) -> tuple[NDArray[np.int8], int, int]:
-        """One layer: attend, read the winner's value, route to an expert. Returns the state, winner and value."""
+        """Runs one layer, and returns the new state, the winning cell and its value.
+
+        It attends, reads the winner's value, and routes to an expert.
+        """
         winner = self._attend(layer, query)
         value = int(self._project(layer.pointer(winner * self._shape.cell), 1, state)[0])
         banks = [bank for bank in self._banks if bank.size >= EXPERT]
@@ -154,6 +175,7 @@ class Decoder:
         return _squash(self._project(expert, WIDTH, state) + value + state), winner, value
 
     def _attend(self, layer: Tensor, query: NDArray[np.int8]) -> int:
+        """Returns the number of the cell that best matches the query."""
         cell = self._shape.cell
         self._put(self._input, query)
         self._put(self._output, np.zeros(1, np.uint64))
@@ -174,16 +196,19 @@ class Decoder:
         return self._results(rows).view(np.int64)
 
     def _audit(self) -> list[str]:
-        """One wrong cell in a million seldom changes a token, so every word is compared with its seed as well."""
+        """Returns a fault for each tensor that no longer matches its seed.
+
+        One wrong cell in a million seldom changes a token, so every word is compared with its seed as well.
+        """
         tensors = {tensor.seed: tensor for tensor in self._layers + self._banks}
         self._put(self._output, np.zeros(1, np.uint64))
         for tensor in tensors.values():
             tensor.queue_audit(self._driver, self._output)
-        faults = [
-            f"{tensor.name}: the CPU and the GPU disagree on the page at byte {offset}"
-            for tensor in tensors.values()
-            if (offset := tensor.lost_page()) is not None
-        ]
+        faults = []
+        for tensor in tensors.values():
+            offset = tensor.lost_page()
+            if offset is not None:
+                faults.append(f"{tensor.name}: the CPU and the GPU disagree on the page at byte {offset}")
         if bad := int(self._results(1)[0]):
             seed, word = divmod(~bad & (1 << 64) - 1, 1 << SEED_SHIFT)
             faults.append(f"{tensors[seed].name}: the GPU read wrong data at byte {word * 8}")

@@ -35,12 +35,14 @@ class Driver:
         self._stream = self._call("cuStreamCreate", 0)
 
     def _call(self, name: str, *args: Any) -> Any:
+        """Calls a CUDA function and returns its results. Raises DriverError for any status but success."""
         status, *results = getattr(self._cuda, name)(*args)
         if status:
             raise DriverError(name, status.name)
         return results[0] if len(results) == 1 else results
 
     def use(self, ordinal: int) -> None:
+        """Makes this device the one that later calls act on."""
         self._device = self._call("cuDeviceGet", ordinal)
         self._call("cuCtxSetCurrent", self._call("cuDevicePrimaryCtxRetain", self._device))
 
@@ -77,7 +79,7 @@ class Driver:
         self.synchronize()
 
     def mark(self) -> object:
-        """An event behind the work queued so far. `wait` consumes it."""
+        """Records an event behind the work queued so far. `wait` consumes it."""
         event = self._call("cuEventCreate", self._cuda.CUevent_flags.CU_EVENT_DISABLE_TIMING)
         self._call("cuEventRecord", event, self._stream)
         return event
@@ -90,7 +92,7 @@ class Driver:
         self._call("cuStreamSynchronize", self._stream)
 
     def load(self, ptx: str) -> None:
-        """The driver compiles it for whichever GPU this is."""
+        """Loads the kernels, which the driver compiles for whichever GPU this is."""
         try:
             self._module = self._call("cuModuleLoadData", ptx.encode() + b"\0")
         except DriverError as error:
@@ -99,13 +101,14 @@ class Driver:
             raise
 
     def describe(self) -> dict[str, Any]:
+        """Returns the device's total memory, and whether it is integrated."""
         integrated = self._call(
             "cuDeviceGetAttribute", self._cuda.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_INTEGRATED, self._device
         )
         return {"total": int(self._call("cuMemGetInfo")[1]), "integrated": bool(integrated)}
 
     def launch(self, kernel: str, blocks: int, args: Sequence[int]) -> None:
-        """Every parameter of our kernels is 64 bits wide."""
+        """Queues a kernel. Every parameter of our kernels is 64 bits wide."""
         function = self._call("cuModuleGetFunction", self._module, kernel.encode())
         params = (tuple(args), (ctypes.c_uint64,) * len(args))
         self._call("cuLaunchKernel", function, blocks, 1, 1, THREADS, 1, 1, 0, self._stream, params, 0)

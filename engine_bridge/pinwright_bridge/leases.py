@@ -12,6 +12,7 @@ if sys.platform != "win32":
 
 @contextlib.contextmanager
 def held(path: Path) -> Iterator[None]:
+    """Holds the lease for the length of a `with` block."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("ab") as file:
         if sys.platform != "win32":
@@ -20,6 +21,7 @@ def held(path: Path) -> Iterator[None]:
 
 
 def is_held(path: Path) -> bool:
+    """Whether any process holds the lease."""
     try:
         if sys.platform == "win32":
             os.remove(path)  # Windows refuses this while any process has the file open

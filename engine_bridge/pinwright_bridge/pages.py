@@ -13,24 +13,30 @@ from numpy.typing import NDArray
 from pinwright_bridge import MIB, PAGE
 
 HUGE_PAGE = 2 * MIB
-MADV_DONTFORK, MADV_HUGEPAGE, MADV_POPULATE_WRITE = 10, 14, 23
+MADV_DONTFORK = 10
+MADV_HUGEPAGE = 14
+MADV_POPULATE_WRITE = 23
 POPULATE_CHUNK = 64 * MIB
 POPULATE_THREADS = 8
 
 
 def view(address: int, size: int) -> NDArray[np.uint8]:
+    """Returns the memory at an address as an array, without copying it."""
     return np.frombuffer(memoryview((ctypes.c_char * size).from_address(address)), np.uint8)
 
 
 def advise(address: int, size: int, advice: int) -> None:
-    """Advice only: where a kernel refuses it, the driver faults the pages in itself."""
+    """Calls madvise on Linux. A refusal is ignored, since the driver then faults the pages in itself."""
     if sys.platform == "linux":
         # Through ctypes, because mmap.madvise holds the interpreter lock.
         ctypes.CDLL(None).madvise(ctypes.c_void_p(address), ctypes.c_size_t(size), advice)
 
 
 def huge_pages_help(size: int, buddyinfo: Path = Path("/proc/buddyinfo")) -> bool:
-    """On fragmented RAM each huge fault compacts memory, which turns seconds into minutes."""
+    """Whether free huge pages can cover at least half of `size`.
+
+    On fragmented RAM each huge fault compacts memory, which turns seconds into minutes.
+    """
     if not buddyinfo.exists():
         return False
     zones = [line.split()[4:] for line in buddyinfo.read_text().splitlines()]
@@ -56,12 +62,14 @@ class Mapping:
             advise(self.address, size, MADV_HUGEPAGE)
 
     def populate(self, pool: ThreadPoolExecutor) -> None:
+        """Starts faulting in the pages, in the background."""
         self._faults = [
             pool.submit(advise, self.address + at, min(POPULATE_CHUNK, self.size - at), MADV_POPULATE_WRITE)
             for at in range(0, self.size, POPULATE_CHUNK)
         ]
 
     def settle(self) -> None:
+        """Waits until `populate` has finished."""
         wait(self._faults)
 
     def close(self) -> None:
@@ -73,13 +81,16 @@ class Pages:
     """Hands out mappings. With `prefault`, the next one is populated while the driver registers this one."""
 
     def __init__(self, prefault: bool, huge: bool) -> None:
-        self._prefault, self._huge = prefault, huge
+        self._prefault = prefault
+        self._huge = huge
         self._pool = ThreadPoolExecutor(min(POPULATE_THREADS, os.cpu_count() or 1))
         self._next: Mapping | None = None
 
     def take(self, size: int, upcoming: int = 0) -> Mapping:
+        """Returns a mapping of `size` bytes, and starts preparing one of `upcoming` bytes."""
         if self._next and self._next.size == size:
-            mapping, self._next = self._next, None
+            mapping = self._next
+            self._next = None
         else:
             self.drop_spare()
             mapping = self._start(size)
@@ -95,6 +106,7 @@ class Pages:
         return mapping
 
     def drop_spare(self) -> None:
+        """Unmaps the mapping that was prepared in advance, if there is one."""
         if self._next:
             self._next.close()
             self._next = None

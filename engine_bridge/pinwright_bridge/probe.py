@@ -10,11 +10,12 @@ from pinwright_bridge.pages import Mapping, view
 from pinwright_bridge.ram import FloorReached
 from pinwright_bridge.rehearsal import open_pinner
 
-FINE_STEP = 128 * MIB  # WSL's small caps lie between 0.5 and 2 GiB
+FINE_STEP = 128 * MIB  # WSL's small caps are between 0.5 and 2 GiB
 COPY = 256 * MIB
 
 
 def run(job: Job, emit: Emit) -> None:
+    """Pins more and more by the job's method, and reports how much was pinned and what stopped it."""
     try:
         with open_pinner(job, emit, job["cap_bytes"]) as pinner, ExitStack() as owner:
             _grow(pinner, owner, job, emit)
@@ -25,10 +26,12 @@ def run(job: Job, emit: Emit) -> None:
 
 
 def _grow(pinner: Pinner, owner: ExitStack, job: Job, emit: Emit) -> None:
-    held, stop, detail = 0, "cap", ""
+    held = 0
+    stop = "cap"
+    detail = ""
     try:
         while held < job["cap_bytes"]:
-            size = min(COPY if not held else FINE_STEP if held < 2 * GIB else GIB, job["cap_bytes"] - held)
+            size = min(_next_step(held), job["cap_bytes"] - held)
             block = owner.enter_context(closing(pinner.pin(size, [job["method"]])))
             if not held:
                 with closing(Mapping(size)) as pageable:
@@ -37,18 +40,27 @@ def _grow(pinner: Pinner, owner: ExitStack, job: Job, emit: Emit) -> None:
                          pageable=copy_speed(pinner.driver, pageable.address, size))  # fmt: skip
             held += size
     except Refused as refusal:
-        stop, detail = "refused", refusal.errors[job["method"]]
+        stop = "refused"
+        detail = refusal.errors[job["method"]]
         if "NOT_SUPPORTED" in detail:
             raise Unavailable(f"this device cannot pin in that way ({detail})") from refusal
         if not REFUSAL.search(detail):
             return emit("error", message=detail)
     except FloorReached as floor:
-        stop, detail = "floor", floor.what
+        stop = "floor"
+        detail = floor.what
     return emit("ceiling", held=held, stop=stop, detail=detail)
 
 
+def _next_step(pinned: int) -> int:
+    """Returns how many bytes to pin next. The first block is also the one whose copy is timed."""
+    if not pinned:
+        return COPY
+    return FINE_STEP if pinned < 2 * GIB else GIB
+
+
 def copy_speed(driver: Driver, address: int, size: int) -> float:
-    """Host-to-device bytes per second, the best of three copies."""
+    """Measures host-to-device bytes per second, as the best of three copies."""
     target = driver.device_alloc(size)
     try:
         times = []

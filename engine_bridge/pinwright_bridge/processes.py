@@ -13,8 +13,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO
 
-PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
-SYNCHRONIZE, WAIT_TIMEOUT = 0x100000, 258
+PR_SET_PDEATHSIG = 1
+PR_SET_CHILD_SUBREAPER = 36
+SYNCHRONIZE = 0x100000
+WAIT_TIMEOUT = 258
+TCP_LISTEN = "0A"
 SPAWNING = threading.Lock()
 
 if sys.platform == "win32":
@@ -34,7 +37,10 @@ if sys.platform == "win32":
             raise ctypes.WinError(ctypes.get_last_error())
 
     def tree(roots: set[int]) -> set[int]:
-        """Ours is our job. Another process stands for its tree, since the job that it made ends with it."""
+        """Returns the running processes of these trees.
+
+        Our own tree is our job. Another process stands for its tree, since the job that it made ends with it.
+        """
         if os.getpid() not in roots:
             return set(filter(_is_running, roots))
         members = (ctypes.c_uint64 * 1025)()  # JOBOBJECT_BASIC_PROCESS_ID_LIST: two counts, then the ids
@@ -59,21 +65,24 @@ if sys.platform == "win32":
 else:
 
     def own_descendants() -> None:
-        """Orphans become our children, so a worker that leaves its group or outlives its parent is still found."""
+        """Makes orphans our children, so a worker that leaves its group or outlives its parent is still found."""
         if sys.platform == "linux":
             ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1)
 
     def tree(roots: set[int]) -> set[int]:
-        """The living among these processes, their descendants and the groups that they lead. Never this process."""
-        living, found, us = _living(), set(roots), {os.getpid()}
-        while (
-            more := {pid for pid, (parent, group) in living.items() if parent in found or group in roots - us} - found
-        ):
-            found |= more
-        return (found & living.keys()) - us
+        """Returns the running processes among the roots, their descendants and the groups they lead, except us."""
+        living = _living()
+        us = {os.getpid()}
+        leaders = roots - us
+        found = set(roots)
+        while True:
+            related = {pid for pid, (parent, group) in living.items() if parent in found or group in leaders}
+            if related <= found:
+                return (found & living.keys()) - us
+            found |= related
 
     def _living() -> dict[int, tuple[int, int]]:
-        """Each process's parent and group."""
+        """Returns the parent and the group of each running process, by its id."""
         if sys.platform != "linux":
             with subprocess.Popen(["ps", "-axo", "pid=,ppid=,pgid=,state="], stdout=subprocess.PIPE, text=True) as ps:
                 rows = [line.split() for line in ps.communicate()[0].splitlines()]
@@ -99,10 +108,11 @@ else:
 
 
 def dying_with_us() -> Callable[[], object] | None:
-    """A `preexec_fn` by which Linux kills the child when this process ends, however it ends."""
+    """Returns a `preexec_fn` by which Linux kills the child when this process ends, however it ends."""
     if sys.platform != "linux":
         return None
-    prctl, us = ctypes.CDLL(None).prctl, os.getpid()
+    prctl = ctypes.CDLL(None).prctl
+    us = os.getpid()
 
     def tie() -> None:
         prctl(PR_SET_PDEATHSIG, int(KILL))
@@ -113,6 +123,7 @@ def dying_with_us() -> Callable[[], object] | None:
 
 
 def spawn(argv: list[str], env: dict[str, str], cwd: str | None, log: IO[bytes]) -> subprocess.Popen[bytes]:
+    """Starts a child that writes to `log`, and whose descendants `stop_tree` can find."""
     own_descendants()
     with SPAWNING:
         return subprocess.Popen(
@@ -121,27 +132,36 @@ def spawn(argv: list[str], env: dict[str, str], cwd: str | None, log: IO[bytes])
 
 
 def stop_tree(root: int, grace: float, *orphans: int) -> bool:
-    """Asks, waits, then kills. Returns whether asking was enough."""
+    """Stops a process and its descendants, and returns whether SIGTERM was enough.
+
+    Whatever still runs after `grace` seconds is killed.
+    """
     alive = set(orphans)  # remembered, because a child whose parent has gone no longer hangs from the root
     for sent, patience in ((signal.SIGTERM, grace), (KILL, 30)):
-        deadline, told = time.monotonic() + patience, set[int]()
-        while (alive := tree({root, *alive})) and time.monotonic() < deadline:
+        deadline = time.monotonic() + patience
+        told = set[int]()
+        while True:
+            alive = tree({root, *alive})
+            if not alive:
+                return sent == signal.SIGTERM
+            if time.monotonic() >= deadline:
+                break
             for pid in alive - told:
                 with contextlib.suppress(OSError):
                     os.kill(pid, sent)
             told |= alive
             time.sleep(0.01)
-        if not alive:
-            return sent == signal.SIGTERM
     return False
 
 
 def _listeners() -> dict[str, tuple[str, int]]:
-    """The address of each listening TCP socket, by the name that a descriptor has for it. Only Linux tells."""
+    """Returns the address of each listening TCP socket, by the name that a descriptor has for it in /proc."""
     found = {}
     for table in (Path("/proc/net/tcp"), Path("/proc/net/tcp6")):
         rows = [line.split() for line in table.read_text().splitlines()[1:]] if table.exists() else []
-        for row in (row for row in rows if row[3] == "0A"):
+        for row in rows:
+            if row[3] != TCP_LISTEN:
+                continue
             host, port = row[1].split(":")
             words = (int(host[at : at + 8], 16).to_bytes(4, sys.byteorder) for at in range(0, len(host), 8))
             address = ipaddress.ip_address(b"".join(words))
@@ -160,7 +180,7 @@ def _own_sockets() -> set[str]:
 
 
 def own_listeners() -> list[str]:
-    """HOST:PORT of every socket on which a process of our tree listens. Empty off Linux."""
+    """Lists HOST:PORT of every socket on which a process of our tree listens. Empty off Linux."""
     if sys.platform != "linux":
         return []
     ours = _own_sockets()

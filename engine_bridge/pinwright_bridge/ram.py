@@ -22,29 +22,37 @@ class Cgroup:
 
 
 def meminfo(root: Path = ROOT) -> dict[str, int]:
+    """Returns the entries of /proc/meminfo, in bytes."""
     text = (root / "proc/meminfo").read_text()
     return {name: int(kib) * 1024 for name, kib in re.findall(r"^(\S+):\s+(\d+) kB", text, re.MULTILINE)}
 
 
 def cgroup(root: Path = ROOT) -> Cgroup | None:
-    """The tightest limit and the least headroom over this process's group and its ancestors, v1 or v2."""
+    """Returns the tightest limit and the least headroom of our cgroup and its ancestors, or None if unlimited."""
     membership = root / "proc/self/cgroup"
     found = []
-    for line in membership.read_text().splitlines() if membership.exists() else []:
+    for line in _read(membership).splitlines():
         _, controllers, group = line.split(":", 2)
         if not controllers:
-            mount, names = root / "sys/fs/cgroup", ("memory.max", "memory.current", "")
+            mount = root / "sys/fs/cgroup"
+            names = ("memory.max", "memory.current", "")
         elif "memory" in controllers.split(","):
-            mount, names = root / "sys/fs/cgroup/memory", ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_")
+            mount = root / "sys/fs/cgroup/memory"
+            names = ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_")
         else:
             continue
         # A container sees its own group at the mount's root, so the deeper folders need not exist.
         relative = Path(group.lstrip("/"))
-        found += [level for part in (relative, *relative.parents) if (level := _level(mount / part, *names))]
-    return Cgroup(min(c.limit for c in found), min(c.headroom for c in found)) if found else None
+        for part in (relative, *relative.parents):
+            if level := _level(mount / part, *names):
+                found.append(level)
+    if not found:
+        return None
+    return Cgroup(min(level.limit for level in found), min(level.headroom for level in found))
 
 
 def _level(folder: Path, limit_file: str, usage_file: str, prefix: str) -> Cgroup | None:
+    """Reads one cgroup's limit and headroom, v1 or v2. Returns None if it has no limit."""
     # Above memory.high a group is throttled to a standstill, since pinned pages cannot be reclaimed.
     limit = min(filter(str.isdigit, (_read(folder / limit_file), _read(folder / "memory.high"))), key=int, default="")
     if not limit or int(limit) >= NO_LIMIT:
@@ -81,37 +89,45 @@ def windows_memory() -> WindowsMemory:
 
 
 def page_file_growth(settings: list[str], present: int, ram: int, disk_free: int, disk_total: int) -> int:
-    """By how much Windows may enlarge the page files. A setting is a path, then its least and most MiB, or 0 0."""
+    """Returns the bytes by which Windows may enlarge its page files from their `present` size.
+
+    A setting is a path, then its least and most MiB, or 0 0 where Windows manages the size.
+    """
     most = 0
     for setting in filter(str.strip, settings):
         limit = re.search(r" (\d+)$", setting.strip())
-        most += (limit and int(limit[1]) * MIB) or min(max(3 * ram, 4 * GIB), disk_total // 8)
+        if limit and int(limit[1]):
+            most += int(limit[1]) * MIB
+        else:
+            most += min(max(3 * ram, 4 * GIB), disk_total // 8)
     return max(0, min(most - present, disk_free - GIB))
 
 
 def own_page_file_growth(status: WindowsMemory) -> int:
+    """Returns `page_file_growth` for this machine, or 0 if its settings cannot be read."""
     if sys.platform == "win32":
         import winreg
 
         place = r"SYSTEM\CurrentControlSet\Control\Session Manager\Memory Management"
         with contextlib.suppress(OSError), winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, place) as key:
-            settings, disk = (
-                winreg.QueryValueEx(key, "PagingFiles")[0],
-                shutil.disk_usage(os.environ.get("SYSTEMDRIVE", "C:") + "/"),
-            )
-            return page_file_growth(
-                settings, max(0, status.commit_limit - status.total), status.total, disk.free, disk.total
-            )
+            settings = winreg.QueryValueEx(key, "PagingFiles")[0]
+            disk = shutil.disk_usage(os.environ.get("SYSTEMDRIVE", "C:") + "/")
+            present = max(0, status.commit_limit - status.total)
+            return page_file_growth(settings, present, status.total, disk.free, disk.total)
     return 0
 
 
 def headrooms() -> dict[str, int]:
+    """Returns the bytes left under each limit on this process's memory, by the limit's name."""
     if sys.platform == "win32":
         status = windows_memory()
         commit = status.commit_headroom + own_page_file_growth(status)
         return {"free RAM": status.available, "Windows commit headroom": commit}
     group = cgroup()
-    return {"free RAM": meminfo()["MemAvailable"]} | ({"cgroup headroom": group.headroom} if group else {})
+    left = {"free RAM": meminfo()["MemAvailable"]}
+    if group:
+        left["cgroup headroom"] = group.headroom
+    return left
 
 
 class FloorReached(Exception):
@@ -119,11 +135,12 @@ class FloorReached(Exception):
 
     def __init__(self, what: str, left: int) -> None:
         super().__init__(what)
-        self.what, self.left = what, left
+        self.what = what
+        self.left = left
 
 
 class Floor:
-    """Keeps the desktop alive: Linux answers one pin too many with the OOM killer, not with an error."""
+    """The RAM that must stay free. Linux answers one pin too many with the OOM killer, not with an error."""
 
     def __init__(self, keep: int, windows_available: int | None = None) -> None:
         self._keep = keep
@@ -131,6 +148,7 @@ class Floor:
         self._windows_offset = None if windows_available is None else windows_available - meminfo()["MemFree"]
 
     def check(self, about_to_take: int) -> None:
+        """Raises FloorReached if taking this many bytes would leave too little under any limit."""
         left = headrooms()
         if self._windows_offset is not None:
             untouched = meminfo()["MemFree"]

@@ -16,11 +16,13 @@ from pinwright_bridge.ram import Floor, FloorReached
 
 VRAM_MARGIN = GIB  # overfilling VRAM from WSL has blue-screened Windows
 SMALL = 16 * MIB
-SPARE_CELL, SPARE_ROWS = 64, 16  # the decoder's own sizes where the plan streams no KV or stages no rows
+SPARE_CELL = 64  # the decoder's own size of a cell, where the plan streams no KV
+SPARE_ROWS = 16  # its own number of rows, where the plan stages none
 
 
 @contextmanager
 def open_pinner(job: Job, emit: Emit, total: int) -> Iterator[Pinner]:
+    """Opens the driver, and yields a Pinner that reports its progress towards `total` bytes."""
     # Under WSL and Windows engines register before touching, and touched memory may be treated differently.
     native = sys.platform == "linux" and not job.get("dxg", Path("/dev/dxg").exists())
     floor = Floor(job["floor_bytes"], job.get("windows_available_bytes"))
@@ -30,6 +32,7 @@ def open_pinner(job: Job, emit: Emit, total: int) -> Iterator[Pinner]:
 
 
 def run(job: Job, emit: Emit) -> None:
+    """Allocates the job's VRAM and pins in order, until a required one fails, and then runs its decode."""
     total = sum(pin["count"] * pin["bytes"] for pin in job["pins"])
     try:
         with open_pinner(job, emit, total) as pinner, ExitStack() as owner:
@@ -46,15 +49,19 @@ def run(job: Job, emit: Emit) -> None:
 
 class Rehearsal:
     def __init__(self, job: Job, emit: Emit, pinner: Pinner, owner: ExitStack) -> None:
-        self._job, self._emit, self._pinner, self._owner = job, emit, pinner, owner
+        self._job = job
+        self._emit = emit
+        self._pinner = pinner
+        self._owner = owner
         self._driver = pinner.driver
         self._staging = owner.enter_context(closing(Staging(pinner)))
         self._staging.force_pageable = job.get("pageable_staging", False)
-        self._first_card = owner.enter_context(ExitStack())
+        self._first_gpu = owner.enter_context(ExitStack())
         self._host_kv: list[list[Block]] = []
         self._banks: list[list[Block]] = []
 
     def hold_vram(self) -> bool:
+        """Allocates the planned VRAM on each GPU, as far as is safe. Returns False if the driver refuses."""
         for ordinal, gpu in reversed(list(enumerate(self._job.get("vram", [])))):
             self._driver.use(ordinal)
             free = self._driver.free_vram()
@@ -66,12 +73,13 @@ class Rehearsal:
                 except DriverError as error:
                     self._emit("vram_refused", held=at, planned=gpu["bytes"], message=str(error))
                     return False
-                (self._owner if ordinal else self._first_card).callback(self._driver.device_free, pointer)
+                owner = self._owner if ordinal else self._first_gpu
+                owner.callback(self._driver.device_free, pointer)
             self._emit("vram", held=size, planned=gpu["bytes"])
         return True
 
     def hold(self, pin: Job) -> bool:
-        """Returns whether the engine would go on."""
+        """Pins one of the plan's groups of buffers. Returns whether the engine would go on."""
         if pin["name"] == "ple":
             return self._hold_staging(pin)
         group: KvHostCopy | ExpertBanks
@@ -87,7 +95,10 @@ class Rehearsal:
         except (Refused, FloorReached) as stop:
             self._report_stop(pin, len(group.buffers), stop)
             whole = False
-        (self._host_kv if pin["name"] == "kv" and whole else self._banks).extend(group.buffers)
+        if pin["name"] == "kv" and whole:
+            self._host_kv.extend(group.buffers)
+        else:
+            self._banks.extend(group.buffers)
         self._report_held(pin, group.blocks, group.calls)
         return whole or not pin["required"]
 
@@ -120,7 +131,10 @@ class Rehearsal:
                    device_pointer_differs=differs)  # fmt: skip
 
     def try_more(self) -> bool:
-        """Pins can succeed and leave nothing for the small allocations that an engine makes next."""
+        """Tries a small allocation and a small pin, and returns False if the allocation fails.
+
+        Pins can succeed and leave nothing for the small allocations that an engine makes next.
+        """
         try:
             self._driver.device_free(self._driver.device_alloc(SMALL))
         except DriverError as error:
@@ -136,6 +150,7 @@ class Rehearsal:
         return True
 
     def decode(self, wanted: Job) -> None:
+        """Runs the test decoder through everything that is pinned, and reports its result."""
         started = time.perf_counter()
         cells = max(wanted["cells"], 16)
         staged = min((block.size for block in self._staging.blocks), default=0) // ROW
@@ -144,7 +159,7 @@ class Rehearsal:
             shape = Geometry(len(self._host_kv), cells, wanted["cell_bytes"], wanted["resident"], rows)
         else:
             shape = Geometry(1, cells, SPARE_CELL, cells, rows)
-        self._first_card.close()  # the decoder's buffers come out of the planned VRAM
+        self._first_gpu.close()  # the decoder's buffers come out of the planned VRAM
         if shape.vram > self._driver.free_vram() - VRAM_MARGIN:
             raise Unavailable("too little VRAM is free for the memory decode")
         self._staging.force_pageable |= not staged

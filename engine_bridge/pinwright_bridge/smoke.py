@@ -20,6 +20,7 @@ NO_REPLY = (OSError, http.client.HTTPException)
 
 
 def run(job: Job, emit: Emit) -> None:
+    """Starts the job's engine, sends its probes and questions, and always stops it again."""
     started = time.monotonic()
     for path, text in job.get("files", {}).items():
         Path(path).write_text(text, encoding="utf-8")
@@ -45,14 +46,20 @@ def run(job: Job, emit: Emit) -> None:
 
 
 def call(job: Job, request: dict[str, Any], timeout: float) -> tuple[int, Any]:
-    host, body = job.get("host", "127.0.0.1"), request.get("body")
+    """Sends one request to the job's server. Returns the status and the reply, parsed if it is JSON.
+
+    Raises TimeoutError if the whole exchange takes longer than `timeout`.
+    """
+    host = job.get("host", "127.0.0.1")
+    body = request.get("body")
     connection = http.client.HTTPConnection(host, job["port"], timeout=timeout)
     if job.get("tls"):  # our own server, whose certificate is for another name
         connection = http.client.HTTPSConnection(
             host, job["port"], timeout=timeout, context=ssl._create_unverified_context()
         )
     headers = {"Content-Type": "application/json", **job.get("headers", {}), **request.get("headers", {})}
-    deadline, data = time.monotonic() + timeout, bytearray()
+    deadline = time.monotonic() + timeout
+    data = bytearray()
     try:
         connection.request(
             "GET" if body is None else "POST",
@@ -85,11 +92,14 @@ def _hang_up(connection: socket.socket) -> None:
 
 
 def holds(reply: object, fields: dict[str, Any]) -> bool:
+    """Whether a reply is a JSON object that has all these fields with these values."""
     return isinstance(reply, dict) and all(reply.get(key) == value for key, value in fields.items())
 
 
 def _await_ready(engine: subprocess.Popen[bytes], job: Job, emit: Emit) -> bool:
-    health, deadline = job["health"], time.monotonic() + job["timeout_seconds"]
+    """Polls the engine's health until it is ready. Otherwise it reports why not, and returns False."""
+    health = job["health"]
+    deadline = time.monotonic() + job["timeout_seconds"]
     while time.monotonic() < deadline:
         if engine.poll() is not None:
             emit("exited", code=engine.returncode)
@@ -97,14 +107,17 @@ def _await_ready(engine: subprocess.Popen[bytes], job: Job, emit: Emit) -> bool:
         try:
             status, reply = call(job, health, timeout=2)
         except NO_REPLY:
-            status, reply = 0, None
+            status = 0
+            reply = None
         if health.get("failed") and holds(reply, health["failed"]):
             emit("unhealthy", reply=reply)
             return False
         if status == 200 and holds(reply, health["ready"]):
             told = {key: reply[key] for key in health.get("repeated", ()) if reply.get(key)}
-            for body in filter(None, (request.get("body") for requests in job["questions"] for request in requests)):
-                body |= told
+            for requests in job["questions"]:
+                for request in requests:
+                    if request.get("body"):
+                        request["body"] |= told
             return True
         time.sleep(0.02)
     emit("timeout", waiting_for="become ready", seconds=job["timeout_seconds"])
@@ -113,7 +126,8 @@ def _await_ready(engine: subprocess.Popen[bytes], job: Job, emit: Emit) -> bool:
 
 def _probe(job: Job, emit: Emit) -> None:
     """Sends requests that should be refused, without the job's own headers. The status is 0 where none comes."""
-    started, statuses = time.monotonic(), []
+    started = time.monotonic()
+    statuses = []
     for request in job.get("probes", []):
         try:
             statuses.append(call(job | {"headers": {}}, request, min(LONGEST_REFUSAL, job["timeout_seconds"]))[0])

@@ -1,4 +1,4 @@
-"""Seeded buffers that lie in pinned RAM, in VRAM or in both, and the check that they still hold their seed."""
+"""Seeded buffers that are in pinned RAM, in VRAM or in both, and the check that they still hold their seed."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ SEED_SHIFT = 40  # a word's number is its tensor's seed, then its place in the t
 
 
 def seeded(words: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    """The host's copy of `seeded` in kernels.cu."""
+    """Returns the pseudo-random value of each word number. It is the host's copy of `seeded` in kernels.cu."""
     z = (words + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
@@ -25,6 +25,7 @@ def seeded(words: NDArray[np.uint64]) -> NDArray[np.uint64]:
 
 
 def seeded_bytes(seed: int, start: int, size: int) -> NDArray[np.int8]:
+    """Returns what a tensor with this seed should contain from byte `start` on."""
     first = (seed << SEED_SHIFT) + start // 8
     return seeded(np.arange(first, first + size // 8, dtype=np.uint64)).view(np.int8)
 
@@ -41,7 +42,7 @@ class Region:
 
 @dataclass(frozen=True)
 class Tensor:
-    """Where regions overlap, the first is the one that is read."""
+    """A buffer that is stored in regions. Where they overlap, the first is the one that is read."""
 
     name: str
     seed: int
@@ -55,14 +56,19 @@ class Tensor:
         return (self.seed << SEED_SHIFT) + region.start // 8
 
     def pointer(self, offset: int) -> int:
+        """Returns the GPU's address of the byte at this offset."""
         return next(r.device + offset - r.start for r in self.regions if 0 <= offset - r.start < r.size)
 
     def fill(self, driver: Driver) -> None:
+        """Queues the kernels that fill every region from the seed."""
         for region in self.regions:
             driver.launch("fill", BLOCKS, [region.device, region.size // 16, self._first_word(region)])
 
     def write(self, driver: Driver, offset: int, data: NDArray[np.int8]) -> None:
-        """Pinned RAM is written by the CPU, so that reading it back proves that both sides see one page."""
+        """Writes data to every region that covers the offset.
+
+        Pinned RAM is written by the CPU, so that reading it back proves that both sides see one page.
+        """
         for region in self.regions:
             at = offset - region.start
             if not 0 <= at < region.size:
@@ -74,11 +80,12 @@ class Tensor:
                 view(region.host + at, data.size)[:] = data.view(np.uint8)
 
     def queue_audit(self, driver: Driver, bad: int) -> None:
+        """Queues the kernels that compare every word with its seed, and note a mismatch at `bad`."""
         for region in self.regions:
             driver.launch("audit", BLOCKS, [region.device, region.size // 16, self._first_word(region), bad])
 
     def lost_page(self) -> int | None:
-        """The offset of the first page where the CPU does not see what the GPU wrote."""
+        """Returns the offset of the first page where the CPU does not see what the GPU wrote, if any."""
         for region in self.regions:
             if region.host is not None:
                 seen = view(region.host, region.size).view(np.uint64)[:: PAGE // 8]
@@ -90,7 +97,9 @@ class Tensor:
 
 
 def pinned_regions(blocks: Sequence[Block], limit: int | None = None) -> list[Region]:
-    regions, start = [], 0
+    """Returns consecutive blocks as the regions of one tensor of at most `limit` bytes."""
+    regions = []
+    start = 0
     for block in blocks:
         size = (block.size if limit is None else min(block.size, limit - start)) // 16 * 16
         if size > 0:

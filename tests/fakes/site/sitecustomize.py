@@ -10,12 +10,12 @@ IS_INSTALLER = "pinwright" in map(os.path.basename, sys.orig_argv[:3])
 
 if IS_BRIDGE and "FAKE_DRIVER" in os.environ:
     from fakes.driver import FakeDriver
-    from pinwright_bridge import describing, pages, ram, rehearsal
+    from pinwright_bridge import device_facts, pages, ram, rehearsal
 
     options = json.loads(os.environ["FAKE_DRIVER"])
     free, die_at = options.pop("free_ram", 1 << 50), options.pop("die_at", 1 << 50)
     driver = FakeDriver(**{"vram": 1 << 40, "kernels": False, **options})
-    rehearsal.Driver = describing.Driver = lambda: driver
+    rehearsal.Driver = device_facts.Driver = lambda: driver
     pages.Mapping.populate = lambda *_: None  # so that a small machine can map a large one's pins
     ram.headrooms = lambda: os.kill(os.getpid(), 9) if driver.pinned > die_at else {"free RAM": free - driver.pinned}
 

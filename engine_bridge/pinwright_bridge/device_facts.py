@@ -5,6 +5,7 @@ from pinwright_bridge.driver import Driver, DriverError, Unavailable
 
 
 def run(job: Job, emit: Emit) -> None:
+    """Reports the first device's total memory, and whether it is integrated."""
     try:
         emit("device", **Driver().describe())
     except (Unavailable, DriverError) as error:
