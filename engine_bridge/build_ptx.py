@@ -13,13 +13,16 @@ FOLDER = Path(__file__).with_name("pinwright_bridge")
 
 def compiled():
     nvrtc = ctypes.CDLL(str(files("nvidia.cuda_nvrtc") / "lib/libnvrtc.so.12"))
-    program, length = ctypes.c_void_p(), ctypes.c_size_t()
+    program = ctypes.c_void_p()
+    length = ctypes.c_size_t()
     nvrtc.nvrtcCreateProgram(ctypes.byref(program), (FOLDER / "kernels.cu").read_bytes(), b"kernels.cu", 0, None, None)
     if nvrtc.nvrtcCompileProgram(program, 1, (ctypes.c_char_p * 1)(b"--gpu-architecture=compute_60")):
-        nvrtc.nvrtcGetProgramLog(program, log := ctypes.create_string_buffer(1 << 20))
+        log = ctypes.create_string_buffer(1 << 20)
+        nvrtc.nvrtcGetProgramLog(program, log)
         sys.exit(log.value.decode())
     nvrtc.nvrtcGetPTXSize(program, ctypes.byref(length))
-    nvrtc.nvrtcGetPTX(program, ptx := ctypes.create_string_buffer(length.value))
+    ptx = ctypes.create_string_buffer(length.value)
+    nvrtc.nvrtcGetPTX(program, ptx)
     return ptx.value
 
 

@@ -209,7 +209,8 @@ class Decoder:
             offset = tensor.lost_page()
             if offset is not None:
                 faults.append(f"{tensor.name}: the CPU and the GPU disagree on the page at byte {offset}")
-        if bad := int(self._results(1)[0]):
+        bad = int(self._results(1)[0])
+        if bad:
             seed, word = divmod(~bad & (1 << 64) - 1, 1 << SEED_SHIFT)
             faults.append(f"{tensors[seed].name}: the GPU read wrong data at byte {word * 8}")
         return faults

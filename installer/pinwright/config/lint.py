@@ -52,10 +52,11 @@ def _check(flag: Flag, flags: Flags, version: str | None) -> Iterator[Finding]:
     if flag.name == STRAY:
         yield malformed("no flag comes before this", "Each flag and each value is an item of its own.")
         return
-    if fused := next((value for value in flag.values[1:] if re.match(r"--?[A-Za-z][\w-]* ", value)), None):
-        message = f'"{fused}" is a flag and its value in one item.'
-        yield Finding("malformed_flag", "error", message, "Each flag and each value is an item of its own.")
-        return
+    for value in flag.values[1:]:
+        if re.match(r"--?[A-Za-z][\w-]* ", value):
+            message = f'"{value}" is a flag and its value in one item.'
+            yield Finding("malformed_flag", "error", message, "Each flag and each value is an item of its own.")
+            return
     if flag.spelling != flag.spelling.strip():
         yield malformed("the flag has stray spaces around it")
     takes_joined = template.joined_since is not None and (

@@ -5,7 +5,6 @@ import os
 from collections.abc import Collection, Iterable
 
 import psutil
-import pynvml
 
 from pinwright.machine.facts import Gpu
 from pinwright.system.units import MIB, size
@@ -15,6 +14,8 @@ MOST_NAMED = 4
 
 def _on_gpu(gpu: Gpu) -> dict[int, int]:
     """Returns the VRAM that each process uses on an NVIDIA GPU, by process id."""
+    import pynvml  # slow to import, and most plans do not need it
+
     held: dict[int, int] = {}
     with contextlib.suppress(Exception):  # whatever the driver does, the shortage is still to be reported
         pynvml.nvmlInit()

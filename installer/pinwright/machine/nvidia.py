@@ -132,9 +132,8 @@ def read(nvml: Any, environ: Mapping[str, str]) -> dict[str, Any]:
     finally:
         queries.ask("", "Shutdown")
     for gpu in gpus:
-        if gpu["vram_gib"]:
-            continue
-        if found := _by_cuda(gpu):
+        found = None if gpu["vram_gib"] else _by_cuda(gpu)
+        if found:
             gpu |= found
             queries.unknown.pop(f"gpus.{gpu['index']}.vram_gib", None)
     gpus = in_visible_order(gpus, selection)

@@ -26,7 +26,8 @@ def stored_at() -> Path:
 
 def gbps_of(machine: Machine) -> float | None:
     """Returns the RAM's bandwidth as stated, stored or newly measured, or None where it must be guessed."""
-    if stated := os.environ.get(VARIABLE, "").strip():
+    stated = os.environ.get(VARIABLE, "").strip()
+    if stated:
         return _stated(stated)
     hardware = [machine.cpu.name, machine.cpu.cores, round(machine.ram_gib)]
     stored = files.read_rebuildable(stored_at())

@@ -31,7 +31,8 @@ def from_table(data: Values, source: object, folder: Path) -> Values:
             values |= {f"{section}.{key}": value for key, value in table.items()}
         elif section == "name":
             values[section] = table
-    if pasted := _from_address(values.get("model.id", "")):
+    pasted = _from_address(values.get("model.id", ""))
+    if pasted:
         values = pasted | values | {"model.id": pasted["model.id"]}
     if "extra.files" in values:
         values = paths.inside_export(values, folder, source)
@@ -177,8 +178,9 @@ def _is_empty(path: Path) -> bool:
 def _added(words: Mapping[str, str]) -> Values:
     """Validates the values of KEY+=VALUE, whose keys must be lists."""
     values = from_words(words, "the command line")
-    if others := [key for key in values if key not in LISTS]:
-        raise BadInput("bad_value", f"{others[0]} is not a list, so += cannot add to it.", "Use = in its place.")
+    for key in values:
+        if key not in LISTS:
+            raise BadInput("bad_value", f"{key} is not a list, so += cannot add to it.", "Use = in its place.")
     return values
 
 

@@ -15,7 +15,8 @@ def split_words(text: str) -> list[str]:
     if text.lstrip().startswith("["):
         raise ValueError("is not a valid TOML list. In double quotes, write each backslash twice")
     words = []
-    while text := text.lstrip():
+    while text.strip():
+        text = text.lstrip()
         start = _matched(BEFORE_VALUE, text)
         value, text = _first_value(text.removeprefix(start))
         words.append(start + value)

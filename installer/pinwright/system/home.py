@@ -20,7 +20,8 @@ def _stated_home() -> Path | None:
 
 def root() -> Path:
     """Returns Pinwright's home folder, which need not exist yet."""
-    if stated := _stated_home():
+    stated = _stated_home()
+    if stated:
         return stated
     usual = platformdirs.user_data_path("pinwright", appauthor=False)
     return _windows_root(usual) if sys.platform == "win32" else usual
