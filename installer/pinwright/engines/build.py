@@ -9,12 +9,15 @@ from pinwright.errors import Failed, Finding
 from pinwright.machine.facts import Gpu
 from pinwright.request.settings import Reasons
 
-LOCAL = "local"  # the source of one at engine.path
+LOCAL = "local"  # the source of a build that engine.path names
 
 
 @dataclass(frozen=True, kw_only=True)
 class Build:
-    """An engine that needs to know more about its builds subclasses this."""
+    """One version of an engine for one backend, whether or not it is installed yet.
+
+    An engine that needs to know more about its builds subclasses this.
+    """
 
     engine: str
     version: str | None
@@ -44,7 +47,7 @@ class Build:
 
 
 class Unusable(Failed):
-    """A source's build cannot be had here, or does not start. The next source may do."""
+    """A source cannot supply its build on this machine, or the build does not start. The next source is tried."""
 
     def __init__(self, why: str) -> None:
         super().__init__("build_unusable", why)

@@ -18,9 +18,11 @@ from pinwright.system.progress import Progress
 
 @dataclass(frozen=True)
 class Model:
+    """A model's files and shape, whether or not it is downloaded yet."""
+
     id: str
     path: PurePath
-    shape: Any  # the engine's own; None where the model is not at hand
+    shape: Any  # the engine's own; None where the model's header cannot be read
     download: Download | None = None
     download_bytes: int = 0  # still to download
     ready: bool = True
@@ -29,7 +31,7 @@ class Model:
     embeds: bool = False
     flags: Sequence[str] = ()  # the defaults that it was stored with, such as its sampling
     quant: str | None = None
-    quants: Mapping[str, int] = field(default_factory=dict)  # those on offer, with their sizes
+    quants: Mapping[str, int] = field(default_factory=dict)  # the available ones, with their sizes
     quant_is_open: bool = False  # any of them may be chosen
     listing: Download | None = None  # every file of its repository, where that was read
     choice: Any = None  # the engine's own: what its search found for this quant
@@ -49,6 +51,8 @@ class Alternative(NamedTuple):
 
 
 class Recommendation(NamedTuple):
+    """The model that an engine recommends for a machine."""
+
     id: str
     why: str
     giant: str | None = None  # a more capable model that also runs here, but is a very large download
@@ -73,6 +77,8 @@ class Gate(NamedTuple):
 
 
 class Pin(NamedTuple):
+    """A kind of page-locked RAM that an engine asks for: `count` blocks of `bytes` each."""
+
     name: str
     count: int  # type: ignore[assignment]  # the public JSON's name, over tuple.count
     bytes: int
@@ -91,13 +97,16 @@ class GpuUse(NamedTuple):
 
 @dataclass(frozen=True)
 class Footprint:
-    """What a config will take. `ram` is at start-up and includes the pins and the mapped files."""
+    """The memory that a config will take, and its estimated speed.
+
+    `ram` is at start-up, and includes the pins and the mapped files.
+    """
 
     context: int  # of one request
     kv: int = 0
     ram: int = 0
     mapped: int = 0  # the part of `ram` that the OS may drop and read again
-    growth: int = 0
+    growth: int = 0  # the RAM that it may take on top while it runs
     gpus: list[GpuUse] = field(default_factory=list)
     pins: list[Pin] = field(default_factory=list)
     cell_bytes: int = 0  # of the streamed KV cache, in one layer
@@ -121,6 +130,8 @@ class Footprint:
 
 
 class Answer(NamedTuple):
+    """The text of an engine's reply, with its token counts and speeds."""
+
     text: str
     prompt_tokens: int
     tokens: int
@@ -186,14 +197,14 @@ class Measured:
     """What this run has found out by trying. The next plan allows for it."""
 
     pin_limit_gib: float | None = None
-    refused_flags: Mapping[str, str] = field(default_factory=dict)  # with the binary's words
+    refused_flags: Mapping[str, str] = field(default_factory=dict)  # each with the binary's error message
     sizing: Sizing | None = None
     build_has_no_kernels: bool = False  # for this GPU and driver, so another of its archives is wanted
     tensor_split_failed: bool = False  # so the GPUs take whole layers
     downloaded_quant: str | None = None  # so that a repair does not choose another
     cache_missed: bool = False  # the prompt cache, as first planned
     needs_full_kv: bool | None = None  # False: full precision was tried, and lost the same facts
-    installed_from: frozenset[str] = frozenset()  # the sources that have had their turn
+    installed_from: frozenset[str] = frozenset()  # the sources that were already tried
     passed_over: Mapping[str, str] = field(default_factory=dict)  # sources whose build could not be used, and why
 
 
@@ -222,7 +233,7 @@ class Question(NamedTuple):
 
     requests: list[dict[str, Any]]  # sent in turn until one is not refused as too long
     fault: Callable[[Any], str | None]  # what is wrong with a reply
-    right: str  # what a right one shows
+    right: str  # what a correct reply proves, for the report
     subject: str = ""  # of the questions on one subject, one right answer is enough
 
 
@@ -239,6 +250,8 @@ class Trial(NamedTuple):
 
 
 class Workload(NamedTuple):
+    """The requests by which an engine's speed is measured."""
+
     requests: list[list[dict[str, Any]]]  # each with its fallbacks. The first only warms the engine up
     is_conversation: bool = False  # it is then scored by its whole time
 
@@ -252,6 +265,8 @@ class Levers(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Launch:
+    """Everything needed to start an engine's server and to reach it."""
+
     argv: list[str]
     cwd: str | None
     env: dict[str, str]  # laid over what is inherited

@@ -18,12 +18,16 @@ from pinwright.tables.engine_spec import Template
 
 @dataclass(frozen=True)
 class Gates:
+    """Answers which version-dependent features and flags one build has."""
+
     template: Template
     build: Build
     conditions: Collection[str] = ()  # the `when` clauses of the template's features that hold
 
     @classmethod
     def of(cls, template: Template, build: Build, machine: Machine, config: Config) -> "Gates":
+        """Returns the gates of a build, with the conditions that hold for this machine and config."""
+
         def value_of(name: str) -> str:
             known = {"os": machine.os, "wsl": machine.under_wsl} | config
             return flags_of(config, template).get(name) if name.startswith("-") else str(known.get(name, ""))
@@ -36,15 +40,19 @@ class Gates:
         return cls(template, build, holding)
 
     def has(self, feature: str) -> bool:
-        """Evidence in the binary outranks the version. With neither, nothing gated is turned on."""
-        version, needed = self.build.version, self.template.features[feature].min_engine
-        return self.build.evidence.get(feature, version is not None and self.template.reaches(version, needed))
+        """Whether the build has a feature. Evidence in the binary outranks the version, and with neither it has not."""
+        version = self.build.version
+        is_new_enough = version is not None and self.template.reaches(
+            version, self.template.features[feature].min_engine
+        )
+        return self.build.evidence.get(feature, is_new_enough)
 
     @property
     def features(self) -> set[str]:
         return set(filter(self.has, self.template.features))
 
     def every(self) -> list[Gate]:
+        """Lists every feature of the engine, with whether this build has it and why."""
         return [
             Gate(name, self.has(name), feature.min_engine, self.why(name))
             if feature.when in (None, *self.conditions)
@@ -53,6 +61,7 @@ class Gates:
         ]
 
     def why(self, name: str) -> str:
+        """Explains why the build has or lacks a feature."""
         feature = self.template.features[name]
         needs = f"{feature.text} needs {self.template.name} {feature.min_engine}"
         if name not in self.build.evidence:
@@ -60,17 +69,18 @@ class Gates:
         return f"the binary has {feature.text}" if self.has(name) else f"{needs}, and the binary lacks it"
 
     def remedy(self, name: str | None = None) -> Hint:
-        """How to get a feature, or with none the oldest version that is supported."""
+        """Returns a hint on how to update to the version with this feature, or else to the oldest supported one."""
         version = self.template.features[name].min_engine if name else self.template.min_engine
         words, command = (text.format(version=version) for text in self.template.how_to_update)
         return hint(words, *command.split())
 
     def require(self, name: str) -> None:
+        """Raises Unmet if the build lacks a feature."""
         if not self.has(name):
             raise Unmet("engine_too_old", sentence(self.why(name)), self.remedy(name))
 
     def on(self, flag: Flag) -> list[str]:
-        """The features that a flag needs."""
+        """Lists the features that a flag depends on."""
         return [
             name
             for name, feature in self.template.features.items()
@@ -80,19 +90,19 @@ class Gates:
         ]
 
     def obstacle(self, flag: Flag) -> str | None:
-        """Why the build cannot run a flag. An unknown version is no reason."""
-        version, evidence = self.build.version, self.build.evidence
+        """Returns why the build cannot run a flag, or None if it can. An unknown version is no reason."""
+        version = self.build.version
         for name in self.on(flag):
-            if not self.has(name) and (version or name in evidence):
+            if not self.has(name) and (version or name in self.build.evidence):
                 return self.why(name)
         if self.build.listed and flag.name in self.template.forms and flag.name not in self._listed:
             return f"{self.build} does not have it"
-        if version and (why := obstacle(flag, self.template, version)):
-            return f"it {why}, and this is {version}"
-        return None
+        why = version and obstacle(flag, self.template, version)
+        return f"it {why}, and this is {version}" if why else None
 
     @cached_property
     def _listed(self) -> set[str]:
+        """The flags in the binary's --help, each in its main spelling."""
         forms = self.template.forms
         return {forms[name][0].spellings[0] for names, _ in self.build.listed for name in names if name in forms}
 
@@ -102,15 +112,13 @@ class Gates:
         return self.build.version is None and (dated or any(name not in self.build.evidence for name in self.on(flag)))
 
     def problems(self, config: Config) -> list[Finding]:
-        """What is wrong with a config's flags, by the tables alone."""
-        version, flags = self.build.version, flags_of(config, self.template)
+        """Lists what is wrong with a config's flags, by the tables alone."""
+        version = self.build.version
+        flags = flags_of(config, self.template)
         found = lint(Flags.parse(config["args"], self.template), version) + lint(flags, version)
         remedy = hint("To park it until the engine can run it", "setup", "--update")
         for flag in flags:
-            if (
-                (self.on(flag) or self.build.listed)
-                and (why := self.obstacle(flag))
-                and not any(str(flag) in f.message for f in found)
-            ):
+            why = (self.on(flag) or self.build.listed) and self.obstacle(flag)
+            if why and not any(str(flag) in finding.message for finding in found):
                 found.append(Finding("unsupported_flag", "error", f"{flag}: {why}.", remedy))
         return list(dict.fromkeys(found))

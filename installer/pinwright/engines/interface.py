@@ -65,7 +65,10 @@ class Intent:
         return self.previous.sizing
 
     def download_of(self, model_id: str) -> Download | None:
-        """The files of a model that the request lists, or that the profile already has. They change only on request."""
+        """Returns the model's files as the request lists them, or as the profile already has them.
+
+        A profile's files change only on request. None means that they must be looked up.
+        """
         if self.listed_model and self.settings.asked("model.id"):
             return self.listed_model
         return self.previous.download if self.keeps(model_id) and "model.revision" not in self.changed else None
@@ -153,6 +156,8 @@ class Plan:
 
 @dataclass(frozen=True, kw_only=True)
 class Engine:
+    """The functions that an engine supplies. Those with a default are optional."""
+
     template: Template
 
     # Reading. These may ask the disk, the binary and the network, and change nothing.
@@ -185,7 +190,9 @@ class Engine:
     relocate: Callable[[Path], list[Path]] = lambda root: []
 
     def for_version(self, version: str | None) -> "Engine":
+        """Returns this engine with the template that applies to a version."""
         return replace(self, template=self.template.for_build(version))
 
     def for_build(self, build: Build) -> "Engine":
+        """Returns this engine with the template that applies to a build, given what its binary reports."""
         return replace(self, template=self.template.for_build(build.version, build.listed, build.implied))

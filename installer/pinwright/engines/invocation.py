@@ -14,13 +14,15 @@ from pinwright.tables.engine_spec import Template
 
 
 def environment_of(launch: Launch) -> dict[str, str]:
+    """Returns the whole environment that the engine's process gets."""
     return programs.environment(launch.scrub, launch.env, launch.downloads)
 
 
 def plain_launch(template: Template, config: Config) -> Launch:
-    """For an engine that runs as its `exe` followed by its `args`."""
+    """Returns the launch of an engine that runs as its `exe` followed by its `args`."""
     config = with_secrets_in_env(config, template)
-    flags, (host, port) = flags_of(config, template), address_of(config, template)
+    flags = flags_of(config, template)
+    host, port = address_of(config, template)
     argv = [os.path.expanduser(word) for word in (config["exe"], *template.subcommand(config["exe"]), *config["args"])]
     return Launch(
         argv=argv,
@@ -38,14 +40,17 @@ def plain_launch(template: Template, config: Config) -> Launch:
 
 
 def named_files(config: Config, flags: Flags) -> list[str]:
-    """The files that these flags name, with every part of a split model."""
+    """Lists the files that these flags name, with every part of a split model."""
     paths = [beside(config, flags.get(flag)) for flag in flags.template.file_flags if flags.get(flag)]
     names = [(path, Path(path).name) for path in paths]
     return [path.removesuffix(name) + shard for path, name in names for shard in gguf.shard_names(name)]
 
 
 def settings_files(template: Template, version: str | None) -> list[Path]:
-    """Where the engine looks for settings of its own. No flag turns that off, so plans must allow for them."""
+    """Lists the files in which the engine looks for settings of its own.
+
+    No flag turns that off, so plans must allow for them.
+    """
     if not template.settings_file or (version and not template.reaches(version, template.settings_file_since)):
         return []
     if os.name == "nt":
@@ -56,4 +61,5 @@ def settings_files(template: Template, version: str | None) -> list[Path]:
 
 
 def settings_stamps(template: Template, version: str | None) -> list[list[int]] | None:
-    return [found for path in settings_files(template, version) if (found := stamp(path))] or None
+    """Returns a stamp of each settings file that exists, by which a later change is noticed."""
+    return list(filter(None, map(stamp, settings_files(template, version)))) or None

@@ -1,4 +1,4 @@
-"""What the engines share in putting a config to the test."""
+"""The test questions that every engine is asked in a trial, and how their replies are read."""
 
 import math
 import re
@@ -19,14 +19,14 @@ FILLER = "The sun was up and the sea was calm so we went out in the boat to look
 
 
 def counting_prompts(chunk: int, context: int, lead: str = "") -> list[str]:
-    """A prompt that is longer than one prefill chunk, if the context allows, and a short one to fall back on."""
+    """Returns a prompt longer than one prefill chunk, if the context allows, and a short one as a fallback."""
     sentences = min(chunk + 32, context - 160) // 20
     short = f"{lead}{COUNTING}"
     return [" ".join([FILLER] * sentences) + f"\n\n{short}", short] if sentences > 0 else [short]
 
 
 def counting(path: str, body: dict[str, Any], chunk: int, context: int) -> Question:
-    """A question that asks the model to continue counting, on a chat route or a completion route."""
+    """Returns a question that asks the model to continue counting, on a chat route or a completion route."""
     if "chat" in path:
         prompts = counting_prompts(chunk, context, "Reply with only the next five numbers: ")
         bodies: list[dict[str, Any]] = [{"messages": [{"role": "user", "content": prompt}]} for prompt in prompts]
@@ -36,22 +36,26 @@ def counting(path: str, body: dict[str, Any], chunk: int, context: int) -> Quest
 
 
 def judge_count(reply: Any) -> str | None:
+    """Returns what is wrong with the reply to a counting question, or None if it is correct."""
     text = read_answer(reply).text
     return None if COUNTED.search(text) else f"asked to count on from 7, it said {redact.excerpt(text, 120)!r}"
 
 
 def on_loopback(template: Template, config: Config, port: int, *extra: str, without: Collection[str] = ()) -> Config:
+    """Returns the config changed to listen on 127.0.0.1 at this port, with the `extra` flags added."""
     trial = Flags.parse(["--host", "127.0.0.1", "--port", str(port), *extra], template)
     return config | {"args": Flags.parse(config["args"], template).without(without).overlaid(trial).words}
 
 
 def positive(value: object) -> float | None:
+    """Returns the value if it is a finite number above zero, and otherwise None."""
     return value if isinstance(value, int | float) and 0 < value < math.inf else None
 
 
 def read_answer(reply: Any) -> Answer:
-    """A reply in OpenAI's form, or in llama.cpp's own."""
-    timings, usage = reply.get("timings") or {}, reply.get("usage") or {}
+    """Parses a reply in OpenAI's form, or in llama.cpp's own."""
+    timings = reply.get("timings") or {}
+    usage = reply.get("usage") or {}
     speeds = positive(timings.get("predicted_per_second")), positive(timings.get("prompt_per_second"))
     if "data" in reply or "results" in reply:  # embeddings, or a ranking
         return Answer("", usage.get("prompt_tokens", 0), 0, None)

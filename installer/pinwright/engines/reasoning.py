@@ -28,8 +28,10 @@ def levels_of(template: str) -> dict[str, str]:
     named = set(re.findall(r"""['"](low|medium|high|xhigh|max)['"]""", template))
     if named == {"medium"}:  # it names only its default, and hands any word on to the model
         named = set(LEVELS)
-    highest = {"high": "xhigh"} if "xhigh" in named else {}
-    return {level: level for level in LEVELS if level in named} | ({} if "high" in named else highest)
+    levels = {level: level for level in LEVELS if level in named}
+    if "xhigh" in named:
+        levels.setdefault("high", "xhigh")
+    return levels
 
 
 def values_of(template: str) -> list[str]:
@@ -51,17 +53,20 @@ def stated_in(config: Config) -> str | None:
 
 
 def budget(setting: str | None, template: str, context: int, decode_tps: float | None) -> Budget:
-    """Plans a reply. An effort is only chosen where its output limit leaves most of the context to the prompt."""
-    room = context // 4
+    """Chooses the reasoning effort and the output limit that clients are given.
+
+    An effort is only chosen where its output limit leaves most of the context to the prompt.
+    """
+    most_tokens = context // 4
     words = levels_of(template)
     if setting == "off" and (not words or "off" in values_of(template)):
-        return Budget("off", "none", min(OUTPUT["off"], room))
+        return Budget("off", "none", min(OUTPUT["off"], most_tokens))
     is_slow = decode_tps is not None and decode_tps < SLOW_DECODE_TPS
-    level = "low" if setting == "off" or is_slow or room < OUTPUT["medium"] else "medium"
+    level = "low" if setting == "off" or is_slow or most_tokens < OUTPUT["medium"] else "medium"
     if setting in LEVELS:
         level = setting
     elif "low" in words and "medium" not in words:
         level = "low"
     # A model with no levels reasons as long as it likes, whatever it is sent.
     needed = OUTPUT[level] if words or not template else OUTPUT["medium"]
-    return Budget(level, words.get(level, level), min(needed, room))
+    return Budget(level, words.get(level, level), min(needed, most_tokens))

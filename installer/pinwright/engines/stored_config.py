@@ -39,23 +39,29 @@ def intent_of(machine: Machine, request: Request, state: State, config: Config, 
 
 
 def _settings_in(machine: Machine, engine: Engine, config: Config) -> Values:
-    found = spelled_out(config, engine.template) | engine.read_config(config) if config else {}
-    if isinstance(gpus := found.get("engine.gpus"), str):
+    """Returns the settings that a config states. GPUs that it names by UUID are given by their index."""
+    if not config:
+        return {}
+    found = spelled_out(config, engine.template) | engine.read_config(config)
+    gpus = found.get("engine.gpus")
+    if isinstance(gpus, str):
         numbers = {gpu.uuid: str(gpu.index) for gpu in machine.nvidia}
         found["engine.gpus"] = ",".join(numbers.get(device.strip(), device) for device in gpus.split(","))
     return found
 
 
 def edited_settings(machine: Machine, engine: Engine, base: Config, disk: Config) -> Values:
-    """The settings that hand edits spell out, so that the rest of the plan follows from them."""
-    was = _settings_in(machine, engine, base)
-    return parser.from_config(
-        {key: value for key, value in _settings_in(machine, engine, disk).items() if was.get(key) != value}
-    )
+    """Returns the settings that were changed by hand, so that the rest of the plan follows from them."""
+    before = _settings_in(machine, engine, base)
+    after = _settings_in(machine, engine, disk)
+    return parser.from_config({key: value for key, value in after.items() if before.get(key) != value})
 
 
 def _settings_as_found(template: Template, request: Request, previous: State, found: Values) -> Settings:
-    """The settings for checking a config. What the config states outranks its request, which may have changed since."""
+    """Returns the settings by which a config is checked.
+
+    What the config states outranks its request, which may have changed since.
+    """
     table = dict(request.settings(template, Layer(HAND_EDIT, "as the config has it", found)).table)
     stale = {"model.id", "engine.backend", "engine.source"} - set(found) - set(request.given)
     if "engine.backend" in table and table["engine.backend"].value == previous.backend:

@@ -7,7 +7,7 @@ import shutil
 from functools import cache
 from pathlib import Path
 
-from pinwright.engines.build import Unusable
+from pinwright.engines.build import Build, Unusable
 from pinwright.engines.common_choices import capability
 from pinwright.engines.interface import Facts, Intent
 from pinwright.engines.llamacpp.builds import releases
@@ -15,77 +15,84 @@ from pinwright.engines.llamacpp.builds.source import Found, Supplier, is_accepta
 from pinwright.engines.llamacpp.catalogue import TEMPLATE
 from pinwright.errors import BadInput, Unmet
 from pinwright.machine.facts import Machine
+from pinwright.request.settings import Settings
 from pinwright.store import archives, toolchain, web
 from pinwright.system import programs, versions
 from pinwright.system.progress import Progress
 from pinwright.system.units import GIB
 
-MARK = "include/llama.h"  # shows the root of the source
+SOURCE_ROOT_MARKER = "include/llama.h"
 TARGETS = ("llama-server", "llama-fit-params")
-ALWAYS = [
+COMMON_OPTIONS = [
     "CMAKE_BUILD_TYPE=Release", "GGML_NATIVE=ON", "BUILD_SHARED_LIBS=ON", "LLAMA_BUILD_TESTS=OFF",
     "LLAMA_BUILD_EXAMPLES=OFF", "LLAMA_BUILD_APP=OFF", "LLAMA_OPENSSL=OFF", "CMAKE_BUILD_WITH_INSTALL_RPATH=ON",
     "GGML_OPENMP=OFF",  # ggml's own threads decode faster
 ]  # fmt: skip
 BACKENDS = {"cuda": "GGML_CUDA=ON", "vulkan": "GGML_VULKAN=ON", "rocm": "GGML_HIP=ON"}
-RAM_A_JOB = 2 * GIB
+RAM_PER_JOB = 2 * GIB
 
 
-def _given(intent: Intent) -> Path | None:
-    given = intent.settings["engine.source_archive"]
+def _source_archive(settings: Settings) -> Path | None:
+    given = settings["engine.source_archive"]
     return Path(given).expanduser() if given else None
 
 
 @cache
 def _release_in(source: Path) -> str | None:
-    """The source states its release, and a name such as llama.cpp-b12774 its build."""
+    """Returns the build number of a source archive or folder, from its name or else its CMakeLists.txt."""
     if named := re.search(r"\bb(\d{4,6})\b", source.name):
         return named[1]
     if source.is_dir():
-        texts = [(archives.folder_with(MARK, source).parent / "CMakeLists.txt").read_bytes()]
+        texts = [(archives.folder_with(SOURCE_ROOT_MARKER, source).parent / "CMakeLists.txt").read_bytes()]
     else:
         texts = archives.read_all(source, "CMakeLists.txt")
     for text in texts:
-        if len(parts := re.findall(rb"set\(LLAMA_VERSION_(?:MAJOR|MINOR|PATCH) (\d+)\)", text)) == 3:
+        parts = re.findall(rb"set\(LLAMA_VERSION_(?:MAJOR|MINOR|PATCH) (\d+)\)", text)
+        if len(parts) == 3:
             return str(TEMPLATE.order(b".".join(parts).decode())[0])
     return None
 
 
 def _assumed(intent: Intent) -> list[str]:
-    if not (source := _given(intent)) or (not intent.mode.is_local and not source.exists()):
+    """Lists the builds that can be compiled, as far as is known without the network."""
+    source = _source_archive(intent.settings)
+    if not source or (not intent.mode.is_local and not source.exists()):
         return TEMPLATE.releases
     if not source.exists():
         raise BadInput("bad_value", f"engine.source_archive: there is no {source}.")
-    if not (version := versions.exact(intent.settings["engine.version"]) or _release_in(source)):
+    version = versions.exact(intent.settings["engine.version"]) or _release_in(source)
+    if not version:
         raise BadInput("unknown_version", f"{source} does not say which build it is.", "Add --set engine.version=N.")
     return [str(TEMPLATE.order(version)[0])]
 
 
 def _look_up(intent: Intent, backend: str, wanted: str | None) -> list[Found]:
-    if _given(intent):
-        return [Found(version, 0) for version in _assumed(intent)]
-    with_source = (str(release.build) for release in releases.matching(intent.settings, wanted) if release.tarball_url)
-    first = next((build for build in with_source if is_acceptable(intent, build, wanted)), None)
-    return [Found(first, 0)] if first else []
+    if _source_archive(intent.settings):
+        return [Found(version) for version in _assumed(intent)]
+    for release in releases.matching(intent.settings, wanted):
+        if release.tarball_url and is_acceptable(str(release.build), wanted, intent.skipped):
+            return [Found(str(release.build))]
+    return []
 
 
-def _source(facts: Facts, work: Path, progress: Progress) -> Path:
-    build, source = facts.build, _given(facts.intent)
-    if not source:
-        release = releases.of_build(facts.intent.settings, str(build.version))
+def _unpack_source(settings: Settings, version: str, target: Path, progress: Progress) -> Path:
+    """Returns the root of the source tree. An archive or a download is first unpacked into `target`."""
+    given = _source_archive(settings)
+    if not given:
+        release = releases.of_build(settings, version)
         if not release or not release.tarball_url:
-            raise Unusable(f"the source of build {build.version} is not on offer")
-        archive = web.Source(release.tarball_url, f"llama.cpp-b{build.version}.tar.gz")
-        web.unpack(archive, source := work / "source", progress)
-    elif source.is_file():
-        archives.unpack(source, source := work / "source")
-    return archives.folder_with(MARK, source).parent
+            raise Unusable(f"the source of build {version} is not available")
+        web.unpack(web.Source(release.tarball_url, f"llama.cpp-b{version}.tar.gz"), target, progress)
+    elif given.is_file():
+        archives.unpack(given, target)
+    else:
+        target = given
+    return archives.folder_with(SOURCE_ROOT_MARKER, target).parent
 
 
-def _options(facts: Facts) -> list[str]:
-    machine, build = facts.machine, facts.build
+def _cmake_options(machine: Machine, build: Build, settings: Settings) -> list[str]:
     origin = "@loader_path" if machine.os == "macos" else "$ORIGIN"
-    options = [*ALWAYS, f"LLAMA_BUILD_NUMBER={build.version}", f"CMAKE_INSTALL_RPATH={origin}"]
+    options = [*COMMON_OPTIONS, f"LLAMA_BUILD_NUMBER={build.version}", f"CMAKE_INSTALL_RPATH={origin}"]
     if machine.os == "macos":
         options.append(f"CMAKE_OSX_ARCHITECTURES={machine.arch}")
     if build.backend in BACKENDS:
@@ -93,26 +100,37 @@ def _options(facts: Facts) -> list[str]:
     if build.backend == "cuda":
         gpus = sorted({f"{round(capability(gpu) * 10)}-real" for gpu in machine.nvidia})
         options += [f"CMAKE_CUDA_ARCHITECTURES={';'.join(gpus)}", "GGML_CUDA_NCCL=OFF"]
-    if _given(facts.intent):
+    if _source_archive(settings):
         options.append("LLAMA_USE_PREBUILT_UI=OFF")  # the build would download it
     return [f"-D{option}" for option in options] + shlex.split(os.environ.get("CMAKE_ARGS", ""))
 
 
 def _install(facts: Facts, progress: Progress) -> list[Path]:
-    machine, root, label = facts.machine, Path(facts.build.root), f"Compiling {facts.build}"
-    (work := root / ".work").mkdir()
-    source, tools, tree = _source(facts, work, progress), work / "tools", work / "build"
+    """Compiles the build in a scratch folder, and moves its programs and libraries into the build's root."""
+    machine = facts.machine
+    build = facts.build
+    root = Path(build.root)
+    work = root / ".work"
+    tools = work / "tools"
+    tree = work / "build"
+    work.mkdir()
+    source = _unpack_source(facts.intent.settings, str(build.version), work / "source", progress)
     cuda = 13 if runs_toolkit(machine, 13) else 12
-    env = provide(machine, cuda if facts.build.backend == "cuda" else None, tools, progress)
-    cmake, steps = str(shutil.which("cmake", path=env["PATH"])), Steps(label, progress)
-    generator = ["-G", "Ninja"] if shutil.which("ninja", path=env["PATH"]) else []
-    jobs = max(1, min(machine.cpu.threads or 1, machine.usable_ram // RAM_A_JOB))
-    targets = TARGETS if (source / "tools/fit-params").exists() else TARGETS[:1]
+    env = _provide_tools(machine, cuda if build.backend == "cuda" else None, tools, progress)
+
+    label = f"Compiling {build}"
     progress.advance(label, 0)
-    programs.run_installer([cmake, "-S", str(source), "-B", str(tree), *generator, *_options(facts)], steps, env=env)
-    build = [cmake, "--build", str(tree), "--config", "Release", "--parallel", str(jobs), "--target", *targets]
-    programs.run_installer(build, steps, env=env)
-    for path in archives.folder_with(Path(facts.build.exe).name, tree / "bin").iterdir():
+    steps = Steps(label, progress)
+    cmake = str(shutil.which("cmake", path=env["PATH"]))
+    generator = ["-G", "Ninja"] if shutil.which("ninja", path=env["PATH"]) else []
+    options = _cmake_options(machine, build, facts.intent.settings)
+    programs.run_installer([cmake, "-S", str(source), "-B", str(tree), *generator, *options], steps, env=env)
+    jobs = max(1, min(machine.cpu.threads or 1, machine.usable_ram // RAM_PER_JOB))
+    targets = TARGETS if (source / "tools/fit-params").exists() else TARGETS[:1]
+    command = [cmake, "--build", str(tree), "--config", "Release", "--parallel", str(jobs), "--target", *targets]
+    programs.run_installer(command, steps, env=env)
+
+    for path in archives.folder_with(Path(build.exe).name, tree / "bin").iterdir():
         path.replace(root / path.name)
     if tools.exists() and machine.os == "linux":
         adopt_libraries(root, tools)
@@ -141,17 +159,19 @@ STEP = re.compile(r"\[ *(\d+)(?:/(\d+)|%)\]")
 
 
 def _nvcc_folder(cuda_major: int) -> str | None:
-    """A toolkit that is newer than the driver or the GPUs allow is of no use."""
+    """Finds the folder of an installed nvcc that is no newer than the driver and the GPUs allow."""
     usable = (nvcc for nvcc, release in toolchain.nvccs(os.environ).items() if 12 <= release <= cuda_major)
     return next(map(os.path.dirname, usable), None)
 
 
-def provide(machine: Machine, cuda_major: int | None, folder: Path, progress: Progress) -> dict[str, str]:
-    """The environment to build in. `cuda_major` is the newest CUDA that may be used, where one is needed."""
+def _provide_tools(machine: Machine, cuda_major: int | None, folder: Path, progress: Progress) -> dict[str, str]:
+    """Installs the missing build tools into `folder`, and returns the environment to build in.
+
+    `cuda_major` is the newest CUDA that may be used, where one is needed.
+    """
     env = {name: value for name, value in os.environ.items() if name != "SOURCE_DATE_EPOCH"}  # it turns AVX off
-    lacking = [
-        tool for tool in ("cmake", "ninja", "c++") if not shutil.which(env.get("CXX", tool) if tool == "c++" else tool)
-    ]
+    commands = {"cmake": "cmake", "ninja": "ninja", "c++": env.get("CXX", "c++")}
+    lacking = [tool for tool, command in commands.items() if not shutil.which(command)]
     if shutil.which("make") and "ninja" in lacking:
         lacking.remove("ninja")
     nvcc = _nvcc_folder(cuda_major) if cuda_major else None
@@ -173,10 +193,11 @@ def provide(machine: Machine, cuda_major: int | None, folder: Path, progress: Pr
 
 
 class Steps(Progress):
-    """Turns the build tool's lines into one bar."""
+    """Turns the build tool's output into one progress bar."""
 
     def __init__(self, label: str, progress: Progress) -> None:
-        self._label, self._progress = label, progress
+        self._label = label
+        self._progress = progress
 
     def say(self, line: str) -> None:
         if step := STEP.match(line):
@@ -184,7 +205,7 @@ class Steps(Progress):
 
 
 def adopt_libraries(folder: Path, tools: Path) -> None:
-    """Copies beside the programs what they need of the toolchain, so that it can go."""
+    """Copies the toolchain's libraries that the programs need beside them, so that it can be deleted."""
     env = os.environ | {"LD_LIBRARY_PATH": f"{folder}:{tools}/lib"}
     listed = programs.run(["ldd", *(str(path) for path in folder.iterdir() if path.is_file())], env)[1]
     for name, path in set(re.findall(r"(\S+) => (.+) \(0x", listed)):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pinwright.engines.build import Unusable
 from pinwright.engines.common_choices import capability
-from pinwright.engines.interface import Facts, Intent
+from pinwright.engines.interface import Facts
 from pinwright.engines.llamacpp.builds.source import Found, Supplier, runs_toolkit
 from pinwright.engines.llamacpp.catalogue import TEMPLATE
 from pinwright.machine.facts import Machine
@@ -16,16 +16,21 @@ LAST_WITHOUT_AVX = "9222"  # the newest that was tried. The decode check reports
 
 
 def _runs(machine: Machine, backend: str, variant: str) -> bool:
+    """Whether a variant of the package, such as cuda129, has this backend and runs on this machine."""
     if backend != "cuda":  # the Vulkan backend comes with the plain package
         return variant == "cpu" or (variant == "mps" and machine.os == "macos")
-    if not (match := re.fullmatch(r"cuda(\d{3})", variant)):
+    match = re.fullmatch(r"cuda(\d{3})", variant)
+    if not match:
         return False
     toolkit = int(match[1]) / 10
     return runs_toolkit(machine, toolkit) and (toolkit >= 12.8 or all(capability(gpu) < 10 for gpu in machine.nvidia))
 
 
 def suitable(machine: Machine, backend: str, offered: list[tuple[str, str]]) -> dict[str, str]:
-    """Each version's best variant. It goes by name, because the solver would rank a newer CPU build above CUDA."""
+    """Maps each version to its best variant for this machine.
+
+    The variant is chosen by name, because the solver would rank a newer CPU build above a CUDA one.
+    """
     oldest = TEMPLATE.features["vulkan"].min_engine if backend == "vulkan" else None
     return {
         version: variant
@@ -34,32 +39,27 @@ def suitable(machine: Machine, backend: str, offered: list[tuple[str, str]]) -> 
     }
 
 
-def _look_up(intent: Intent, backend: str, wanted: str | None) -> list[Found]:
-    return [
-        Found(version, 0)
-        for version in suitable(intent.machine, backend, conda.variants("llama.cpp", conda.platform_of(intent.machine)))
-    ]
+def _available(machine: Machine, backend: str) -> dict[str, str]:
+    return suitable(machine, backend, conda.variants("llama.cpp", conda.platform_of(machine)))
 
 
 def _install(facts: Facts, progress: Progress) -> list[Path]:
-    build, platform = facts.build, conda.platform_of(facts.machine)
-    variant = suitable(facts.machine, build.backend, conda.variants("llama.cpp", platform)).get(str(build.version))
+    build = facts.build
+    variant = _available(facts.machine, build.backend).get(str(build.version))
     if not variant:
         raise Unusable(f"it has no {build.backend} build {build.version} for this machine")
     # A damaged build's files are hard links into the cache, which shares the damage.
     if builds.damaged_copy(Path(build.root)).exists():
         owned.remove(conda.cache_folder(), owned.files_in(conda.cache_folder()))
-    conda.install(
-        [f"llama.cpp =={build.version} {variant}_*"], platform, Path(build.root), f"Installing {build}", progress
-    )
+    spec = f"llama.cpp =={build.version} {variant}_*"
+    conda.install([spec], conda.platform_of(facts.machine), Path(build.root), f"Installing {build}", progress)
     return []
 
 
 SUPPLIER = Supplier(
     name="conda-forge",
     obstacle=lambda machine, backend: "it has no ROCm build" if backend == "rocm" else None,
-    assumed=lambda intent: TEMPLATE.releases,
-    look_up=_look_up,
+    look_up=lambda intent, backend, wanted: [Found(version) for version in _available(intent.machine, backend)],
     install=_install,
     megabytes={"cuda": 700, "cpu": 200},
     unpacks_to=5,

@@ -20,7 +20,8 @@ from pinwright.system import programs, redact
 from pinwright.system.progress import Progress
 from pinwright.system.text_tools import sentence
 
-SUITE, ASSUMED = "forky", "11669"
+SUITE = "forky"
+ASSUMED = "11669"  # the suite's build, for plans that do not use the network
 PACKAGES = ["llama.cpp-tools", "llama.cpp-tools-extra", "patchelf"]
 PROGRAMS = ("llama-server", "llama-fit-params")
 
@@ -47,7 +48,7 @@ PLACES = {
 
 
 class Index:
-    """One release's index, verified by the system's keyring. Its folder goes when the run ends."""
+    """A private apt index of one Debian suite, verified by the system's keyring. It is deleted when the run ends."""
 
     def __init__(self, suite: str) -> None:
         self._scratch = tempfile.TemporaryDirectory(prefix="pinwright-apt-")
@@ -64,14 +65,14 @@ class Index:
         return _output(program, "-q", "-c", str(self.folder / "apt.conf"), *places, *words)
 
     def version(self, package: str) -> str:
-        """Without Debian's epoch and revision."""
+        """Returns a package's version, without Debian's epoch and revision."""
         found = re.search(r"^Version: (?:\d+:)?(\d[\d.]*)", self._run("apt-cache", "show", package), re.MULTILINE)
         if not found:
             raise Failed("no_such_version", f"Debian has no package {package}.")
         return found[1]
 
     def unpacked(self, packages: Sequence[str]) -> Path:
-        """The root of these packages and of all that they depend on."""
+        """Downloads and unpacks these packages with their dependencies, and returns the root folder."""
         self._run("apt-get", "install", "--yes", "--download-only", "--no-install-recommends", *packages)
         for archive in (self.folder / "archives").glob("*.deb"):
             _output("dpkg-deb", "--extract", str(archive), str(self.folder / "root"))
@@ -87,6 +88,7 @@ def _output(*argv: str) -> str:
 
 
 def _mirror() -> str:
+    """Returns the Debian mirror that the system's apt uses."""
     release = platform.freedesktop_os_release().get("VERSION_CODENAME")
     listed = _output("apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI) $(RELEASE) $(COMPONENT)")
     rows = [line.split() for line in listed.splitlines()]
@@ -113,33 +115,39 @@ def _libraries(root: Path) -> Path:
 
 
 def _bundled(root: Path, program: str) -> list[str]:
-    """Runs a program of the packages on their own C library."""
+    """Returns the command that runs one of the unpacked programs on the packages' own C library."""
     libraries = _libraries(root)
     loader = next(libraries.glob("ld-linux*"))
     return [str(loader), "--library-path", f"{libraries}:{libraries}/llama", str(root / "usr/bin" / program)]
 
 
 def _current() -> str:
+    """Returns the build number of Debian's current package. An unknown release is downloaded and asked."""
     release = _index().version(PACKAGES[0])
     if "." not in release or release in TEMPLATE.tags:
         return TEMPLATE.tags.get(release, release)
     said = programs.ask([*_bundled(_index().unpacked(PACKAGES), "llama-server"), "--version"])[1]
-    if not (build := binary.printed_version(said)):
+    build = binary.printed_version(said)
+    if not build:
         raise Unusable(f"its package {release} does not say which build it is")
     return str(TEMPLATE.order(build)[0])
 
 
 def _install(facts: Facts, progress: Progress) -> list[Path]:
-    build, label = facts.build, f"Downloading Debian's {facts.build}"
-    if (current := _current()) != build.version:
+    """Copies the programs and their libraries into the build's root, and patches them to run from there."""
+    build = facts.build
+    label = f"Downloading Debian's {build}"
+    current = _current()
+    if current != build.version:
         raise Unusable(f"Debian has replaced build {build.version} with {current}")
     progress.update(label)
     unpacked = _index().unpacked([*PACKAGES, "libggml0-backend-vulkan"] if build.backend == "vulkan" else PACKAGES)
-    libraries, root = _libraries(unpacked), Path(build.root).resolve()
+    root = Path(build.root).resolve()
     for pattern in ("*.so*", "llama/*", "ggml/backends*/*"):
-        for path in libraries.glob(pattern):
+        for path in _libraries(unpacked).glob(pattern):
             shutil.copy2(path, root, follow_symlinks=False)
-    patchelf, loader = _bundled(unpacked, "patchelf"), next(root.glob("ld-linux*"))
+    patchelf = _bundled(unpacked, "patchelf")
+    loader = next(root.glob("ld-linux*"))
     for name in PROGRAMS:
         shutil.copy2(unpacked / "usr/bin" / name, root)
         patch = ["--set-interpreter", str(loader), "--force-rpath", "--set-rpath", "$ORIGIN", str(root / name)]
@@ -157,7 +165,7 @@ SUPPLIER = Supplier(
     name="debian",
     obstacle=_obstacle,
     assumed=lambda intent: [ASSUMED],
-    look_up=lambda intent, backend, wanted: [Found(_current(), 0)],
+    look_up=lambda intent, backend, wanted: [Found(_current())],
     install=_install,
     megabytes={"cpu": 30},
     unpacks_to=2,

@@ -47,6 +47,7 @@ def _windows_arch(machine: Machine) -> str:
 
 
 def missing(machine: Machine) -> list[Library]:
+    """Lists the libraries that this system lacks."""
     if sys.platform == "win32":
         import winreg
 
@@ -62,10 +63,12 @@ def missing(machine: Machine) -> list[Library]:
 
 
 def supply(machine: Machine, folder: Path, progress: Progress) -> None:
-    """Puts what the system lacks into the build's own folder, which needs no root."""
-    if not (lacking := missing(machine)):
+    """Downloads the libraries that the system lacks into the build's own folder, which needs no root."""
+    lacking = missing(machine)
+    if not lacking:
         return
-    names, packages = " and ".join(library.name for library in lacking), folder / ".libraries"
+    names = " and ".join(library.name for library in lacking)
+    packages = folder / ".libraries"
     try:
         specs = [library.package for library in lacking]
         conda.install(specs, conda.platform_of(machine), packages, f"Downloading {names}", progress)

@@ -10,7 +10,7 @@ from pinwright.engines.llamacpp.builds import managed
 from pinwright.store import builds
 
 OWN_FILE = re.compile(r"llama-server(\.exe)?|(lib)?(llama|ggml|mtmd)[\w.-]*\.(so[\d.]*|dll|dylib)")
-CUDA_RUNTIME = re.compile(r"(?:libcudart\.so\.|cudart64_)(1[23])")
+CUDA_RUNTIME = re.compile(r"^(?:libcudart\.so\.|cudart64_)(1[23])")
 LIMITS = {
     "debian": "Debian keeps only its current build, so this one can be had later only from an export --with-files.",
     "compile": "This build was compiled for this processor. Without its files, the other machine compiles its own.",
@@ -19,10 +19,11 @@ PT_INTERP = 3
 
 
 def portable(build: Build) -> Portable:
+    """Describes what an export can take of this build, and the settings that ask for it again."""
     files = [path for path in builds.files_of(Path(build.root)) if not path.is_symlink()]
     settings = {"engine.source": build.source, "engine.backend": build.backend}
     # Upstream has an archive for each CUDA generation, and another driver might get the other one.
-    runtimes = [match[1] for path in files if (match := CUDA_RUNTIME.match(path.name))]
+    runtimes = [generation for path in files for generation in CUDA_RUNTIME.findall(path.name)]
     if build.source == "upstream" and runtimes:
         settings["engine.cuda"] = runtimes[0]
     label = managed.label_of(str(build.version), build.backend, build.source, settings.get("engine.cuda"))
@@ -31,16 +32,21 @@ def portable(build: Build) -> Portable:
 
 
 def relocate(root: Path) -> list[Path]:
-    """Debian's programs name their own C library's loader by its absolute path."""
+    """Points a copied build's programs at the loader in their new folder, and returns the loaders found there.
+
+    Only Debian's builds have one. Their programs name it by its absolute path.
+    """
     loaders = list(root.resolve().glob("ld-linux*"))
-    for program in root.glob("llama-*") if loaders else ():
-        _set_loader(program, loaders[0])
+    if loaders:
+        for program in root.glob("llama-*"):
+            _set_loader(program, loaders[0])
     return loaders
 
 
 def _set_loader(program: Path, loader: Path) -> None:
-    """Appends the path to a 64-bit ELF file and points its PT_INTERP header there. patchelf may not be at hand."""
-    data, path = bytearray(program.read_bytes()), bytes(loader) + b"\0"
+    """Appends the path to a 64-bit ELF file and points its PT_INTERP header there. patchelf may be missing."""
+    data = bytearray(program.read_bytes())
+    path = bytes(loader) + b"\0"
     table, entry_size, count = struct.unpack_from("<Q14xHH", data, 32)
     for header in range(table, table + count * entry_size, entry_size):
         if struct.unpack_from("<I", data, header)[0] == PT_INTERP:

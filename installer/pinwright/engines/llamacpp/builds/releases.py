@@ -19,8 +19,8 @@ from pinwright.system import versions
 
 OFFICIAL = "https://api.github.com/repos/ggml-org/llama.cpp/releases"
 REPOSITORY = "https://github.com/ggml-org/llama.cpp"
-NOTE = "nightly-tag.txt"  # a stable release's only file, which names the build that it is
-LONGEST_WAIT = 3
+TAG_FILE = "nightly-tag.txt"  # a stable release's only file, which names the build that it is
+LONGEST_WAIT_SECONDS = 3
 
 
 class Asset(BaseModel):
@@ -53,14 +53,12 @@ class Release(BaseModel):
 
 @cache
 def _listed(url: str) -> list[Release]:
+    """Returns the releases at an API address. It retries once if a rate limit asks for a short wait."""
     token = os.environ.get("GITHUB_TOKEN") if url.startswith(OFFICIAL) else None
     headers = {"Authorization": f"Bearer {token}"} if token else {}
     reply = web.get(url, headers)
-    if (
-        reply.status in (403, 429)
-        and (wait := reply.headers.get("Retry-After", "")).isdecimal()
-        and int(wait) <= LONGEST_WAIT
-    ):
+    wait = reply.headers.get("Retry-After", "")
+    if reply.status in (403, 429) and wait.isdecimal() and int(wait) <= LONGEST_WAIT_SECONDS:
         time.sleep(int(wait))
         reply = web.get(url, headers)
     if reply.status == 404:
@@ -82,12 +80,16 @@ def _base(settings: Settings) -> str:
     return str(settings["engine.releases_url"] or OFFICIAL).rstrip("/")
 
 
-def _with_files(base: str, release: Release) -> list[Release]:
-    note = next((asset for asset in release.assets if asset.name == NOTE), None)
-    if release.build or not note:
-        return [release] if release.build else []
-    tag = _tag_in(note.browser_download_url)
-    return _listed(f"{base}/tags/{tag}") if tag else []
+def _builds_of(base: str, releases: list[Release]) -> Iterator[Release]:
+    """Yields the releases that hold the archives. A stable release has none, and only names the build that has."""
+    for release in releases:
+        tag_file = next((asset for asset in release.assets if asset.name == TAG_FILE), None)
+        if release.build:
+            yield release
+        elif tag_file:
+            tag = _tag_in(tag_file.browser_download_url)
+            if tag:
+                yield from _listed(f"{base}/tags/{tag}")
 
 
 def _tag_in(url: str) -> str | None:
@@ -98,36 +100,43 @@ def _tag_in(url: str) -> str | None:
 
 def _from_api(base: str, wanted: str | None) -> Iterator[Release]:
     if exact := versions.exact(wanted):
-        found = _listed(f"{base}/tags/{'v' if '.' in exact else 'b'}{exact}")
-        yield from (each for release in found for each in _with_files(base, release))
+        prefix = "v" if "." in exact else "b"
+        yield from _builds_of(base, _listed(f"{base}/tags/{prefix}{exact}"))
         return
-    yield from (each for release in _listed(f"{base}/latest") for each in _with_files(base, release))
+    yield from _builds_of(base, _listed(f"{base}/latest"))
     # A range may lie beyond the stable release, and so asks for a development build.
     recent = [release for release in _listed(f"{base}?per_page=10") if wanted or not release.prerelease]
-    yield from (each for release in recent for each in _with_files(base, release))
-    for build in [build for build in TEMPLATE.releases if TEMPLATE.satisfies(build, wanted)][-1:] if recent else ():
-        yield from _listed(f"{base}/tags/b{build}")
+    yield from _builds_of(base, recent)
+    known = [build for build in TEMPLATE.releases if TEMPLATE.satisfies(build, wanted)]
+    if recent and known:
+        yield from _listed(f"{base}/tags/b{known[-1]}")
 
 
 def _without_api(base: str, wanted: str | None, archives: Sequence[str]) -> Release | None:
-    """Downloads do not count against the API's limit. Only the digests that Pinwright knows can be checked."""
+    """Finds a release by trying the usual download addresses, which do not count against the API's limit.
+
+    Only the digests that Pinwright knows can then be checked.
+    """
     site = f"{REPOSITORY}/releases" if base == OFFICIAL else base
-    exact = versions.exact(wanted)
-    if exact:
-        tag = _tag_in(f"{site}/download/v{exact}/{NOTE}") if "." in exact else f"b{exact}"
+    if exact := versions.exact(wanted):
+        tag = _tag_in(f"{site}/download/v{exact}/{TAG_FILE}") if "." in exact else f"b{exact}"
     else:
-        tag = _tag_in(f"{site}/latest/download/{NOTE}") or f"b{TEMPLATE.releases[-1]}"
+        tag = _tag_in(f"{site}/latest/download/{TAG_FILE}") or f"b{TEMPLATE.releases[-1]}"
+    if not tag:
+        return None
     assets = []
-    for name in (archive.format(tag=tag) for archive in archives if tag):
-        if length := web.size_of(url := f"{site}/download/{tag}/{name}"):
+    for archive in archives:
+        name = archive.format(tag=tag)
+        url = f"{site}/download/{tag}/{name}"
+        if length := web.size_of(url):
             known = CATALOGUE.known_digests.get(name)
             assets.append(Asset(name=name, size=length, browser_download_url=url, digest=known and f"sha256:{known}"))
     source = f"{REPOSITORY}/archive/refs/tags/{tag}.tar.gz" if base == OFFICIAL else None
-    return Release(tag_name=tag, assets=assets, tarball_url=source) if tag and (assets or source) else None
+    return Release(tag_name=tag, assets=assets, tarball_url=source) if assets or source else None
 
 
 def matching(settings: Settings, wanted: str | None, archives: Sequence[str] = ()) -> Iterator[Release]:
-    """The release that is named, or else the stable one and then others. Each is looked up only when it is needed.
+    """Yields the named release, or else the stable one and then others. Each is looked up only when it is needed.
 
     `archives` are the names to try without the API, with {tag} for the release's.
     """
@@ -145,4 +154,5 @@ def matching(settings: Settings, wanted: str | None, archives: Sequence[str] = (
 
 
 def of_build(settings: Settings, build: str, archives: Sequence[str] = ()) -> Release | None:
+    """Returns the release with this build number, if there is one."""
     return next(matching(settings, build, archives), None)

@@ -11,7 +11,6 @@ from pinwright.engines.interface import Facts, Intent
 from pinwright.engines.llamacpp.builds import libraries, releases
 from pinwright.engines.llamacpp.builds.releases import Asset, Release
 from pinwright.engines.llamacpp.builds.source import Found, Supplier, is_acceptable, runs_toolkit
-from pinwright.engines.llamacpp.catalogue import TEMPLATE
 from pinwright.errors import Finding
 from pinwright.machine.facts import Machine
 from pinwright.store import archives, web
@@ -35,6 +34,7 @@ def _oldest_driver(toolkit: float) -> int:
 
 
 def _obstacle(machine: Machine, backend: str) -> str | None:
+    """Returns why upstream's archive for this backend cannot run on the machine, or None if it can."""
     processor = PROCESSORS.get(machine.arch)
     if not processor or (machine.os == "macos" and backend not in ("cpu", "metal")):
         return f"it has no {backend} build for {machine.os} on {machine.arch}"
@@ -51,7 +51,10 @@ def _obstacle(machine: Machine, backend: str) -> str | None:
 
 
 def _has_kernels(machine: Machine, toolkit: float) -> bool:
-    """A driver cannot compile the PTX of a newer toolkit than its own."""
+    """Whether an archive made with this CUDA toolkit has code that every GPU can run.
+
+    A driver cannot compile the PTX of a newer toolkit than its own.
+    """
     least = next(cuda for driver, cuda in DRIVER_CUDA.items() if (machine.driver_major or 580) >= driver)
     compiles_ptx = versions.parts(machine.cuda or str(least)) >= versions.parts(str(toolkit))
     gpus = [gpu for gpu in machine.nvidia if gpu.visible]
@@ -59,7 +62,9 @@ def _has_kernels(machine: Machine, toolkit: float) -> bool:
 
 
 def _usual_names(machine: Machine, backend: str) -> list[str]:
-    system, processor = SYSTEMS[machine.os], PROCESSORS[machine.arch]
+    """Lists the names that this machine's archives usually have, with {tag} for the release's tag."""
+    system = SYSTEMS[machine.os]
+    processor = PROCESSORS[machine.arch]
     ending = f"{processor}.zip" if machine.os == "windows" else f"{processor}.tar.gz"
     if backend != "cuda":
         kind = {"vulkan": "vulkan-", "rocm": "rocm-10.0-"}.get(backend, "cpu-" if machine.os == "windows" else "")
@@ -71,33 +76,38 @@ def _usual_names(machine: Machine, backend: str) -> list[str]:
 
 
 def assets_for(machine: Machine, backend: str, release: Release, cuda: str | None = None) -> list[Asset]:
-    """The server's archive, and for CUDA that of its runtime. None while one of them is missing or uploading."""
-    system, processor = SYSTEMS[machine.os], PROCESSORS[machine.arch]
+    """Returns the server's archive, and for CUDA that of its runtime too, from the newest toolkit that works.
+
+    The list is empty while one of them is missing or still uploading.
+    """
+    system = SYSTEMS[machine.os]
+    ending = PROCESSORS[machine.arch] + ARCHIVE
     kinds = {"cuda": r"cuda-(\d+\.\d+)-", "vulkan": "vulkan-", "rocm": r"(?:rocm-[\d.]+|hip-radeon)-"}
-    whole = [asset for asset in release.assets if asset.state == "uploaded"]
-    pattern = re.compile(rf"llama-b\d+-bin-{system}-{kinds.get(backend, '(?:cpu-)?')}{processor}{ARCHIVE}")
-    found = [(match, asset) for asset in whole if (match := pattern.fullmatch(asset.name))]
+    uploaded = {asset.name: asset for asset in release.assets if asset.state == "uploaded"}
+    server = re.compile(rf"llama-b\d+-bin-{system}-{kinds.get(backend, '(?:cpu-)?')}{ending}")
+    matches = list(filter(None, map(server.fullmatch, uploaded)))
     if backend != "cuda":
-        return [asset for _, asset in found[:1]]
-    for match, asset in sorted(found, key=lambda pair: -float(pair[0][1])):
-        runtime = re.compile(rf"cudart-llama-(?:b\d+-)?bin-{system}-cuda-{match[1]}-{processor}{ARCHIVE}")
-        runtimes, toolkit = [other for other in whole if runtime.fullmatch(other.name)], float(match[1])
+        return [uploaded[match[0]] for match in matches[:1]]
+    for match in sorted(matches, key=lambda match: -float(match[1])):
+        toolkit = float(match[1])
+        runtime = re.compile(rf"cudart-llama-(?:b\d+-)?bin-{system}-cuda-{match[1]}-{ending}")
+        runtimes = list(filter(runtime.fullmatch, uploaded))
         starts = runs_toolkit(machine, toolkit) and (machine.driver_major or 999) >= _oldest_driver(toolkit)
         if runtimes and starts and _has_kernels(machine, toolkit) and cuda in (None, str(int(toolkit))):
-            return [asset, runtimes[0]]
+            return [uploaded[match[0]], uploaded[runtimes[0]]]
     return []
 
 
 def cuda_generation(intent: Intent) -> str | None:
-    """None leaves it to the driver and the GPUs."""
+    """Returns the CUDA generation that the build must have, or None to go by the driver and the GPUs."""
     return "12" if intent.measured.build_has_no_kernels else intent.settings["engine.cuda"]
 
 
 def _look_up(intent: Intent, backend: str, wanted: str | None) -> list[Found]:
-    """The first release that will do, which is the stable one wherever that does."""
+    """Finds the first release that has archives for this machine. The stable one is tried first."""
     incomplete = None
     for release in releases.matching(intent.settings, wanted, _usual_names(intent.machine, backend)):
-        if not is_acceptable(intent, str(release.build), wanted):
+        if not is_acceptable(str(release.build), wanted, intent.skipped):
             continue
         if assets := assets_for(intent.machine, backend, release, cuda_generation(intent)):
             unchecked = [
@@ -115,7 +125,8 @@ def _look_up(intent: Intent, backend: str, wanted: str | None) -> list[Found]:
 
 
 def _install(facts: Facts, progress: Progress) -> list[Path]:
-    build, root = facts.build, Path(facts.build.root)
+    build = facts.build
+    root = Path(build.root)
     release = releases.of_build(facts.intent.settings, str(build.version), _usual_names(facts.machine, build.backend))
     cuda = "12" if root.name.endswith(CUDA_12) else facts.settings["engine.cuda"]
     assets = assets_for(facts.machine, build.backend, release, cuda) if release else []
@@ -125,10 +136,11 @@ def _install(facts: Facts, progress: Progress) -> list[Path]:
     for number, asset in enumerate(assets):
         scratch = root / ".unpacking"
         scratch.mkdir()
-        web.unpack(asset.source, unpacked := scratch / "files", progress)
+        unpacked = scratch / "files"
+        web.unpack(asset.source, unpacked, progress)
         if number == 0:
             wanted = list(archives.folder_with(Path(build.exe).name, unpacked).iterdir())
-        else:  # the runtime lies in a folder of its own, and is sought beside the server
+        else:  # the CUDA runtime comes in a folder of its own, and must be beside the server
             wanted = [path for path in unpacked.rglob("*") if not path.is_dir()]
         for path in wanted:
             path.replace(root / path.name)
@@ -139,7 +151,6 @@ def _install(facts: Facts, progress: Progress) -> list[Path]:
 SUPPLIER = Supplier(
     name="upstream",
     obstacle=_obstacle,
-    assumed=lambda intent: TEMPLATE.releases,
     look_up=_look_up,
     install=_install,
     megabytes={"cuda": 700, "rocm": 260, "cpu": 30},

@@ -1,4 +1,4 @@
-"""A model from the catalogue or from a hub repository: which quants are on offer, and where their files are."""
+"""A model from the catalogue or from a hub repository: which quants it has, and where their files are."""
 
 import contextlib
 from dataclasses import replace
@@ -20,6 +20,8 @@ from pinwright.system.units import GB
 
 
 class HubModel:
+    """Finds the files and the shape of one hub model, using the network only where it must."""
+
     def __init__(self, intent: Intent, model_id: str) -> None:
         self.intent = intent
         self.id = model_id
@@ -37,23 +39,24 @@ class HubModel:
             self.quant = self.quant or self.entry.quant
 
     def read(self) -> Model:
-        """Reads the named or the usual quant, with the sizes of the others that are on offer."""
+        """Reads the named or the usual quant, with the sizes of the other available ones."""
         intent = self.intent
         if self.repo == STARTER.repo:
             picking.model_files(STARTER.files, self.id, self.quant)  # it has only one quant
-            return self._downloaded(STARTER)
+            return self._from_download(STARTER)
         if kept := intent.download_of(self.id):
             may_need_sidecars = intent.changed & {"model.use", "model.draft"} and "model.files" not in intent.changed
             if intent.mode.installs and may_need_sidecars:
                 self.quant = kept.files[0].name
                 return self._from_listing(kept.revision)
-            return replace(self._downloaded(kept), quants=self._known_sizes)
-        copy = self._already_here(self.quant or (self.entry.quant if self.entry else "Q4_K_M"))
+            return replace(self._from_download(kept), quants=self._known_sizes)
+        copy = self._other_programs_copy(self.quant or (self.entry.quant if self.entry else "Q4_K_M"))
         if copy and (self.quant or not intent.mode.replans):
             return replace(copy, quants=self._known_sizes)
         try:
             if self.entry and not intent.mode.installs:
-                model = self._from_catalogue(self.entry)
+                model = self._assumed(self.entry, self.quant or self.entry.quant, self._roles)
+                model = replace(model, quants=self._known_sizes)
             else:
                 model = self._from_listing(intent.settings["model.revision"])
         except Failed:
@@ -63,17 +66,20 @@ class HubModel:
         return replace(copy or model, quants=model.quants, listing=model.listing, quant_is_open=not self.quant)
 
     def read_quant(self, offered: Model, tag: str, with_draft: bool) -> Model:
-        """Reads the quant that was chosen from those on offer. An MTP head that is not used is not downloaded."""
+        """Reads the quant that the planner chose. An MTP head that is not used is not downloaded."""
         is_other = tag not in ("", offered.quant)
-        if is_other and (copy := self._already_here(tag)):
+        copy = self._other_programs_copy(tag) if is_other else None
+        if copy:
             return copy
         roles = [role for role in self._roles if role != "draft" or with_draft]
         is_settled = not offered.listing if offered.download else offered.ready
         if not is_other and (is_settled or set(offered.sidecars) <= set(roles)):
             return offered
         if listing := offered.listing:
-            first = listing.files[0].name
-            return self._in_listing(listing, picking.file_of(listing.files, first, tag) if is_other else first, roles)
+            name = listing.files[0].name
+            if is_other:
+                name = picking.files_by_quant(listing.files, name)[tag]
+            return self._in_listing(listing, name, roles)
         return self._assumed(self.entry, tag, roles) if self.entry else offered
 
     @property
@@ -87,11 +93,8 @@ class HubModel:
         wanted = {"projector": settings["model.use"] == "vision", "draft": settings["model.draft"] in (None, "mtp")}
         return [role for role, is_wanted in wanted.items() if is_wanted]
 
-    def _from_catalogue(self, entry: Entry) -> Model:
-        """As the catalogue describes it, so that a plan needs no network."""
-        return replace(self._assumed(entry, self.quant or entry.quant, self._roles), quants=self._known_sizes)
-
     def _assumed(self, entry: Entry, quant: str, roles: list[str]) -> Model:
+        """Returns the model as the catalogue describes it, so that a plan needs no network."""
         tag = entry.tag_named(quant)
         if not tag:
             raise _no_such_quant(entry, quant)
@@ -121,60 +124,80 @@ class HubModel:
         return replace(model, quants=picking.sizes_by_quant(listing.files, first), listing=listing)
 
     def _in_listing(self, listing: Download, name: str, roles: list[str]) -> Model:
-        return self._downloaded(listing.model_copy(update={"files": self._files(listing.files, name, roles)}))
+        return self._from_download(listing.model_copy(update={"files": self._files(listing.files, name, roles)}))
 
     def _gguf_files(self, listed: list[HubFile]) -> list[HubFile]:
-        """The named or the usual quant first, then all the others."""
+        """Lists a repository's GGUF files: those of the named or the usual quant first, then the others."""
         files = [file for file in listed if file.name.lower().endswith(".gguf")]
         if not files and any(file.name.endswith((".safetensors", ".bin")) for file in listed):
             raise _not_gguf(self.repo)
-        has_usual = self.entry and any(picking.tag_of(file.name) == self.entry.quant for file in files)
-        first = picking.model_files(
-            files, self.repo, self.quant or (self.entry.quant if self.entry and has_usual else "")
-        )
+        quant = self.quant
+        if not quant and self.entry and any(picking.tag_of(file.name) == self.entry.quant for file in files):
+            quant = self.entry.quant
+        first = picking.model_files(files, self.repo, quant)
         return first + [file for file in files if file not in first]
 
     def _files(self, listed: list[HubFile], quant: str, roles: list[str]) -> list[HubFile]:
+        """Lists the shards of one quant, and then its sidecars for these roles."""
         shards = picking.model_files(listed, self.repo, quant)
-        return shards + [file for role in roles if (file := picking.sidecar(listed, shards[0].name, role))]
+        sidecars = [picking.sidecar(listed, shards[0].name, role) for role in roles]
+        return shards + [file for file in sidecars if file]
 
-    def _downloaded(self, download: Download) -> Model:
-        """A model whose files are known, whether or not they have arrived."""
-        intent, entry, name = self.intent, self.entry, download.files[0].name
-        folder, missing, tag = download.under(home_on(intent.machine)), models.missing(download), picking.tag_of(name)
-        found: shape.Shape | None
+    def _from_download(self, download: Download) -> Model:
+        """Describes a model whose files are known, whether or not they have arrived."""
+        intent = self.intent
+        entry = self.entry
+        name = download.files[0].name
+        tag = picking.tag_of(name)
+        folder = download.under(home_on(intent.machine))
+        missing = models.missing(download)
+        found = None
         try:
             found = shape.from_header(gguf.read_local(folder_at_hand(intent, download) / name), self.id)
         except BadInput:
             missing = missing or download.files  # damaged since it was downloaded
             if entry and (download is STARTER or not intent.mode.installs):
-                found = shape.resized(
-                    shape.from_entry(entry), (CATALOGUE.bytes_at(entry, tag or "") or entry.bytes) / entry.bytes
-                )
-            else:
-                found = shape.from_header(hub.remote_header(download), self.id) if intent.mode.replans else None
+                size = CATALOGUE.bytes_at(entry, tag or "") or entry.bytes
+                found = shape.resized(shape.from_entry(entry), size / entry.bytes)
+            elif intent.mode.replans:
+                found = shape.from_header(hub.remote_header(download), self.id)
         to_download = 2 * STARTER.size if missing and download is STARTER else sum(file.size for file in missing)
         sidecars = _sidecars(folder, download.files)
         if entry and not intent.mode.installs and "model.use" in intent.changed and not intent.request.models_folder:
             sidecars = {**self._assumed(entry, entry.quant, self._roles).sidecars, **sidecars}
-        return Model(self.id, folder / name, found, download, to_download, not missing, sidecars, quant=tag)
+        return Model(
+            self.id,
+            folder / name,
+            found,
+            download,
+            download_bytes=to_download,
+            ready=not missing,
+            sidecars=sidecars,
+            quant=tag,
+        )
 
-    def _already_here(self, quant: str) -> Model | None:
-        """A complete copy that another program has downloaded. A profile keeps the copy that it already uses."""
-        revision, used = self.intent.settings["model.revision"], Path(self.intent.previous.model_path or ".")
-        copies = other_programs.copies_of(self.repo) if self.intent.mode.is_local and quant else []
+    def _other_programs_copy(self, quant: str) -> Model | None:
+        """Finds a complete copy that another program has downloaded. A profile keeps the copy that it already uses."""
+        if not (self.intent.mode.is_local and quant):
+            return None
+        revision = self.intent.settings["model.revision"]
+        used = Path(self.intent.previous.model_path or ".")
+        copies = other_programs.copies_of(self.repo)
         for folder, listed in sorted(copies, key=lambda copy: not used.is_relative_to(copy[0])):
             with contextlib.suppress(BadInput):
                 files = self._files(listed, quant, self._roles)
-                sidecars, path = _sidecars(folder, files), folder / files[0].name
-                if revision in (None, folder.name) and ("projector" in sidecars or "projector" not in self._roles):
+                sidecars = _sidecars(folder, files)
+                path = folder / files[0].name
+                lacks_projector = "projector" in self._roles and "projector" not in sidecars
+                if revision in (None, folder.name) and not lacks_projector:
                     found = shape.from_header(gguf.read_local(path), str(path))
                     return Model(self.id, path, found, sidecars=sidecars, quant=picking.tag_of(path.name))
         return None
 
 
 def _sidecars(folder: PurePath, files: list[HubFile]) -> dict[str, Sidecar]:
-    return {role: Sidecar(folder / file.name, file.size) for file in files[1:] if (role := picking.role_of(file.name))}
+    by_role = {picking.role_of(file.name): file for file in files[1:]}
+    return {role: Sidecar(folder / file.name, file.size) for role, file in by_role.items() if role}
 
 
 def _no_such_quant(entry: Entry, quant: str) -> BadInput:
@@ -187,9 +210,13 @@ def _no_such_quant(entry: Entry, quant: str) -> BadInput:
 
 
 def _not_gguf(repo: str) -> BadInput:
-    """Anyone can publish a conversion, so the user chooses whom to trust."""
+    """Returns the error for a repository with no GGUF file, which lists the hub's conversions of it.
+
+    Anyone can publish a conversion, so the user chooses whom to trust.
+    """
     message = f"{repo} holds no GGUF file, and llama.cpp loads no other kind."
-    if not (found := hub.gguf_versions(repo)):
+    found = hub.gguf_versions(repo)
+    if not found:
         return BadInput("unknown_model", message, "The hub lists no GGUF version of it. Convert it, and name the file.")
     message += " The hub lists these GGUF versions of it, the most downloaded first:"
     listed = "".join(f"\n  {name}" for name in found)

@@ -21,7 +21,7 @@ class Defaults(NamedTuple):
 
 
 def read(model_id: str, layers: dict[str, Path], trained_context: int) -> Defaults:
-    """Takes the system prompt and what llama-server has a flag for, and names the rest."""
+    """Turns a model's Ollama layers into flags and settings, with a warning that lists what was left out."""
     flags = ["--lora", str(layers["adapter"])] if "adapter" in layers else []
     reasons: dict[str, tuple[object, str]] = {}
     left_out = [LAYER_NAMES.get(kind, f"the {kind} layer") for kind in layers if kind not in TAKEN_LAYERS]

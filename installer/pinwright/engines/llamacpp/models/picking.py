@@ -1,6 +1,7 @@
 """Which files of a repository or folder are the model, by llama.cpp's own rule."""
 
 import re
+from collections.abc import Iterable
 from pathlib import PurePosixPath, PureWindowsPath
 
 from pinwright.errors import BadInput
@@ -21,23 +22,33 @@ def _base(name: str) -> str:
 
 
 def is_model(name: str) -> bool:
+    """Whether a file's name is that of a model, and not of a projector, a draft head or other data."""
     return name.lower().endswith(".gguf") and not any(mark in _base(name) for mark in NOT_MODELS)
 
 
+def first_shards(names: Iterable[str]) -> list[str]:
+    """Returns the names by which models are loaded: whole files, and the first shards of split ones."""
+    return [name for name in names if is_model(name) and gguf.shard_names(name)[0] == name]
+
+
 def role_of(name: str) -> str | None:
+    """Returns which sidecar a file is by its name: projector, draft or None."""
     return next((role for role, mark in SIDECAR_MARKS.items() if mark in _base(name)), None)
 
 
 def _with_quant(names: list[str], quant: str) -> list[str]:
-    """Q4_K_M also finds UD-Q4_K_M, but a file with exactly that tag comes first."""
+    """Returns the names that have this quant. Q4_K_M also finds UD-Q4_K_M, but an exact tag comes first."""
     matching = filter(re.compile(rf"(^|[-./]){re.escape(quant)}[-./]", re.IGNORECASE).search, names)
     return sorted(matching, key=lambda name: tag_of(name) != quant.upper())
 
 
 def model_files(listed: list[HubFile], where: str, quant: str) -> list[HubFile]:
-    """First shard first. `quant` may also be a file's whole name."""
+    """Returns the shards of the model with this quant, in order. `quant` may also be a file's whole name.
+
+    With no quant, it takes Q4_K_M, else Q8_0, else the first model. `where` names the listing in errors.
+    """
     by_name = {file.name: file for file in listed}
-    firsts = [name for name in by_name if is_model(name) and gguf.shard_names(name)[0] == name]
+    firsts = first_shards(by_name)
     if quant.lower().endswith(".gguf"):
         matching = [quant] if quant in by_name else []
     elif quant:
@@ -47,10 +58,8 @@ def model_files(listed: list[HubFile], where: str, quant: str) -> list[HubFile]:
     if not matching:
         if pieces := [name for name in by_name if gguf.PIECE.search(name) and quant.lower() in name.lower()]:
             raise gguf.needs_joining(f"{where}/{pieces[0]}")
-        message = (
-            f"{where} holds no {f'{quant} file' if quant else 'model'}. Its GGUF files: "
-            f"{', '.join(firsts[:30]) or 'none'}."
-        )
+        wanted = f"{quant} file" if quant else "model"
+        message = f"{where} holds no {wanted}. Its GGUF files: {', '.join(firsts[:30]) or 'none'}."
         raise BadInput("unknown_model", message, "Name one, as repository:quant or by its path.")
     names = gguf.shard_names(matching[0])
     if absent := [name for name in names if name not in by_name]:
@@ -59,20 +68,22 @@ def model_files(listed: list[HubFile], where: str, quant: str) -> list[HubFile]:
 
 
 def tag_of(name: str) -> str | None:
-    """The quant that a file's name states, such as UD-Q4_K_XL."""
+    """Returns the quant that a file's name states, such as UD-Q4_K_XL."""
     found = TAG.findall(PureWindowsPath(name).name)
     return found[-1].upper() if found else None
 
 
-def _quants_beside(listed: list[HubFile], model: str) -> dict[str, str]:
-    """By quant, the first file of each complete copy of the same model as the file `model`."""
+def files_by_quant(listed: list[HubFile], model: str) -> dict[str, str]:
+    """Maps each quant to its first file, for every complete copy of the same model as the file `model`."""
 
     def without_quant(name: str) -> str:
         return TAG.sub("", gguf.SHARD.sub(".gguf", _base(name))).lower()
 
-    names, found = {file.name for file in listed}, dict[str, str]()
+    names = {file.name for file in listed}
+    found: dict[str, str] = {}
     for name in [model, *(file.name for file in listed if is_model(file.name))]:
-        tag, parts = tag_of(name), gguf.shard_names(name)
+        tag = tag_of(name)
+        parts = gguf.shard_names(name)
         is_candidate = name == model or (tag and MODERN.fullmatch(tag) and without_quant(name) == without_quant(model))
         if tag and is_candidate and names.issuperset(parts):
             found.setdefault(tag, parts[0])
@@ -80,27 +91,28 @@ def _quants_beside(listed: list[HubFile], model: str) -> dict[str, str]:
 
 
 def sizes_by_quant(listed: list[HubFile], model: str) -> dict[str, int]:
+    """Maps each quant of the same model as the file `model` to the size of all its shards."""
     sizes = {file.name: file.size for file in listed}
-    return {
-        tag: sum(map(sizes.__getitem__, gguf.shard_names(name))) for tag, name in _quants_beside(listed, model).items()
-    }
+    firsts = files_by_quant(listed, model)
+    return {tag: sum(sizes[shard] for shard in gguf.shard_names(name)) for tag, name in firsts.items()}
 
 
-def file_of(listed: list[HubFile], model: str, quant: str) -> str:
-    return _quants_beside(listed, model)[quant]
-
-
-def _quant(name: str) -> tuple[str, int]:
+def _quant_and_bits(name: str) -> tuple[str, int]:
     found = re.findall(r"(?<![a-z0-9])((?:[it]?q|b?f|mxfp|nvfp)(\d+)\w*)", _base(name), re.IGNORECASE)
     return (found[-1][0].upper(), int(found[-1][1])) if found else ("", 16)
 
 
 def sidecar(listed: list[HubFile], model: str, role: str) -> HubFile | None:
-    """In the model's folder or above: the deepest, then the same quant, then the nearest bit width."""
-    tag, bits = _quant(model)
+    """Picks the projector or the draft head for a model, from the model's folder or one above it.
+
+    The deepest folder wins, then for a draft the same quant, then the nearest bit width.
+    """
+    tag, bits = _quant_and_bits(model)
 
     def rank(file: HubFile) -> tuple[int, bool, int]:
-        return -file.name.count("/"), role == "draft" and _quant(file.name)[0] != tag, abs(_quant(file.name)[1] - bits)
+        own_tag, own_bits = _quant_and_bits(file.name)
+        is_other_quant = role == "draft" and own_tag != tag
+        return -file.name.count("/"), is_other_quant, abs(own_bits - bits)
 
     near = [
         file

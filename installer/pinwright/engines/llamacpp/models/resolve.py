@@ -26,6 +26,7 @@ from pinwright.system.text_tools import suggestion
 
 
 def read_model(intent: Intent, build: Build, model_id: str) -> Model:
+    """Finds a model by its id, and reads its shape and whatever would stop this build from loading it."""
     if model_id.lower().startswith(other_programs.OLLAMA):
         model = _from_ollama(intent, model_id)
     elif looks_like_path(model_id):
@@ -59,7 +60,9 @@ def read_chosen(facts: Facts) -> Model:
 def _completed(intent: Intent, build: Build, model: Model) -> Model:
     """Adds the files that the user names, and whatever stands in the way of loading the model."""
     model = _with_named_files(intent, model)
-    findings = [*model.findings, *([] if errors_in(model.findings) else support.findings(intent, build, model))]
+    findings = list(model.findings)
+    if not errors_in(findings):
+        findings += support.findings(intent.mode, build, model)
     has_projector = "projector" in model.sidecars or "--mmproj" in intent.fixed
     if intent.settings["model.use"] == "vision" and model.shape and not has_projector:
         remedy = hint("Put its mmproj file beside it, or take one of these", "models", "--use", "vision")
@@ -77,7 +80,7 @@ def _completed(intent: Intent, build: Build, model: Model) -> Model:
 
 
 def _with_named_files(intent: Intent, model: Model) -> Model:
-    """The projector and the draft model that the user names take memory too."""
+    """Adds the projector and the draft model that the user names, and checks that named files exist."""
     named = {"projector": intent.fixed.get("--mmproj"), "draft": intent.fixed.get("--model-draft")}
     if asked := speculative.named_file(intent.settings):
         named["draft"] = named["draft"] or asked
@@ -91,43 +94,45 @@ def _with_named_files(intent: Intent, model: Model) -> Model:
     sidecars = dict(model.sidecars)
     for role, text in named.items():
         if text:
-            path, found = Path(beside(intent.config, text)), None
-            with contextlib.suppress(BadInput):
-                found = shape.from_header(gguf.read_local(path), text) if role == "draft" else None
+            path = Path(beside(intent.config, text))
+            found = None
+            if role == "draft":
+                with contextlib.suppress(BadInput):
+                    found = shape.from_header(gguf.read_local(path), text)
             sidecars[role] = Sidecar(path, disk.size_of(path), found)
     findings = list(model.findings)
-    for flag in TEMPLATE.file_flags if model.shape and model.ready and intent.mode.is_local else ():
-        text = intent.fixed.get(flag) if flag != "--model" else ""
-        if text and not os.path.exists(beside(intent.config, text)):
-            findings.append(
-                Finding(
-                    "model_missing", "error", f"{flag}: there is no {text}.", "Correct the path, or take the flag out."
-                )
-            )
+    if model.shape and model.ready and intent.mode.is_local:
+        for flag in TEMPLATE.file_flags:
+            text = intent.fixed.get(flag)
+            if text and flag != "--model" and not os.path.exists(beside(intent.config, text)):
+                message = f"{flag}: there is no {text}."
+                findings.append(Finding("model_missing", "error", message, "Correct the path, or take the flag out."))
     return replace(model, sidecars=sidecars, findings=findings)
 
 
 def _local(intent: Intent, model_id: str, path: PurePath) -> Model:
+    """Reads a model from a file, from any of its shards, or from a folder that holds it."""
     if os.path.isdir(path):
-        path /= picking.model_files(
-            other_programs.listing(Path(path), "*"), str(path), intent.settings["model.quant"] or ""
-        )[0].name
-    path = path.with_name(gguf.shard_names(path.name)[0]) if path.name else path
+        listed = other_programs.listing(Path(path), "*")
+        path /= picking.model_files(listed, str(path), intent.settings["model.quant"] or "")[0].name
+    if path.name:
+        path = path.with_name(gguf.shard_names(path.name)[0])
     if not os.path.exists(path) and intent.mode.allows_missing_files:
         return Model(model_id, path, None)
     found = shape.from_header(gguf.read_local(Path(path)), str(path))
-    # A folder of many models may hold another one's draft head, so only a projector that is asked for is sought.
-    wanted = intent.settings["model.use"] == "vision" and picking.sidecar(
-        other_programs.projectors_in(Path(path.parent)), path.name, "projector"
-    )
-    return Model(
-        model_id, path, found, sidecars={"projector": Sidecar(path.parent / wanted.name, wanted.size)} if wanted else {}
-    )
+    # A folder of many models may hold another one's draft head, so the only sidecar looked for is a needed projector.
+    sidecars = {}
+    if intent.settings["model.use"] == "vision":
+        projector = picking.sidecar(other_programs.projectors_in(Path(path.parent)), path.name, "projector")
+        if projector:
+            sidecars["projector"] = Sidecar(path.parent / projector.name, projector.size)
+    return Model(model_id, path, found, sidecars=sidecars)
 
 
 def _from_ollama(intent: Intent, model_id: str) -> Model:
     stored = {name.lower(): blobs for name, blobs in other_programs.ollama_models().items()}
-    if not (blobs := stored.get(model_id.lower()) or stored.get(f"{model_id.lower()}:latest")):
+    blobs = stored.get(model_id.lower()) or stored.get(f"{model_id.lower()}:latest")
+    if not blobs:
         if not intent.mode.replans and intent.previous.model_path:
             return Model(model_id, intent.machine.path(intent.previous.model_path), None)
         remedy = (
@@ -135,11 +140,9 @@ def _from_ollama(intent: Intent, model_id: str) -> Model:
         )
         raise BadInput("unknown_model", f"Ollama's store has no GGUF named {model_id}.", remedy)
     header = gguf.read_local(blobs["model"])
-    sidecars = {
-        role: Sidecar(blobs[role], blobs[role].stat().st_size)
-        for role in blobs
-        if role == "projector" and intent.settings["model.use"] == "vision"
-    }
+    sidecars = {}
+    if "projector" in blobs and intent.settings["model.use"] == "vision":
+        sidecars["projector"] = Sidecar(blobs["projector"], blobs["projector"].stat().st_size)
     found = shape.from_header(header, model_id)
     defaults = ollama_defaults.read(model_id, blobs, found.trained_context)
     findings = [*support.ollama_findings(model_id, header), *defaults.findings]
@@ -148,9 +151,11 @@ def _from_ollama(intent: Intent, model_id: str) -> Model:
 
 
 def read_config(config: Config) -> Values:
+    """Returns the model that a config names, and the context of one request where slots divide it."""
     flags = flags_of(config, TEMPLATE)
     found: Values = {"model.id": beside(config, flags.get("--model"))} if flags.get("--model") else {}
-    if (slots := flags.count("--parallel", 1)) > 1 and "--ctx-size" in flags and "--kv-unified" not in flags:
+    slots = flags.count("--parallel", 1)
+    if slots > 1 and "--ctx-size" in flags and "--kv-unified" not in flags:
         found["model.context"] = flags.count("--ctx-size", 0) // slots
     return found
 

@@ -39,6 +39,7 @@ STARTER = SOURCE.model_copy(update={"files": [CONVERTED]})
 
 
 def download(progress: Progress) -> None:
+    """Downloads the starter model's safetensors and converts them, unless the converted file is intact."""
     if models.is_intact(STARTER, CONVERTED, progress):
         return
     disk.require_space(
@@ -62,19 +63,22 @@ def download(progress: Progress) -> None:
 
 
 def convert(folder: Path, target: Path, progress: Progress) -> None:
+    """Writes the safetensors model in `folder` as a Q8_0 GGUF file."""
     import gguf
     import numpy as np
 
     config = json.loads((folder / "config.json").read_bytes())
     writer = gguf.GGUFWriter(target, "llama")
-    _describe(writer, config, folder)
+    _write_metadata(writer, config, folder)
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
-    label, done = "Converting the starter model", 0
+    label = "Converting the starter model"
+    done = 0
     with (folder / "model.safetensors").open("rb") as file:
         table = json.loads(file.read(int.from_bytes(file.read(8), "little")))
         table.pop("__metadata__", None)
-        data_start, total = file.tell(), max(entry["data_offsets"][1] for entry in table.values())
+        data_start = file.tell()
+        total = max(entry["data_offsets"][1] for entry in table.values())
         for name, entry in table.items():
             first, last = entry["data_offsets"]
             file.seek(data_start + first)
@@ -85,7 +89,8 @@ def convert(folder: Path, target: Path, progress: Progress) -> None:
                 weights = weights.reshape(count, 2, -1, weights.shape[1]).swapaxes(1, 2).reshape(weights.shape)
             kind = gguf.GGMLQuantizationType.F32 if weights.ndim == 1 else gguf.GGMLQuantizationType.Q8_0
             writer.add_tensor(str(names.get_name(name, (".weight",))), gguf.quantize(weights, kind), raw_dtype=kind)
-            progress.update(label, done := done + last - first, total)
+            done += last - first
+            progress.update(label, done, total)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -93,7 +98,8 @@ def convert(folder: Path, target: Path, progress: Progress) -> None:
     progress.finish(label)
 
 
-def _describe(writer: Any, config: dict[str, Any], folder: Path) -> None:
+def _write_metadata(writer: Any, config: dict[str, Any], folder: Path) -> None:
+    """Writes the GGUF metadata: the model's dimensions, its tokenizer and its chat template."""
     import gguf
 
     writer.add_name("SmolLM2 135M Instruct")

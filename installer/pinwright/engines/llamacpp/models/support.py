@@ -4,17 +4,18 @@ import shlex
 
 from pinwright.engines.build import Build
 from pinwright.engines.datatypes import Model
-from pinwright.engines.interface import Intent
 from pinwright.engines.llamacpp import binary
 from pinwright.engines.llamacpp.catalogue import CATALOGUE, TEMPLATE
 from pinwright.errors import Finding, hint
+from pinwright.request.mode import Mode
 from pinwright.store import gguf
 
-SEARCHED = ("5649", "6191", "7880", "9222", "11669", "12359")
+SEARCHED = ("5649", "6191", "7880", "9222", "11669", "12359")  # the builds whose architectures the catalogue lists
 OLLAMA_ONLY_TENSORS = ("v.", "a.", "mm.", "mtp.")
 
 
 def _by_table(architecture: str, version: str) -> bool | None:
+    """Whether a build knows an architecture, by the catalogue. None means that the catalogue cannot tell."""
     first = CATALOGUE.first_builds.get(architecture)
     if first and TEMPLATE.reaches(version, first):
         return True
@@ -24,16 +25,18 @@ def _by_table(architecture: str, version: str) -> bool | None:
     return False if any(TEMPLATE.reaches(build, version) for build in lacked) else None
 
 
-def findings(intent: Intent, build: Build, model: Model) -> list[Finding]:
+def findings(mode: Mode, build: Build, model: Model) -> list[Finding]:
+    """Returns an error if the build does not know the model's architecture, and otherwise nothing."""
     if not model.shape:
         return []
-    architecture, first = model.shape.architecture, CATALOGUE.first_builds.get(model.shape.architecture)
+    architecture = model.shape.architecture
+    first = CATALOGUE.first_builds.get(architecture)
     known = _by_table(architecture, build.version) if build.version else None
-    if build.ready and intent.mode.runs_programs and not known:
+    if build.ready and mode.runs_programs and not known:
         answer = binary.knows_architecture(build.exe, architecture)
         known = known if answer is None else answer
     # Setup asks the build itself, once that is installed. A plan cannot.
-    if known or (known is None and (first or intent.mode.installs or build.ready)):
+    if known or (known is None and (first or mode.installs or build.ready)):
         return []
     message = f"{build} cannot load {model.id}: it does not know the architecture {architecture}."
     if not first:
@@ -49,7 +52,10 @@ def findings(intent: Intent, build: Build, model: Model) -> list[Finding]:
 
 
 def ollama_findings(model_id: str, header: gguf.Header) -> list[Finding]:
-    """Ollama repairs its own files as it loads them. Upstream does not."""
+    """Returns an error if only Ollama can load this file.
+
+    Ollama repairs its own files as it loads them, and upstream does not.
+    """
     architecture = header.metadata.get("general.architecture")
     sections = header.metadata.get(f"{architecture}.rope.dimension_sections")
     if architecture not in CATALOGUE.first_builds:
