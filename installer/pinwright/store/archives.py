@@ -14,18 +14,20 @@ BROKEN = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EO
 
 
 def damaged(name: str, why: str) -> Failed:
+    """Makes the error for a download that cannot be used."""
     remedy = "Run the command again. If it repeats, a proxy or mirror is at fault."
     return Failed("damaged_download", f"{name} was discarded, and nothing was installed: {why}.", remedy)
 
 
 def unpack(archive: Path, folder: Path) -> None:
+    """Unpacks a zip or tar archive into a folder. Raises if it is damaged, too large or unsafe."""
     folder.mkdir(parents=True, exist_ok=True)
     try:
         if zipfile.is_zipfile(archive):
             _unzip(archive, folder)
             return
         with tarfile.open(archive) as tar:
-            _check(archive, [(member.name, member.size) for member in tar])
+            _require_safe(archive, [(member.name, member.size) for member in tar])
             tar.extractall(folder, filter="data")
     except BROKEN as error:
         raise damaged(
@@ -33,25 +35,27 @@ def unpack(archive: Path, folder: Path) -> None:
         ) from None
 
 
-def _check(archive: Path, members: list[tuple[str, int]]) -> None:
+def _require_safe(archive: Path, members: list[tuple[str, int]]) -> None:
+    """Raises if the members, given by name and size, would leave the folder or fill the disk."""
     for name, _ in members:
-        if (path := PureWindowsPath(name)).anchor or ".." in path.parts:
-            raise damaged(archive.name, f"it holds the path {name}, which lies outside the archive")
+        path = PureWindowsPath(name)  # this reads both kinds of separator
+        if path.anchor or ".." in path.parts:
+            raise damaged(archive.name, f"it contains the path {name}, which is outside the archive")
     if sum(length for _, length in members) > LARGEST_UNPACKED:
         raise damaged(archive.name, f"it unpacks to more than the limit of {size(LARGEST_UNPACKED)}")
 
 
 def _unzip(archive: Path, folder: Path) -> None:
     with zipfile.ZipFile(archive) as zipped:
-        _check(archive, [(member.filename, member.file_size) for member in zipped.infolist()])
+        _require_safe(archive, [(member.filename, member.file_size) for member in zipped.infolist()])
         for member in zipped.infolist():
             path = Path(zipped.extract(member, folder))
-            if member.external_attr >> 16 & 0o100:
+            if member.external_attr >> 16 & 0o100:  # the Unix mode says that its owner may run it
                 path.chmod(0o755)
 
 
 def folder_with(name: str, unpacked: Path) -> Path:
-    """The shallowest folder that holds this file."""
+    """Returns the shallowest folder under `unpacked` that contains a file of this name."""
     found = [path.parent for path in unpacked.rglob(Path(name).name) if path.as_posix().endswith(f"/{name}")]
     if not found:
         raise damaged("The archive", f"it holds no {name}")
@@ -59,7 +63,7 @@ def folder_with(name: str, unpacked: Path) -> Path:
 
 
 def read_all(archive: Path, name: str) -> list[bytes]:
-    """The start of each file of this name, without unpacking the rest."""
+    """Returns the first MiB of each file whose path ends in `name`, without unpacking the archive."""
     try:
         if zipfile.is_zipfile(archive):
             with zipfile.ZipFile(archive) as zipped:
@@ -69,5 +73,5 @@ def read_all(archive: Path, name: str) -> list[bytes]:
             return [member.read(MIB) for member in members if member]
     except BROKEN as error:
         raise BadInput(
-            "broken_file", f"{archive} is not a sound tar or zip archive: {str(error).splitlines()[0]}"
+            "broken_file", f"{archive} is not a valid tar or zip archive: {str(error).splitlines()[0]}"
         ) from None

@@ -11,52 +11,57 @@ from pinwright.machine.facts import Machine
 from pinwright.machine.paths import home_on
 from pinwright.store import owned
 from pinwright.system import disk, files, home
-from pinwright.system.disk import stamp
 
 COMPLETE = "pinwright-install.json"
 
 
 def managed_root(machine: Machine, engine: str, label: str) -> PurePath:
+    """Returns the folder in which Pinwright installs the build with this label."""
     return home_on(machine) / "engines" / engine / label
 
 
 def is_complete(root: PurePath, exe: PurePath) -> bool:
+    """Tells whether a build's install has finished and is still intact."""
     return os.path.exists(root / COMPLETE) and os.path.exists(exe) and not damage(root)
 
 
 def damage(root: PurePath) -> list[str]:
-    """The programs and libraries that are gone, or not of the size that they were installed with."""
+    """Lists the programs and libraries that are missing, or not of the size that they were installed with."""
     sizes = files.read_rebuildable(Path(root, COMPLETE)).get("sizes", {})
-    return [str(root / name) for name, length in sizes.items() if (stamp(Path(root, name)) or [-1])[0] != length]
+    return [str(root / name) for name, length in sizes.items() if (disk.stamp(Path(root, name)) or [-1])[0] != length]
 
 
 def damaged_copy(root: Path) -> Path:
-    """Where a damaged build waits while it is being replaced."""
+    """Returns where a damaged build is kept while it is being replaced."""
     return root.with_name(f".{root.name}.damaged")
 
 
 def installed(engine: str) -> list[str]:
+    """Lists the labels of an engine's builds whose install has finished."""
     return [path.parent.name for path in (home.root() / "engines" / engine).glob(f"[!.]*/{COMPLETE}")]
 
 
 def is_ours(root: PurePath) -> bool:
+    """Tells whether Pinwright created this folder."""
     return os.path.exists(root / owned.LIST)
 
 
 def every() -> list[Path]:
+    """Lists the folders of all builds that Pinwright created, finished or not."""
     return sorted(path.parent for path in home.root().glob(f"engines/*/*/{owned.LIST}"))
 
 
 def files_of(root: Path) -> list[Path]:
     """Lists the files that make up a build, to copy them. Only `deletable` says which of them may be deleted."""
-    paths = [root / name for name in sorted(owned.walk(root))]
+    names = sorted(owned.walk(root))
     if listed := owned.listed(root):
-        return [path for path in paths if path.relative_to(root).as_posix() in listed]
+        return [root / name for name in names if name in listed]
     if not (is_ours(root) and (root / COMPLETE).exists()):
         return []
     # Formats 1 and 2 kept no list. What came after the install is surely no part of the build.
     finished = (root / COMPLETE).stat().st_mtime_ns
     sized = {root / name for name in files.read_rebuildable(root / COMPLETE).get("sizes", {})}
+    paths = [root / name for name in names]
     return [path for path in paths if path in sized or path.lstat().st_mtime_ns <= finished]
 
 
@@ -73,10 +78,11 @@ def kept_copies(root: Path) -> list[Path]:
 
 @contextlib.contextmanager
 def installing(root: Path, version: str | None, watched: Sequence[str] = ()) -> Iterator[list[Path]]:
-    """Environments hold their own path and cannot be moved into place, so a mark written last says "complete".
+    """Gives the block an empty folder to install a build in, and marks the build as complete if the block succeeds.
 
-    The mark notes the size of what matches `watched`, and of the absolute paths that the caller adds to the list.
-    A damaged build waits beside the folder until its replacement is complete, and returns if there is none.
+    A mark is needed because environments contain their own path, and so cannot be moved into place. It records the
+    size of the files that match `watched`, and of the absolute paths that the caller adds to the yielded list.
+    A damaged build is kept beside the folder until its replacement is complete, and is put back if that fails.
     """
     damaged = damaged_copy(root)
     if not is_ours(root):
@@ -88,13 +94,13 @@ def installing(root: Path, version: str | None, watched: Sequence[str] = ()) -> 
         root.rename(damaged)
     root.mkdir(parents=True)
     (root / owned.LIST).touch()
-    fixed: list[Path] = []
+    also_watched: list[Path] = []
     try:
-        yield fixed
+        yield also_watched
         if sys.platform != "win32":
             os.sync()
         found = [path.relative_to(root) for pattern in watched for path in root.glob(pattern) if path.is_file()]
-        sizes = {str(path): (root / path).stat().st_size for path in found + fixed if path.name != owned.LIST}
+        sizes = {str(path): (root / path).stat().st_size for path in found + also_watched if path.name != owned.LIST}
         owned.record_all(root)
         disk.write_json(root / COMPLETE, {"version": version, "sizes": sizes})
     except BaseException:
@@ -112,13 +118,13 @@ def _retire(damaged: Path, root: Path) -> None:
     What the user added goes back where it was. What differs from the new build's file of that name is set aside.
     """
     owned.remove(damaged, [*deletable(damaged), damaged / COMPLETE, damaged / owned.LIST])
-    done = []
+    handled = []
     for name in owned.walk(damaged):
         if not os.path.lexists(root / name):
             (root / name).parent.mkdir(parents=True, exist_ok=True)
             (damaged / name).rename(root / name)
         elif owned.content_of(damaged / name) != owned.content_of(root / name):
             continue
-        done.append(damaged / name)
-    owned.remove(damaged, done)
+        handled.append(damaged / name)
+    owned.remove(damaged, handled)
     owned.set_aside(damaged)

@@ -21,7 +21,7 @@ def cache_folder() -> Path:
 
 
 def platform_of(machine: Machine) -> str:
-    """The machine's, which under Rosetta is not this Python's."""
+    """Returns conda's name for the machine's platform, which under Rosetta is not this Python's."""
     system = {"windows": "win", "macos": "osx"}.get(machine.os, "linux")
     return f"{system}-{machine.arch.replace('x86_', '').replace('amd', '')}"
 
@@ -39,7 +39,8 @@ def _gateway() -> Any:
     return Gateway(cache_dir=cache_folder() / "repodata", client=_client())
 
 
-def _finish(step: Coroutine[Any, Any, T]) -> T:
+def _run(step: Coroutine[Any, Any, T]) -> T:
+    """Runs one of rattler's coroutines, records what it adds to the cache, and translates its errors."""
     import asyncio
 
     from rattler import exceptions
@@ -63,19 +64,22 @@ def _finish(step: Coroutine[Any, Any, T]) -> T:
 
 @cache
 def variants(package: str, platform: str) -> list[tuple[str, str]]:
-    """Each version, with the first word of each of its build strings."""
+    """Lists each version of a package, paired with the first word of each of its build strings."""
     from rattler import Subdir
 
-    found = _finish(_gateway().query([CHANNEL], [Subdir(platform)], [package], recursive=False))
+    found = _run(_gateway().query([CHANNEL], [Subdir(platform)], [package], recursive=False))
     return sorted((str(record.version), str(record.build).partition("_")[0]) for subdir in found for record in subdir)
 
 
 def install(specs: list[str], platform: str, root: Path, label: str, progress: Progress) -> None:
+    """Solves these package specs and installs them as an environment in `root`."""
     import rattler
 
     class Reporter(rattler.InstallerReporter):
         def __init__(self, total: int) -> None:
-            self._total, self._done, self._lock = total, list[int](), threading.Lock()
+            self._total = total
+            self._done: list[int] = []  # bytes, for each download
+            self._lock = threading.Lock()
 
         def on_download_start(self, cache_entry: int) -> int:
             with self._lock:
@@ -102,5 +106,5 @@ def install(specs: list[str], platform: str, root: Path, label: str, progress: P
         )
 
     progress.update(label)
-    _finish(solve_and_install())
+    _run(solve_and_install())
     progress.finish(label)

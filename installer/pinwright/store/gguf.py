@@ -7,7 +7,7 @@ import struct
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
-from typing import Any
+from typing import Any, NamedTuple
 
 from pinwright.errors import BadInput
 from pinwright.system.units import MIB, round_up, size
@@ -18,7 +18,8 @@ LONGEST_ARRAY = 4_000_000
 KEPT_ARRAY = 1024  # per-layer arrays are kept; a longer one is read as its length
 KEPT_STRING = 4096
 CHUNK = 2 * MIB
-STRING, ARRAY = 8, 9
+STRING = 8
+ARRAY = 9
 SCALARS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
 # Elements and bytes in one block of each tensor type.
 BLOCKS = {
@@ -41,10 +42,23 @@ class Header:
     parameters: int = 0
 
 
+class _Tensor(NamedTuple):
+    name: str
+    elements: int
+    type: int
+    offset: int
+
+
 class _Reader:
+    """Reads the values of a header in order, through a buffer."""
+
     def __init__(self, read: Callable[[int, int], bytes], length: int, name: str) -> None:
-        self._read, self.length, self.name = read, length, name
-        self._buffer, self._start, self.at = b"", 0, 0
+        self._read = read
+        self.length = length
+        self.name = name
+        self.at = 0  # the position in the file
+        self._buffer = b""
+        self._start = 0  # the position of the buffer's first byte
 
     def broken(self, problem: str) -> BadInput:
         return BadInput("damaged_model", f"{self.name} {problem}.", "Download it again.")
@@ -56,6 +70,7 @@ class _Reader:
         self.limit(self.at, LARGEST_HEADER, "bytes of header")
 
     def limit(self, count: int, most: int, what: str) -> int:
+        """Returns a count that the header declares, or raises if it is above `most`."""
         if count > most:
             raise self.broken(f"is damaged or too large: it declares {count} {what}, and the limit is {most}")
         return count
@@ -64,7 +79,8 @@ class _Reader:
         at = self.at
         self.skip(count)
         if self.at > self._start + len(self._buffer):
-            self._buffer, self._start = self._read(at, min(max(count, CHUNK), self.length - at)), at
+            self._buffer = self._read(at, min(max(count, CHUNK), self.length - at))
+            self._start = at
             if len(self._buffer) < count:
                 raise self.broken("is truncated: it ends inside its header")
         return self._buffer[at - self._start : self.at - self._start]
@@ -79,10 +95,13 @@ class _Reader:
         return text.decode(errors="replace")
 
     def _skip_strings(self, count: int) -> None:
+        """Skips an array of strings. The inner loop uses only local names, since a vocabulary is long."""
         unpack = struct.Struct("<Q").unpack_from
         while count:
             self.skip(self.number("Q"))  # refills the buffer
-            buffer, at, last = self._buffer, self.at - self._start, len(self._buffer) - 8
+            buffer = self._buffer
+            at = self.at - self._start
+            last = len(buffer) - 8
             count -= 1
             while count and at <= last:
                 at += 8 + unpack(buffer, at)[0]
@@ -90,6 +109,7 @@ class _Reader:
             self.skip(self._start + at - self.at)
 
     def value(self, kind: int) -> Any:
+        """Reads a value of this GGUF type. An array of strings, or a long one, is read as its length."""
         if kind in SCALARS:
             return self.number(SCALARS[kind])
         if kind == STRING:
@@ -107,49 +127,62 @@ class _Reader:
         return count
 
 
+def _require_magic(reader: _Reader) -> None:
+    """Raises unless the file starts as a GGUF file does. The error says what it seems to be instead."""
+    magic = reader.take(min(4, reader.length))
+    if magic == b"GGUF":
+        return
+    start = (magic + reader.take(min(256, reader.length - len(magic)))).lstrip(b"\xef\xbb\xbf \t\r\n")
+    kind = next(kind for mark, kind in MISTAKEN_FOR.items() if start.startswith(mark)) if start else "empty"
+    message = f"{reader.name} is not a GGUF file: it is {kind}."
+    raise BadInput("damaged_model", message, "Download the model's file itself.")
+
+
+def _read_tensor(reader: _Reader) -> _Tensor:
+    name = reader.string()
+    dimensions = reader.limit(reader.number("I"), 4, "dimensions")
+    elements = math.prod(reader.number("Q") for _ in range(dimensions))
+    return _Tensor(name, elements, type=reader.number("I"), offset=reader.number("Q"))
+
+
+def _bytes_of(tensor: _Tensor, next_offset: int) -> int:
+    """Returns a tensor's size. One whose type is newer than our table takes the space up to the next tensor."""
+    if tensor.type not in BLOCKS:
+        return max(0, next_offset - tensor.offset)
+    block_elements, block_bytes = BLOCKS[tensor.type]
+    return tensor.elements // block_elements * block_bytes
+
+
 def read_header(read: Callable[[int, int], bytes], length: int, name: str) -> Header:
-    """`read(start, count)` gives bytes of a file that is `length` bytes long."""
+    """Reads the header of a file of `length` bytes, of which `read(start, count)` returns a part."""
     reader = _Reader(read, length, name)
-    if (magic := reader.take(min(4, length))) != b"GGUF":
-        start = (magic + reader.take(min(256, length - len(magic)))).lstrip(b"\xef\xbb\xbf \t\r\n")
-        kind = next((kind for mark, kind in MISTAKEN_FOR.items() if start.startswith(mark))) if start else "empty"
-        raise BadInput(
-            "damaged_model", f"{name} is not a GGUF file: it is {kind}.", "Download the model's file itself."
-        )
-    if (version := reader.number("I")) not in (2, 3):
+    _require_magic(reader)
+    version = reader.number("I")
+    if version not in (2, 3):
         raise reader.broken(f"has GGUF version {version}; 2 and 3 can be read")
     tensor_count = reader.limit(reader.number("Q"), MOST_ITEMS, "tensors")
-    metadata = {
-        reader.string(): reader.value(reader.number("I"))
-        for _ in range(reader.limit(reader.number("Q"), MOST_ITEMS, "keys"))
-    }
-    table, parameters = [], 0
-    for _ in range(tensor_count):
-        tensor = reader.string()
-        elements = math.prod(reader.number("Q") for _ in range(reader.limit(reader.number("I"), 4, "dimensions")))
-        parameters += elements
-        block = BLOCKS.get(reader.number("I"))
-        table.append((reader.number("Q"), tensor, block and elements // block[0] * block[1]))
+    key_count = reader.limit(reader.number("Q"), MOST_ITEMS, "keys")
+    metadata = {reader.string(): reader.value(reader.number("I")) for _ in range(key_count)}
+    tensors = sorted((_read_tensor(reader) for _ in range(tensor_count)), key=lambda tensor: tensor.offset)
+
     alignment = metadata.get("general.alignment")
-    data = length - round_up(reader.at, alignment if isinstance(alignment, int) and alignment > 0 else 32)
-    table.sort(key=lambda row: row[0])
-    # A type that is newer than our table takes the room up to the next tensor.
-    ends = [offset for offset, _, _ in table[1:]] + [data]
-    tensors = {
-        tensor: max(0, end - offset) if known is None else known
-        for (offset, tensor, known), end in zip(table, ends, strict=False)
-    }
-    if table and (missing := max(offset + tensors[tensor] for offset, tensor, _ in table) - data) > 0:
+    if not isinstance(alignment, int) or alignment <= 0:
+        alignment = 32
+    data_length = length - round_up(reader.at, alignment)
+    ends = [tensor.offset for tensor in tensors[1:]] + [data_length]
+    sizes = {tensor.name: _bytes_of(tensor, end) for tensor, end in zip(tensors, ends, strict=False)}
+    missing = max((tensor.offset + sizes[tensor.name] - data_length for tensor in tensors), default=0)
+    if missing > 0:
         raise reader.broken(f"is truncated: the last {size(missing)} of its tensors are missing")
-    own = f"{metadata.get('general.architecture')}."
-    arrays = {
-        key: value.tolist() for key, value in metadata.items() if isinstance(value, memoryview) and key.startswith(own)
-    }
-    return Header(metadata | arrays, tensors, reader.at, parameters)
+
+    for key, value in metadata.items():
+        if isinstance(value, memoryview) and key.startswith(f"{metadata.get('general.architecture')}."):
+            metadata[key] = value.tolist()
+    return Header(metadata, sizes, reader.at, sum(tensor.elements for tensor in tensors))
 
 
 def shard_names(name: str) -> list[str]:
-    """All the parts of a split model, whichever part is named."""
+    """Lists the names of all shards of a split model, given any of them. Any other name is returned alone."""
     match = SHARD.search(name)
     if not match or not int(match[2]):
         return [name]
@@ -157,6 +190,7 @@ def shard_names(name: str) -> list[str]:
 
 
 def join(headers: list[Header]) -> Header:
+    """Combines the headers of a model's shards. The metadata is the first shard's."""
     tensors = {name: count for header in headers for name, count in header.tensors.items()}
     return Header(headers[0].metadata, tensors, parameters=sum(header.parameters for header in headers))
 
@@ -178,6 +212,7 @@ def read_file(path: Path) -> Header:
 
 
 def read_local(path: Path) -> Header:
+    """Reads the header of a model on disk, across all of its shards."""
     return join([read_file(path.with_name(name)) for name in shard_names(path.name)])
 
 

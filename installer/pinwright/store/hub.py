@@ -20,6 +20,7 @@ TOKEN_REFUSED = "pinwright_token_refused"  # marks a request that was repeated w
 
 @contextmanager
 def _hub(what: str) -> Iterator[Any]:
+    """Yields the huggingface_hub module, ready for use, and turns its errors into ours about `what`."""
     import httpx2
     import huggingface_hub as hub
     from huggingface_hub import constants, errors
@@ -57,6 +58,7 @@ def _token_fallback() -> Any:
 
 
 def _refusal(what: str, response: Any, is_gated: bool) -> Failed:
+    """Makes the error for an HTTP status that the hub answered with."""
     status = response.status_code
     if status in (401, 403) and response.request.extensions.get(TOKEN_REFUSED):
         message = f"The hub refused your token, which may have expired, and {what} is not public (HTTP {status})."
@@ -90,12 +92,13 @@ def _source(download: Download, file: HubFile) -> Iterator[web.Source]:
 
 
 def read_range(download: Download, file: HubFile, start: int, count: int) -> bytes:
+    """Downloads `count` bytes of a file on the hub, from position `start`."""
     with _source(download, file) as source:
         return web.read_range(source, start, count)
 
 
 def unhashed(download: Download) -> list[Finding]:
-    """The hub lists no hash for small text files, which is no cause for concern."""
+    """Warns of files for which the hub lists no hash. For small text files that is normal."""
     return [
         Finding("no_digest", "warning", f"The hub lists no hash for {file.name}, so only its size can be checked.")
         for file in download.files
@@ -104,13 +107,15 @@ def unhashed(download: Download) -> list[Finding]:
 
 
 def resolve(repo: str, revision: str | None, choose: Callable[[list[HubFile]], list[HubFile]]) -> Download:
-    """Fixes the commit, and the sizes and hashes of the files that `choose` wants. Offline, a held copy serves."""
+    """Looks up a repository's commit, and the sizes and hashes of the files that `choose` picks.
+
+    If the hub cannot be reached, a copy on disk is used.
+    """
     try:
         with _hub(repo) as hub:
             # The listing would retry in silence for 23 s, so the hub is first asked whether it answers at all.
-            first = hub.get_session().head(
-                f"{hub.constants.ENDPOINT}/api/models/{repo}/tree/main", follow_redirects=True
-            )
+            listing_url = f"{hub.constants.ENDPOINT}/api/models/{repo}/tree/main"
+            first = hub.get_session().head(listing_url, follow_redirects=True)
             if first.status_code in (500, 502, 503, 504):
                 hub.hf_raise_for_status(first)
             tree = hub.list_repo_tree(repo, revision=revision, recursive=True)
@@ -118,16 +123,15 @@ def resolve(repo: str, revision: str | None, choose: Callable[[list[HubFile]], l
                 HubFile(name=f.path, size=f.size, sha256=f.lfs and f.lfs.sha256) for f in tree if hasattr(f, "size")
             ]
             chosen = choose([file for file in listed if _stays_inside(file.name)])
-            commit = hub.get_hf_file_metadata(
-                hub.hf_hub_url(repo, chosen[0].name, revision=revision), timeout=30
-            ).commit_hash
+            file_url = hub.hf_hub_url(repo, chosen[0].name, revision=revision)
+            commit = hub.get_hf_file_metadata(file_url, timeout=30).commit_hash
     except Failed as error:
-        for copy in models.on_disk(repo) if error.cause == "no_network" else ():
+        if error.cause != "no_network":
+            raise
+        for copy in models.on_disk(repo):
             if revision in (None, copy.revision):
-                try:
+                with suppress(BadInput):
                     return copy.model_copy(update={"files": choose(copy.files)})
-                except BadInput:
-                    continue
         raise
     if not commit or not commit.isalnum():
         raise Failed("hub_refused", f"The hub named no commit for {repo}.")
@@ -135,7 +139,7 @@ def resolve(repo: str, revision: str | None, choose: Callable[[list[HubFile]], l
 
 
 def gguf_versions(repo: str) -> list[str]:
-    """The repositories that the hub lists as GGUF quantisations of this one."""
+    """Lists the repositories that the hub knows as GGUF quantisations of this one."""
     with suppress(Failed), _hub(repo) as hub:
         found = hub.list_models(filter=[f"base_model:quantized:{repo}", "gguf"], sort="downloads", limit=5)
         return [model.id for model in found]
@@ -143,12 +147,16 @@ def gguf_versions(repo: str) -> list[str]:
 
 
 def _stays_inside(name: str) -> bool:
+    """Tells whether a file of this name stays inside its model's folder, on every system."""
     path = PurePosixPath(name)
     return not path.is_absolute() and ".." not in path.parts and not set(name) & set("\\:")
 
 
 def download_files(download: Download, progress: Progress) -> None:
-    """By our own downloader, because hf_hub_download starts from nothing in each new process."""
+    """Downloads the files of a model that are missing or damaged.
+
+    It uses our own downloader, because hf_hub_download starts from nothing in each new process.
+    """
     folder = models.folder_of(download)
     for file in models.missing(download) or download.files:
         models.is_intact(download, file, progress)  # its verdict goes into the receipt
@@ -165,17 +173,19 @@ def download_files(download: Download, progress: Progress) -> None:
 
 
 def remote_header(download: Download) -> gguf.Header:
+    """Reads the header of a model on the hub, across all of its shards."""
     shards = shards_of(download, download.files[0].name)
     return gguf.join([header_of(download.repo, download.revision, file.name, file.size) for file in shards])
 
 
 @cache  # a run plans several times
 def header_of(repo: str, revision: str, name: str, length: int) -> gguf.Header:
+    """Reads the header of one file on the hub, without downloading the rest."""
     file = HubFile(name=name, size=length)
-    return gguf.read_header(
-        partial(read_range, Download(repo=repo, revision=revision, files=[file]), file), length, f"{repo}/{name}"
-    )
+    download = Download(repo=repo, revision=revision, files=[file])
+    return gguf.read_header(partial(read_range, download, file), length, f"{repo}/{name}")
 
 
 def shards_of(download: Download, name: str) -> list[HubFile]:
+    """Lists the files of a download that are shards of the same model as `name`."""
     return [file for file in download.files if file.name in gguf.shard_names(name)]

@@ -1,4 +1,4 @@
-"""Which files of a hub a model is."""
+"""The files of a hub repository that make up a model."""
 
 from pathlib import PurePath
 
@@ -17,6 +17,7 @@ class Download(Strict):
     files: list[HubFile]
 
     def under(self, root: PurePath) -> PurePath:
+        """Returns the folder of these files in the Pinwright home at `root`."""
         return root / "models" / self.repo.replace("/", "--") / self.revision[:12]
 
     @property

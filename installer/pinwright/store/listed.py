@@ -32,33 +32,40 @@ def parse(entries: Iterable[Mapping[str, Any]] | None) -> list[Listed]:
     return [Listed(**entry) for entry in entries or ()]
 
 
-def differs(path: object, why: str, remedy: Remedy) -> Failed:
+def _differs(path: object, why: str, remedy: Remedy) -> Failed:
     return Failed("file_differs", f"{path} is not the file that the export lists: {why}.", remedy)
 
 
 def require_size(path: Path, file: Listed, remedy: Remedy) -> None:
+    """Raises unless the file exists and has its listed size."""
     if not path.is_file():
         raise Failed("file_missing", f"{path}, which the export lists, is missing.", remedy)
-    if (found := path.stat().st_size) != file.bytes:
-        raise differs(path, f"it has {found} bytes, and not {file.bytes}", remedy)
+    found = path.stat().st_size
+    if found != file.bytes:
+        raise _differs(path, f"it has {found} bytes, and not {file.bytes}", remedy)
 
 
 def require_hash(path: object, found: str, file: Listed, remedy: Remedy) -> None:
+    """Raises unless the checksum that was `found` is the listed one."""
     if found != file.sha256:
-        raise differs(path, f"its SHA-256 checksum is {found[:12]}, and not {file.sha256[:12]}", remedy)
+        raise _differs(path, f"its SHA-256 checksum is {found[:12]}, and not {file.sha256[:12]}", remedy)
 
 
 def require_same(folder: Path, files: Iterable[Listed], progress: Progress, remedy: Remedy) -> None:
+    """Raises unless each listed file is in the folder, with its listed size and checksum."""
     for file in files:
-        require_size(path := folder / file.path, file, remedy)
+        path = folder / file.path
+        require_size(path, file, remedy)
         require_hash(path, disk.hash_file(path, progress).hexdigest(), file, remedy)
 
 
 def model_of(values: Values) -> Download | None:
-    """The hub model whose files a request lists."""
-    if not (files := parse(values.get("model.files"))):
+    """Returns the hub model whose files a request lists, if it lists any."""
+    files = parse(values.get("model.files"))
+    if not files:
         return None
-    repo, revision = values.get("model.repository"), values.get("model.revision", "")
+    repo = values.get("model.repository")
+    revision = values.get("model.revision", "")
     if not repo or not revision.isalnum():
         raise BadInput("bad_value", "model.files needs model.repository, and a commit as model.revision.")
     return Download(repo=repo, revision=revision, files=[file.as_hub_file() for file in files])
@@ -71,5 +78,5 @@ def require_installed(settings: Settings, root: Path, download: Download | None,
         return
     folder = models.folder_of(download)
     for file in parse(settings["model.files"]):
-        found = models.receipt(folder)["files"].get(file.path, {}).get("sha256") or "unknown"
+        found = models.entry_of(folder, file.path).get("sha256") or "unknown"
         require_hash(folder / file.path, found, file, "Export it again with --with-files.")

@@ -6,6 +6,7 @@ nothing is deleted unless its content is the recorded one.
 """
 
 import contextlib
+import os
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,7 @@ def missing(download: Download) -> list[HubFile]:
 
 
 def _is_usable(path: Path, entry: dict[str, Any]) -> bool:
+    """Tells whether a file is as we left it, or has been edited and is still complete."""
     if not entry.get("stamp"):
         return False
     return entry["stamp"] == stamp(path) or completeness.is_complete(path)
@@ -42,7 +44,7 @@ def changed(download: Download, progress: Progress) -> list[Path]:
     found = []
     for file in download.files:
         path = folder / file.name
-        entry = receipt(folder)["files"].get(file.name, {})
+        entry = entry_of(folder, file.name)
         if not _is_usable(path, entry) or entry["stamp"] == stamp(path):
             continue
         is_known = entry.get("changed") == stamp(path) or entry["stamp"][0] != disk.size_of(path)
@@ -52,10 +54,17 @@ def changed(download: Download, progress: Progress) -> list[Path]:
 
 
 def receipt(folder: Path) -> dict[str, Any]:
+    """Reads a folder's receipt. A missing or damaged one lists no files."""
     return {"revision": folder.name, "files": {}} | files.read_rebuildable(folder / RECEIPT)
 
 
+def entry_of(folder: Path, name: str) -> Any:
+    """Returns the receipt's entry for one file, which is empty if there is none."""
+    return receipt(folder)["files"].get(name, {})
+
+
 def _amend(download: Download, name: str, **fields: Any) -> None:
+    """Changes fields of one file's entry in the receipt."""
     known = receipt(folder_of(download))["files"]
     entry = known.get(name, {}) | fields
     if entry != known.get(name):
@@ -69,28 +78,24 @@ def note(download: Download, name: str, sha256: str | None) -> None:
 
 
 def on_disk(repo: str) -> list[Download]:
-    """The revisions of a repository that are on disk, newest first. They are used when the hub cannot be reached."""
-    found = sorted(
-        (home.root() / "models" / repo.replace("/", "--")).glob(f"*/{RECEIPT}"), key=lambda p: -p.stat().st_mtime
-    )
-    return [
-        Download(
-            repo=repo,
-            revision=data["revision"],
-            files=[
-                HubFile(name=name, size=entry["stamp"][0], sha256=entry["sha256"])
-                for name, entry in data["files"].items()
-                if entry["stamp"]
-            ],
-        )
-        for data in (receipt(path.parent) for path in found)
-    ]
+    """Lists the revisions of a repository that are on disk, newest first, for use when the hub cannot be reached."""
+    receipts = (home.root() / "models" / repo.replace("/", "--")).glob(f"*/{RECEIPT}")
+    found = []
+    for path in sorted(receipts, key=os.path.getmtime, reverse=True):
+        data = receipt(path.parent)
+        complete = [
+            HubFile(name=name, size=entry["stamp"][0], sha256=entry["sha256"])
+            for name, entry in data["files"].items()
+            if entry["stamp"]
+        ]
+        found.append(Download(repo=repo, revision=data["revision"], files=complete))
+    return found
 
 
 def is_intact(download: Download, file: HubFile, progress: Progress) -> bool:
     """Hashes a file that is in place, and notes whether it is intact, changed by the user, or damaged."""
     path = folder_of(download) / file.name
-    entry = receipt(folder_of(download))["files"].get(file.name, {})
+    entry = entry_of(folder_of(download), file.name)
     expected = file.sha256 or entry.get("sha256")
     if not expected or not path.is_file():
         return False
@@ -99,15 +104,16 @@ def is_intact(download: Download, file: HubFile, progress: Progress) -> bool:
         origin = {} if entry else {"downloaded": False}
         _amend(download, file.name, sha256=expected, stamp=stamp(path), **origin)
         return True
-    if entry:
-        # An edit leaves a complete file with a new stamp. A failing disk leaves the stamp as it was.
-        is_edit = _is_usable(path, entry) and entry["stamp"] != stamp(path)
-        _amend(download, file.name, **({"changed": stamp(path)} if is_edit else {"stamp": []}))
+    # An edit leaves a complete file with a new stamp. A failing disk leaves the stamp as it was.
+    if _is_usable(path, entry) and entry["stamp"] != stamp(path):
+        _amend(download, file.name, changed=stamp(path))
+    elif entry:
+        _amend(download, file.name, stamp=[])
     return False
 
 
 def part_of(path: Path) -> Path:
-    """Where a file is stored until it has arrived whole."""
+    """Returns where a file is stored until its download is complete."""
     return path.with_name(f"{path.name}.part")
 
 
@@ -123,17 +129,18 @@ def claim(download: Download, file: HubFile) -> None:
 
 def _is_unfinished(folder: Path, name: str) -> bool:
     """Tells whether we began to download a file and have not finished. Only then is its part file ours."""
-    return bool(receipt(folder)["files"].get(name, {}).get("stamp") == [])
+    return bool(entry_of(folder, name).get("stamp") == [])
 
 
 def folders() -> list[Path]:
+    """Lists the folders of all downloaded models."""
     return sorted(path.parent for path in home.root().glob(f"models/*/*/{RECEIPT}"))
 
 
 def deletable(folder: Path, name: str) -> list[Path]:
     """Lists what is ours of one entry: the file if it is as we downloaded it, and an unfinished download of it."""
     path = folder / name
-    entry = receipt(folder)["files"].get(name, {})
+    entry = entry_of(folder, name)
     found = []
     if entry.get("downloaded", True) and entry.get("sha256") and owned.content_of(path) == entry["sha256"]:
         found.append(path)
@@ -147,10 +154,12 @@ def remove(folder: Path, name: str, paths: Collection[Path]) -> None:
     data = receipt(folder)
     if folder / name in paths or not (folder / name).exists():
         data["files"].pop(name, None)
-    owned.remove(folder.parent, [*paths, *([] if data["files"] else [folder / RECEIPT])])
-    if data["files"]:
-        with contextlib.suppress(OSError):  # a full disk must not prevent this
-            disk.write_json(folder / RECEIPT, data)
+    if not data["files"]:
+        owned.remove(folder.parent, [*paths, folder / RECEIPT])
+        return
+    owned.remove(folder.parent, paths)
+    with contextlib.suppress(OSError):  # a full disk must not prevent this
+        disk.write_json(folder / RECEIPT, data)
 
 
 def delete(folder: Path, names: Collection[str]) -> None:

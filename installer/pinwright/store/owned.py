@@ -19,7 +19,7 @@ CHANGING = ("logs", "cache")  # folders of the home
 
 
 def walk(folder: Path) -> set[str]:
-    """Every file and link under a folder. Links are not followed."""
+    """Returns the relative name of every file and link under a folder. Links are not followed."""
     found = set()
     for parent, folders, names in os.walk(folder):
         links = [name for name in folders if os.path.islink(os.path.join(parent, name))]
@@ -47,6 +47,7 @@ def listed(folder: Path) -> dict[str, str | None]:
 
 
 def _update(folder: Path, added: Mapping[str, str | None] = {}, removed: Iterable[str] = ()) -> None:
+    """Adds names to a folder's list and removes others. An empty list is deleted."""
     with locks.named("created"):
         entries = listed(folder) | dict(added)
         for name in removed:
@@ -128,7 +129,8 @@ def recording(folder: Path) -> Iterator[None]:
         yield
     finally:
         with contextlib.suppress(OSError):
-            if added := walk(folder) - before:
+            added = walk(folder) - before
+            if added:
                 _update(folder, dict.fromkeys(added))
 
 

@@ -19,7 +19,8 @@ from pinwright.system.progress import Progress
 from pinwright.system.text_tools import digest
 from pinwright.system.units import MIB, size
 
-CONNECT_SECONDS, READ_SECONDS = 3, 20  # a host that takes the connection is slow, and not absent
+CONNECT_SECONDS = 3
+READ_SECONDS = 20  # a host that takes the connection is slow, and not absent
 ATTEMPTS = 4
 LONGEST_WAIT = 300  # the hub counts requests in windows of this many seconds
 LARGEST_DOCUMENT = 16 * MIB
@@ -95,13 +96,15 @@ def opened(make_client: Callable[[], Any]) -> Any:
         message = f"The proxy's address cannot be used ({', '.join(names) or 'the system settings'})."
         raise BadInput("bad_value", message, "Write it as http://, https:// or socks5://HOST:PORT.") from None
     except OSError as error:
-        if not (path := os.environ.get("SSL_CERT_FILE")):
+        path = os.environ.get("SSL_CERT_FILE")
+        if not path:
             raise
         message = f"SSL_CERT_FILE names {path}, from which no certificates can be read: {error.strerror}."
         raise BadInput("bad_value", message, "Point it at a PEM file, or unset it.") from None
 
 
 def intercepted(name: str, answer: str) -> Failed:
+    """Makes the error for an answer that came from something other than the server that was asked."""
     remedy = (
         "A proxy, a mirror or a network's login page is in the way. Sign in or check HF_ENDPOINT, and run the "
         "command again."
@@ -111,6 +114,7 @@ def intercepted(name: str, answer: str) -> Failed:
 
 @contextlib.contextmanager
 def network_errors(url: str, name: str) -> Iterator[None]:
+    """Turns httpx2's errors in the block into ours, about the file `name` at `url`."""
     import httpx2
 
     try:
@@ -128,7 +132,7 @@ def network_errors(url: str, name: str) -> Iterator[None]:
 
 
 def get(url: str, headers: Mapping[str, str] | None = None, method: str = "GET") -> Reply:
-    """A small document, whatever its status."""
+    """Requests a small document, and returns the reply whatever its status."""
     host = urlsplit(url).netloc
     if host in _unreachable:
         raise _unreachable[host]
@@ -144,7 +148,7 @@ def get(url: str, headers: Mapping[str, str] | None = None, method: str = "GET")
 
 
 def size_of(url: str) -> int | None:
-    """None if there is no such file."""
+    """Returns the size of a file on a server, or None if there is no such file."""
     reply = get(url, {"Accept-Encoding": "identity"}, "HEAD")
     length = reply.headers.get("Content-Length", "")
     return int(length) if reply.status == 200 and length.isdecimal() else None
@@ -160,22 +164,23 @@ def _first_bytes(response: Any, count: int) -> bytes:
 
 
 def _seconds_to_wait(response: Any, attempt: int) -> int:
-    headers = response.headers
-    asked = re.search(r"^(\d+)$", headers.get("Retry-After", "")) or re.search(
-        r"\bt=(\d+)", headers.get("RateLimit", "")
-    )
+    """Returns the wait that a rate limit asks for, or else one second for each attempt so far."""
+    retry_after = re.search(r"^(\d+)$", response.headers.get("Retry-After", ""))
+    asked = retry_after or re.search(r"\bt=(\d+)", response.headers.get("RateLimit", ""))
     return int(asked[1]) if asked and response.status_code == 429 else attempt
 
 
 @contextlib.contextmanager
 def _open_range(source: Source, start: int, end: int | None, progress: Progress) -> Iterator[Any]:
+    """Yields the streamed response for a range of a file. It retries while the server is busy."""
     # The hub refuses a large file to a request with no range.
     headers = {**source.headers, "Accept-Encoding": "identity", "Range": f"bytes={start}-{end or ''}"}
     client = source.client or _client()
     with network_errors(source.url, source.name):
         for attempt in range(1, ATTEMPTS + 1):
             with client.stream("GET", source.url, headers=headers, follow_redirects=True) as response:
-                status, wait = response.status_code, _seconds_to_wait(response, attempt)
+                status = response.status_code
+                wait = _seconds_to_wait(response, attempt)
                 if status not in TEMPORARY_STATUSES or attempt == ATTEMPTS or wait > LONGEST_WAIT:
                     source.explain_status(response)
                     if status not in (200, 206):
@@ -189,27 +194,30 @@ def _open_range(source: Source, start: int, end: int | None, progress: Progress)
 
 
 def read_range(source: Source, start: int, count: int) -> bytes:
+    """Downloads `count` bytes of a file, from position `start`."""
     with _open_range(source, start, start + count - 1, Progress()) as response:
         skipped = 0 if response.status_code == 206 else start  # a server may ignore the range
         return _first_bytes(response, skipped + count)[skipped:]
 
 
-def _is_page(start: bytes) -> bool:
+def _is_web_page(start: bytes) -> bool:
     return start.lstrip(b"\xef\xbb\xbf \r\n")[:9].lower().startswith((b"<!doctype", b"<html"))
 
 
 def download(source: Source, path: Path, progress: Progress) -> str:
     """Completes the file at `path`, which may hold the start of it already. Returns its SHA-256."""
-    label, failures = f"Downloading {source.name}", 0
+    label = f"Downloading {source.name}"
+    failures = 0  # since the download last got further
     with path.open("a+b") as file:
         file.seek(0)
-        if source.size is None or _is_page(file.read(64)) or file.seek(0, os.SEEK_END) > source.size:
+        if source.size is None or _is_web_page(file.read(64)) or file.seek(0, os.SEEK_END) > source.size:
             file.truncate(file.seek(0))
-        hasher, furthest = disk.hash_file(path, progress), file.tell()
+        hasher = disk.hash_file(path, progress)
+        furthest = file.tell()
         while file.tell() != source.size:
             try:
                 with _open_range(source, file.tell(), None, progress) as response:
-                    if response.status_code != 206:
+                    if response.status_code != 206:  # the server ignored the range, and sends the whole file
                         file.truncate(file.seek(0))
                         hasher = hashlib.sha256()
                     for block in response.iter_bytes():
@@ -239,8 +247,9 @@ def download(source: Source, path: Path, progress: Progress) -> str:
 
 
 def _append(source: Source, file: IO[bytes], block: bytes) -> None:
+    """Writes a block, or empties the file and raises if the block cannot be part of it."""
     is_too_long = source.size is not None and file.tell() + len(block) > source.size
-    if is_too_long or (not file.tell() and _is_page(block)):
+    if is_too_long or (not file.tell() and _is_web_page(block)):
         file.truncate(0)
         raise intercepted(source.name, f"something other than that file of {size(source.size or 0)}")
     file.write(block)
