@@ -13,7 +13,10 @@ from pinwright.system.text_tools import digest
 
 
 def upgraded_record(data: dict[str, Any]) -> dict[str, Any]:
-    """Keys that an older record lacks have defaults, so only those that have gone or changed need work."""
+    """Returns a stored record in the newest format.
+
+    Keys that an older record lacks have defaults, so only those that have gone or changed need work.
+    """
     schema = str(data.get("schema", 1))
     history = data.get("history")
     for entry in (data, *(history if isinstance(history, list) else ())):
@@ -37,7 +40,7 @@ def _to_format_3(state: dict[str, Any]) -> None:
 
 
 def _to_format_4(state: dict[str, Any]) -> None:
-    """A router took its members' keys. They are those that were generated though no setting asked for them."""
+    """Notes the keys that a router took from its members: those generated though no setting asked for them."""
     if not state["members"]:
         return
     generated = state["generated"]
@@ -50,7 +53,7 @@ def _to_format_4(state: dict[str, Any]) -> None:
 
 
 def move_earlier_journal(journal: Path) -> None:
-    """Formats 1 and 2 kept it in journal/, a name that a folder of the user's may have too."""
+    """Renames the journal of formats 1 and 2. Its name, journal/, may also be that of a folder of the user's."""
     earlier = journal.with_name("journal")
     with contextlib.suppress(Failed):
         if {"profile", "entries"} <= set(files.read_rebuildable(earlier / "index.json")) and not journal.exists():
@@ -58,7 +61,7 @@ def move_earlier_journal(journal: Path) -> None:
 
 
 def upgraded_request(text: str) -> str:
-    """`server.systemd = true` became `server.autostart = true`. The file keeps its comments and layout."""
+    """Rewrites `server.systemd = true` as `server.autostart = true`, keeping comments and layout."""
     if "systemd" not in text.lower():
         return text
     with contextlib.suppress(BadInput, LookupError, TypeError):  # a damaged file is reported when it is read

@@ -2,6 +2,7 @@
 
 import contextlib
 from pathlib import Path
+from typing import Any
 
 from pinwright.config.address import KEY_FLAG, REQUIRES_KEY, stated_keys
 from pinwright.config.flags import Config, Flags
@@ -20,12 +21,18 @@ def _flags(template: Template) -> set[str]:
 
 
 def _items(template: Template) -> set[str]:
-    """Every place of a config that can hold a key."""
+    """Returns every item of a config that can contain a key."""
     return {*_flags(template), f"env.{template.key_variable}", "api_key", "api_keys"}
 
 
 def _settings(template: Template) -> set[str]:
     return {"server.api_key", f"{ENV_KEY}{template.key_variable}"}
+
+
+def _replacing(own: dict[str, Any], names: set[str], source: dict[str, Any]) -> dict[str, Any]:
+    """Returns `own` with these names as `source` has them, or without those that `source` lacks."""
+    kept = {name: value for name, value in own.items() if name not in names}
+    return kept | {name: value for name, value in source.items() if name in names}
 
 
 def config_with_keys(config: Config, template: Template, source: Config, source_template: Template) -> Config:
@@ -47,44 +54,42 @@ def values_in(text: str | None, path: Path) -> Values | None:
 def text_with_keys(text: str | None, path: Path, source: Values, template: Template) -> str | None:
     """Returns a request's file with the keys of `source` in place of its own, also those in extra.args."""
     had = values_in(text, path) or {}
-    wanted = {name: value for name, value in had.items() if name not in _settings(template)}
-    wanted |= {name: source[name] for name in _settings(template) if name in source}
-    extra = with_items(
-        {"args": had.get("extra.args") or []}, _flags(template), {"args": source.get("extra.args") or []}, template
-    )["args"]
+    wanted = _replacing(had, _settings(template), source)
+    own_args = {"args": had.get("extra.args") or []}
+    source_args = {"args": source.get("extra.args") or []}
+    extra = with_items(own_args, _flags(template), source_args, template)["args"]
     if extra or had.get("extra.args"):
         wanted["extra.args"] = extra
     if wanted == had:
         return text
-    changes = {name: value for name, value in wanted.items() if name not in had or had[name] != value}
-    return request_files.edited(text or request_files.NEW_FILE, changes, had.keys() - wanted.keys())
+    return request_files.rewritten(text or request_files.NEW_FILE, had, wanted)
 
 
 def state_with_keys(state: State, template: Template, source: State, source_template: Template, folder: Path) -> State:
     """Returns the state as if it had been set up with the keys of `source`."""
-    settings, items = _settings(template), _items(template)
-    requested = {name: value for name, value in state.requested.items() if name not in settings}
-    requested |= {name: value for name, value in source.requested.items() if name in settings}
+    items = _items(template)
+    requested = _replacing(state.requested, _settings(template), source.requested)
     texts = {}
     for name, text in state.texts.items():  # from.toml is last, and outranks pinwright.toml
         path = folder / name
         texts[name] = text_with_keys(text, path, values_in(source.texts.get(name), path) or {}, template)
-        if texts[name] != text and "extra.args" in (values := values_in(texts[name], path) or {}):
+        if texts[name] == text:
+            continue
+        values = values_in(texts[name], path) or {}
+        if "extra.args" in values:
             requested["extra.args"] = digest(values["extra.args"])
-    overrides = {name: each for name, each in state.overrides.items() if name not in settings}
-    overrides |= {name: each for name, each in source.overrides.items() if name in settings}
     return state.model_copy(update={
         "generated": config_with_keys(state.generated, template, source.generated, source_template),
         "managed": sorted(set(state.managed) - items | set(source.managed) & items),
         "requested": requested,
         "texts": texts,
-        "overrides": overrides,
+        "overrides": _replacing(state.overrides, _settings(template), source.overrides),
         "member_keys": source.member_keys,
     })  # fmt: skip
 
 
 def still_validated(state: State, before: Config, after: Config) -> State:
-    """Lets a validation stand for a config of which only the keys have changed."""
+    """Carries the last validation over from `before` to `after`, two configs that differ only in their keys."""
     last = state.validation
     if not last or last.facts.get("config") != digest(before):
         return state
@@ -100,7 +105,8 @@ def without_member_keys(state: State, config: Config, template: Template) -> tup
     def cleaned(each: Config) -> Config:
         env = dict(each.get("env", {}))
         listed = env.pop(template.key_variable, "").split(",")
-        if own := [key for key in listed if key.strip() not in ("", *state.member_keys)]:
+        own = [key for key in listed if key.strip() not in ("", *state.member_keys)]
+        if own:
             env[template.key_variable] = ",".join(own)
         flags = Flags.parse(each["args"], template)
         if template.key_file_flag and flags.get(template.key_file_flag) in state.member_keys:

@@ -2,7 +2,6 @@
 
 import codecs
 import contextlib
-import itertools
 import time
 from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
@@ -22,28 +21,34 @@ from pinwright.system import disk, files, home, redact, schemas
 from pinwright.system.text_tools import suggestion
 from pinwright.system.units import MIB
 
-REQUEST, SNAPSHOT, CONFIG, RECORD = "pinwright.toml", "from.toml", "engine.json", "record.json"
-LAUNCHERS, ROUTER_PRESET = ("start.sh", "start.bat"), "models.ini"
+REQUEST = "pinwright.toml"
+SNAPSHOT = "from.toml"
+CONFIG = "engine.json"
+RECORD = "record.json"
+LAUNCHERS = ("start.sh", "start.bat")
+ROUTER_PRESET = "models.ini"
 REMOVED = ".pinwright-removed"  # the record of a profile whose removal has begun
 LONGEST_HISTORY = 5
 LARGEST_RECORD = 32 * MIB
 
 
-def folder_of_all() -> Path:
+def _profiles_folder() -> Path:
     return home.root() / "profiles"
 
 
 def _recover() -> None:
+    """Undoes a commit, and finishes any removal, that a killed run left half done."""
     transaction.recover()
-    for mark in folder_of_all().glob(f"*/{REMOVED}"):
+    for mark in _profiles_folder().glob(f"*/{REMOVED}"):
         _finish_removal(mark)
 
 
 def _finish_removal(mark: Path) -> None:
-    folder, names = mark.parent, [REQUEST, SNAPSHOT, CONFIG, *LAUNCHERS]
+    """Deletes our files of the profile whose record was renamed to `mark`, and its folder if that is then empty."""
+    folder = mark.parent
+    names = [REQUEST, SNAPSHOT, CONFIG, *LAUNCHERS]
     with contextlib.suppress(BadInput):
-        record = parse_record(files.read_text(mark, LARGEST_RECORD), mark)
-        names += record.kept
+        names += parse_record(files.read_text(mark, LARGEST_RECORD), mark).kept
     owned.delete([folder / ROUTER_PRESET, folder / MIGRATED_PRESET])
     names += [path.name for path in folder.glob("pinwright-*.service")]
     for name in names:
@@ -54,6 +59,7 @@ def _finish_removal(mark: Path) -> None:
 
 
 def parse_record(text: str, path: Path) -> Record:
+    """Parses the text of a record.json, in any format that a release has written."""
     data = files.parse_json(text, path)
     schemas.check_schema(data, path, RECORD_SCHEMA)
     return schemas.validate(Record, formats.upgraded_record(data), path)
@@ -61,35 +67,36 @@ def parse_record(text: str, path: Path) -> Record:
 
 def profile_names() -> list[str]:
     _recover()
-    found = [path.parent.name for name in (RECORD, CONFIG) for path in folder_of_all().glob(f"*/{name}")]
-    return sorted(set(found))
+    return sorted({path.parent.name for name in (RECORD, CONFIG) for path in _profiles_folder().glob(f"*/{name}")})
 
 
 def default_name() -> str:
-    """Where there is just one profile, it is the default."""
+    """Returns the profile that a command means if it names none: the only one, or else "default"."""
     names = profile_names()
     return names[0] if len(names) == 1 else "default"
 
 
 class Profile:
-    """The files are read once, so that a commit can tell whether anyone edited them meanwhile."""
+    """The files of one profile. They are read once, so that a commit can tell whether anyone edited them meanwhile."""
 
     def __init__(self, name: str, blank: bool = False) -> None:
         try:
             self.name = check_name(name)
         except ValueError as error:
             raise BadInput("bad_name", f"{error}.") from None
-        self.folder = folder_of_all() / name
+        self.folder = _profiles_folder() / name
         self.raw: dict[str, bytes | None] = dict.fromkeys((REQUEST, SNAPSHOT, CONFIG, RECORD))
-        if not blank:
-            _recover()
-            limits = dict.fromkeys(self.raw, files.LARGEST_FILE) | {RECORD: LARGEST_RECORD}
-            self.raw |= {
-                n: files.read_bytes(self.folder / n, limit) for n, limit in limits.items() if (self.folder / n).exists()
-            }
+        if blank:
+            return
+        _recover()
+        for file in self.raw:
+            path = self.folder / file
+            if path.exists():
+                self.raw[file] = files.read_bytes(path, LARGEST_RECORD if file == RECORD else files.LARGEST_FILE)
 
     @classmethod
     def existing(cls, name: str) -> "Profile":
+        """Opens a profile, or raises if there is none of this name."""
         profile = cls(name)
         if not (profile.raw[RECORD] or profile.raw[CONFIG]):
             known = profile_names()
@@ -98,6 +105,7 @@ class Profile:
         return profile
 
     def text(self, name: str) -> str | None:
+        """Returns the text of one of the profile's files in the newest format, or None if it is missing."""
         data = self.raw[name]
         if data is None:
             return None
@@ -105,11 +113,12 @@ class Profile:
         return formats.upgraded_request(text) if name in (REQUEST, SNAPSHOT) else text
 
     def values(self, name: str) -> Values:
+        """Returns the settings in pinwright.toml or from.toml."""
         text = self.text(name)
         return parser.from_text(text, self.folder / name) if text else {}
 
     def filed(self, request: Request) -> Request:
-        """This run's request, on top of the system's and the user's files and this profile's own."""
+        """Returns this run's request on top of the system's file, the user's file and this profile's own."""
         shared = (("system", home.system_file()), ("user", home.user_file()))
         layers = [Layer(layer, str(path), parser.from_file(path)) for layer, path in shared if path.exists()]
         layers += [
@@ -119,12 +128,13 @@ class Profile:
         return request.over(layers, self.record.state.engine if self.record else None)
 
     def request_texts(self, request: Request) -> dict[str, str | None]:
-        """The new contents of pinwright.toml and from.toml."""
-        before, text, snapshot = self.values(REQUEST), self.text(REQUEST) or request_files.NEW_FILE, self.text(SNAPSHOT)
+        """Returns what pinwright.toml and from.toml must contain to state this request."""
+        before = self.values(REQUEST)
         before.pop("name", None)
+        text = self.text(REQUEST) or request_files.NEW_FILE
         if before != request.saved:
-            changes = {key: value for key, value in request.saved.items() if key not in before or before[key] != value}
-            text = request_files.edited(text, changes, set(before) - set(request.saved))
+            text = request_files.rewritten(text, before, request.saved)
+        snapshot = self.text(SNAPSHOT)
         if self.values(SNAPSHOT) != request.snapshot:
             snapshot = request_files.snapshot(request.snapshot) if request.snapshot else None
         return {REQUEST: text, SNAPSHOT: snapshot}
@@ -166,6 +176,7 @@ class Profile:
         return ("setup", "--yes", "--name", self.name)
 
     def contents(self) -> tuple[Record, Config]:
+        """Returns the record and the config, or raises if either is missing."""
         if not self.record or not self.config:
             raise BadInput(
                 "broken_file", f"{self.config_path} is missing.", Hint("Generate it anew", self.setup_command)
@@ -173,8 +184,9 @@ class Profile:
         return self.record, self.config
 
     def refuse_newer(self) -> None:
-        """Raises if a later release wrote this profile. Commands that tolerate a damaged file must still leave
-        such a one alone.
+        """Raises if a later release wrote this profile.
+
+        Commands that tolerate a damaged file must still leave such a profile alone.
         """
         for part in ("record", "config"):
             try:
@@ -185,7 +197,9 @@ class Profile:
 
     @cached_property
     def record(self) -> Record | None:
-        path, text = self.folder / RECORD, self.text(RECORD)
+        """The parsed record.json, or None for a new profile. Its secrets are noted, to keep them out of logs."""
+        path = self.folder / RECORD
+        text = self.text(RECORD)
         words = "Nothing was changed. Restore it, or keep the config under a new name"
         remedy = hint(words, "adopt", str(self.config_path), "--name", "NEW")
         if text is None:
@@ -195,7 +209,9 @@ class Profile:
         try:
             record = parse_record(text, path)
         except BadInput as error:
-            raise error if error.cause == "newer_schema" else BadInput("broken_file", str(error), remedy) from None
+            if error.cause == "newer_schema":
+                raise
+            raise BadInput("broken_file", str(error), remedy) from None
         redact.remember_named([record.state.generated, *(entry.words for entry in record.state.parked)])
         redact.remember(record.api_key)
         return record
@@ -212,41 +228,53 @@ class Profile:
 
         Of each file in `keep` that this replaces, a copy is kept and named in a finding.
         """
-        writes = {name: text if text is None else text.encode() for name, text in texts.items()}
-        # One whose text has not changed is left alone, byte order mark and all.
-        writes = {name: data for name, data in writes.items() if data is None or not self.holds(name, data)}
+        writes: dict[str, bytes | None] = {}
+        for name, text in texts.items():
+            if text is None:
+                writes[name] = None
+            elif not self.holds(name, text):  # an unchanged file is left alone, byte order mark and all
+                writes[name] = text.encode()
         notes = []
         for name in (*keep, *LAUNCHERS):  # nothing records whether a launcher that differs was edited
-            if name in writes and (old := self._content(name)) is not None:
-                copy = self._unused_copy(name)
-                writes[copy.name] = old
-                record = record.model_copy(update={"kept": [*record.kept, copy.name]})
-                if name in (*unedited, *LAUNCHERS):
-                    notes.append(Finding("copy_kept", "info", f"{name} as it was is kept as {copy}."))
-                else:
-                    message = f"{name} as it was, with your edits, is kept as {copy}."
-                    notes.append(Finding("edits_kept", "info", message))
+            old = self._content(name) if name in writes else None
+            if old is None:
+                continue
+            copy = self._unused_copy(name)
+            writes[copy.name] = old
+            record = record.model_copy(update={"kept": [*record.kept, copy.name]})
+            if name in (*unedited, *LAUNCHERS):
+                notes.append(Finding("copy_kept", "info", f"{name} as it was is kept as {copy}."))
+            else:
+                notes.append(Finding("edits_kept", "info", f"{name} as it was, with your edits, is kept as {copy}."))
         writes[RECORD] = disk.dump_json(record.model_dump(by_alias=True)).encode()
         transaction.commit(self.folder, writes, self.raw)
         return notes
 
     def remove(self) -> None:
-        """Needs no free space. One rename commits it, and the next command finishes it after a crash."""
+        """Deletes the profile, which needs no free space.
+
+        One rename commits the removal, and the next command finishes it after a crash.
+        """
         mark = self.folder / REMOVED
         (self.folder / (RECORD if self.raw[RECORD] is not None else CONFIG)).replace(mark)
         _finish_removal(mark)
 
-    def holds(self, name: str, content: bytes | str | None) -> bool:
-        """Whether a file of the profile already has this content, with or without a byte order mark."""
+    def holds(self, name: str, text: str | None) -> bool:
+        """Tells whether a file of the profile has this text, with or without a byte order mark. None means absent."""
         data = self._content(name)
-        return (data and data.removeprefix(codecs.BOM_UTF8)) == (
-            content.encode() if isinstance(content, str) else content
-        )
+        if data is None or text is None:
+            return data is None and text is None
+        return data.removeprefix(codecs.BOM_UTF8) == text.encode()
 
     def _content(self, name: str) -> bytes | None:
         return self.raw[name] if name in self.raw else transaction.content_of(self.folder / name)
 
     def _unused_copy(self, name: str) -> Path:
+        """Returns a free path for a dated copy of one of the profile's files."""
         stamp = time.strftime("%Y%m%d-%H%M%S")
-        copies = (self.folder / f"kept-{stamp}{f'-{n}' if n > 1 else ''}.{name}" for n in itertools.count(1))
-        return next(copy for copy in copies if not copy.exists())
+        copy = self.folder / f"kept-{stamp}.{name}"
+        number = 1
+        while copy.exists():
+            number += 1
+            copy = self.folder / f"kept-{stamp}-{number}.{name}"
+        return copy

@@ -74,7 +74,7 @@ class State(Strict):
     adopted: bool = False
     managed: list[str] = []  # of an adopted config, the items that a request has since called for
     parked: list[Parked] = []
-    pin_limit_gib: float | None = None  # found by repair, where the engine refused what the rehearsal held
+    pin_limit_gib: float | None = None  # found by repair, where the engine refused what the rehearsal pinned
     needs_full_kv: bool = False  # found by repair, where the model lost facts with a quantised KV cache
     texts: dict[str, str | None] = {}  # the request's files as they were applied
     validation: Validation | None = None
@@ -89,16 +89,17 @@ class State(Strict):
 
     @property
     def has_chat_page(self) -> bool:
-        return any(
-            check.get("measured", {}).get("chat_page") for check in (self.validation.checks if self.validation else ())
-        )
+        checks = self.validation.checks if self.validation else []
+        return any(check.get("measured", {}).get("chat_page") for check in checks)
 
     def fingerprint(self, config: Config) -> str:
-        """A digest that lets a router tell when one of its members has changed."""
+        """Returns a digest that lets a router tell when one of its members has changed."""
         return digest([config, self.version])
 
 
 class Past(Strict):
+    """An earlier state of the profile, which a rollback can restore."""
+
     when: str
     replaced_by: str
     state: State

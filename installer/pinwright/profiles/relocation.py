@@ -9,6 +9,7 @@ from pinwright.system import home
 
 
 def _earlier_home(state: State) -> str | None:
+    """Returns the home that a state's downloads were in, if they are now in this one instead."""
     ours = [state.install, state.model_path if state.download else None]
     for path in (Path(path) for path in ours if path):
         for folder in path.parents:
@@ -18,8 +19,9 @@ def _earlier_home(state: State) -> str | None:
 
 
 def moved(state: State, config: Config) -> dict[str, str]:
-    """Each value that lies in the earlier home, and its place in this one."""
-    if not (old := _earlier_home(state)):
+    """Maps each path of the profile that is in the earlier home to its place in this one."""
+    old = _earlier_home(state)
+    if not old:
         return {}
     texts = [*texts_in(config), *texts_in([state.install, state.model_path, state.generated])]
     inside = [text for text in texts if Path(text).is_relative_to(old)]

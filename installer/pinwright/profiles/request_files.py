@@ -12,6 +12,7 @@ NEW_FILE = f"# What you asked Pinwright for. Edit it, then run `pinwright setup 
 
 
 def edited(text: str, changes: Values, dropped: Iterable[str] = ()) -> str:
+    """Returns a TOML text with these dotted keys set or dropped. Its line endings are kept."""
     import tomlkit  # slow to import, and most runs edit nothing
 
     document = tomlkit.parse(text)
@@ -25,8 +26,14 @@ def edited(text: str, changes: Values, dropped: Iterable[str] = ()) -> str:
     return result.replace("\r\n", "\n").replace("\n", "\r\n") if "\r\n" in text else result
 
 
+def rewritten(text: str, had: Values, wanted: Values) -> str:
+    """Edits a TOML text that states the settings `had`, so that it states `wanted`."""
+    changes = {key: value for key, value in wanted.items() if key not in had or had[key] != value}
+    return edited(text, changes, had.keys() - wanted.keys())
+
+
 def _place(table: Any, key: str) -> tuple[Any, str]:
-    """The table that holds a dotted key, and the key as the file spells it."""
+    """Returns the table of a dotted key, creating it if needed, and the key as the file spells it."""
     *sections, last = key.split(".", 2)
     for section in sections:
         name = _spelled(table, section)
@@ -41,6 +48,7 @@ def _spelled(table: Iterable[str], name: str) -> str:
 
 
 def snapshot(values: Values) -> str:
+    """Returns the text of from.toml for these settings."""
     import tomlkit
 
     heading = "# The --from files as last applied. The next --from replaces this whole.\n"

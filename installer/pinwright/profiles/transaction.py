@@ -11,7 +11,7 @@ import shutil
 import sys
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 from pinwright.errors import Failed
@@ -27,16 +27,17 @@ def _journal() -> Path:
     return home.root() / ".pinwright-journal"
 
 
-def _journal_lock() -> AbstractContextManager[object]:
-    return locks.named("journal")
-
-
 @contextmanager
 def exclusive(command: str, progress: Progress) -> Iterator[bool]:
-    """One run at a time may change things. Yields whether it had to wait. The OS frees the lock of a killed run."""
+    """Holds the lock that lets one run at a time change things. Yields whether it had to wait for it.
+
+    The OS frees the lock of a killed run.
+    """
     folder = home.root() / "locks"
     folder.mkdir(parents=True, exist_ok=True)
-    lock, holder, waited = locks.named("run"), folder / "holder.txt", False
+    lock = locks.named("run")
+    holder = folder / "holder.txt"
+    waited = False
     try:
         lock.acquire(timeout=0.2)
     except TimeoutError:
@@ -64,7 +65,8 @@ def _digest(data: bytes | None) -> str | None:
 def _put(source: Path | None, target: Path) -> None:
     """Moves a journalled file into place. With none, it removes the target, or a link without what it points to."""
     if source and (target.is_symlink() or target.parent.is_symlink()):
-        source, target = _beside_linked(source, target), target.resolve()
+        source = _beside_linked(source, target)
+        target = target.resolve()
     deadline = time.monotonic() + (REPLACE_PATIENCE if sys.platform == "win32" else 0)
     while True:
         try:
@@ -80,22 +82,29 @@ def _staged(link: Path) -> Path:
 
 
 def _beside_linked(source: Path, link: Path) -> Path:
-    """What a link points to may lie on another file system, and keeps the mode that its owner gave it."""
+    """Copies `source` next to the file that a link points to, and returns the copy.
+
+    That file may be on another file system, and it keeps the mode that its owner gave it.
+    """
     disk.write_synced(_staged(link), source.read_bytes())
     shutil.copymode(link if link.exists() else source, _staged(link))
     return _staged(link)
 
 
 def commit(folder: Path, writes: Contents, expected: Contents) -> None:
-    """`expected` is what the plan was made from. If a file has changed since, nothing is written."""
+    """Writes files into a profile's folder: all of them, or none. None as a content deletes the file.
+
+    `expected` is what the plan was made from. If one of those files has changed since, nothing is written.
+    """
     journal = _journal()
-    with _journal_lock():
+    with locks.named("journal"):
         _undo()
         try:
             journal.mkdir(mode=0o700)
             entries = []
             for name, data in writes.items():
-                if (old := content_of(folder / name)) == data:
+                old = content_of(folder / name)
+                if old == data:
                     continue
                 for kind, content in (("old", old), ("new", data)):
                     if content is not None:
@@ -103,12 +112,10 @@ def commit(folder: Path, writes: Contents, expected: Contents) -> None:
                 entries.append({"name": name, "old": _digest(old), "new": _digest(data)})
             disk.write_json(journal / "index.json", {"profile": folder.name, "entries": entries})
             disk.sync_folder(journal.parent)
-            if edited := [name for name, data in expected.items() if content_of(folder / name) != data]:
-                raise Failed(
-                    "edited_meanwhile",
-                    f"{folder / edited[0]} was edited while Pinwright ran, so nothing was written.",
-                    "Run the command again.",
-                )
+            for name, data in expected.items():
+                if content_of(folder / name) != data:
+                    message = f"{folder / name} was edited while Pinwright ran, so nothing was written."
+                    raise Failed("edited_meanwhile", message, "Run the command again.")
             folder.mkdir(parents=True, exist_ok=True, mode=0o700)
             for path in (folder, *(folder / name for name, data in expected.items() if data is not None)):
                 if not path.is_symlink():
@@ -124,28 +131,34 @@ def commit(folder: Path, writes: Contents, expected: Contents) -> None:
 
 
 def recover() -> None:
+    """Undoes the commit that a killed run left unfinished, if there is one."""
     formats.move_earlier_journal(_journal())
     if _journal().exists():
-        with _journal_lock():
+        with locks.named("journal"):
             _undo()
 
 
 def _undo() -> None:
+    """Puts back the old files of an unfinished commit, and deletes the journal."""
     journal = _journal()
-    index = files.read_rebuildable(journal / "index.json")
-    if not {"profile", "entries"} <= set(index) and (journal / "index.json").exists() and any(journal.glob("old-*")):
-        (backups := home.root() / "backups").mkdir(exist_ok=True, mode=0o700)
-        journal.rename(backups / f"journal-{time.time_ns()}")  # whose files they are can no longer be told
-    elif {"profile", "entries"} <= set(index):
+    index_path = journal / "index.json"
+    index = files.read_rebuildable(index_path)
+    if {"profile", "entries"} <= set(index):
         folder = home.root() / "profiles" / index["profile"]
         for entry in reversed(index["entries"]):
-            _staged(folder / entry["name"]).unlink(missing_ok=True)
+            path = folder / entry["name"]
+            _staged(path).unlink(missing_ok=True)
             # Any other content was never replaced, or is an edit made since the crash.
-            if _digest(content_of(folder / entry["name"])) == entry["new"]:
-                _put(journal / f"old-{entry['name']}" if entry["old"] else None, folder / entry["name"])
+            if _digest(content_of(path)) == entry["new"]:
+                _put(journal / f"old-{entry['name']}" if entry["old"] else None, path)
         if folder.exists():
             disk.sync_folder(folder)
             if not folder.is_symlink() and not any(folder.iterdir()):
                 folder.rmdir()
-        (journal / "index.json").unlink()
+        index_path.unlink()
+    elif index_path.exists() and any(journal.glob("old-*")):
+        # The index is damaged, so nothing says which profile the old files belong to.
+        backups = home.root() / "backups"
+        backups.mkdir(exist_ok=True, mode=0o700)
+        journal.rename(backups / f"journal-{time.time_ns()}")
     shutil.rmtree(journal, ignore_errors=True)

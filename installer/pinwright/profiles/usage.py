@@ -14,32 +14,35 @@ from pinwright.profiles.profile import REQUEST, SNAPSHOT, Profile
 from pinwright.profiles.record import State
 from pinwright.store import gguf, listed, models
 from pinwright.store.hub_files import Download
-from pinwright.system import files, home
+from pinwright.system import files
 from pinwright.system.units import MIB
 
 MOST_LISTED = 10_000  # of the entries in a folder that a config names
 
 
 def installed_for(state: State) -> list[Path]:
-    """The build and the model's files that Pinwright downloaded for one state of a profile."""
-    weights = [models.folder_of(state.download) / file.name for file in state.download.files] if state.download else []
-    copied = Download(repo=listed.FROM_EXPORTS, revision="", files=[]).under(home.root())
-    weights += [
-        path for path in paths_in(texts_in(state.generated), None, 0) if path.is_relative_to(Path(copied).resolve())
-    ]
-    return [*weights, *([Path(state.install)] if state.install else [])]
+    """Lists the model's files and the build that Pinwright downloaded or copied for one state of a profile."""
+    found = []
+    if state.download:
+        found += [models.folder_of(state.download) / file.name for file in state.download.files]
+    from_exports = models.folder_of(Download(repo=listed.FROM_EXPORTS, revision="", files=[])).resolve()
+    named = paths_in(texts_in(state.generated), cwd=None, depth=0)
+    found += [path for path in named if path.is_relative_to(from_exports)]
+    if state.install:
+        found.append(Path(state.install))
+    return found
 
 
 def states_of(profile: Profile) -> list[State]:
+    """Lists a profile's present state, and those that a rollback can restore."""
     return [profile.record.state, *(past.state for past in profile.record.history)] if profile.record else []
 
 
 def needed_by(profile: Profile) -> set[Path]:
-    """Real paths of files and folders. Raises BadInput where the profile cannot be read."""
+    """Returns the real paths that a profile needs, now or after a rollback. Raises BadInput if it cannot be read."""
     configs = [profile.config or {}]
-    configs += (
-        [document.parse(past.config_text, "the history") for past in profile.record.history] if profile.record else []
-    )
+    if profile.record:
+        configs += [document.parse(past.config_text, "the history") for past in profile.record.history]
     states = states_of(profile)
     set_aside = [
         [entry.words for entry in state.parked] + [override.config for override in state.overrides.values()]
@@ -54,7 +57,7 @@ def needed_by(profile: Profile) -> set[Path]:
 
 
 def paths_in(texts: Iterable[str], cwd: str | None, depth: int = 2) -> set[Path]:
-    """Whatever exists under these texts, with links followed, and what that in turn names.
+    """Returns the real paths that these texts name, and those named in small files among them, `depth` levels down.
 
     It errs towards keeping: a text need not be known to be a path, since a hand edit can add any flag.
     """
@@ -74,7 +77,7 @@ def paths_in(texts: Iterable[str], cwd: str | None, depth: int = 2) -> set[Path]
 
 
 def _possible_paths(text: str) -> Iterator[str]:
-    """The text itself, and its parts as in `key = PATH ; note`, `--flag=PATH`, `A,B`, `PATH:0.5` or a quoted word."""
+    """Yields a text and its parts, as in `key = PATH ; note`, `--flag=PATH`, `A,B`, `PATH:0.5` or a quoted word."""
     values = [text, *text.split("=", 1)[1:], *re.findall(r"""["']([^"']+)["']""", text), *text.split()]
     for value in (value.strip() for value in values):
         for part in (value, re.split(r"\s*[;#]", value)[0], *value.split(","), *value.split(os.pathsep)):
@@ -83,6 +86,6 @@ def _possible_paths(text: str) -> Iterator[str]:
 
 
 def is_needed(path: Path, needed: set[Path]) -> bool:
-    """Whether a file or folder is needed itself, holds something that is, or lies in a folder that is."""
+    """Tells whether a file or folder is needed itself, contains something that is, or is in a folder that is."""
     real = Path(os.path.realpath(path))
     return any(real.is_relative_to(other) or other.is_relative_to(real) for other in needed)
