@@ -47,10 +47,12 @@ class Export:
     notes: list[Finding] = field(default_factory=list)
 
     def extend(self, key: str, words: list[str]) -> None:
+        """Appends words to a setting that is a list."""
         if words:
             self.values[key] = [*self.values.get(key, ()), *words]
 
     def leave_out(self, what: str, why: str, remedy: str = "") -> None:
+        """Adds a warning that something is not exported."""
         note = Finding("left_out", "warning", f"{self.name}: {what} is left out, because {why}.", remedy)
         if note not in self.notes:
             self.notes.append(note)
@@ -59,6 +61,7 @@ class Export:
 def describe(
     machine: Machine, profile: Profile, with_files: bool, owners: dict[str, Path], progress: Progress
 ) -> Export:
+    """Describes a profile as an export. `owners` is shared with the other exports in the same folder."""
     record, _ = profile.contents()
     facts = observe.facts(observe.intent(ADOPT, machine, Request(), profile))
     export = Export(profile.name, {"name": profile.name, "engine.name": record.state.engine}, owners)
@@ -79,6 +82,7 @@ def describe(
 
 
 def _why_private(name: str, texts: Sequence[str], may_name_files: bool = True) -> str | None:
+    """Returns why a setting or flag with these values must not be exported, or None if it may be."""
     if redact.is_secret(name) or any(redact.excerpt(text, len(text) + 1) != text for text in texts):
         return "it holds a secret"
     has_path = any(HOLDS_A_PATH.search(text) or (text.startswith("/") and os.path.exists(text)) for text in texts)
@@ -86,6 +90,7 @@ def _why_private(name: str, texts: Sequence[str], may_name_files: bool = True) -
 
 
 def _without_credentials(export: Export, name: str, text: str) -> str:
+    """Strips the login and query from an address, with a warning if it had any."""
     public = redact.without_credentials(text)
     if public != text:
         export.leave_out(f"the login or query of the address in {name}", "it may hold a secret", SET_AGAIN)
@@ -93,6 +98,7 @@ def _without_credentials(export: Export, name: str, text: str) -> str:
 
 
 def _add_setting(export: Export, key: str, value: Any) -> None:
+    """Adds one setting, unless it is a secret or names a path of this machine."""
     remedy = f"On the other machine, add --set {key}=VALUE"
     if redact.withheld(value, key) == redact.MASK:
         export.leave_out(f"the value of {key.removeprefix(ENV_KEY)}", "it may be a secret", remedy)
@@ -106,6 +112,7 @@ def _add_setting(export: Export, key: str, value: Any) -> None:
 
 
 def _add_settings(export: Export, intent: Intent) -> None:
+    """Adds the requested and the hand-edited settings, and warns of those that were never applied."""
     values = intent.request.values
     for key, value in (values | _edited_settings(intent) | {"chat.system": intent.settings["chat.system"]}).items():
         is_left_to_us = value in (None, "auto") and not key.startswith(ENV_KEY)
@@ -120,7 +127,8 @@ def _add_settings(export: Export, intent: Intent) -> None:
             _add_setting(export, key, value)
     for key in intent.previous.requested.keys() - values.keys():
         export.leave_out(key, "a PINWRIGHT_ variable gave it, or it has since been removed")
-    if unapplied := [key for key, value in values.items() if digest(value) != intent.previous.requested.get(key)]:
+    unapplied = [key for key, value in values.items() if digest(value) != intent.previous.requested.get(key)]
+    if unapplied:
         message = f"{export.name}: {', '.join(unapplied)} changed after the last setup, and is exported as it is now."
         export.notes.append(Finding("not_validated", "warning", message))
 
@@ -145,7 +153,7 @@ def _add_edits(export: Export, facts: Facts) -> None:
     words = []
     for flag in intent.fixed.without([*stated, *deleted]):
         flag = replace(flag, values=tuple(_without_credentials(export, flag.name, text) for text in flag.values))
-        if why := _why_it_stays(facts, flag):
+        if why := _why_left_out(facts, flag):
             export.leave_out(flag.name, why)
         else:
             words += flag.words
@@ -164,22 +172,28 @@ def _edited_settings(intent: Intent) -> Values:
     return {key: each.value for key, each in intent.settings.table.items() if each.layer == HAND_EDIT}
 
 
-def _why_it_stays(facts: Facts, flag: Flag) -> str | None:
-    if any(flag in Flags.parse(entry.words, facts.intent.template).items for entry in facts.intent.previous.parked):
+def _why_left_out(facts: Facts, flag: Flag) -> str | None:
+    """Returns why one of the user's flags is not exported, or None if it is."""
+    intent = facts.intent
+    if any(flag in Flags.parse(entry.words, intent.template).items for entry in intent.previous.parked):
         return "this build cannot run it"
     if flag.name not in paths.path_flags():
-        return _why_private(flag.name, flag.values, may_name_files=flag.name != facts.intent.template.prefix_flag)
+        return _why_private(flag.name, flag.values, may_name_files=flag.name != intent.template.prefix_flag)
     if re.search("key|cert|mcp", flag.name):
         return "its file may hold a secret"
     texts = [text for text, _ in paths.split(flag.name, "".join(flag.values[:1]), Path())]
-    named, data_dir = [Path(beside(facts.intent.config, text)) for text in texts], facts.settings["engine.data_dir"]
+    named = [Path(beside(intent.config, text)) for text in texts]
+    data_dir = facts.settings["engine.data_dir"]
     are_users_files = all(path.is_file() and not (data_dir and path.is_relative_to(data_dir)) for path in named)
     return None if are_users_files and flag.name not in paths.WRITTEN_FILES else "it names a path of this machine"
 
 
 def _add_build(export: Export, facts: Facts, with_files: bool, progress: Progress) -> None:
-    build, root = facts.build, Path(facts.build.root)
-    export.values |= {"engine.version": build.version} if build.version else {}
+    """Adds the engine's version and, where another machine can get the same files, their checksums."""
+    build = facts.build
+    root = Path(build.root)
+    if build.version:
+        export.values["engine.version"] = build.version
     if not build.managed:
         export.leave_out(f"the install of {build}", "it is your own; name it there with --set engine.path=FOLDER")
         return
@@ -207,32 +221,37 @@ def own_paths_in(file: Path, root: Path) -> list[bytes]:
 
 
 def _add_model(export: Export, facts: Facts, progress: Progress, repair: Hint) -> None:
-    model, download = facts.model, facts.model.download
+    """Adds the model: a hub model by its commit and checksums, and any other by its path or name."""
+    model = facts.model
+    download = model.download
     if not download:
         for key in ("model.revision", "model.quant"):
             export.values.pop(key, None)
         is_users_own = os.path.exists(model.path) and not facts.settings["engine.data_dir"]
         export.values["model.id"] = str(model.path) if is_users_own else model.id
+        projector = model.sidecars.get("projector")
         if not is_users_own:
             export.leave_out(f"every file of {model.id}", "Pinwright did not download them")
-        elif (projector := model.sidecars.get("projector")) and "--mmproj" not in facts.intent.fixed:
+        elif projector and "--mmproj" not in facts.intent.fixed:
             export.extend("extra.args", ["--mmproj", str(projector.path)])
         return
     export.values |= {"model.id": model.id, "model.repository": download.repo, "model.revision": download.revision}
-    export.values |= {"model.quant": model.quant} if model.quant else {}
-    for path in models.changed(download, progress):
-        message = f"{path} has been changed since it was downloaded, so the hub cannot supply it."
+    if model.quant:
+        export.values["model.quant"] = model.quant
+    if changed := models.changed(download, progress):
+        message = f"{changed[0]} has been changed since it was downloaded, so the hub cannot supply it."
         raise Failed("model_changed", message, "Move it out of Pinwright's home, and name it with --model.")
     folder = models.folder_of(download)
     files = []
     for file in download.files:
         if file in models.missing(download) and not models.is_intact(download, file, progress):
             raise Failed("not_installed", f"{folder / file.name} is missing or damaged.", repair)
-        found = models.receipt(folder)["files"][file.name]
-        files.append(entry := Listed(file.name, found["stamp"][0], found["sha256"]))
+        found = models.entry_of(folder, file.name)
+        entry = Listed(file.name, found["stamp"][0], found["sha256"])
+        files.append(entry._asdict())
         in_folder = f"{manifest.MODELS}/{download.revision[:12]}/{file.name}"
         export.model_files[entry._replace(path=in_folder)] = folder / file.name
-    export.values["model.files"] = [file._asdict() for file in files]
+    export.values["model.files"] = files
 
 
 def _own_file(export: Export, facts: Facts, text: str) -> str:
@@ -241,17 +260,19 @@ def _own_file(export: Export, facts: Facts, text: str) -> str:
     if not path.exists():
         raise Failed("model_missing", f"The profile {export.name} names {path}, which is missing.")
     prefix = f"{manifest.OWN_FILES}/"
-    while export.owners.setdefault((prefix + _plain(path.name)).lower(), path) != path:  # another file has that name
+    own_name = _portable_name(path.name)
+    while export.owners.setdefault((prefix + own_name).lower(), path) != path:  # another file has that name
         prefix += "_"
     if path.is_dir():
         names = [file.relative_to(path).as_posix() for file in sorted(path.rglob("*")) if file.is_file()]
         visible = [name for name in names if "/." not in f"/{name}"]  # not .git or .cache
-        export.own_files |= {f"{prefix}{_plain(path.name)}/{name}": path / name for name in visible}
+        export.own_files |= {f"{prefix}{own_name}/{name}": path / name for name in visible}
     else:
-        export.own_files |= {prefix + _plain(name): path.with_name(name) for name in gguf.shard_names(path.name)}
-    return f"./{prefix}{_plain(path.name)}"
+        for name in gguf.shard_names(path.name):
+            export.own_files[prefix + _portable_name(name)] = path.with_name(name)
+    return f"./{prefix}{own_name}"
 
 
-def _plain(name: str) -> str:
-    """A name that every system and every list of files in a flag can take."""
+def _portable_name(name: str) -> str:
+    """Replaces the characters that some system, or a list of files in a flag, cannot take."""
     return re.sub(r"[^\w.+-]", "_", name)

@@ -24,14 +24,16 @@ MODELS = "models"  # and the one for hub models, by their commit
 
 
 def member_file(name: str) -> str:
+    """Returns the name of the request for one member of an exported router."""
     return f"member-{name}.toml"
 
 
 def copy(source: Path, part: Path, file: Listed, progress: Progress, remedy: Remedy) -> None:
-    """Completes `part`, which may hold the start of the file already."""
+    """Copies a listed file to `part`, resuming an earlier copy, and raises if its checksum is wrong."""
     label = f"Copying {source.name}"
     with source.open("rb") as reading, part.open("ab") as writing:
-        start, hasher = writing.tell(), disk.hash_file(part, progress)
+        start = writing.tell()
+        hasher = disk.hash_file(part, progress)
         reading.seek(start)
         while block := reading.read(8 * MIB):
             writing.write(block)
@@ -48,7 +50,10 @@ def copy(source: Path, part: Path, file: Listed, progress: Progress, remedy: Rem
 
 
 def own_files(files: Iterable[Listed]) -> dict[str, Download]:
-    """Where the store keeps each of the user's own files, by its name in the folder. Shards stay together."""
+    """Maps each of the user's own files, by its name in the export, to its place in the store.
+
+    The shards of a model stay together.
+    """
     groups: dict[str, list[Listed]] = {}
     for file in files:
         if file.path.startswith(f"{OWN_FILES}/"):
@@ -66,21 +71,24 @@ def folder_of(layer: Layer) -> Path:
 
 
 def export_in(request: Request) -> Layer | None:
+    """Returns the last --from file of a request that is an export, if any is."""
     return next((layer for layer in reversed(request.from_files) if "extra.files" in layer.values), None)
 
 
 def resolved(request: Request) -> Request:
     """Turns an export into a plain request. Its paths lead to the store's copies, if any, so that its folder can go."""
-    if not (layer := export_in(request)):
+    layer = export_in(request)
+    if not layer:
         return request
-    stored, folder = own_files(parse(layer.values["extra.files"])), folder_of(layer) / OWN_FILES
+    stored = own_files(parse(layer.values["extra.files"]))
+    folder = folder_of(layer) / OWN_FILES
 
-    def at_hand(_: str, text: str) -> str:
+    def stored_path(_: str, text: str) -> str:
         name = os.path.relpath(text, folder)
         download = stored.get(Path(name).parts[0])
         return str(models.folder_of(download) / name) if download and not models.missing(download) else text
 
-    values = with_each_path(layer.values, at_hand, folder)
+    values = with_each_path(layer.values, stored_path, folder)
     del values["extra.files"]
     from_files = [layer._replace(values=values) if each is layer else each for each in request.from_files]
     return replace(request, from_files=from_files, models_folder=folder_of(layer) / MODELS)

@@ -33,7 +33,10 @@ REMEDIES = {
 
 
 def write(folder: Path, exports: list[Export], with_files: bool, progress: Progress) -> dict[str, int]:
-    """The first export is the profile, and any others are its members. Returns the size of each file that it wrote."""
+    """Writes the exports into a folder, and returns the size of each file that it wrote.
+
+    The first export is the profile, and any others are its members.
+    """
     try:
         return _write(folder, exports, with_files, progress)
     except (OSError, Failed) as caught:
@@ -47,15 +50,19 @@ def write(folder: Path, exports: list[Export], with_files: bool, progress: Progr
 def _write(folder: Path, exports: list[Export], with_files: bool, progress: Progress) -> dict[str, int]:
     names = [REQUEST, *(manifest.member_file(export.name) for export in exports[1:])]
     earlier = {file.sha256 for name in names for file in _listed_earlier(folder / name)}
-    written, texts, archives = dict[str, int](), dict[str, str](), dict[str, Listed]()
+    written: dict[str, int] = {}
+    texts: dict[str, str] = {}
+    archives: dict[str, Listed] = {}  # members may share a build
     for name, export in zip(names, exports, strict=True):
         sources = {Listed.of(path, file, progress): file for path, file in export.own_files.items()}
         if with_files:
             sources |= export.model_files
             _copy_all(folder, sources, earlier, progress)
-        elif absent := [file.path for file in sources if _hash_of(folder / file.path, progress) != file.sha256]:
-            message = f"{export.name}: setup will need your present {', '.join(absent)}, which the folder lacks."
-            export.notes.append(Finding("left_out", "warning", message, "Put it there, or export --with-files."))
+        else:
+            absent = [file.path for file in sources if _hash_of(folder / file.path, progress) != file.sha256]
+            if absent:
+                message = f"{export.name}: setup will need your present {', '.join(absent)}, which the folder lacks."
+                export.notes.append(Finding("left_out", "warning", message, "Put it there, or export --with-files."))
         carried = list(sources)
         if with_files and export.build:
             path, root = export.build
@@ -71,12 +78,15 @@ def _write(folder: Path, exports: list[Export], with_files: bool, progress: Prog
 
 
 def _text(values: Values) -> str:
+    """Returns an export's TOML. Its heading has a digest of the rest, so that an edit can be noticed."""
     ordered = dict(sorted(values.items(), key=lambda item: (SECTIONS.index(item[0].partition(".")[0]), item[0])))
     for key in ("engine.files", "model.files", "extra.files"):
         if key in ordered:
-            rows = tomlkit.array().multiline(bool(entries := ordered.pop(key)))
+            entries = ordered.pop(key)
+            rows = tomlkit.array().multiline(bool(entries))
             for entry in entries:
-                rows.append(row := tomlkit.inline_table())
+                row = tomlkit.inline_table()
+                rows.append(row)
                 row.update(entry)
             ordered[key] = rows
     body = tomlkit.dumps({"schema": SCHEMA, **nested(ordered)})
@@ -89,6 +99,7 @@ def _not_ours(path: Path) -> BadInput:
 
 
 def _listed_earlier(path: Path) -> list[Listed]:
+    """Returns the files that an earlier export lists at `path`. Raises if that file is not an unedited export."""
     if not os.path.lexists(path):
         return []
     heading, _, body = files.read_text(path).replace("\r\n", "\n").partition("\n")
@@ -119,6 +130,7 @@ def _hash_of(path: Path, progress: Progress) -> str | None:
 
 
 def _is_in_place(path: Path, file: Listed, earlier: set[str], progress: Progress) -> bool:
+    """Tells whether a file is already at `path`. Raises if what is there is not from an earlier export either."""
     found = _hash_of(path, progress)
     if found not in (None, file.sha256, *earlier):
         raise _not_ours(path)
@@ -126,6 +138,7 @@ def _is_in_place(path: Path, file: Listed, earlier: set[str], progress: Progress
 
 
 def _copy_all(folder: Path, sources: dict[Listed, Path], earlier: set[str], progress: Progress) -> None:
+    """Copies into the folder those files that it lacks."""
     wanted = [file for file in sources if not _is_in_place(folder / file.path, file, earlier, progress)]
     arrived = sum(disk.size_of(_part_of(folder / file.path)) for file in wanted)
     disk.require_space(folder, sum(file.bytes for file in wanted) - arrived, "the export")

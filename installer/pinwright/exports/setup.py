@@ -44,6 +44,7 @@ def set_up(setup: Setup) -> Outcome:
 
 
 def _prepare(setup: Setup, outcome: Outcome) -> None:
+    """Copies an export's files into the store, and sets up each member if it is a router."""
     requests = members_of(setup.request)
     if not setup.machine.file:
         with transaction.exclusive("setup", setup.progress):

@@ -27,6 +27,8 @@ COPY_AGAIN = "Nothing was installed. Copy that file into the export's folder aga
 
 
 class Copy(NamedTuple):
+    """A file of an export that goes into the store of models."""
+
     source: Path
     file: Listed
     download: Download
@@ -38,6 +40,8 @@ class Copy(NamedTuple):
 
 
 class Archive(NamedTuple):
+    """A packed build in an export."""
+
     source: Path
     file: Listed
     engine: str
@@ -50,8 +54,9 @@ class Archive(NamedTuple):
 
 
 def members_of(request: Request) -> list[Request]:
-    """The requests for the members of an exported router. They take what this run says about the engine."""
-    if not (layer := manifest.export_in(request)):
+    """Returns the requests for the members of an exported router. They take what this run says about the engine."""
+    layer = manifest.export_in(request)
+    if not layer:
         return []
     shared = {key: value for key, value in request.flags.items() if key.startswith(("engine.", "validation."))}
     found = []
@@ -63,6 +68,7 @@ def members_of(request: Request) -> list[Request]:
 
 
 def _inside(folder: Path, name: str) -> Path:
+    """Returns the path of a file in an export, or raises if a link leads out of the export."""
     if not (folder / name).resolve().is_relative_to(folder.resolve()):
         raise BadInput("outside_export", f"{folder / name} is a link to a place outside the export.", COPY_AGAIN)
     return folder / name
@@ -74,7 +80,8 @@ class Unpacking:
     progress: Progress
 
     def run(self, requests: list[Request]) -> None:
-        found = [each for request in requests if manifest.export_in(request) for each in self._wanted(request)]
+        """Copies and unpacks whatever these requests list and the store lacks."""
+        found = [each for request in requests for each in self._wanted(request)]
         # The smallest come first, so that damage to one of them shows before the long copy.
         copies = sorted({each.target: each for each in found if isinstance(each, Copy)}.values(), key=_length)
         packed = {each.root: each for each in found if isinstance(each, Archive)}.values()
@@ -98,21 +105,28 @@ class Unpacking:
             models.note(copy.download, copy.stored.name, copy.file.sha256)
 
     def _wanted(self, request: Request) -> list[Copy | Archive]:
-        """What the store still lacks. The request is planned first, so that nothing is copied in vain."""
-        layer, values = manifest.export_in(request), request.values
-        assert layer
-        folder, files = manifest.folder_of(layer), listed.parse(layer.values["extra.files"])
-        own, wanted = manifest.own_files(files), list[Copy | Archive]()
+        """Lists what the store still lacks. The request is planned first, so that nothing is copied in vain."""
+        layer = manifest.export_in(request)
+        if not layer:
+            return []
+        values = request.values
+        files = listed.parse(layer.values["extra.files"])
+        own = manifest.own_files(files)
+        wanted: list[Copy | Archive] = []
         for file in files:
-            source, (kind, _, name) = _inside(folder, file.path), file.path.partition("/")
+            source = _inside(manifest.folder_of(layer), file.path)
+            kind, _, name = file.path.partition("/")
             if kind == manifest.OWN_FILES:
                 wanted.append(Copy(source, file, own[name.partition("/")[0]], file.as_hub_file(name)))
-            elif kind == manifest.MODELS and (download := listed.model_of(values)):
-                wanted.append(Copy(source, file, download, file.as_hub_file(name.partition("/")[2])))
+            elif kind == manifest.MODELS:
+                download = listed.model_of(values)
+                if download:
+                    wanted.append(Copy(source, file, download, file.as_hub_file(name.partition("/")[2])))
             elif kind == manifest.ENGINES and "engine.files" in values:
-                engine, own_files = values.get("engine.name", ""), listed.parse(values["engine.files"])
+                engine = values.get("engine.name", "")
+                own_files = listed.parse(values["engine.files"])
                 wanted.append(Archive(source, file, engine, values.get("engine.version", ""), own_files))
-        wanted = [each for each in wanted if not self._is_here(each)]
+        wanted = [each for each in wanted if not self._is_stored(each)]
         for each in wanted:
             listed.require_size(each.source, each.file, COPY_AGAIN)
         if wanted and "server.profiles" not in values:
@@ -121,20 +135,21 @@ class Unpacking:
                 propose(PLAN, self.machine, manifest.resolved(request), Profile(request.name or "default"))
         return wanted
 
-    def _is_here(self, wanted: Copy | Archive) -> bool:
+    def _is_stored(self, wanted: Copy | Archive) -> bool:
         if isinstance(wanted, Archive):
             return wanted.root.name in builds.installed(wanted.engine) and not builds.damage(wanted.root)
         download = wanted.download.model_copy(update={"files": [wanted.stored]})
         return not models.missing(download) or models.is_intact(download, wanted.stored, self.progress)
 
     def _unpack(self, archive: Archive) -> None:
-        engine, label = registry.get(archive.engine), f"Unpacking {archive.source.name}"
+        engine = registry.get(archive.engine)
+        label = f"Unpacking {archive.source.name}"
         self.progress.update(label)
         watched = [glob.escape(file.path) for file in archive.own_files]
-        with builds.installing(archive.root, archive.version, watched) as fixed:
+        with builds.installing(archive.root, archive.version, watched) as relocated:
             archives.unpack(archive.source, archive.root)
             listed.require_same(archive.root, archive.own_files, self.progress, "Export it again.")
-            fixed += engine.relocate(archive.root)
+            relocated += engine.relocate(archive.root)
         self.progress.finish(label)
 
 
