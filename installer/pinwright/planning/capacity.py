@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from pinwright.engines.datatypes import Footprint, Pin
+from pinwright.engines.datatypes import Footprint
 from pinwright.engines.interface import Plan
 from pinwright.errors import Finding, hint
 from pinwright.machine.ceilings import Ceiling, ceiling, windows_ram_gib
@@ -40,15 +40,17 @@ CHANGE_WHAT_IS_SERVED = ("sampling.", "model.lora", "model.reasoning", "server.i
 
 
 def findings(plan: Plan) -> list[Finding]:
-    return [*_ram(plan), *_vram(plan), *_pins(plan), *_calls(plan.machine, plan.footprint.pins), *_surroundings(plan)]
+    """Checks a plan against the machine's RAM, VRAM, limits on pinning and system settings."""
+    return [*_ram(plan), *_vram(plan), *_pins(plan), *_single_pins(plan), *_surroundings(plan)]
 
 
 def _ram(plan: Plan) -> Iterator[Finding]:
-    machine, footprint = plan.machine, plan.footprint
-    said = [finding.message for finding in plan.findings if finding.cause == "too_little_ram"]
-    if footprint.ram > machine.usable_ram or said:
+    machine = plan.machine
+    footprint = plan.footprint
+    engine_messages = [finding.message for finding in plan.findings if finding.cause == "too_little_ram"]
+    if footprint.ram > machine.usable_ram or engine_messages:
         needs = f"it needs {size(footprint.ram)} of RAM, and this machine has {size(machine.usable_ram)}"
-        words = said[0] if said else f"{plan.model.id} does not fit: {needs}."
+        words = engine_messages[0] if engine_messages else f"{plan.model.id} does not fit: {needs}."
         yield Finding(_ram_limit(machine, footprint.ram), "error", words)
     elif footprint.ram + footprint.growth > machine.usable_ram:
         message = f"Caches may grow by {size(footprint.growth)} after the start, which is more RAM than is left."
@@ -59,11 +61,12 @@ def _ram(plan: Plan) -> Iterator[Finding]:
 
 
 def _ram_limit(machine: Machine, needed: int) -> str:
-    """The cause of a lack of RAM: a limit that the user can raise, or the RAM itself."""
-    host = windows_ram_gib(machine)
+    """Returns the cause of a lack of RAM: a limit that the user can raise, or the RAM itself."""
     if machine.usable_ram_gib < machine.ram_gib:
         return "cgroup_limit"
-    return "wsl_guest_too_small" if machine.ram_gib < host - 12 and needed <= (host - 8) * GIB else "host_ram_exhausted"
+    host = windows_ram_gib(machine)
+    larger_guest_would_do = machine.ram_gib < host - 12 and needed <= (host - 8) * GIB
+    return "wsl_guest_too_small" if larger_guest_would_do else "host_ram_exhausted"
 
 
 def _vram(plan: Plan) -> Iterator[Finding]:
@@ -77,26 +80,31 @@ def _vram(plan: Plan) -> Iterator[Finding]:
 
 
 def pin_ceiling(plan: Plan) -> Ceiling:
-    """The ceiling that binds the plan's largest pin."""
+    """Returns the ceiling that applies to the plan's largest pin."""
     pins = [pin for pin in plan.footprint.pins if pin.required] or plan.footprint.pins
     methods: list[Method] = max(pins, key=lambda pin: pin.count * pin.bytes).methods if pins else ["register"]
     return max(ceiling(plan.machine, method, plan.settings["memory.pin_limit_gib"]) for method in methods)
 
 
 def _pins(plan: Plan) -> Iterator[Finding]:
-    required, most = [pin for pin in plan.footprint.pins if pin.required], pin_ceiling(plan)
-    if (wanted := sum(pin.count * pin.bytes for pin in required)) > most.bytes:
-        call = "cudaHostRegister" if "register" in required[0].methods else "cudaHostAlloc"
-        words = f"The plan must pin {size(wanted)} with {call}, and the pin ceiling is {most}."
-        if most.measured:
-            yield Finding("pin_ceiling", "error", words)
-        else:
-            yield Finding("pin_ceiling", "warning", words, hint("To measure it", "probe"))
+    """Reports required pins that exceed the ceiling. Only a measured ceiling makes that an error."""
+    required = [pin for pin in plan.footprint.pins if pin.required]
+    wanted = sum(pin.count * pin.bytes for pin in required)
+    most = pin_ceiling(plan)
+    if wanted <= most.bytes:
+        return
+    call = "cudaHostRegister" if "register" in required[0].methods else "cudaHostAlloc"
+    message = f"The plan must pin {size(wanted)} with {call}, and the pin ceiling is {most}."
+    if most.measured:
+        yield Finding("pin_ceiling", "error", message)
+    else:
+        yield Finding("pin_ceiling", "warning", message, hint("To measure it", "probe"))
 
 
-def _calls(machine: Machine, pins: list[Pin]) -> Iterator[Finding]:
-    """Limits on the size of one pin. The rehearsal pins in small slices, so it would not find these."""
-    largest = max((pin.bytes for pin in pins), default=0)
+def _single_pins(plan: Plan) -> Iterator[Finding]:
+    """Warns of limits on the size of one pin. The rehearsal pins in small slices, so it would not find these."""
+    machine = plan.machine
+    largest = max((pin.bytes for pin in plan.footprint.pins), default=0)
     words = f"The engine pins {size(largest)} in one call"
     if largest >= 2 * GIB and re.match(r"6\.11\b", machine.kernel or ""):
         yield Finding(
@@ -112,11 +120,14 @@ def _calls(machine: Machine, pins: list[Pin]) -> Iterator[Finding]:
 
 
 def _surroundings(plan: Plan) -> Iterator[Finding]:
-    machine, footprint = plan.machine, plan.footprint
+    """Reports what WSL, a cgroup or Windows' settings do to the plan."""
+    machine = plan.machine
     paths = [str(plan.model.path), *plan.config["args"]] if machine.wsl else []
-    if drive := next(filter(None, (re.match(r"/mnt/[a-z]/", path) for path in paths)), None):
-        message = f"The model is under {drive[0]}, a Windows drive, which WSL reads at about 100 to 250 MB/s."
-        yield Finding("slow_model_path", "warning", message, "Move it into the guest's own file system.")
+    for path in paths:
+        if drive := re.match(r"/mnt/[a-z]/", path):
+            message = f"The model is under {drive[0]}, a Windows drive, which WSL reads at about 100 to 250 MB/s."
+            yield Finding("slow_model_path", "warning", message, "Move it into the guest's own file system.")
+            break
     if machine.cgroup_limit_gib and machine.usable_ram_gib < machine.ram_gib:
         yield Finding(
             "cgroup_limit",
@@ -124,9 +135,9 @@ def _surroundings(plan: Plan) -> Iterator[Finding]:
             f"Planned within the cgroup limit of {size(machine.usable_ram)}, not the host's {machine.ram_gib:.0f} GiB.",
         )
     host = windows_ram_gib(machine)
-    starved = machine.under_wsl and machine.host_ram_gib and machine.ram_gib < min(0.6 * host, host - 12)
+    is_small_guest = machine.under_wsl and machine.host_ram_gib and machine.ram_gib < min(0.6 * host, host - 12)
     # A low-RAM plan is small because the guest is, so a large model counts as well as a large plan.
-    if starved and max(footprint.ram, plan.model.download_bytes) > 0.5 * machine.usable_ram:
+    if is_small_guest and max(plan.footprint.ram, plan.model.download_bytes) > 0.5 * machine.usable_ram:
         message = (
             f"The WSL guest has {machine.ram_gib:.0f} of the PC's {host:.0f} GiB of RAM, and the plan is made for that."
         )
@@ -140,6 +151,7 @@ def _surroundings(plan: Plan) -> Iterator[Finding]:
 
 
 def machine_findings(machine: Machine) -> Iterator[Finding]:
+    """Warns of Windows settings that would affect any plan."""
     for problem in machine.wslconfig.problems if machine.wslconfig else ():
         yield Finding(
             "wslconfig_ignored",
@@ -158,17 +170,18 @@ def machine_findings(machine: Machine) -> Iterator[Finding]:
 
 
 def unused_settings(settings: Settings, template: Template) -> Iterator[Finding]:
-    """A shared file may hold settings for another engine, so only a feature that is switched on is refused."""
+    """Reports requested settings that this engine does not have.
+
+    A shared file may contain settings for another engine, so only a feature that is switched on is an error.
+    """
     for key, setting in settings.table.items():
-        is_known = key.startswith(COMMON_SETTINGS) or key in template.settings
-        if (
-            setting.is_asked
-            and not is_known
-            and (key.startswith(CHANGE_WHAT_IS_SERVED) or setting.value not in ("off", False))
-        ):
-            message = f"{key} is not a setting of {template.name}."
-            is_switched_on = setting.value == "on" or key.startswith(CHANGE_WHAT_IS_SERVED)
-            yield Finding("unsupported_setting", "error" if is_switched_on else "warning", message)
+        if not setting.is_asked or key.startswith(COMMON_SETTINGS) or key in template.settings:
+            continue
+        message = f"{key} is not a setting of {template.name}."
+        if setting.value == "on" or key.startswith(CHANGE_WHAT_IS_SERVED):
+            yield Finding("unsupported_setting", "error", message)
+        elif setting.value not in ("off", False):
+            yield Finding("unsupported_setting", "warning", message)
 
 
 class Shortage(NamedTuple):
@@ -178,7 +191,10 @@ class Shortage(NamedTuple):
 
 
 def shortages(machine: Machine, footprint: Footprint) -> list[Shortage]:
-    """Plans are made from capacity. What is free right now only decides whether they can be tried now."""
+    """Lists the RAM and the GPUs that have too little memory free right now.
+
+    Plans are made from capacity. What is free only decides whether they can be tried now.
+    """
     needs: list[tuple[Gpu | None, int, float | None]] = [
         (None, footprint.ram - footprint.mapped, free)
         for free in (machine.ram_available_gib, machine.cgroup_headroom_gib)

@@ -18,10 +18,12 @@ ANY_ORIGIN = "*"
 
 
 def is_keyless(settings: Settings) -> bool:
+    """Tells whether the request lets the server answer without an API key."""
     return bool(settings["server.allow_unauthenticated"]) or ANY_ORIGIN in (settings["server.allowed_origins"] or ())
 
 
 def checks_origins(gates: Gates, config: Config) -> bool:
+    """Tells whether the server, run with this config, refuses web pages of other origins."""
     origins = flags_of(config, gates.template).get(gates.template.origins_flag or "-", ANY_ORIGIN)
     return _can_check_origins(gates) and origins != ANY_ORIGIN
 
@@ -31,12 +33,12 @@ def _can_check_origins(gates: Gates) -> bool:
 
 
 def takes_keys(gates: Gates) -> bool:
-    """A version from before API keys ignores one."""
+    """Tells whether the build checks an API key. A version from before API keys ignores one."""
     return "api-key" not in gates.template.features or not gates.build.version or gates.has("api-key")
 
 
 def origin_flags(gates: Gates, config: Config, allowed: list[str] | None = None) -> list[str]:
-    """The flags that a config needs so that only the `allowed` web origins may call it."""
+    """Returns the flags that a config needs so that only the `allowed` web origins may call it."""
     flag = gates.template.origins_flag
     if flag and allowed:
         return [flag, ANY_ORIGIN if ANY_ORIGIN in allowed else ",".join(allowed)]
@@ -45,7 +47,10 @@ def origin_flags(gates: Gates, config: Config, allowed: list[str] | None = None)
 
 
 def guarded(gates: Gates, config: Config, keyless: bool, key: str) -> Config:
-    """A config as it is run. The guard is added here, so that no edit, adoption or rollback can leave it out."""
+    """Returns a config as it is run: with an origin check, and with `key` where that is not enough.
+
+    The guard is added here, so that no edit, adoption or rollback can leave it out.
+    """
     config = config | {"args": [*config["args"], *origin_flags(gates, config)]}
     # Off loopback the engine does not check host names, and other machines are not web pages.
     is_enough = checks_origins(gates, config) and is_loopback(address_of(config, gates.template)[0])
@@ -56,6 +61,7 @@ def guarded(gates: Gates, config: Config, keyless: bool, key: str) -> Config:
 
 
 def unguardable(gates: Gates) -> Finding:
+    """Makes the error for a build that cannot check an API key."""
     message = f"Any web page could use this server, because {gates.why('api-key')}."
     words, command = gates.remedy("api-key")
     remedy = Hint(f"To accept that, add --set server.allow_unauthenticated=true. {words}", command)
@@ -63,6 +69,8 @@ def unguardable(gates: Gates) -> Finding:
 
 
 def is_loopback(hosts: str) -> bool:
+    """Tells whether only this machine can reach every host in a comma-separated list."""
+
     def is_private(host: str) -> bool:
         try:
             return ipaddress.ip_address(host).is_loopback
@@ -79,7 +87,7 @@ def _open_to_network(host: str) -> Finding:
 
 
 def refusals(gates: Gates, config: Config, state: State) -> list[Finding]:
-    """Why a config may not be started. To allow every web origin is not to allow every machine."""
+    """Returns the reasons why a config may not be started. To allow every web origin is not to allow every machine."""
     host = address_of(config, gates.template)[0]
     is_keyed = takes_keys(gates) and has_key(config, gates.template)
     is_meant = state.requested.get("server.allow_unauthenticated") == digest(True)
@@ -89,21 +97,28 @@ def refusals(gates: Gates, config: Config, state: State) -> list[Finding]:
 
 
 def findings(plan: Plan) -> list[Finding]:
-    """A server that is open to other machines gets a generated key, unless it can have none or has lost its own."""
-    intent, settings, template, gates = plan.intent, plan.settings, plan.template, plan.gates
-    host, keyed = address_of(plan.config, template)[0], takes_keys(gates) and has_key(plan.config, template)
+    """Warns of the ways in which a planned server is open to others.
+
+    One that other machines can reach gets a generated key. This raises if it can have none, or has lost its own.
+    """
+    intent = plan.intent
+    settings = plan.settings
+    template = plan.template
+    gates = plan.gates
+    host = address_of(plan.config, template)[0]
+    is_keyed = takes_keys(gates) and has_key(plan.config, template)
     had_key = has_key(intent.on_disk, template) and not intent.mode.keeps_config
-    asked = settings.asked("server.host") or "--host" in (settings["extra.args"] or ())
-    newly = not intent.on_disk or intent.changed & {"server.host", "server.allow_unauthenticated", "extra.args"}
-    is_open = not (is_loopback(host) or keyed or settings["server.allow_unauthenticated"])
+    asks_for_host = settings.asked("server.host") or "--host" in (settings["extra.args"] or ())
+    is_new = not intent.on_disk or intent.changed & {"server.host", "server.allow_unauthenticated", "extra.args"}
+    is_open = not (is_loopback(host) or is_keyed or settings["server.allow_unauthenticated"])
     lost_key = had_key and states_key(intent.on_disk, template)
-    cannot_get_key = asked and newly and (settings["server.api_key"] or not takes_keys(gates))
+    cannot_get_key = asks_for_host and is_new and (settings["server.api_key"] or not takes_keys(gates))
     if is_open and (lost_key or cannot_get_key or (plan.state.keyless and intent.mode.replans)):
         raise BadInput.of([_open_to_network(host)])
     found = [] if takes_keys(gates) or plan.state.keyless else [unguardable(gates).as_warning()]
     if is_open and plan.state.keyless:
         found.append(_open_to_network(host).as_warning())
-    elif is_open and not (found or asked):
+    elif is_open and not (found or asks_for_host):
         message = f"The config listens on {host} and has no API key. Pinwright starts it with a generated one."
         found.append(Finding("open_server", "warning", message))
     if had_key and not has_key(plan.config, template) and (lost_key or not intent.members):
@@ -112,15 +127,16 @@ def findings(plan: Plan) -> list[Finding]:
     if not template.several_keys and "," in (settings["server.api_key"] or ""):
         message = f"{template.name} takes one API key, so clients must send all of server.api_key, commas included."
         found.append(Finding("one_api_key", "warning", message))
-    if settings["server.allowed_origins"] and not (keyed or plan.state.keyless or _can_check_origins(gates)):
+    if settings["server.allowed_origins"] and not (is_keyed or plan.state.keyless or _can_check_origins(gates)):
         message = f"{plan.build} cannot refuse other origins, so the pages that you allow must send the API key too."
         found.append(Finding("origins_need_key", "info", message))
     return found
 
 
 def guard_notice(name: str, gates: Gates, before: Config, config: Config, keyless: bool) -> list[Finding]:
-    """For a set-up that ran unguarded until now, whose clients may need to change."""
-    template, as_run = gates.template, guarded(gates, config, keyless, "a key")
+    """Warns that a profile which ran unguarded until now gets a guard, since its clients may need to change."""
+    template = gates.template
+    as_run = guarded(gates, config, keyless, "a key")
     if has_key(before, template) or has_key(config, template) or not takes_keys(gates):
         return []
     if has_key(as_run, template):
@@ -135,6 +151,7 @@ def guard_notice(name: str, gates: Gates, before: Config, config: Config, keyles
 
 
 def own_key_notice(name: str) -> Finding:
+    """Warns that a router no longer accepts its members' keys."""
     message = f"From its next start the router {name} has an API key of its own, and no member's key opens it."
     remedy = hint("Its clients must send the key that this prints", "status", name, "--key")
     return Finding("guard_added", "warning", message, remedy)

@@ -15,8 +15,18 @@ from pinwright.system.text_tools import digest
 from pinwright.tables.engine_spec import Template
 
 
+def edited_items(base: Config, config: Config, template: Template) -> set[str]:
+    """Returns the items in which a config differs from `base`."""
+    return {edit.item for edit in hand_edits(base, config, template)}
+
+
+def with_their_groups(names: set[str], groups: list[list[str]]) -> set[str]:
+    """Returns these flag names, and all the names in each group that has one of them."""
+    return names | {name for group in groups if names.intersection(group) for name in group}
+
+
 def with_parked(config: Config, parked: list[Parked], template: Template) -> Config:
-    """The user's config as it would be had nothing been parked. A flag that they have since written anew wins."""
+    """Returns the config with its parked flags put back. A flag that the user has since written anew wins."""
     for entry in parked:
         flags = Flags.parse([str(word) for word in config.get(entry.key) or []], template)
         items = list(flags)
@@ -32,7 +42,8 @@ def with_one_flag_list(state: State, config: Config, template: Template, under_w
     """Resolves Strata's three lists of flags into `args`, where the user's values then count as hand edits."""
     if template.overlay_key not in config and template.written_key not in config:
         return state, config
-    args, generated = (Flags.parse(each.get("args", []), template) for each in (config, state.generated))
+    args = Flags.parse(config.get("args", []), template)
+    generated = Flags.parse(state.generated.get("args", []), template)
     # Upstream lets a change in `args` win, because it takes it for the user's. These two kinds are not.
     ours = {flag.name for flag in generated if generated.named(flag.name) == args.named(flag.name)}
     stripped = {name for name in template.stripped_under_wsl if under_wsl and name not in args}
@@ -56,8 +67,7 @@ def without_ended_overrides(state: State, config: Config, request: Request, temp
     for key, override in state.overrides.items():
         if key in request.environment:
             continue
-        edited_since = {edit.item for edit in hand_edits(state.generated, config, template)}
-        items = set(override.items) - edited_since
+        items = set(override.items) - edited_items(state.generated, config, template)
         config = with_items(config, items, override.config, template)
         requested = {**state.requested, key: override.requested}
         state = state.model_copy(update={
@@ -70,7 +80,7 @@ def without_ended_overrides(state: State, config: Config, request: Request, temp
 
 
 def changed_keys(template: Template, request: Request, previous: State, edited: Values) -> frozenset[str]:
-    """The settings whose requested value is new. Asking for a value that a hand edit already states changes nothing."""
+    """Returns the settings whose requested value is new. Asking for what a hand edit states is no change."""
     valued = {key for owner in template.owners.values() for key in owner.value}
     return frozenset(
         key
@@ -83,6 +93,7 @@ def changed_keys(template: Template, request: Request, previous: State, edited: 
 
 
 def settings_for(template: Template, request: Request, edited: Values, changed: frozenset[str]) -> Settings:
+    """Combines the request with the hand edits. An edit wins unless the request for its setting has changed."""
     standing = {key: value for key, value in edited.items() if key not in changed and request.values.get(key) != value}
     settings = request.settings(template, Layer(HAND_EDIT, "as engine.json has it", standing))
     if settings["engine.name"] == template.name:
@@ -91,18 +102,20 @@ def settings_for(template: Template, request: Request, edited: Values, changed: 
 
 
 def fixed_flags(template: Template, settings: Settings, base: Config, disk: Config, changed: frozenset[str]) -> Flags:
-    """The user's own flags. They end up in the config whatever is proposed, so a proposal must allow for them."""
+    """Returns the user's own flags: the hand edits and extra.args.
+
+    They end up in the config whatever is proposed, so a proposal must allow for them.
+    """
     claimed = {item for item, owner in template.owners.items() if changed.intersection(owner.value)}
-    claimed |= {name for group in template.exclusive if claimed.intersection(group) for name in group}
-    edited = {edit.item for edit in hand_edits(base, disk, template)} - claimed
-    mine = Flags.parse(disk.get("args", []), template)
-    mine = mine.with_items([flag for flag in mine if flag.name in edited])
+    edited = edited_items(base, disk, template) - with_their_groups(claimed, template.exclusive)
+    on_disk = Flags.parse(disk.get("args", []), template)
+    by_hand = on_disk.with_items([flag for flag in on_disk if flag.name in edited])
     extra = Flags.parse(settings["extra.args"] or [], template)
-    return mine.overlaid(extra) if "extra.args" in changed else extra.overlaid(mine)
+    return by_hand.overlaid(extra) if "extra.args" in changed else extra.overlaid(by_hand)
 
 
 def outranked(intent: Intent) -> Iterator[Finding]:
-    """Findings for the settings that the user wrote and that have no effect."""
+    """Reports the settings that the user wrote and that have no effect."""
     for layer in intent.request.from_files:
         if layer.name == EMPTY:
             message = f"{layer.source} is empty, as a failed copy leaves a file, so it changes nothing."
@@ -129,13 +142,11 @@ def with_learned_kv(intent: Intent) -> Intent:
 
 
 def learned_pin_limit(intent: Intent) -> float | None:
-    """A limit that repair found holds until the model, the driver, the kernel or the RAM changes."""
+    """Returns the pin limit that repair measured. It expires when the model, driver, kernel or RAM changes."""
     if intent.measured.pin_limit_gib is not None:
         return intent.measured.pin_limit_gib
     last = intent.previous.validation
-    same_machine = last and ceilings.fingerprint(intent.machine).items() <= last.facts.items()
-    return (
-        intent.previous.pin_limit_gib
-        if same_machine and not intent.changed & {"model.id", "memory.pin_limit_gib"}
-        else None
-    )
+    is_same_machine = last and ceilings.fingerprint(intent.machine).items() <= last.facts.items()
+    if not is_same_machine or intent.changed & {"model.id", "memory.pin_limit_gib"}:
+        return None
+    return intent.previous.pin_limit_gib

@@ -8,23 +8,28 @@ FOR_A_ROUTER = ("server.idle_minutes",)
 
 
 def with_passed_settings(facts: Facts, generated: Config) -> Config:
-    template, words = facts.intent.template, list[str]()
+    """Adds these settings to a generated config, each as a flag or as a key of the config."""
+    template = facts.intent.template
+    words: list[str] = []
     for key, passed in template.passes.items():
         value = facts.settings.value_of(key)
-        if value is None or (passed.words and not (value := passed.words.get(value))):
+        if value is not None and passed.words:
+            value = passed.words.get(value) or None
+        if value is None:
             continue
         if facts.intent.members and key not in FOR_A_ROUTER:
             raise Unmet("unsupported_setting", f"{key} is not a setting of a router.", "Set it on each member.")
         if passed.feature and facts.build.version:
             facts.gates().require(passed.feature)
-        value = value if passed.times == 1 else value * passed.times
+        if passed.times != 1:
+            value = value * passed.times
+        section, _, name = passed.item.rpartition(".")
         if passed.item.startswith("-"):
-            words += [
-                word for each in (value if isinstance(value, list) else [value]) for word in (passed.item, str(each))
-            ]
+            values = value if isinstance(value, list) else [value]
+            for each in values:
+                words += [passed.item, str(each)]
+        elif section:
+            generated = generated | {section: generated.get(section, {}) | {name: value}}
         else:
-            section, _, name = passed.item.rpartition(".")
-            generated = generated | (
-                {section: generated.get(section, {}) | {name: value}} if section else {name: value}
-            )
+            generated = generated | {name: value}
     return generated | {"args": Flags.parse(generated["args"], template).overlaid(Flags.parse(words, template)).words}

@@ -45,7 +45,8 @@ def with_model_id(settings: Settings, model_id: str, why: str) -> Settings:
 
 def plan(engine: Engine, facts: Facts) -> Plan:
     """Generates the flags, merges them with the user's edits, and judges whether the result fits."""
-    intent, pin_limit = facts.intent, learned_pin_limit(facts.intent)
+    intent = facts.intent
+    pin_limit = learned_pin_limit(intent)
     engine = replace(engine, template=intent.template)
     findings = [*facts.build.findings, *facts.model.findings, *_version_findings(facts)]
     merged = Reconciled(intent.on_disk, intent.previous)
@@ -59,25 +60,27 @@ def plan(engine: Engine, facts: Facts) -> Plan:
 
 
 def _replanned(engine: Engine, facts: Facts, pin_limit: float | None) -> tuple[Facts, Reconciled]:
-    """Generates flags and merges them with the config on disk. The facts return with every setting decided."""
-    intent, generated, findings = facts.intent, None, []
+    """Generates flags and merges them with the config on disk. The returned facts have every setting decided."""
+    intent = facts.intent
+    generated = None
+    findings = []
     if pin_limit is not None:
         learned = {"memory.pin_limit_gib": (pin_limit, "the engine refused to pin more")}
         facts = replace(facts, settings=facts.settings.recommending(learned))
     if intent.mode.replans or intent.changed - NO_REQUEST_TO_CHANGE:
         facts = kept_cache.decided(facts)
         generated, choices = engine.propose(facts)
-        facts, findings = replace(facts, settings=choices.settings), choices.findings
+        facts = replace(facts, settings=choices.settings)
+        findings = choices.findings
         generated = with_passed_settings(facts, generated)
     tuned = tuned_flags.standing(facts, _new_state(facts, intent.previous, pin_limit))
     if generated and tuned:
         facts, generated = tuned_flags.laid_over(facts, generated, tuned)
-    is_held = frozen.is_held(intent)
-    merged = reconcile(facts, generated, is_held)
-    if is_held and generated:
-        facts = replace(
-            facts, settings=frozen.settings_as_held(facts.settings, generated, merged.config, intent.template)
-        )
+    is_frozen = frozen.is_held(intent)
+    merged = reconcile(facts, generated, is_frozen)
+    if is_frozen and generated:
+        settings = frozen.settings_as_frozen(facts.settings, generated, merged.config, intent.template)
+        facts = replace(facts, settings=settings)
     state = merged.state.model_copy(update={"tuning": tuned})
     if intent.mode.replans:
         state.planned_for = frozen.inputs_of(intent, merged.state, merged.config)
@@ -85,7 +88,10 @@ def _replanned(engine: Engine, facts: Facts, pin_limit: float | None) -> tuple[F
 
 
 def _new_state(facts: Facts, state: State, pin_limit: float | None) -> State:
-    intent, build, model = facts.intent, facts.build, facts.model
+    """Returns the state with this run's build, model and request in it."""
+    intent = facts.intent
+    build = facts.build
+    model = facts.model
     return state.model_copy(update={
         "version": build.version,
         "backend": build.backend,
@@ -99,12 +105,15 @@ def _new_state(facts: Facts, state: State, pin_limit: float | None) -> State:
         "pin_limit_gib": pin_limit,
         "keyless": exposure.is_keyless(facts.settings) or (intent.mode.keeps_config and state.keyless),
         "sizing": intent.sizing,
-        "members": {name: member.fingerprint for name, member in intent.members.items()},
+        "members": frozen.member_fingerprints(intent),
     })  # fmt: skip
 
 
 def _version_findings(facts: Facts) -> Iterator[Finding]:
-    template, build, wanted = facts.intent.template, facts.build, facts.intent.settings["engine.version"]
+    """Reports an engine version that is unknown, too old, or not the requested one."""
+    template = facts.intent.template
+    build = facts.build
+    wanted = facts.intent.settings["engine.version"]
     if build.version is None:
         message = f"The engine's version is unknown: {build.why}. Nothing gated is turned on."
         yield Finding("unknown_version", "warning", message)
@@ -119,10 +128,11 @@ def _version_findings(facts: Facts) -> Iterator[Finding]:
 
 
 def _with_verdict(plan: Plan) -> Plan:
-    """A new config that does not fit is refused. One that is already in use only gets warnings."""
-    intent, previous, mode = plan.intent, plan.intent.previous, plan.mode
+    """Adds all findings to a plan. A new config that does not fit is refused, and one in use only gets warnings."""
+    intent = plan.intent
+    mode = plan.mode
     # A config that is kept in git is also read on machines that will never run it.
-    is_for_elsewhere = mode.keeps_config and mode.is_local and not (previous.model_path or plan.model.ready)
+    is_for_elsewhere = mode.keeps_config and mode.is_local and not (intent.previous.model_path or plan.model.ready)
     findings = [
         *(() if is_for_elsewhere else capacity.findings(plan)),
         *capacity.unused_settings(plan.settings, plan.template),
@@ -134,12 +144,14 @@ def _with_verdict(plan: Plan) -> Plan:
         plan = replace(plan, footprint=replace(plan.footprint, unsized=f"the model {plan.model.id} is not at hand"))
     if _is_in_use(intent, plan.config):
         findings = [finding.as_warning() for finding in findings]
-    if mode.replans and (errors := errors_in(findings)):
+    errors = errors_in(findings)
+    if mode.replans and errors:
         raise Unmet.of(errors + [finding for finding in findings if finding.cause == "gate_closed"])
     return replace(plan, findings=findings)
 
 
 def _is_in_use(intent: Intent, config: Config) -> bool:
+    """Tells whether a config counts as already in use, so that an estimate is no reason to refuse it."""
     previous = intent.previous
     if intent.mode.keeps_config:  # it is about to be run, which tells more than arithmetic
         return bool(previous.model_path) and intent.mode.runs_programs

@@ -1,19 +1,18 @@
-"""The `measured` layer: what `tune` found, for as long as it holds."""
+"""The `measured` layer: what `tune` found, for as long as it is valid."""
 
 from dataclasses import replace
 
 from pinwright.config.flags import Config, Flags
-from pinwright.config.merge import hand_edits
 from pinwright.engines.interface import Facts, Intent
 from pinwright.machine.facts import Machine
+from pinwright.planning.intent import edited_items, with_their_groups
 from pinwright.profiles.record import State, Tuning
 from pinwright.request.settings import MEASURED, RECOMMENDED, Setting, Settings
 from pinwright.system.text_tools import digest
-from pinwright.tables.engine_spec import Template
 
 
 def basis(machine: Machine, state: State) -> dict[str, str]:
-    """What a tuning depends on."""
+    """Returns digests of what a tuning depends on: the machine, the build and the model."""
     hardware = [machine.cpu.name, machine.cpu.fast_cores, round(machine.ram_gib), [gpu.name for gpu in machine.gpus]]
     return {
         "machine": digest([hardware, machine.driver]),
@@ -23,51 +22,56 @@ def basis(machine: Machine, state: State) -> dict[str, str]:
 
 
 def stale(machine: Machine, state: State) -> list[str]:
-    """What has changed since the profile was tuned."""
+    """Lists what has changed since the profile was tuned."""
     then = state.tuning.basis if state.tuning else {}
     return [key for key, value in (basis(machine, state) | {"request": ""}).items() if then.get(key, value) != value]
 
 
 def standing(facts: Facts, state: State) -> Tuning | None:
-    """The tuned flags that a new plan keeps. An outdated tuning loses its flags but stays on record, so that
-    `status` can mention it.
+    """Returns the tuning that a new plan keeps.
+
+    An outdated tuning loses its flags but stays on record, so that `status` can mention it.
     """
-    intent, tuning = facts.intent, state.tuning
+    tuning = state.tuning
     if not tuning:
         return None
-    changed, template = set(stale(facts.machine, state)) - {"request"}, intent.template
+    intent = facts.intent
+    template = intent.template
+    changed = set(stale(facts.machine, state)) - {"request"}
     if "model" in changed or (changed and (intent.request.update or intent.changed)):
         return tuning.model_copy(update={"args": []})
     flags = Flags.parse(tuning.args, template)
-    resized = intent.measured.pin_limit_gib is not None or any(
-        key.startswith(("model.", "memory.", "extra.args", "engine.gpus")) for key in intent.changed
+    asks_for_memory = any(key.startswith(("model.", "memory.", "extra.args", "engine.gpus")) for key in intent.changed)
+    edits = _memory_edits(intent)
+    is_resized = (
+        asks_for_memory or intent.measured.pin_limit_gib is not None or edits != tuning.basis.get("edits", edits)
     )
-    edited = _placing(intent.fixed, template) != tuning.basis.get("edits", _placing(intent.fixed, template))
-    if (resized or edited) and any(flag.name in template.memory_flags for flag in flags):
+    if is_resized and any(flag.name in template.memory_flags for flag in flags):
         kept = flags.without({*template.memory_flags, *template.file_flags}).words
         return tuning.model_copy(update={"args": kept, "basis": tuning.basis | {"request": "changed"}})
     return tuning
 
 
-def _placing(fixed: Flags, template: Template) -> str:
-    return digest([str(flag) for flag in fixed if flag.name in template.memory_flags])
+def _memory_edits(intent: Intent) -> str:
+    """Returns a digest of the user's own flags that affect memory."""
+    return digest([str(flag) for flag in intent.fixed if flag.name in intent.template.memory_flags])
 
 
 def result(intent: Intent, state: State, words: list[str], when: str) -> Tuning:
-    """A record of tuning that adds `words` to the flags that were tuned before."""
+    """Returns a record of tuning that adds `words` to the flags that were tuned before."""
     template = intent.template
     flags = Flags.parse(state.tuning.args if state.tuning else [], template).overlaid(Flags.parse(words, template))
-    return Tuning(
-        when=when, args=flags.words, basis=basis(intent.machine, state) | {"edits": _placing(intent.fixed, template)}
-    )
+    return Tuning(when=when, args=flags.words, basis=basis(intent.machine, state) | {"edits": _memory_edits(intent)})
 
 
 def laid_over(facts: Facts, generated: Config, tuning: Tuning) -> tuple[Facts, Config]:
     """Applies the tuned flags to a generated config, and marks their settings as measured."""
     template = facts.intent.template
-    flags, table = Flags.parse(tuning.args, template), dict(facts.settings.table)
+    flags = Flags.parse(tuning.args, template)
+    table = dict(facts.settings.table)
     for flag in flags:
-        key, value = template.reads.get(flag.name, flag.name), "".join(flag.values)
+        key = template.reads.get(flag.name, flag.name)
+        value = "".join(flag.values)
         if key not in table or table[key].layer in ("default", RECOMMENDED):
             table[key] = Setting(
                 int(value) if value.isdecimal() else value,
@@ -79,10 +83,9 @@ def laid_over(facts: Facts, generated: Config, tuning: Tuning) -> tuple[Facts, C
 
 
 def users_flags(intent: Intent) -> set[str]:
-    """The flags that the user has set or deleted, by hand or by a request. `tune` leaves them alone."""
+    """Returns the flags that the user has set or deleted, by hand or by a request. `tune` leaves them alone."""
     template = intent.template
-    names = {flag.name for flag in intent.fixed} | {
-        edit.item for edit in hand_edits(intent.previous.generated, intent.config, template)
-    }
+    names = {flag.name for flag in intent.fixed}
+    names |= edited_items(intent.previous.generated, intent.config, template)
     names |= {item for item, owner in template.owners.items() if intent.settings.asked_any(owner.value)}
-    return names | {name for group in template.exclusive if names.intersection(group) for name in group}
+    return with_their_groups(names, template.exclusive)
