@@ -26,8 +26,10 @@ OWN = [sys.executable, "-P", "-m", "pinwright_bridge.keeper"]
 
 class Log:
     def __init__(self, path: str, secrets: list[str]) -> None:
-        self._path, self._secrets = path, [secret.encode() for secret in secrets]
-        self._lock, self._file = threading.Lock(), self._open()
+        self._path = path
+        self._secrets = [secret.encode() for secret in secrets]
+        self._lock = threading.Lock()
+        self._file = self._open()
 
     def _open(self) -> IO[bytes]:
         return open(self._path, "ab", buffering=0, opener=lambda name, flags: os.open(name, flags, 0o600))
@@ -44,7 +46,10 @@ class Log:
         self._file.write(line)
 
     def pump(self, stream: IO[bytes], echo: int) -> None:
-        """A full disk or a closed terminal must not stall the engine."""
+        """Copies a stream to the log and to `echo`, with secrets masked.
+
+        A full disk or a closed terminal must not stall the engine.
+        """
         while line := stream.readline(LONGEST_LINE):
             for secret in self._secrets:
                 line = line.replace(secret, b"********")
@@ -54,7 +59,8 @@ class Log:
                 os.write(echo, line)
 
     def keep(self, output: IO[bytes], errors: IO[bytes], echo: int) -> None:
-        (other := threading.Thread(target=self.pump, args=(errors, 2), daemon=True)).start()
+        other = threading.Thread(target=self.pump, args=(errors, 2), daemon=True)
+        other.start()
         self.pump(output, echo)
         other.join()
 
@@ -78,7 +84,8 @@ def start(job: Job, announce: Callable[[int], None]) -> "subprocess.Popen[bytes]
 
 class Keeper:
     def __init__(self, job: Job) -> None:
-        self._job, self._asked_to_stop = job, False
+        self._job = job
+        self._asked_to_stop = False
         self._slot_files: list[slots.SlotFiles] = []  # empty until the restore is over
         self._saving = threading.Lock()
         processes.own_descendants()
