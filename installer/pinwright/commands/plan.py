@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from pinwright.exports.setup import plannable
+from pinwright.exports.manifest import plannable
 from pinwright.pipeline.preview import preview
 from pinwright.ui import options
 from pinwright.ui.result import Result

@@ -13,7 +13,8 @@ import click
 from pinwright.config.address import address_of, has_key, url_of
 from pinwright.engines.interface import Plan
 from pinwright.errors import BadInput, Failed, hint
-from pinwright.exports.setup import plannable, set_up
+from pinwright.exports.manifest import plannable
+from pinwright.exports.setup import set_up
 from pinwright.machine.facts import Machine
 from pinwright.pipeline import alternatives, routers
 from pinwright.pipeline.outcome import Outcome

@@ -11,7 +11,7 @@ import click
 
 from pinwright.checks.check import DEEP_NAMES
 from pinwright.errors import BadInput, Failed
-from pinwright.exports.setup import checkable
+from pinwright.exports.manifest import checkable
 from pinwright.pipeline.validate import Validator, unreadable
 from pinwright.ui import junit, options, views
 from pinwright.ui.result import Result

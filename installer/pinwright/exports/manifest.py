@@ -6,7 +6,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from pinwright.errors import Remedy
+from pinwright.errors import BadInput, Remedy
+from pinwright.profiles.profile import profile_names
+from pinwright.request import parser
 from pinwright.request.paths import with_each_path
 from pinwright.request.request import Request
 from pinwright.request.settings import Layer
@@ -21,6 +23,7 @@ from pinwright.system.units import MIB
 ENGINES = "engines"  # the folder for archives of builds
 OWN_FILES = "files"  # and the one for the user's own files
 MODELS = "models"  # and the one for hub models, by their commit
+COPY_AGAIN = "Nothing was installed. Copy that file into the export's folder again."
 
 
 def member_file(name: str) -> str:
@@ -92,3 +95,37 @@ def resolved(request: Request) -> Request:
     del values["extra.files"]
     from_files = [layer._replace(values=values) if each is layer else each for each in request.from_files]
     return replace(request, from_files=from_files, models_folder=folder_of(layer) / MODELS)
+
+
+def members_of(request: Request) -> list[Request]:
+    """Returns the requests for the members of an exported router. They take what this run says about the engine."""
+    layer = export_in(request)
+    if not layer:
+        return []
+    shared = {key: value for key, value in request.flags.items() if key.startswith(("engine.", "validation."))}
+    found = []
+    for name in layer.values.get("server.profiles", ()):
+        path = path_inside(folder_of(layer), member_file(name))
+        own = Layer("from", str(path), parser.from_file(path))
+        found.append(replace(request, flags=shared | {"name": name}, from_files=[own], added={}, unset=()))
+    return found
+
+
+def path_inside(folder: Path, name: str) -> Path:
+    """Returns the path of a file in an export, or raises if a link leads out of the export."""
+    if not (folder / name).resolve().is_relative_to(folder.resolve()):
+        raise BadInput("outside_export", f"{folder / name} is a link to a place outside the export.", COPY_AGAIN)
+    return folder / name
+
+
+def plannable(request: Request) -> list[Request]:
+    """Returns what can be planned now. An exported router can be planned only once its members are there."""
+    members = members_of(request)
+    if {member.name for member in members} <= set(profile_names()):
+        return [resolved(request)]
+    return [resolved(member) for member in members]
+
+
+def checkable(request: Request) -> list[Request]:
+    """Returns what `validate` checks: the members of an exported router, or else the request itself."""
+    return [resolved(each) for each in members_of(request) or [request]]

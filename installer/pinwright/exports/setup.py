@@ -5,26 +5,12 @@ from dataclasses import replace
 from pinwright.checks.engine_decode import NO_KERNELS
 from pinwright.errors import Failed, Finding, Unmet, errors_in
 from pinwright.exports import manifest
-from pinwright.exports.unpack import Unpacking, members_of
+from pinwright.exports.unpack import Unpacking
 from pinwright.pipeline import nearest
 from pinwright.pipeline.outcome import Outcome
 from pinwright.pipeline.run import Setup
 from pinwright.profiles import transaction
-from pinwright.profiles.profile import Profile, profile_names
-from pinwright.request.request import Request
-
-
-def plannable(request: Request) -> list[Request]:
-    """Returns what can be planned now. An exported router can be planned only once its members are there."""
-    members = members_of(request)
-    if {member.name for member in members} <= set(profile_names()):
-        return [manifest.resolved(request)]
-    return [manifest.resolved(member) for member in members]
-
-
-def checkable(request: Request) -> list[Request]:
-    """Returns what `validate` checks: the members of an exported router, or else the request itself."""
-    return [manifest.resolved(each) for each in members_of(request) or [request]]
+from pinwright.profiles.profile import Profile
 
 
 def set_up(setup: Setup) -> Outcome:
@@ -45,7 +31,7 @@ def set_up(setup: Setup) -> Outcome:
 
 def _prepare(setup: Setup, outcome: Outcome) -> None:
     """Copies an export's files into the store, and sets up each member if it is a router."""
-    requests = members_of(setup.request)
+    requests = manifest.members_of(setup.request)
     if not setup.machine.file:
         with transaction.exclusive("setup", setup.progress):
             Unpacking(setup.machine, setup.progress).run([*requests, setup.request])

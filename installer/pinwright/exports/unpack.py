@@ -3,27 +3,24 @@
 import contextlib
 import glob
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from pinwright.engines import registry
 from pinwright.errors import BadInput, Failed
 from pinwright.exports import manifest
+from pinwright.exports.manifest import COPY_AGAIN
 from pinwright.machine.facts import Machine
 from pinwright.pipeline.proposal import propose
 from pinwright.profiles.profile import Profile
-from pinwright.request import parser
 from pinwright.request.mode import PLAN
 from pinwright.request.request import Request
-from pinwright.request.settings import Layer
 from pinwright.store import archives, builds, listed, models, web
 from pinwright.store.hub_files import Download, HubFile
 from pinwright.store.listed import Listed
 from pinwright.system import disk, home
 from pinwright.system.progress import Progress
-
-COPY_AGAIN = "Nothing was installed. Copy that file into the export's folder again."
 
 
 class Copy(NamedTuple):
@@ -51,27 +48,6 @@ class Archive(NamedTuple):
     @property
     def root(self) -> Path:
         return home.root() / "engines" / self.engine / self.source.stem
-
-
-def members_of(request: Request) -> list[Request]:
-    """Returns the requests for the members of an exported router. They take what this run says about the engine."""
-    layer = manifest.export_in(request)
-    if not layer:
-        return []
-    shared = {key: value for key, value in request.flags.items() if key.startswith(("engine.", "validation."))}
-    found = []
-    for name in layer.values.get("server.profiles", ()):
-        path = _inside(manifest.folder_of(layer), manifest.member_file(name))
-        own = Layer("from", str(path), parser.from_file(path))
-        found.append(replace(request, flags=shared | {"name": name}, from_files=[own], added={}, unset=()))
-    return found
-
-
-def _inside(folder: Path, name: str) -> Path:
-    """Returns the path of a file in an export, or raises if a link leads out of the export."""
-    if not (folder / name).resolve().is_relative_to(folder.resolve()):
-        raise BadInput("outside_export", f"{folder / name} is a link to a place outside the export.", COPY_AGAIN)
-    return folder / name
 
 
 @dataclass
@@ -114,7 +90,7 @@ class Unpacking:
         own = manifest.own_files(files)
         wanted: list[Copy | Archive] = []
         for file in files:
-            source = _inside(manifest.folder_of(layer), file.path)
+            source = manifest.path_inside(manifest.folder_of(layer), file.path)
             kind, _, name = file.path.partition("/")
             if kind == manifest.OWN_FILES:
                 wanted.append(Copy(source, file, own[name.partition("/")[0]], file.as_hub_file(name)))
