@@ -29,6 +29,8 @@ DEVICE_OVERHEAD = 640 * MIB  # the context and the libraries' workspaces, which 
 
 @dataclass(frozen=True)
 class Layout:
+    """The settings that decide where a model is placed and how much memory it takes."""
+
     context: int
     k_type: str = "f16"
     v_type: str = "f16"
@@ -42,19 +44,21 @@ class Layout:
     full_windows: bool = False
     kv_on_gpu: bool = True
     latent_values: bool = False  # older builds keep a V half for MLA too
-    few_logits: bool = False  # newer servers keep room only for the logits that they sample
+    few_logits: bool = False  # newer servers reserve memory only for the logits that they sample
     expert_cache: int = 0  # bytes
     mtp_depth: int = 0  # how many tokens the model's MTP head drafts at a time
     tensor_parallel: bool = False  # every GPU holds a part of every layer
 
     @property
     def request_context(self) -> int:
-        """`context` is that of all slots together, and they divide it unless they share one KV cache."""
+        """The context of one request. Slots divide `context` unless they share one KV cache."""
         return self.context if self.unified else self.context // self.slots
 
 
 @dataclass
 class Buffers:
+    """The bytes that the engine allocates on one device."""
+
     model: int = 0
     kv: int = 0
     compute: int = 0
@@ -71,24 +75,26 @@ def layout_of(flags: Flags, shape: Shape, vram: list[float], features: set[str])
     slots = flags.count("--parallel", -1)
     shared = slots < 1 and "shared-slots" in features
     layers = flags.count("--n-gpu-layers", ALL_LAYERS)
+    if layers < 0:
+        layers = ALL_LAYERS
     shares = [
         float(part)
         for part in flags.get("--tensor-split").replace("/", ",").split(",")
         if part.replace(".", "", 1).isdecimal()
     ]
-    flash = (
-        "--flash-attn" in flags
-        if "flash-by-default" not in features
-        else flags.get("--flash-attn") not in ("off", "0", "false", "disabled")
-    )
+    shares = (shares + [0] * len(vram))[: len(vram)]
+    if "flash-by-default" in features:
+        flash = flags.get("--flash-attn") not in ("off", "0", "false", "disabled")
+    else:
+        flash = "--flash-attn" in flags
     depth = flags.count("--spec-draft-n-max", flags.count("--draft-max", DEFAULT_MTP_DEPTH))
     return Layout(
         context=context if context > 0 else shape.trained_context,
         k_type=flags.get("--cache-type-k", "f16"),
         v_type=flags.get("--cache-type-v", "f16"),
-        gpu_layers=(ALL_LAYERS if layers < 0 else layers) if vram else 0,
+        gpu_layers=layers if vram else 0,
         cpu_experts=ALL_LAYERS if "--cpu-moe" in flags else flags.count("--n-cpu-moe", 0),
-        split=tuple((shares + [0] * len(vram))[: len(vram)] if any(shares[: len(vram)]) else vram),
+        split=tuple(shares if any(shares) else vram),
         slots=4 if shared else max(1, slots),
         unified=shared or "--kv-unified" in flags,
         ubatch=max(1, min(flags.count("--ubatch-size", 512), flags.count("--batch-size", DEFAULT_BATCH))),
@@ -104,6 +110,7 @@ def layout_of(flags: Flags, shape: Shape, vram: list[float], features: set[str])
 
 
 def kv_bytes(shape: Shape, layer: Layer, layout: Layout) -> int:
+    """Returns the size of one layer's KV cache and recurrent state, for all slots."""
     streams = 1 if layout.unified else layout.slots
     cells = round_up(round_up(layout.context, 256) // streams, 256)
     if layer.windowed and not layout.full_windows:
@@ -115,7 +122,10 @@ def kv_bytes(shape: Shape, layer: Layer, layout: Layout) -> int:
 
 
 def kv_by_layer(shape: Shape, layout: Layout) -> list[int]:
-    """A search asks this hundreds of times, and a model has only a few kinds of layer."""
+    """Lists the size of each layer's KV cache.
+
+    Each kind of layer is computed once, since a search asks this hundreds of times.
+    """
     kinds = [(layer.keys, layer.values, layer.windowed, layer.state) for layer in shape.layers]
     sizes = {
         kind: kv_bytes(shape, layer, layout) for kind, layer in dict(zip(kinds, shape.layers, strict=True)).items()
@@ -124,50 +134,57 @@ def kv_by_layer(shape: Shape, layout: Layout) -> list[int]:
 
 
 def checkpoint_bytes(shape: Shape, layout: Layout) -> int:
-    """Recurrent and sliding-window layers cannot be rewound, so the prompt cache needs checkpoints of them."""
+    """Returns the size of one checkpoint of the prompt cache.
+
+    Recurrent and sliding-window layers cannot be rewound, so the cache keeps copies of them.
+    """
     one_slot = replace(layout, context=layout.request_context, slots=1, mtp_depth=0)
     return sum(kv_bytes(shape, layer, one_slot) for layer in shape.layers if layer.windowed or layer.state)
 
 
 def least_vram(shape: Shape, layout: Layout) -> int:
-    """A quick lower bound on what it takes to hold the whole model on GPUs."""
+    """Returns a quick lower bound on the VRAM that holds the whole model."""
     weights = sum(layer.dense + layer.experts for layer in shape.layers) + shape.head_bytes
     return weights + (sum(kv_by_layer(shape, layout)) if layout.kv_on_gpu else 0)
 
 
 def mtp_bytes(shape: Shape, layout: Layout) -> int:
-    """What an MTP head takes beside its weights: a compute buffer, and one layer's KV cache in f16."""
+    """Returns what an MTP head takes beside its weights: a compute buffer, and one layer's KV cache in f16."""
     return MTP_WORK + 2 * layout.context * max(layer.keys + layer.values for layer in shape.layers)
 
 
 def compute_bytes(shape: Shape, layout: Layout) -> int:
-    """The graph's peak: a batch's mask and hidden states, beside the largest of its logits, a layer and attention."""
-    rows, cells = min(layout.ubatch, layout.context), round_up(layout.context, 256)
-    peak = max(
-        0 if layout.few_logits else shape.vocabulary, shape.activations, 0 if layout.flash else cells * shape.heads
-    )
+    """Returns the size of the compute buffer, which is the graph's peak.
+
+    That is a batch's mask and hidden states, plus the largest of its logits, a layer's activations and attention.
+    """
+    rows = min(layout.ubatch, layout.context)
+    cells = round_up(layout.context, 256)
+    logits = 0 if layout.few_logits else shape.vocabulary
+    attention = 0 if layout.flash else cells * shape.heads
+    peak = max(logits, shape.activations, attention)
     return rows * (4 * (peak + 5 * shape.width) + cells * (2 if layout.flash else 4))
 
 
 def scratch_bytes(shape: Shape, layout: Layout) -> int:
-    """A GPU's kernels keep an 8-bit copy of a layer's activations, in a pool that the engine does not log."""
+    """Returns the VRAM of the kernels' 8-bit copy of a layer's activations, which the engine does not log."""
     return min(layout.ubatch, layout.context) * shape.activations
 
 
 def copied_expert_bytes(shape: Shape, layout: Layout) -> int:
-    """During prefill, experts that are kept in RAM are copied to the first GPU, one tensor at a time."""
+    """Returns the VRAM through which prefill copies experts from RAM, one tensor at a time."""
     in_ram = max(0, layout.cpu_experts, len(shape.layers) + 1 - layout.gpu_layers)
     moved = [layer.on_host for layer in shape.layers] + [layer.experts for layer in shape.layers[:in_ram]]
     return max(moved) // 3
 
 
 def resident_lookup(shape: Shape) -> int:
-    """The bytes of the per-layer embedding table that are loaded. A large table stays on disk."""
+    """Returns how much of the per-layer embedding table is loaded. A large table stays on disk."""
     return shape.lookup_bytes if shape.lookup_bytes <= LAZY_ABOVE else 0
 
 
 def gpu_of_layers(shape: Shape, gpu_layers: int, split: tuple[float, ...]) -> list[int | None]:
-    """The index of the GPU that holds each layer, and last the output layer. None stands for the host."""
+    """Lists the index of the GPU that holds each layer, and last the output layer. None is the host."""
     count = len(shape.layers) + 1
     offloaded = min(gpu_layers, count) if split else 0
     in_ram: list[int | None] = [None] * (count - offloaded)
@@ -178,7 +195,7 @@ def gpu_of_layers(shape: Shape, gpu_layers: int, split: tuple[float, ...]) -> li
 
 
 def buffers(shape: Shape, layout: Layout) -> tuple[Buffers, list[Buffers]]:
-    """The host's buffers, and each GPU's."""
+    """Estimates the host's buffers and each GPU's."""
     host = Buffers(model=shape.embedding_bytes + resident_lookup(shape) + sum(layer.on_host for layer in shape.layers))
     devices = [Buffers() for _ in layout.split]
     places = [host if n is None else devices[n] for n in gpu_of_layers(shape, layout.gpu_layers, layout.split)]
@@ -186,8 +203,10 @@ def buffers(shape: Shape, layout: Layout) -> tuple[Buffers, list[Buffers]]:
     for n, (layer, kv) in enumerate(zip(shape.layers, kv_by_layer(shape, layout), strict=True)):
         device = places[n]
         device.model += layer.dense
-        (host if n < layout.cpu_experts else device).model += layer.experts
-        (device if layout.kv_on_gpu else host).kv += kv
+        experts_device = host if n < layout.cpu_experts else device
+        experts_device.model += layer.experts
+        kv_device = device if layout.kv_on_gpu else host
+        kv_device.kv += kv
     places[-1].model += (
         shape.head_bytes if offloaded or shape.architecture in CATALOGUE.doubled_embeddings else shape.output_bytes
     )

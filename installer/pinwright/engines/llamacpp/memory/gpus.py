@@ -21,7 +21,10 @@ T = TypeVar("T")
 
 
 def _usable(machine: Machine, backend: str, listed: Sequence[Gpu]) -> list[Gpu]:
-    """`listed` are the devices as the build itself names them, which is better than our guess of their order."""
+    """Lists the GPUs that a backend can use.
+
+    `listed` are the devices as the build itself names them, which is better than our guess of their order.
+    """
     if backend in ("cpu", "cuda"):
         return machine.nvidia if backend == "cuda" else []
     usable = [gpu for gpu in machine.gpus if backend != "rocm" or gpu.vendor == "amd"]
@@ -43,7 +46,9 @@ def candidates_for(machine: Machine, settings: Settings, backend: str, listed: S
 def gpus_of(facts: Facts) -> list[Gpu]:
     """Lists the GPUs that the engine takes where nothing is searched: an integrated one only if there is no other."""
     gpus = candidates_for(facts.machine, facts.settings, facts.build.backend, facts.build.devices)
-    return gpus if facts.settings["engine.gpus"] else [gpu for gpu in gpus if not gpu.shares_ram] or gpus[:1]
+    if facts.settings["engine.gpus"]:
+        return gpus
+    return [gpu for gpu in gpus if not gpu.shares_ram] or gpus[:1]
 
 
 def gpus_in(facts: Facts, flags: Flags, env: Mapping[str, str]) -> list[Gpu]:
@@ -76,12 +81,13 @@ def by_name(table: Mapping[str, T], gpu: Gpu) -> T | None:
 
 
 def carve_out(machine: Machine, gpu: Gpu) -> int:
-    """The memory that the firmware sets aside for an integrated AMD GPU. The system does not count it as RAM."""
+    """Returns the memory that the firmware sets aside for an integrated AMD GPU, which is not counted as RAM."""
     own = (each for each in machine.gpus if each.vendor == gpu.vendor == "amd" and each.shares_ram)
     return int(GIB * max((each.vram_gib or 0 for each in own), default=0)) if gpu.shares_ram else 0
 
 
 def capacity(machine: Machine, gpu: Gpu) -> int:
+    """Returns the bytes that a GPU can hold: its VRAM, or for an integrated one its share of RAM."""
     if not gpu.shares_ram:
         return int(GIB * (gpu.vram_gib or SMALLEST_GPU_GIB))
     if gpu.vendor == "apple" or (gpu.vendor == "nvidia" and gpu.vram_gib):
@@ -93,7 +99,7 @@ def capacity(machine: Machine, gpu: Gpu) -> int:
 
 
 def budgets(machine: Machine, settings: Settings, gpus: list[Gpu]) -> list[int]:
-    """The VRAM that the engine's buffers may take on each GPU, after a fixed reserve for the desktop."""
+    """Returns the VRAM that the engine's buffers may take on each GPU, after a fixed reserve for the desktop."""
     reserve = int(1.5 * GIB) if machine.wddm else GIB
     limit = settings["memory.vram_limit_gib"]
     return [
@@ -103,7 +109,7 @@ def budgets(machine: Machine, settings: Settings, gpus: list[Gpu]) -> list[int]:
 
 
 def shared_with_ram(machine: Machine, gpus: list[Gpu], on_devices: list[Buffers]) -> int:
-    """The bytes on integrated GPUs that also count as RAM."""
+    """Returns the bytes on integrated GPUs that also count as RAM."""
     integrated = [(gpu, buffers) for gpu, buffers in zip(gpus, on_devices, strict=True) if gpu.shares_ram]
     return sum(max(0, buffers.total - carve_out(machine, gpu)) for gpu, buffers in integrated)
 
@@ -112,19 +118,24 @@ OLDEST_DRIVER = 525
 
 
 def _gpus_by_backend(machine: Machine, built: set[str] | None) -> dict[str, list[Gpu]]:
-    """`built` is what a given binary has. Its GPU counts even when hidden, so that the decode reports the loss."""
-    devices = [gpu for gpu in machine.nvidia if gpu.visible or built]
+    """Maps each usable backend to the GPUs that it would drive.
+
+    `built` are the backends of a given binary. Its GPU counts even when hidden, so that the decode reports the loss.
+    """
     others = [gpu for gpu in machine.gpus if gpu.vendor != "nvidia" or built]
-    options = [
-        ("cuda", devices if (machine.driver_major or OLDEST_DRIVER) >= OLDEST_DRIVER and machine.wsl != 1 else []),
-        ("metal", [gpu for gpu in others if gpu.vendor == "apple"]),
-        ("rocm", [gpu for gpu in others if gpu.vendor == "amd"] if built else []),
-        ("vulkan", others if machine.os != "macos" and not machine.wsl else []),
-    ]
-    return {backend: gpus for backend, gpus in options if gpus and (built is None or backend in built)}
+    options = {}
+    if (machine.driver_major or OLDEST_DRIVER) >= OLDEST_DRIVER and machine.wsl != 1:
+        options["cuda"] = [gpu for gpu in machine.nvidia if gpu.visible or built]
+    options["metal"] = [gpu for gpu in others if gpu.vendor == "apple"]
+    if built:
+        options["rocm"] = [gpu for gpu in others if gpu.vendor == "amd"]
+    if machine.os != "macos" and not machine.wsl:
+        options["vulkan"] = others
+    return {backend: gpus for backend, gpus in options.items() if gpus and (built is None or backend in built)}
 
 
 def backends_of(machine: Machine) -> list[str]:
+    """Lists the GPU backends that a managed build could use on this machine."""
     return list(_gpus_by_backend(machine, None))
 
 
@@ -139,10 +150,7 @@ def best_backend(machine: Machine, built: set[str] | None = None) -> tuple[str, 
     if machine.nvidia and machine.wsl == 1:
         return "cpu", "WSL 1 has no CUDA"
     if machine.nvidia and built is None:
-        return (
-            "cpu",
-            f"driver {machine.driver} is older than {OLDEST_DRIVER}"
-            if any(gpu.visible for gpu in machine.nvidia)
-            else "CUDA_VISIBLE_DEVICES hides every GPU",
-        )
+        if any(gpu.visible for gpu in machine.nvidia):
+            return "cpu", f"driver {machine.driver} is older than {OLDEST_DRIVER}"
+        return "cpu", "CUDA_VISIBLE_DEVICES hides every GPU"
     return "cpu", "this build has no backend for the GPU" if machine.gpus else "no GPU was found"

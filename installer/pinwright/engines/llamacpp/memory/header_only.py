@@ -21,11 +21,12 @@ TRIAL_HOLE = 16 * MIB
 
 
 def _allow_holes(file: IO[bytes]) -> bool:
-    """Some file systems would write every zero."""
+    """Makes a file sparse, and returns whether that worked. Some file systems would write every zero."""
     if sys.platform == "win32":
         import msvcrt
 
-        handle, returned = ctypes.c_void_p(msvcrt.get_osfhandle(file.fileno())), ctypes.c_uint32()
+        handle = ctypes.c_void_p(msvcrt.get_osfhandle(file.fileno()))
+        returned = ctypes.c_uint32()
         return bool(
             ctypes.windll.kernel32.DeviceIoControl(
                 handle, FSCTL_SET_SPARSE, None, 0, None, 0, ctypes.byref(returned), None
@@ -47,8 +48,12 @@ def _header_bytes(repo: str, revision: str, name: str, length: int) -> bytes:
 
 @contextlib.contextmanager
 def of(download: Download, name: str) -> Iterator[Path | None]:
-    """The first shard of the download's file of that name, or None where the disk cannot hold a hole."""
-    (cache_folder := home.root() / "cache").mkdir(parents=True, exist_ok=True)
+    """Writes temporary sparse copies of a hub file's shards, with only their headers, and yields the first.
+
+    Yields None where the disk does not support sparse files.
+    """
+    cache_folder = home.root() / "cache"
+    cache_folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="sizing-", dir=cache_folder) as folder:
         paths = []
         for shard in shards_of(download, name):

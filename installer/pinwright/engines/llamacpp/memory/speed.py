@@ -48,19 +48,19 @@ class Hardware(NamedTuple):
 
 
 def depth_for(use: str | None, context: int) -> int:
-    """How many tokens the context usually holds while the model answers."""
+    """Returns how many tokens the context usually holds while the model answers."""
     return min(context, AGENT_DEPTH if use == "coding" else USUAL_DEPTH)
 
 
 def ratings(gpu: Gpu, ram_gbps: float = RATES.cpu.usual_ram_gbps) -> tuple[float, float]:
-    """A GPU's bandwidth in GB/s, and its TFLOPS."""
+    """Returns a GPU's bandwidth in GB/s, and its TFLOPS."""
     unknown = RATES.unknown_integrated_gpu if gpu.shares_ram else RATES.unknown_gpu
     bandwidth, tflops = by_name(RATES.gpus, gpu) or unknown
     return gpu.bandwidth_gbps or bandwidth or ram_gbps, tflops
 
 
 def _correction(machine: Machine, name: str, rated_gbps: float) -> float:
-    """The factor by which a real decode was faster than its estimate."""
+    """Returns the factor by which a real decode was faster than its estimate."""
     factor = machine.speeds.get(name, rated_gbps) / rated_gbps
     return min(max(factor, WORST_CORRECTION), BEST_CORRECTION)
 
@@ -149,7 +149,7 @@ def _as_one(hardware: Hardware) -> Processor:
 
 
 def _holders(hardware: Hardware, shape: Shape, layout: Layout) -> list[Processor | None]:
-    """The GPU that holds each layer, and last the output layer. None stands for the CPU."""
+    """Lists the GPU that holds each layer, and last the output layer. None stands for the CPU."""
     gpus = [_as_one(hardware)] if layout.tensor_parallel and hardware.gpus else hardware.gpus
     split = layout.split if len(layout.split) == len(gpus) else (1,) * len(gpus)
     return [None if n is None else gpus[n] for n in gpu_of_layers(shape, layout.gpu_layers, split)]
@@ -195,7 +195,7 @@ def _decode_time(hardware: Hardware, shape: Shape, layout: Layout, depth: int) -
 
 
 def _prefill_time(hardware: Hardware, shape: Shape, layout: Layout, depth: int) -> float:
-    """The seconds that one token takes. Weights in RAM are copied to the first GPU once for each micro-batch."""
+    """Estimates one token's seconds. Weights in RAM are copied to the first GPU for each micro-batch."""
     first = hardware.gpus[0] if hardware.gpus else hardware.cpu
     weights_per_byte = 8 / shape.bits
     has_experts = shape.has_experts
@@ -214,20 +214,27 @@ def _prefill_time(hardware: Hardware, shape: Shape, layout: Layout, depth: int) 
             copied += layer.dense + layer.experts
         elif n < layout.cpu_experts:
             copied += layer.experts
-    return seconds + copied / hardware.bus / layout.ubatch if hardware.gpus else seconds
+    if hardware.gpus:
+        seconds += copied / hardware.bus / layout.ubatch
+    return seconds
 
 
 def _mtp_gain(hardware: Hardware, shape: Shape, layout: Layout) -> float:
+    """Returns the factor by which drafting with the MTP head speeds up decode."""
     gain = RATES.mtp_gain[min(layout.mtp_depth, len(RATES.mtp_gain) - 1)] if hardware.gains_from_mtp else 1
     return 1 + (gain - 1) * (RATES.moe_mtp_share if shape.active_share else 1)
 
 
 def decode_speed(hardware: Hardware, shape: Shape, layout: Layout, depth: int = USUAL_DEPTH) -> float:
+    """Estimates the tokens/s of decode, with `depth` tokens already in the context."""
     return _mtp_gain(hardware, shape, layout) / max(1e-6, sum(_decode_time(hardware, shape, layout, depth)))
 
 
 def decode_range(hardware: Hardware, shape: Shape, layout: Layout, depth: int) -> tuple[float, float] | None:
-    """The slowest and the fastest decode to expect, where much of the time goes to hardware that we know little of."""
+    """Estimates the slowest and the fastest decode, or returns None if they are close.
+
+    They differ where much of the time goes to hardware that we know little of.
+    """
     time = _decode_time(hardware, shape, layout, depth)
     gpu_doubt = max((gpu.doubt for gpu in hardware.gpus), default=1)
     longest = time.gpu * gpu_doubt + time.cpu * hardware.cpu.doubt
@@ -239,6 +246,7 @@ def decode_range(hardware: Hardware, shape: Shape, layout: Layout, depth: int) -
 
 
 def estimate(hardware: Hardware, shape: Shape, layout: Layout, depth: int = USUAL_DEPTH) -> Speed:
+    """Estimates the speeds of prefill and decode, with `depth` tokens already in the context."""
     prefill = 1 / max(1e-6, _prefill_time(hardware, shape, layout, depth))
     return Speed(prefill, decode_speed(hardware, shape, layout, depth))
 
