@@ -19,10 +19,13 @@ from pinwright.system.units import round_up
 
 LOWEST_REAL_BUILD = 1000  # packagers print the commit count of their own repository, or 0 or 1
 DEVICE_NAMES = {"cuda": "CUDA", "vulkan": "Vulkan", "rocm": "ROCm", "metal": "MTL|Metal"}
+HOST = ("CPU", "AMX", "BLAS")  # how the names of buffers in RAM start
+HELP_LINE = re.compile(r"^((?:-[\w.-]+, +)*--?\w[\w.-]*)((?: [^ \n]+)*)(.*(?:\n {8}.*)?)", re.MULTILINE)
 REFUSAL = re.compile(r'invalid argument: (\S+)|error while handling argument "([^"]+)".*')
 
 
 def recorded_version(exe: Path) -> str | None:
+    """Returns the version that conda recorded, if conda installed this binary."""
     for prefix in exe.resolve().parents[:3]:
         for record in (prefix / "conda-meta").glob("llama.cpp-[0-9]*.json"):
             return str(json.loads(record.read_bytes())["version"])
@@ -30,6 +33,7 @@ def recorded_version(exe: Path) -> str | None:
 
 
 def printed_version(text: str) -> str | None:
+    """Reads the build number, or else the version, from the output of --version."""
     match = re.search(r"^version: (\d+(?:\.\d+\.\d+)?)\S*(?: \(build (\d+))?", text, re.MULTILINE)
     if not match:
         return None
@@ -48,31 +52,31 @@ def environment(env: Mapping[str, str]) -> dict[str, str]:
 
 
 def said(exe: PurePath | str, *words: str, env: Mapping[str, str] | None = None) -> tuple[int | None, str]:
+    """Runs the binary with these arguments, and returns its exit code and its output."""
     return ask([*command(exe), *words], environment(env or {}))
 
 
 def help_entries(text: str) -> list[tuple[list[str], int]]:
-    """Each flag's spellings, long one first, and how many values it takes. A line may hold a flag and its opposite."""
+    """Reads --help. Returns each flag's spellings, the long ones first, and how many values it takes."""
     entries = []
-    for names, values, rest in re.findall(
-        r"^((?:-[\w.-]+, +)*--?\w[\w.-]*)((?: [^ \n]+)*)(.*(?:\n {8}.*)?)", text, re.M
-    ):
+    for names, values, rest in HELP_LINE.findall(text):
         if "has been removed" in values + rest:
             continue
-        words = names.replace(",", " ").split()
-        opposite = [
-            at
-            for at, word in enumerate(words)
-            if at and word.startswith("--no-") and not words[0].startswith(("--no-", "-n"))
-        ]
-        cut = opposite[0] - (not words[opposite[0] - 1].startswith("--")) if opposite else len(words)
         count = 2 if re.fullmatch(r" [A-Z_]+ [A-Z_]+", values) else int(bool(values))
-        entries += [
-            (sorted(group, key=lambda word: not word.startswith("--")), count)
-            for group in (words[:cut], words[cut:])
-            if group
-        ]
+        for group in _flag_and_opposite(names.replace(",", " ").split()):
+            entries.append((sorted(group, key=lambda word: not word.startswith("--")), count))
     return entries
+
+
+def _flag_and_opposite(words: list[str]) -> list[list[str]]:
+    """Divides a line's spellings between two flags, as in `-kvo, --kv-offload, -nkvo, --no-kv-offload`."""
+    negated = [at for at, word in enumerate(words) if word.startswith("--no-")]
+    if not negated or words[0].startswith(("--no-", "-n")):
+        return [words]
+    cut = negated[0]
+    if not words[cut - 1].startswith("--"):
+        cut -= 1  # the opposite's short spelling comes before its long one
+    return [group for group in (words[:cut], words[cut:]) if group]
 
 
 def listed_flags(exe: PurePath | str) -> list[tuple[list[str], int]]:
@@ -81,7 +85,7 @@ def listed_flags(exe: PurePath | str) -> list[tuple[list[str], int]]:
 
 
 def devices(exe: PurePath | str, backend: str) -> list[Gpu]:
-    """The backend's GPUs, numbered as the binary numbers them."""
+    """Lists the backend's GPUs, numbered as the binary numbers them."""
     # Whether a Vulkan device is integrated is a debug message.
     text = said(exe, *(["--verbose"] if backend == "vulkan" else []), "--list-devices")[1]
     unified = dict(re.findall(r"ggml_vulkan: (\d+) = .*\| uma: (\d)", text))
@@ -99,8 +103,9 @@ def devices(exe: PurePath | str, backend: str) -> list[Gpu]:
 
 
 def why_useless(exe: PurePath | str, backend: str) -> str | None:
-    """Why a build cannot be used here, if so. A GPU backend that lacks a library is skipped silently, so starting
-    proves too little.
+    """Says why a build cannot be used here, if so.
+
+    A GPU backend that lacks a library is skipped silently, so starting proves too little.
     """
     code, text = said(exe, "--version")
     if code != 0 and "using config file" not in text:
@@ -112,13 +117,16 @@ def why_useless(exe: PurePath | str, backend: str) -> str | None:
 
 
 def knows_architecture(exe: PurePath | str, architecture: str) -> bool | None:
-    """No flag lists the architectures, so the server is given a file that holds only the name. Its error shows
-    whether it knows it.
+    """Whether the binary can load this architecture. None if it does not tell.
+
+    No flag lists the architectures, so the server is given a file that holds only the name, and its error is read.
     """
-    key, name = b"general.architecture", architecture.encode()
+    key = b"general.architecture"
+    name = architecture.encode()
     header = struct.pack("<4sIQQQ", b"GGUF", 3, 0, 1, len(key)) + key + struct.pack("<IQ", 8, len(name)) + name
     with tempfile.TemporaryDirectory(prefix="pinwright-") as scratch:
-        (path := Path(scratch, "name.gguf")).write_bytes(header.ljust(round_up(len(header), 32), b"\0"))
+        path = Path(scratch, "name.gguf")
+        path.write_bytes(header.ljust(round_up(len(header), 32), b"\0"))
         words = [*command(exe), "--model", str(path), "--host", "127.0.0.1", "--port", "0"]
         for _ in range(3):  # now and then it exits before its log is written
             code, text = programs.run(words, programs.environment(TEMPLATE.scrub_env, {}), timeout=8)
@@ -145,30 +153,29 @@ def behaves_like(entries: list[tuple[list[str], int]]) -> str | None:
 
 
 def gpu_backends(exe: Path) -> set[str] | None:
-    """The backends whose libraries lie with the binary; None for a static build, which does not show."""
+    """Returns the backends whose libraries are beside the binary, or None for a static build, which has none."""
     folder = exe.resolve().parent
     names = " ".join(path.name for place in (folder, folder.parent / "lib") for path in place.glob("*ggml-*"))
-    return (
-        {
-            {"hip": "rocm", "sycl": "vulkan"}.get(name, name)
-            for name in re.findall("ggml-(cuda|vulkan|metal|hip|sycl)", names)
-        }
-        if names
-        else None
-    )
+    if not names:
+        return None
+    found = re.findall("ggml-(cuda|vulkan|metal|hip|sycl)", names)
+    return {{"hip": "rocm", "sycl": "vulkan"}.get(name, name) for name in found}
 
 
 def refusal(build: Build, launch: Launch) -> Refusal | None:
-    """Arguments are parsed left to right, so with --version last the binary checks them all and loads nothing."""
+    """Asks the binary whether it accepts a command line, and returns what it refuses.
+
+    Arguments are parsed left to right, so with --version last the binary checks them all and loads nothing.
+    """
     if not build.ready:
         return None
     # Parsing --log-file empties that file, and the preset file is not written until the start.
     quiet = Flags.parse(launch.argv, TEMPLATE).without({"--log-file", "--models-preset"}).words
     code, output = ask([*quiet, "--version"], environment_of(launch), launch.cwd)
-    match = REFUSAL.search(output) if code else None
-    if code and not match and (files := re.findall(r"using config file: (.*)", output)):
+    if not code:
+        return None
+    if match := REFUSAL.search(output):
+        return Refusal(match[1] or match[2], match[0])
+    if files := re.findall(r"using config file: (.*)", output):
         return Refusal(files[-1], f"it holds a value that the engine cannot read ({output.strip().splitlines()[-1]})")
-    return Refusal(match[1] or match[2], match[0]) if match else None
-
-
-HOST = ("CPU", "AMX", "BLAS")
+    return None

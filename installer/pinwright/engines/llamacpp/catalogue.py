@@ -57,12 +57,12 @@ class Entry(Data):
         return _model_name(self.repo)
 
     def tag_named(self, quant: str) -> str | None:
-        """The repository's own spelling of a quant. As in llama.cpp, Q4_K_M also finds UD-Q4_K_M."""
+        """Returns the repository's own spelling of a quant. As in llama.cpp, Q4_K_M also finds UD-Q4_K_M."""
         sizes = self.sizes
         return next((tag for tag in (quant.upper(), f"UD-{quant.upper()}") if tag in sizes), None)
 
     def quants_near(self, quant: str, count: int = 3) -> list[str]:
-        """The quants whose bit width is nearest to that of `quant`, and among those the most alike in name."""
+        """Returns the quants that are nearest to `quant` in bit width, and then in name."""
 
         def distance(tag: str) -> tuple[int, float]:
             return abs(_bit_width(tag) - _bit_width(quant)), -SequenceMatcher(None, tag, quant.upper()).ratio()
@@ -94,15 +94,16 @@ class Catalogue(Data):
         return {name: build for build, names in self.architectures.items() for name in names.split()}
 
     def entry(self, model_id: str) -> Entry | None:
-        """By its id or its repository, with or without a quant. A file's name may be another model's."""
+        """Finds a model by its id or its repository, with or without a quant. A file's name may be another model's."""
         wanted, _, quant = (part.strip() for part in model_id.lower().partition(":"))
         found = (entry for entry in self.models if wanted in (entry.id, entry.repo.lower()))
         return None if quant.endswith(".gguf") else next(found, None)
 
     def original(self, model_id: str) -> Entry | None:
-        """The entry for this model, or for the one of which this repository is another publisher's copy."""
+        """Finds the entry for this model, or for the one of which this repository is another publisher's copy."""
         repo = model_id.partition(":")[0].strip()
-        if (entry := self.entry(repo)) or repo.count("/") != 1 or repo.lower().endswith(".gguf"):
+        entry = self.entry(repo)
+        if entry or repo.count("/") != 1 or repo.lower().endswith(".gguf"):
             return entry
         name = _model_name(repo)
         # Some publishers put the maker first, as in Qwen_Qwen3.5-9B and Qwen.Qwen3.5-9B.
@@ -110,13 +111,13 @@ class Catalogue(Data):
         return next((each for each in self.models if each.model_name in names), None)
 
     def sampling_flags(self, model_id: str, use: str | None) -> list[str]:
-        """The sampling values that the model's makers advise."""
+        """Returns the sampling values that the model's makers advise."""
         entry = self.original(model_id)
         name = entry.sampling if entry else ""
         return (self.sampling.get(f"{name}:{use}") or self.sampling.get(name, "")).split()
 
     def bytes_at(self, entry: Entry, quant: str) -> int | None:
-        """None for a quant that the repository does not have."""
+        """Returns a quant's size, or None if the repository does not have it."""
         return entry.sizes.get(entry.tag_named(quant) or "")
 
 

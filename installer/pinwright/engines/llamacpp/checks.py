@@ -33,6 +33,7 @@ LIKENESSES = [
 
 
 def for_model(flags: Flags, shape: Shape | None, context: int, check_answer: bool) -> list[Question]:
+    """Returns the questions that suit the model: ranking, embedding or counting, and an image if it can see."""
     if "--reranking" in flags:
         body = {
             "query": "What is the capital of France?",
@@ -41,7 +42,7 @@ def for_model(flags: Flags, shape: Shape | None, context: int, check_answer: boo
         return [Question([{"path": "/v1/rerank", "body": body}], _judge_ranking, "it ranked correctly")]
     if "--embedding" in flags:
         request = {"path": "/v1/embeddings", "body": {"input": [text for row in LIKENESSES for text in row]}}
-        return [Question([request], _judge_likeness, "it told like meanings from like words")]
+        return [Question([request], _judge_likeness, "a related sentence ranked above an unrelated one")]
     chunk = flags.count("--ubatch-size", 512)
     raw = GREEDY | {"n_predict": 16}
     if not check_answer or (shape and not shape.chat_template and "--chat-template-file" not in flags):
@@ -76,13 +77,14 @@ def _judge_likeness(reply: Any) -> str | None:
     for at, (text, same, other) in enumerate(LIKENESSES):
         first, second, third = vectors[3 * at : 3 * at + 3]
         if likeness(first, second) <= likeness(first, third):
-            return f"it holds {text!r} to be no nearer to {same!r} than to {other!r}"
+            return f"it rated {text!r} as no more similar to {same!r} than to {other!r}"
     return None
 
 
 def _green_strip(width: int = 448, height: int = 112) -> str:
-    """A PNG as a data URL. It is a strip because some models cut an image into tiles, and a square would make
-    three times as many.
+    """Returns a green PNG as a data URL.
+
+    It is a strip because some models cut an image into tiles, and a square would make three times as many.
     """
 
     def chunk(kind: bytes, data: bytes) -> bytes:
@@ -95,7 +97,7 @@ def _green_strip(width: int = 448, height: int = 112) -> str:
 
 
 def _look_at_image() -> Question:
-    """The image is green, because a model that cannot see guesses white, blue or red."""
+    """Asks for an image's colour. It is green, because a model that cannot see guesses white, blue or red."""
 
     def fault(reply: Any) -> str | None:
         text = read_answer(reply).text
@@ -116,7 +118,10 @@ TOLERANCE = 0.15
 
 
 def logged_buffers(log: str, has_draft: bool = False) -> Counter[tuple[str, str]]:
-    """Bytes by (device, kind), of the main model's last load: --fit makes a trial one first, and a draft follows."""
+    """Returns the bytes that the main model's last load logged, by device and kind.
+
+    --fit makes a trial load first, and a draft model's load follows.
+    """
     loads = log.split("loaded meta data with")
     if has_draft and len(loads) > 2:
         loads.pop()
@@ -129,50 +134,57 @@ def logged_buffers(log: str, has_draft: bool = False) -> Counter[tuple[str, str]
 
 def read_run(plan: Plan, observed: Observed) -> Review:
     """Compares the log with the plan. llama-server's worst failures leave it healthy, and only slow."""
-    log, reports, decode_tps = observed
-    logged, expected = logged_buffers(log, "--model-draft" in plan.flags), plan.footprint.expected
-    measured: Counter[str] = Counter(kv=0, gpu_model=0, pinned_model=0) if logged else Counter()
-    for (device, kind), count in logged.items():
-        on_host = device.startswith(HOST) or device.endswith("_Host")
-        measured["ram" if on_host else "gpu_buffers"] += count
-        if kind == "KV":
-            measured["kv"] += count
-        elif kind == "model" and not on_host:
-            measured["gpu_model"] += count
-        elif kind == "model" and device == "CUDA_Host":
-            measured["pinned_model"] += count
-    measured["chat_page"] = int(isinstance(reports.get(CHAT_PAGE), str) and "Not Found" not in reports[CHAT_PAGE])
-    symptoms, notes = [], []
+    logged = logged_buffers(observed.log, "--model-draft" in plan.flags)
+    expected = plan.footprint.expected
+    measured = _totals(logged)
+    page = observed.reports.get(CHAT_PAGE)
+    measured["chat_page"] = int(isinstance(page, str) and "Not Found" not in page)
+    symptoms = []
     if logged and expected.get("gpu_model") and not measured["gpu_model"]:
-        symptoms.append(
-            ("no_usable_gpu", f"{size(expected['gpu_model'])} of weights were planned on the GPU, and none is there")
-        )
+        evidence = f"{size(expected['gpu_model'])} of weights were planned on the GPU, and none is there"
+        symptoms.append(("no_usable_gpu", evidence))
     elif logged and expected.get("pinned_model") and not measured["pinned_model"]:
-        symptoms.append(
-            ("silent_pin_fallback", f"{size(expected['pinned_model'])} planned as CUDA_Host is a CPU buffer")
-        )
+        evidence = f"{size(expected['pinned_model'])} planned as CUDA_Host is a CPU buffer"
+        symptoms.append(("silent_pin_fallback", evidence))
+    notes = []
     for key, what in (("kv", "KV cache"), ("gpu_model", "weights on the GPU")):
         if measured[key] and expected.get(key) and abs(measured[key] / expected[key] - 1) > TOLERANCE:
-            notes.append(
-                Finding(
-                    "plan_differs",
-                    "info",
-                    f"The engine's {what}: {size(measured[key])}, where {size(expected[key])} was planned.",
-                )
-            )
+            message = f"The engine's {what}: {size(measured[key])}, where {size(expected[key])} was planned."
+            notes.append(Finding("plan_differs", "info", message))
+    notes += _slow_cpu_build(plan, observed.log)
+    return Review(symptoms, notes, dict(measured), footprint.speeds(plan.facts, plan.config, observed.decode_tps))
+
+
+def _totals(logged: Counter[tuple[str, str]]) -> Counter[str]:
+    """Adds the logged buffers up under the names that a footprint's `expected` uses."""
+    totals: Counter[str] = Counter(kv=0, gpu_model=0, pinned_model=0) if logged else Counter()
+    for (device, kind), count in logged.items():
+        on_host = device.startswith(HOST) or device.endswith("_Host")
+        totals["ram" if on_host else "gpu_buffers"] += count
+        if kind == "KV":
+            totals["kv"] += count
+        elif kind == "model" and not on_host:
+            totals["gpu_model"] += count
+        elif kind == "model" and device == "CUDA_Host":
+            totals["pinned_model"] += count
+    return totals
+
+
+def _slow_cpu_build(plan: Plan, log: str) -> list[Finding]:
+    """Warns if the CPU does some of the work with a build that does not use its AVX2."""
     system = re.search(r"system_info: .*", log)
-    lacking = [
-        f
-        for f in ("avx2", "avx512")
-        if f in (plan.machine.cpu.features or ()) and system and f"{f.upper()} = 1" not in system[0]
+    is_already_said = any(finding.cause == "slow_build" for finding in plan.findings)
+    if not system or is_already_said or not plan.footprint.expected.get("cpu_weights"):
+        return []
+    offered = [name.upper() for name in ("avx2", "avx512") if name in (plan.machine.cpu.features or ())]
+    unused = [name for name in offered if f"{name} = 1" not in system[0]]
+    if "AVX2" not in unused:
+        return []
+    message = (
+        f"This build uses no {' or '.join(unused)}, which this CPU has, so the part that runs on the CPU is slower "
+        "than it could be."
+    )
+    setting = "engine.source=compile" if plan.build.managed else "engine.path=auto"
+    return [
+        Finding("slow_cpu_build", "warning", message, hint("For one that does", "setup", "--update", "--set", setting))
     ]
-    said = any(finding.cause == "slow_build" for finding in plan.findings)
-    if "avx2" in lacking and expected.get("cpu_weights") and not said:
-        message = (
-            f"This build uses no {' or '.join(lacking).upper().replace(' OR ', ' or ')}, which this CPU has, so the "
-            "part that runs on the CPU is slower than it could be."
-        )
-        flags = "engine.source=compile" if plan.build.managed else "engine.path=auto"
-        remedy = hint("For one that does", "setup", "--update", "--set", flags)
-        notes.append(Finding("slow_cpu_build", "warning", message, remedy))
-    return Review(symptoms, notes, dict(measured), footprint.speeds(plan.facts, plan.config, decode_tps))

@@ -18,6 +18,7 @@ TIGHT_RAM = 2 / 3  # the share of the score that the spare RAM keeps
 
 
 def about_choice(facts: Facts, choice: Choice) -> Iterator[Finding]:
+    """Yields findings on a GPU that the search left out, on tight RAM, and on an agent's slow first request."""
     machine = facts.machine
     gpus = choice.devices.gpus
     if facts.build.backend != "cpu" and not gpus and "--device" not in facts.intent.fixed:
@@ -36,7 +37,8 @@ def about_choice(facts: Facts, choice: Choice) -> Iterator[Finding]:
     if facts.settings["model.use"] == "coding" and not facts.model.embeds:
         tokens = min(FIRST_REQUEST, choice.layout.request_context)
         rated = speed.estimate(speed.hardware_of(machine, gpus), choice.quant.shape, choice.layout, tokens // 2)
-        if (minutes := tokens / rated.prefill / 60) >= MANY_MINUTES:
+        minutes = tokens / rated.prefill / 60
+        if minutes >= MANY_MINUTES:
             message = (
                 f"A coding agent's first request holds up to {tokens:,} tokens, and its prefill would take an "
                 f"estimated {minutes:.0f} minutes here. Later turns reuse it from the prompt cache."
@@ -45,8 +47,10 @@ def about_choice(facts: Facts, choice: Choice) -> Iterator[Finding]:
 
 
 def about_devices(facts: Facts, gpus: list[Gpu], layout: Layout) -> Iterator[Finding]:
-    machine, settings, backend = facts.machine, facts.settings, facts.build.backend
-    is_on_cpu = backend == "cpu" and not settings.asked("engine.backend")
+    """Yields findings on a GPU that cannot be used, a short context, a slow build, and unknown VRAM."""
+    machine = facts.machine
+    settings = facts.settings
+    is_on_cpu = facts.build.backend == "cpu" and not settings.asked("engine.backend")
     lacks_nvidia_driver = not machine.nvidia and "NVML said" not in machine.unknown.get("gpus", "")
     if is_on_cpu and machine.under_wsl and lacks_nvidia_driver:
         message = "This profile runs on the CPU, because under WSL llama.cpp's builds can use only an NVIDIA GPU."

@@ -35,13 +35,14 @@ NOT_IN_TRIALS = (
 
 
 def trial(plan: Plan, port: int, log: Path) -> Trial:
+    """Returns the config that a trial runs on loopback, and what it asks the engine."""
     verbose = ["--verbosity", "4"] if plan.gates.has("quiet-log") else []
-    config, context = on_loopback(TEMPLATE, plan.config, port, *verbose, without=NOT_IN_TRIALS), plan.footprint.context
+    config = on_loopback(TEMPLATE, plan.config, port, *verbose, without=NOT_IN_TRIALS)
     checks_answer = plan.settings["validation.check_answer"]
     if router.is_router(plan.config):
         asked = router.questions_for(plan.config, plan.intent.members, checks_answer, router.unchanged(plan))
         return Trial(config, TEMPLATE.health, asked, (checks.CHAT_PAGE,))
-    asked = checks.for_model(plan.flags, plan.model.shape, context, checks_answer)
+    asked = checks.for_model(plan.flags, plan.model.shape, plan.footprint.context, checks_answer)
     timed = partial(workloads.workload, plan.footprint, plan.settings["model.use"] == "coding")
     return Trial(config, TEMPLATE.health, asked, (checks.CHAT_PAGE,), workload=None if plan.model.embeds else timed)
 

@@ -32,7 +32,7 @@ def levers(plan: Plan) -> Levers:
 
 
 def _candidates(plan: Plan) -> list[list[str]]:
-    """The likeliest gains come first, since the time may not last for all."""
+    """Lists the flags to try. The likeliest gains come first, since the time may not last for all."""
     arranged = footprint.arrangement(plan.facts, plan.config)
     flags, shape, layout, gpus = arranged
     found = _on_gpus(plan, arranged) if gpus and layout.gpu_layers else [["--ubatch-size", "256"]]
@@ -51,7 +51,7 @@ def _candidates(plan: Plan) -> list[list[str]]:
 
 
 def _drafts(plan: Plan, arranged: Arrangement) -> Iterator[list[str]]:
-    """MTP at other depths, or on a model that spills; and for coding, n-grams added or taken away."""
+    """Yields MTP at other depths, or on a model that spills; and for coding, n-grams added or taken away."""
     flags, _, layout, gpus = arranged
     kinds = [kind for kind in flags.get("--spec-type").split(",") if kind not in ("", "none")]
     if layout.mtp_depth:
@@ -65,9 +65,10 @@ def _drafts(plan: Plan, arranged: Arrangement) -> Iterator[list[str]]:
 
 
 def _with_mtp(plan: Plan, arranged: Arrangement, other_kinds: list[str]) -> Iterator[list[str]]:
-    """The head takes VRAM, so more of the model moves to RAM."""
+    """Yields the flags that turn MTP on. The head takes VRAM, so more of the model moves to RAM."""
     flags, shape, layout, gpus = arranged
-    if (head_bytes := speculative.own_mtp_bytes(plan.facts)) is None or len(gpus) > 1:
+    head_bytes = speculative.own_mtp_bytes(plan.facts)
+    if head_bytes is None or len(gpus) > 1:
         return
     wanted = replace(layout, mtp_depth=devices.deepest_mtp(gpus))
     vram = footprint.memory_limits(plan.facts, gpus, flags, layout)[1] - head_bytes - formula.mtp_bytes(shape, wanted)
@@ -77,11 +78,11 @@ def _with_mtp(plan: Plan, arranged: Arrangement, other_kinds: list[str]) -> Iter
         placed = placement.fit(shape, wanted, [vram], Settings(), plan.gates.has("cpu-experts"))
     if placed:
         mtp = Flags.parse(speculative.mtp_flags(plan.facts, wanted.mtp_depth, *other_kinds), plan.template)
-        yield migrate(mtp, plan.build.version)[0].words + _words(flags, layout, placed)
+        yield migrate(mtp, plan.build.version)[0].words + _changed_flags(flags, layout, placed)
 
 
 def _feed_forward_in_ram(plan: Plan, arranged: Arrangement) -> Iterator[list[str]]:
-    """For a dense model that spills: attention and its KV cache stay on the GPU, and feed-forward weights go."""
+    """Yields, for a dense model that spills, flags that keep attention on the GPU and feed-forward weights in RAM."""
     flags, shape, layout, gpus = arranged
     if len(gpus) != 1 or shape.has_experts or layout.gpu_layers > len(shape.layers):
         return
@@ -94,7 +95,8 @@ def _feed_forward_in_ram(plan: Plan, arranged: Arrangement) -> Iterator[list[str
         moved = overridden(shape, Flags.parse(words(count), plan.template))
         return placement.fits(moved, replace(layout, gpu_layers=formula.ALL_LAYERS), vram_limits)
 
-    if 0 < (fewest := bisect_left(range(len(shape.layers) + 1), True, key=fits)) <= len(shape.layers):
+    fewest = bisect_left(range(len(shape.layers) + 1), True, key=fits)
+    if 0 < fewest <= len(shape.layers):
         yield words(fewest)
 
 
@@ -109,13 +111,15 @@ def _other_backend(plan: Plan) -> list[Finding]:
 
 
 def _on_gpus(plan: Plan, arranged: Arrangement) -> list[list[str]]:
-    """The other ways to hold experts, and each micro-batch with the VRAM that it leaves."""
+    """Lists the other ways to hold experts, and each micro-batch with the VRAM that it leaves."""
     flags, shape, layout, gpus = arranged
     vram_limits = footprint.memory_limits(plan.facts, gpus, flags, layout)[1:]
-    theirs = any(name in plan.intent.fixed for name in ("--n-cpu-moe", "--moe-cache-mib")) or "--cpu-moe" in flags
-    theirs = theirs or plan.settings.asked("memory.cpu_layers")
-    if theirs or not shape.has_experts or not plan.gates.has("cpu-experts"):
-        return [_words(flags, layout, replace(layout, ubatch=rows)) for rows in _other_batches(layout)]
+    is_users_choice = (
+        any(name in plan.intent.fixed for name in ("--n-cpu-moe", "--moe-cache-mib")) or "--cpu-moe" in flags
+    )
+    is_users_choice = is_users_choice or plan.settings.asked("memory.cpu_layers")
+    if is_users_choice or not shape.has_experts or not plan.gates.has("cpu-experts"):
+        return [_changed_flags(flags, layout, replace(layout, ubatch=rows)) for rows in _other_batches(layout)]
     settings = Settings({"memory.gpu_layers": Setting(layout.gpu_layers, HAND_EDIT, "")})
     may_cache = plan.gates.has("expert-cache") and any(pin.name == "experts" for pin in plan.footprint.pins)
 
@@ -127,11 +131,14 @@ def _on_gpus(plan: Plan, arranged: Arrangement) -> list[list[str]]:
         # Fewer layers of experts in RAM would need another split among several GPUs.
         return layers if len(gpus) == 1 else replace(layers, cpu_experts=max(layers.cpu_experts, layout.cpu_experts))
 
-    way: Way = "layers" if not layout.expert_cache else "both" if layout.cpu_experts < len(shape.layers) else "cache"
+    way: Way = "layers"
+    if layout.expert_cache:
+        way = "both" if layout.cpu_experts < len(shape.layers) else "cache"
     first, second = (other for other in get_args(Way) if other != way)
     others = [placed(layout.ubatch, first), *(placed(rows, way) for rows in _other_batches(layout))]
     others += [placed(layout.ubatch, second), placed(layout.ubatch, way)]
-    return [words for other in others if other and (words := _words(flags, layout, other))]
+    candidates = [_changed_flags(flags, layout, other) for other in others if other]
+    return [words for words in candidates if words]
 
 
 def _other_batches(layout: Layout) -> list[int]:
@@ -139,7 +146,8 @@ def _other_batches(layout: Layout) -> list[int]:
     return [rows for rows in MICRO_BATCHES if smallest <= rows <= layout.context and rows != layout.ubatch]
 
 
-def _words(flags: Flags, layout: Layout, other: Layout) -> list[str]:
+def _changed_flags(flags: Flags, layout: Layout, other: Layout) -> list[str]:
+    """Returns the flags that turn `layout` into `other`."""
     words = ["--ubatch-size", str(other.ubatch)] if other.ubatch != layout.ubatch else []
     if other.ubatch > flags.count("--batch-size", formula.DEFAULT_BATCH):
         words += ["--batch-size", str(other.ubatch)]

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -37,26 +37,27 @@ VISIBLE_DEVICES = "CUDA_VISIBLE_DEVICES"
 
 
 def propose(facts: Facts) -> tuple[Config, Choices]:
-    settings, members, choices = facts.settings, facts.intent.members, Choices(facts.settings)
+    """Returns a router's config, which holds each member's flags, and the reason for each value."""
+    settings = facts.settings
+    members = facts.intent.members
+    choices = Choices(settings)
     facts.gates().require("router")
     most, why = _most_at_once(facts)
     args = ["--host", settings["server.host"], "--port", str(settings["server.port"])]
     args += ["--models-max", str(choices.choose_flag("--models-max", most, why))]
-    args += [
-        "--sleep-idle-seconds",
-        str(choices.choose_flag("--sleep-idle-seconds", IDLE_SECONDS, "an idle model gives its memory back")),
-    ]
-    env, gpus = _environment(members), _visible_devices(members)
+    idle_seconds = choices.choose_flag("--sleep-idle-seconds", IDLE_SECONDS, "an idle model gives its memory back")
+    args += ["--sleep-idle-seconds", str(idle_seconds)]
+    env = _environment(members)
+    gpus = _visible_devices(members)
     if gpus:
         env[VISIBLE_DEVICES] = ",".join(gpus)
     if settings["server.api_key"]:
         env[TEMPLATE.key_variable] = settings["server.api_key"]
-    if not any(
-        "--hf-repo" in flags_of(member.config, TEMPLATE) for member in members.values()
-    ):  # or it offers all of the hub's cache
+    if not any("--hf-repo" in flags_of(member.config, TEMPLATE) for member in members.values()):
+        # The router would otherwise offer every model in the hub's cache.
         env["LLAMA_CACHE"] = str(home_on(facts.machine) / "run" / "no-models")
     models = {name: _member_flags(facts, name, member, gpus) for name, member in members.items()}
-    preset(models)
+    preset(models)  # refuses now what could not be written at the start
     config: Config = {"exe": facts.build.exe, "args": args, "env": env, MODELS: models}
     # A model that was behind a key stays behind one. A member's key is not that one: it would open every model.
     if not settings["server.api_key"] and any(has_key(member.config, TEMPLATE) for member in members.values()):
@@ -65,7 +66,7 @@ def propose(facts: Facts) -> tuple[Config, Choices]:
 
 
 def _environment(members: Mapping[str, Member]) -> dict[str, str]:
-    """The router's children all inherit one."""
+    """Merges the members' variables, because the router's children all inherit one environment."""
     env: dict[str, str] = {}
     for name, member in members.items():
         for variable, value in member.config.get("env", {}).items():
@@ -83,16 +84,18 @@ def _visible_devices(members: Mapping[str, Member]) -> list[str]:
 
 
 def _member_flags(facts: Facts, name: str, member: Member, gpus: list[str]) -> list[str]:
+    """Returns a member's flags as the router's build takes them, with whole paths and the router's GPU numbers."""
     flags = migrate(flags_of(member.config, TEMPLATE).without(ROUTERS_OWN), facts.build.version)[0]
     own = _visible_devices({name: member})
-    changed = [
-        word for flag in TEMPLATE.file_flags if flag in flags for word in (flag, beside(member.config, flags.get(flag)))
-    ]
+    changed = []
+    for file_flag in TEMPLATE.file_flags:
+        if file_flag in flags:
+            changed += [file_flag, beside(member.config, flags.get(file_flag))]
     if own and flags.get("--device") != "none":  # its GPUs have other numbers among the router's
         changed += ["--device", ",".join(f"CUDA{gpus.index(gpu)}" for gpu in own)]
-    if aliases := [
-        alias for flag in flags_of(member.config, TEMPLATE).named("--alias") for alias in flag.values if alias != name
-    ]:
+    alias_flags = flags_of(member.config, TEMPLATE).named("--alias")
+    aliases = [alias for flag in alias_flags for alias in flag.values if alias != name]
+    if aliases:
         changed += ["--alias", ",".join(aliases)]
     flags = flags.overlaid(Flags.parse(changed, TEMPLATE))
     for flag in flags:
@@ -102,23 +105,20 @@ def _member_flags(facts: Facts, name: str, member: Member, gpus: list[str]) -> l
 
 
 def preset(models: Mapping[str, list[str]]) -> str:
-    """The INI file. It has no quoting, so a value that it would cut short is refused."""
+    """Returns the text of the INI file. It has no quoting, so a value that it would cut short is refused."""
     lines = ["; Written by Pinwright at each start. Change the member profiles, or engine.json."]
     for name, words in models.items():
         flags = Flags.parse([str(word) for word in words], TEMPLATE)
         entries = {
             flag.name: ",".join(v for each in flags.named(flag.name) for v in each.values) or "true" for flag in flags
         }
-        for text in (name, *entries.values()):
-            if re.search(r"[\]*]" if text is name else r"[;#\r\n]", text) or any(
-                len(flag.values) > 1 for flag in flags
-            ):
-                message = f"The router's preset file cannot hold {text!r}, of the profile {name}."
-                raise Unmet(
-                    "unsupported_setting",
-                    message,
-                    "It takes no ; or # in a value, no ] or * in a name, and one value a flag.",
-                )
+        unwritable = [name] if re.search(r"[\]*]", name) else []
+        unwritable += [value for value in entries.values() if re.search(r"[;#\r\n]", value)]
+        unwritable += [str(flag) for flag in flags if len(flag.values) > 1]
+        if unwritable:
+            message = f"The router's preset file cannot hold {unwritable[0]!r}, of the profile {name}."
+            remedy = "It takes no ; or # in a value, no ] or * in a name, and one value a flag."
+            raise Unmet("unsupported_setting", message, remedy)
         lines += ["", f"[{name}]", *(f"{flag.lstrip('-')} = {value}" for flag, value in entries.items())]
     return "\n".join([*lines, ""])
 
@@ -128,27 +128,29 @@ def _largest(sizes: Iterable[int], count: int) -> int:
 
 
 def _load(facts: Facts, count: int) -> Footprint:
-    """The worst that any `count` of the members can take together."""
-    prints = [member.footprint for member in facts.intent.members.values()]
-    gpus = {use.gpu.index: use.gpu for each in prints for use in each.gpus}
+    """Returns the most memory that any `count` of the members can take together."""
+    footprints = [member.footprint for member in facts.intent.members.values()]
+    gpus = {use.gpu.index: use.gpu for each in footprints for use in each.gpus}
     vram = {
-        index: _largest((c.planned for each in prints for c in each.gpus if c.gpu.index == index), count)
+        index: _largest((c.planned for each in footprints for c in each.gpus if c.gpu.index == index), count)
         for index in gpus
     }
-    pinned = sorted(prints, key=lambda each: -each.pinned)[:count]
-    ram = _largest((each.ram for each in prints), count)
+    pinned = sorted(footprints, key=lambda each: -each.pinned)[:count]
+    ram = _largest((each.ram for each in footprints), count)
     return Footprint(
-        context=min(each.context for each in prints),
-        kv=_largest((each.kv for each in prints), count),
+        context=min(each.context for each in footprints),
+        kv=_largest((each.kv for each in footprints), count),
         ram=ram,
-        mapped=ram - _largest((each.ram - each.mapped for each in prints), count),
+        mapped=ram - _largest((each.ram - each.mapped for each in footprints), count),
         gpus=[GpuUse(gpu, vram[index], vram[index]) for index, gpu in gpus.items()],
         pins=[pin for each in pinned for pin in each.pins],
     )
 
 
 def _most_at_once(facts: Facts) -> tuple[int, str]:
-    machine, members = facts.machine, facts.intent.members
+    """Returns how many members may be loaded at once, and why."""
+    machine = facts.machine
+    members = facts.intent.members
     if any(member.footprint.unsized for member in members.values()):
         return 1, "not every model can be sized"
     for count in range(2, len(members) + 1):
@@ -161,8 +163,9 @@ def _most_at_once(facts: Facts) -> tuple[int, str]:
             ),
             "pin ceiling": load.pinned <= ceiling(machine, "alloc", facts.settings["memory.pin_limit_gib"]).bytes,
         }
-        for what in (what for what, holds in limits.items() if not holds):
-            return count - 1, f"the largest {count} together are more than the {what} allows"
+        for what, holds in limits.items():
+            if not holds:
+                return count - 1, f"the largest {count} together are more than the {what} allows"
     return len(members), "all fit in RAM and VRAM together, and under the pin ceiling"
 
 
@@ -179,7 +182,7 @@ def is_router(config: Config) -> bool:
 
 
 def _migrated_preset(template: Template, config: Config) -> presets.Migrated | None:
-    """The user's preset file as this build takes it, where that differs. Their own file is never edited."""
+    """Returns the user's preset as this build takes it, if that differs. Their own file is never edited."""
     if named := flags_of(config, template).get("--models-preset"):
         path = Path(beside(config, named))
         with contextlib.suppress(BadInput):  # a missing or damaged file is reported when it is needed
@@ -188,22 +191,24 @@ def _migrated_preset(template: Template, config: Config) -> presets.Migrated | N
 
 
 def preset_findings(template: Template, config: Config) -> list[Finding]:
-    if not (copy := _migrated_preset(template, config)):
+    """Warns if the build is given a migrated copy of the user's preset file."""
+    copy = _migrated_preset(template, config)
+    if not copy:
         return []
     path = flags_of(config, template).get("--models-preset")
     message = (
         f"{template.name} {template.version} refuses part of {path}, so it is given a copy in which this differs: "
         f"{'; '.join(copy.changes)}."
     )
-    return [
-        Finding(
-            "preset_migrated", "warning", message, "Your file is unchanged. Make the same edits to use it as it is."
-        )
-    ]
+    remedy = "Your file is unchanged. Make the same edits to use it as it is."
+    return [Finding("preset_migrated", "warning", message, remedy)]
 
 
 def launch(template: Template, config: Config, config_path: Path) -> Launch:
-    """A router is healthy before it has looked for any model, so its members' files are needed here."""
+    """Returns the command line, the preset file to write, and the files that must exist.
+
+    A router is healthy before it has looked for any model, so its members' files are among those.
+    """
     members = []
     if copy := _migrated_preset(template, config):
         path = str(config_path.with_name(MIGRATED_PRESET) if config_path.name else MIGRATED_PRESET)
@@ -225,11 +230,12 @@ def launch(template: Template, config: Config, config_path: Path) -> Launch:
 
 
 def models_of(config: Config) -> dict[str, Flags]:
-    flags, found = flags_of(config, TEMPLATE), dict(config.get(MODELS) or {})
-    for path in sorted(Path(beside(config, flags.get("--models-dir"))).glob("*")) if "--models-dir" in flags else ():
-        inside = [file for file in path.glob("*.gguf") if picking.is_model(file.name)] if path.is_dir() else []
-        if inside or (path.is_file() and picking.is_model(path.name)):
-            found[path.name if inside else path.stem] = ["--model", str(min(inside, default=path))]
+    """Returns the flags of each model that a router serves: its members, its folder's and its preset's."""
+    flags = flags_of(config, TEMPLATE)
+    found = dict(config.get(MODELS) or {})
+    if "--models-dir" in flags:
+        for name, path in _models_in(Path(beside(config, flags.get("--models-dir")))):
+            found[name] = ["--model", str(path)]
     if "--models-preset" in flags:
         path = Path(beside(config, flags.get("--models-preset")))
         sections = presets.read(files.read_text(path), path, TEMPLATE)
@@ -238,9 +244,19 @@ def models_of(config: Config) -> dict[str, Flags]:
     return {name: Flags.parse(words, TEMPLATE).overlaid(flags) for name, words in found.items()}
 
 
+def _models_in(folder: Path) -> Iterator[tuple[str, Path]]:
+    """Yields each model's name and file. A subfolder is one model, under the subfolder's name."""
+    for path in sorted(folder.glob("*")):
+        if path.is_file() and picking.is_model(path.name):
+            yield path.stem, path
+        elif inside := [file for file in path.glob("*.gguf") if picking.is_model(file.name)]:
+            yield path.name, min(inside)
+
+
 def unchanged(plan: Plan) -> set[str]:
-    """The members that need not be asked again, where a setup changes only other members."""
-    intent, last = plan.intent, plan.intent.previous.validation
+    """Returns the members that need not be asked again, where a setup changes only other members."""
+    intent = plan.intent
+    last = intent.previous.validation
     before, after = (dict(config, models=None) for config in (intent.on_disk, plan.config))
     if not (plan.mode.replans and last and last.verdict == "passed" and before == after):
         return set()
@@ -253,6 +269,7 @@ def unchanged(plan: Plan) -> set[str]:
 def questions_for(
     config: Config, members: Mapping[str, Member], checks_answer: bool, skipped: set[str]
 ) -> list[Question]:
+    """Returns a trial's questions for each of the router's models, except the `skipped` ones."""
     asked = []
     for name, flags in models_of(config).items():
         if name in skipped:

@@ -28,7 +28,7 @@ def projector_flags(facts: Facts) -> list[str]:
 
 
 def kv_type(facts: Facts) -> str | None:
-    """The KV cache's type, if the user's settings or flags decide it."""
+    """Returns the KV cache's type, if the user's settings or flags decide it."""
     fixed = facts.intent.fixed
     asked = facts.settings["memory.kv_type"] and common_choices.kv_type(TEMPLATE, Choices(facts.settings), "", "")
     # One half decides the other, since CUDA has attention kernels only for equal pairs.
@@ -38,22 +38,24 @@ def kv_type(facts: Facts) -> str | None:
 
 
 def own_quant(facts: Facts) -> Quant:
-    """The model's own file, as the only one to search."""
+    """Returns the model's own file, as the only one to search."""
     shape = overridden(facts.model.shape, flags_in_force(facts.build, facts.intent.fixed))
     return Quant(facts.model.quant or "", sum(shape.tensors.values()), speculative.own_mtp_bytes(facts), shape)
 
 
 def micro_batch(shape: Shape, has_projector: bool) -> int:
-    """The micro-batch that a model needs at the least."""
+    """Returns the micro-batch that a model needs at the least."""
     return GEMMA_4_IMAGE_BATCH if has_projector and shape.architecture == "gemma4" else Layout.ubatch
 
 
 def asks_for_gpu(settings: Settings) -> bool:
+    """Whether the settings name a backend or a placement, so that the CPU alone is no candidate."""
     placing = ("engine.gpus", "memory.gpu_layers", "memory.cpu_layers")
     return settings.asked("engine.backend") or any(settings.value_of(key) is not None for key in placing)
 
 
 def _devices(facts: Facts, settings: Settings, base: Layout) -> list[Devices]:
+    """Lists the sets of devices to search. There is only one where the user's flags place the model."""
     machine = facts.machine
     backend = facts.build.backend
     fixed = facts.intent.fixed
@@ -69,23 +71,26 @@ def _devices(facts: Facts, settings: Settings, base: Layout) -> list[Devices]:
 
 
 def of(facts: Facts) -> Situation:
-    machine, fixed, shape, gpus = facts.machine, facts.intent.fixed, own_quant(facts).shape, gpus_of(facts)
+    """Builds the search's inputs. What the user's own flags decide becomes a setting, so that it is not searched."""
+    machine = facts.machine
+    fixed = facts.intent.fixed
+    shape = own_quant(facts).shape
+    gpus = gpus_of(facts)
     features = facts.gates().features
     ours = ["--parallel", "1", *projector_flags(facts), *speculative.named_flags(facts)]
-    if (rows := micro_batch(shape, "projector" in facts.model.sidecars)) != Layout.ubatch:
+    rows = micro_batch(shape, "projector" in facts.model.sidecars)
+    if rows != Layout.ubatch:
         ours += ["--ubatch-size", str(rows)]
-    given = flags_in_force(
-        facts.build, Flags.parse([*ours, "--flash-attn"] if gpus else ours, TEMPLATE).overlaid(fixed)
-    )
+    if gpus:
+        ours.append("--flash-attn")
+    given = flags_in_force(facts.build, Flags.parse(ours, TEMPLATE).overlaid(fixed))
     base = formula.layout_of(given, shape, [], features)
     decided = _stated(fixed, base, facts.settings)
     if facts.model.embeds:
-        decided = {
-            "model.context": facts.settings["model.context"] or min(EMBEDDING_CONTEXT, shape.trained_context)
-        } | decided
-    settings = Settings(
-        {**facts.settings.table, **{key: Setting(value, HAND_EDIT, "") for key, value in decided.items()}}
-    )
+        context = facts.settings["model.context"] or min(EMBEDDING_CONTEXT, shape.trained_context)
+        decided.setdefault("model.context", context)
+    edits = {key: Setting(value, HAND_EDIT, "") for key, value in decided.items()}
+    settings = Settings({**facts.settings.table, **edits})
     likely = replace(base, context=settings["model.context"] or max(SEARCH.uses["chat"].contexts), gpu_layers=len(gpus))
     in_ram, on_gpu = companions(facts, given, likely)
     excess = facts.intent.sizing.excess if facts.intent.sizing else []
@@ -105,7 +110,7 @@ def of(facts: Facts) -> Situation:
 
 
 def _stated(fixed: Flags, layout: Layout, settings: Settings) -> Values:
-    """The settings that the user's own flags decide."""
+    """Returns the settings that the user's own flags decide."""
     stated = {}
     if "--parallel" in fixed:
         stated["server.slots"] = layout.slots

@@ -8,13 +8,16 @@ from pinwright.engines.datatypes import Footprint, Workload
 SUBJECTS = ("How to bake bread, step by step:", "Why the sky is blue:", "A short story about a lighthouse keeper:")
 NOUNS = ("order", "invoice", "user", "ticket", "parcel", "account", "report", "message", "device", "booking", "offer")
 VERBS = ("load", "check", "count", "merge", "export", "archive", "refresh")
-TOKENS_A_SENTENCE, TOKENS_A_FUNCTION = 20, 70
-LONGEST_PROMPT, SHORTEST_PROMPT = 8192, 96
-LONGEST_ANSWER, SHORTEST_ANSWER = 96, 12
+TOKENS_A_SENTENCE = 20
+TOKENS_A_FUNCTION = 70
+LONGEST_PROMPT = 8192
+SHORTEST_PROMPT = 96
+LONGEST_ANSWER = 96
+SHORTEST_ANSWER = 12
 
 
 def _prose(tokens: int) -> str:
-    """No two sentences are alike, because repeated text would flatter n-gram drafts and a cache of experts."""
+    """Writes sentences that all differ, because repeated text would flatter n-gram drafts and a cache of experts."""
     words = islice(zip(count(1), cycle(VERBS), cycle(NOUNS)), tokens // TOKENS_A_SENTENCE)
     return " ".join(
         f"On day {day} we had to {verb} the {noun}, which took {day * 7 % 60} minutes." for day, verb, noun in words
@@ -33,13 +36,13 @@ def _code(tokens: int) -> str:
 
 
 def _completion(prompts: list[str], tokens: int, **options: Any) -> list[dict[str, Any]]:
-    """The shorter prompts are used if the first is refused."""
+    """Returns a request for each prompt. The shorter ones are used if the first is refused."""
     body = {"n_predict": tokens, "ignore_eos": True, "temperature": 0} | options
     return [{"path": "/completion", "body": body | {"prompt": prompt}} for prompt in prompts]
 
 
 def workload(footprint: Footprint, is_coding: bool, seconds: float) -> Workload:
-    """Half of the time is for the prompts, and half for the answers."""
+    """Returns requests that should take about `seconds`: half for the prompts, and half for the answers."""
     prompt = int(
         min(LONGEST_PROMPT, footprint.context // 2, max(SHORTEST_PROMPT, (footprint.prompt_tps or 0) * seconds / 2))
     )
