@@ -23,8 +23,8 @@ def test_the_screen_for_the_list(screen):
     qwen3.5-4b           20     Q6_K        3.3 GiB   64K      8700     150
 Score is capability. Speeds are estimates, in tokens/s. --all lists every model
 and engine.
-* is the best here, at about 55 tokens/s with 64K of context: it beats
-ornith-1.5-35b-a3b because it is more capable (score 32.1 against 31):
+* is the best here, with 64K of context: it beats ornith-1.5-35b-a3b because it
+is more capable (score 32.1 against 31):
   pinwright setup --yes --model best --set model.use=coding --machine machine.json
 """)
 

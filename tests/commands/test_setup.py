@@ -123,8 +123,8 @@ warning: The new extra.args replaces the old list, so this is dropped:
   --metrics
   To add to a list, write extra.args+=FLAGS.
 
-info: This small model only proves the set-up. qwen3.6-35b-a3b is the best
-  here, at about 12 tokens/s with 8K of context: it beats gemma-4-26b-a4b
+info: This small model only proves the set-up. qwen3.6-35b-a3b (about 12
+  tokens/s) is the best here, with 8K of context: it beats gemma-4-26b-a4b
   because it is more capable (score 32.1 against 26.1), though that one answers
   sooner (about 139 s a turn against 155 s).
   To take it:

@@ -57,6 +57,7 @@ class Recommendation(NamedTuple):
     why: str
     giant: str | None = None  # a more capable model that also runs here, but is a very large download
     backend: str | None = None  # that it was rated on
+    decode_tps: float | None = None  # an estimate, for where no plan of the model is shown
 
 
 class Sidecar(NamedTuple):

@@ -85,7 +85,8 @@ def for_plan(plan: Plan) -> list[Finding]:
     recommended = plan.engine.recommend(plan.machine, settings)
     if recommended.id == plan.model.id:
         return []
-    message = f"This small model only proves the set-up. {recommended.id} is {recommended.why}."
+    speed = f" (about {recommended.decode_tps:.0f} tokens/s)" if recommended.decode_tps else ""
+    message = f"This small model only proves the set-up. {recommended.id}{speed} is {recommended.why}."
     use = as_options({key: value for key, value in asked.items() if key == "model.use"})
     return [Finding("recommended_model", "info", message, hint("To take it", "setup", "--yes", "--model", BEST, *use))]
 

@@ -10,6 +10,7 @@ from fakes import installs
 from machines_table import MACHINES, mac, pc, plan_on
 from pinwright.engines.llamacpp import search
 from pinwright.engines.llamacpp.catalogue import SEARCH
+from pinwright.system.units import size
 from support import faked, linux, posix, run
 
 GPUS = [
@@ -129,9 +130,23 @@ def test_the_reason_names_the_runner_up_and_both_sides():
     assert "it beats qwen3.8-27b because it answers sooner" in why and "is more capable (score 52 against 32.1)" in why
 
 
-def test_the_reason_gives_the_speed_that_the_plan_does():
+def test_a_recommendation_gives_the_speed_that_the_plan_does():
     plan = best(pc(32, 8) | {"speeds": {"cpu_gbps": 10}})
-    assert f"about {plan.footprint.decode_tps:.0f} tokens/s" in plan.facts.recommended.why
+    assert plan.facts.recommended.decode_tps == pytest.approx(plan.footprint.decode_tps, abs=0.1)
+    assert "tokens/s" not in plan.facts.recommended.why  # it is shown beside the plan's own figure
+
+
+def test_a_larger_micro_batch_does_not_fill_a_gpu_that_is_slower_than_the_cpu():
+    plan = best(pc(32, 8, ("Intel(R) UHD Graphics", None, None)))
+    assert plan.flags.get("--ubatch-size") == "2048"
+    assert plan.footprint.decode_tps == pytest.approx(plan.facts.recommended.decode_tps, abs=0.1)
+    assert "slower" in plan.settings.table["memory.cpu_layers"].why
+
+
+def test_the_warning_of_tight_ram_counts_the_larger_micro_batch():
+    plan = known.plan_on(known.mac(16, "Apple M1"), **{"model.id": "gpt-oss-20b"})
+    warning = next(finding for finding in plan.findings if finding.cause == "tight_ram")
+    assert f"This takes {size(plan.footprint.ram)} of RAM" in warning.message
 
 
 def test_the_backend_is_that_of_the_gpu_that_scores_best():

@@ -1,6 +1,6 @@
 """The sets of devices that a model can run on: the CPU alone, each GPU alone, and GPUs together."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from itertools import permutations
 from typing import NamedTuple
 
@@ -28,8 +28,20 @@ class Devices(NamedTuple):
     shares_ram: bool
     own_memory: int  # the most that these devices hold outside the RAM
 
+    def without_order(self) -> Hashable:
+        """Returns what the search's upper bounds depend on. Most orders of the same GPUs give the same."""
+        speeds = (self.ideal.bus, self.ideal.gains_from_mtp, *self.ideal.gpus)
+        return (
+            speeds,
+            tuple(sorted(self.budgets)),
+            self.tensor_parallel,
+            self.deepest_mtp,
+            self.own_memory,
+            self.shares_ram,
+        )
+
     def kept(self, is_split: bool) -> float:
-        """The share of a plan's score that these devices keep."""
+        """Returns the share of a plan's score that these devices keep."""
         if not self.gpus:
             return SEARCH.cpu_alone
         if self.shares_ram and is_split:
@@ -38,6 +50,7 @@ class Devices(NamedTuple):
 
 
 def of(machine: Machine, settings: Settings, backend: str, gpus: list[Gpu], tensor_parallel: bool = False) -> Devices:
+    """Rates these GPUs, in this order, and works out the VRAM that each may give."""
     hardware = speed.rated(machine, gpus)
     vram = budgets(machine, settings, gpus)
     own = [carve_out(machine, gpu) if gpu.shares_ram else max(0, free) for gpu, free in zip(gpus, vram, strict=True)]
@@ -85,7 +98,10 @@ def _sets(machine: Machine, gpus: list[Gpu]) -> Iterator[list[Gpu]]:
     discrete = sorted((gpu for gpu in gpus if not gpu.shares_ram), key=speed.ratings, reverse=True)
     sets: list[tuple[Gpu, ...]] = [(gpu,) for gpu in gpus]
     for count in range(2, len(discrete) + 1):
-        sets += permutations(discrete, count) if len(discrete) <= MOST_PERMUTED else [tuple(discrete[:count])]
+        if len(discrete) <= MOST_PERMUTED:
+            sets += permutations(discrete, count)
+        else:
+            sets.append(tuple(discrete[:count]))
     seen = set()
     for each in sets:
         kinds = tuple((gpu.name, capacity(machine, gpu), gpu.bandwidth_gbps, gpu.bus_gbps) for gpu in each)
@@ -95,7 +111,7 @@ def _sets(machine: Machine, gpus: list[Gpu]) -> Iterator[list[Gpu]]:
 
 
 def deepest_mtp(gpus: list[Gpu]) -> int:
-    """The most tokens that an MTP head should draft at a time on these GPUs."""
+    """Returns the most tokens that an MTP head should draft at a time on these GPUs."""
     if gpus and min(speed.ratings(gpu)[0] for gpu in gpus) >= SEARCH.fast_gbps:
         return SEARCH.fast_mtp_depth
     is_blackwell = gpus and all(gpu.vendor == "nvidia" and capability(gpu) >= BLACKWELL for gpu in gpus)

@@ -38,11 +38,14 @@ class Rated(NamedTuple):
 
 
 def recommend(machine: Machine, settings: Settings) -> Recommendation:
-    """Finds the model whose best plan has the highest score. A giant is only named, where it would score higher."""
+    """Finds the model whose best plan has the highest score.
+
+    A very large download is never the winner. It is only named, where it would score higher.
+    """
     use = settings["model.use"] or "chat"
     suited = [entry for entry in CATALOGUE.models[1:] if use in entry.uses and not entry.superseded]
     if use == "embedding":
-        return Recommendation(suited[0].id, "the catalogue's embedding model")
+        return Recommendation(suited[0].id, "the catalogue's usual embedding model")
     version = versions.exact(settings["engine.version"]) or TEMPLATE.releases[-1]
     loadable = [entry for entry in suited if TEMPLATE.reaches(version, CATALOGUE.first_builds[entry.architecture])]
     loadable.sort(key=lambda entry: -entry.score)  # the likeliest first, so that the others are ruled out early
@@ -51,29 +54,35 @@ def recommend(machine: Machine, settings: Settings) -> Recommendation:
     settings = Settings({key: each for key, each in settings.table.items() if each.is_asked or "engine." in key})
     every = _devices(machine, settings, features)
 
-    def rated(entry: Entry, floor: float) -> list[Rated]:
-        choice = _best_above(floor, entry, machine, settings, features, every) if entry.score > floor else None
-        return [Rated(entry, choice)] if choice else []
+    def best_above(floor: float, entry: Entry) -> Choice | None:
+        return _best_above(floor, entry, machine, settings, features, every) if entry.score > floor else None
 
     leaders: list[Rated] = []
     for entry in loadable:
-        if not _is_giant(entry):
-            leaders = _first_two(leaders + rated(entry, leaders[1].total if len(leaders) > 1 else 0))
+        if _is_large_download(entry):
+            continue
+        to_beat = leaders[1].total if len(leaders) > 1 else 0
+        if choice := best_above(to_beat, entry):
+            leaders = _first_two([*leaders, Rated(entry, choice)])
     if not leaders:
         return Recommendation((CATALOGUE.models if use == "chat" else suited)[0].id, "no larger model fits")
     winner, *others = leaders
-    stronger = (entry for entry in loadable if _is_giant(entry) and entry.score > winner.entry.score)
-    giant = next((entry.id for entry in stronger if rated(entry, winner.total)), None)
+    stronger = (entry for entry in loadable if _is_large_download(entry) and entry.score > winner.entry.score)
+    larger = next((entry.id for entry in stronger if best_above(winner.total, entry)), None)
     used = winner.choice.devices
-    # The choice rests on ratings, but the figure that is shown allows for the decodes measured here, as a plan's does.
-    layout = winner.choice.layout
-    depth = speed.depth_for(use, layout.request_context)
-    decode_tps = speed.decode_speed(speed.hardware_of(machine, used.gpus), winner.choice.quant.shape, layout, depth)
-    why = _why(decode_tps, winner, *others)
-    return Recommendation(winner.entry.id, why, giant, used.backend if used.gpus else None)
+    backend = used.backend if used.gpus else None
+    decode_tps = _shown_decode_speed(machine, winner.choice, use)
+    return Recommendation(winner.entry.id, _why(winner, *others), larger, backend, decode_tps)
 
 
-def _is_giant(entry: Entry) -> bool:
+def _shown_decode_speed(machine: Machine, choice: Choice, use: str) -> float:
+    """Estimates decode as a plan does, with the speeds measured here. The choice itself rests on ratings alone."""
+    hardware = speed.hardware_of(machine, choice.devices.gpus)
+    depth = speed.depth_for(use, choice.layout.request_context)
+    return speed.decode_speed(hardware, choice.quant.shape, choice.layout, depth)
+
+
+def _is_large_download(entry: Entry) -> bool:
     return entry.bytes > SEARCH.giant_gib * GIB
 
 
@@ -86,8 +95,11 @@ def _first_two(found: list[Rated]) -> list[Rated]:
 
 
 def _devices(machine: Machine, settings: Settings, features: set[str]) -> list[Devices]:
+    """Lists the sets of devices to search, on every backend that the settings allow."""
     found = []
-    for backend in [settings["engine.backend"]] if settings["engine.backend"] else backends_of(machine):
+    asked = settings["engine.backend"]
+    backends = [asked] if asked else backends_of(machine)
+    for backend in backends:
         if gpus := candidates_for(machine, settings, backend):
             found += devices.on_gpus(machine, settings, backend, gpus, "tensor-split" in features)
     if not found or not situation.asks_for_gpu(settings):
@@ -98,43 +110,43 @@ def _devices(machine: Machine, settings: Settings, features: set[str]) -> list[D
 def _best_above(
     floor: float, entry: Entry, machine: Machine, settings: Settings, features: set[str], every: list[Devices]
 ) -> Choice | None:
+    """Finds a model's best plan, if one scores above `floor`."""
     ladder = quants.of_entry(entry)
     shape = ladder[0].known
     if (settings["model.context"] or 0) > shape.trained_context:
         return None
-    sees = settings["model.use"] == "vision"
+    has_projector = settings["model.use"] == "vision"
     given = Situation(
         machine=machine,
         devices=every,
         settings=settings,
         features=features,
-        base=Layout(0, few_logits="few-logits" in features, ubatch=situation.micro_batch(shape, sees)),
+        base=Layout(0, few_logits="few-logits" in features, ubatch=situation.micro_batch(shape, has_projector)),
         entry=entry,
         kv_type=TEMPLATE.kv_types.get(settings["memory.kv_type"]),
-        beside_on_gpu=int(entry.projector_gb * GB) + PROJECTOR_WORK if sees else 0,
+        beside_on_gpu=int(entry.projector_gb * GB) + PROJECTOR_WORK if has_projector else 0,
     )
     return Search(given, shape).above(ladder, floor)
 
 
-def _why(decode_tps: float, winner: Rated, runner_up: Rated | None = None) -> str:
+def _why(winner: Rated, runner_up: Rated | None = None) -> str:
     """Says in what the winner leads the runner-up by the most, and in what the runner-up leads."""
     choice = winner.choice
-    context = short_tokens(choice.layout.request_context)
-    figures = f"at about {decode_tps:.0f} tokens/s with {context} of context"
+    context = f"with {short_tokens(choice.layout.request_context)} of context"
     if not runner_up:
-        return f"the only real model that fits, {figures}"
+        return f"the only real model that fits, {context}"
     other = runner_up.choice
     ratios = {name: getattr(choice.score, name) / getattr(other.score, name) for name in Score._fields}
     lead = max(ratios, key=ratios.__getitem__)
     lag = min(ratios, key=ratios.__getitem__)
-    why = f"the best here, {figures}: it beats {runner_up.entry.id} because it {_advantages(winner, runner_up)[lead]}"
+    why = f"the best here, {context}: it beats {runner_up.entry.id} because it {_advantages(winner, runner_up)[lead]}"
     if 1 / ratios[lag] < WORTH_SAYING:
         return why
     return f"{why}, though that one {_advantages(runner_up, winner)[lag]}"
 
 
 def _advantages(one: Rated, other: Rated) -> dict[str, str]:
-    """Words a lead in each part of the score."""
+    """Describes, for each part of the score, how `one` would lead `other` in it."""
     context, other_context = (short_tokens(each.choice.layout.request_context) for each in (one, other))
     seconds, other_seconds = (round(each.choice.turn_seconds) for each in (one, other))
     capable = f"is more capable (score {one.entry.score:g} against {other.entry.score:g})"

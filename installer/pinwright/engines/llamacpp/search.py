@@ -4,7 +4,7 @@ It returns the highest score among all candidates. More hardware only adds candi
 lowers that score. To stay quick, the search skips whatever an upper bound shows cannot win.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
@@ -119,47 +119,62 @@ class Search:
     def above(self, quants: Sequence[Quant], floor: float) -> Choice | None:
         """Finds the choice with the highest score, if any fits and scores above `floor`."""
         ladder = _ladder(quants)
-        sound_bits = min(SEARCH.low_bits, ladder[-1].bits)
+        least_split_bits = min(SEARCH.low_bits, ladder[-1].bits)  # a smaller quant must be wholly on GPUs
         best = None
-        for most, quant, devices in sorted(self._bounds(ladder, sound_bits, floor), key=lambda each: -each[0]):
+        bounds = self._bounds(ladder, least_split_bits, floor)
+        for most, quant, devices in sorted(bounds, key=lambda each: -each[0]):
             for option in self._options(devices, quant):
                 if most * option.kept <= floor:
                     break
                 wanted = self._layout(devices, option)
-                if choice := self._placed(devices, quant, wanted, quant.bits >= sound_bits, floor):
+                if choice := self._placed(devices, quant, wanted, quant.bits >= least_split_bits, floor):
                     best = choice
                     floor = choice.score.total
         return best
 
-    def _bounds(self, ladder: list[Quant], sound_bits: float, floor: float) -> Iterator[tuple[float, Quant, Devices]]:
-        """Yields the score that each quant would reach on each set of devices if its context took no memory."""
+    def _bounds(
+        self, ladder: list[Quant], least_split_bits: float, floor: float
+    ) -> Iterator[tuple[float, Quant, Devices]]:
+        """Yields an upper bound on the score of each quant on each set of devices."""
+        known: dict[Hashable, list[tuple[float, Quant]]] = {}
         for devices in self.situation.devices:
             if devices.tensor_parallel and self._shape.architecture not in SEARCH.tensor_split_architectures:
                 continue
-            bare = replace(self.situation.base, context=0, tensor_parallel=devices.tensor_parallel)
-            kept_by_size = 1.0  # a larger quant is no faster, and leaves no more RAM
-            for quant in ladder:
-                most = self._capability * quant.kept
-                if most * kept_by_size <= floor or (quant.bits < sound_bits and not devices.gpus):
-                    continue
-                if quant.bits < sound_bits and self._weights(quant) > sum(devices.budgets):
-                    continue
-                step = next(self._steps(devices, quant, bare, devices.budgets, may_split=True), None)
-                if not step:
-                    break
-                depths = self._mtp_depths(devices, quant)
-                is_split = _is_split(devices, quant.shape, step)
-                step = replace(step, mtp_depth=min(depths) if is_split else max(depths))
-                kept_by_size = self._kept_by_speed(devices.ideal, quant, step) * self._most_kept_by_ram(devices, quant)
-                if quant.bits >= sound_bits or not is_split:
-                    yield most * kept_by_size * devices.kept(is_split), quant, devices
+            key = devices.without_order()
+            if key not in known:
+                known[key] = list(self._bounds_on(devices, ladder, least_split_bits, floor))
+            for most, quant in known[key]:
+                yield most, quant, devices
+
+    def _bounds_on(
+        self, devices: Devices, ladder: list[Quant], least_split_bits: float, floor: float
+    ) -> Iterator[tuple[float, Quant]]:
+        """Yields the score that each quant would reach on these devices if its context took no memory."""
+        bare = replace(self.situation.base, context=0, tensor_parallel=devices.tensor_parallel)
+        kept_by_size = 1.0  # a larger quant is no faster, and leaves no more RAM
+        for quant in ladder:
+            most = self._capability * quant.kept
+            may_split = quant.bits >= least_split_bits
+            if most * kept_by_size <= floor:
+                continue
+            if not may_split and self._weights(quant) > sum(devices.budgets):
+                continue
+            step = next(self._steps(devices, quant, bare, devices.budgets, may_split=True), None)
+            if not step:
+                break
+            depths = self._mtp_depths(devices, quant)
+            is_split = _is_split(devices, quant.shape, step)
+            step = replace(step, mtp_depth=min(depths) if is_split else max(depths))
+            kept_by_size = self._kept_by_speed(devices.ideal, quant, step) * self._most_kept_by_ram(devices, quant)
+            if may_split or not is_split:
+                yield most * kept_by_size * devices.kept(is_split), quant
 
     def _most_kept_by_ram(self, devices: Devices, quant: Quant) -> float:
-        """Counts only the weights that the devices' own memory cannot hold."""
+        """Bounds the share that the spare RAM keeps, by the weights that the devices' own memory cannot hold."""
         return score.kept_by_ram(max(0, self._weights(quant) - devices.own_memory), self.situation.machine.usable_ram)
 
     def _weights(self, quant: Quant) -> int:
-        """The bytes in a quant's layers, without the cost of working out its shape."""
+        """Returns the bytes in a quant's layers, without the cost of working out its shape."""
         return int(self._layer_bytes * quant.bits / self._shape.bits)
 
     def _contexts(self, has_gpus: bool) -> list[int]:
@@ -199,7 +214,8 @@ class Search:
         key = (has_gpus, *depths)
         if key not in self._known_options:
             asked_slots = self.situation.settings["server.slots"]
-            slots = [asked_slots] if asked_slots else list(self.situation.use.slots) if has_gpus else [1]
+            usual_slots = list(self.situation.use.slots) if has_gpus else [1]
+            slots = [asked_slots] if asked_slots else usual_slots
             options = []
             for context, kv_type, count in product(self._contexts(has_gpus), self._kv_types(has_gpus), slots):
                 kept = self._kept_by_kv_type(kv_type) * self._kept_by_context(context, count)
@@ -216,7 +232,7 @@ class Search:
             slots=option.slots,
             k_type=option.kv_type,
             v_type=option.kv_type,
-            flash=base.flash or "f" not in option.kv_type,
+            flash=base.flash or is_quantised(option.kv_type),
             mtp_depth=option.mtp_depth,
             tensor_parallel=devices.tensor_parallel,
         )
@@ -229,7 +245,8 @@ class Search:
         return score.kept_by_context(use, context) * use.slots.get(slots, 1)
 
     def _speed(self, hardware: speed.Hardware, quant: Quant, layout: Layout) -> speed.Speed:
-        key = (id(hardware), quant.tag, layout.gpu_layers, layout.cpu_experts, layout.split, layout.mtp_depth)
+        processors = (layout.tensor_parallel, hardware.bus, *hardware.gpus)  # all else is the same throughout a search
+        key = (processors, quant.tag, layout.gpu_layers, layout.cpu_experts, layout.split, layout.mtp_depth)
         if key not in self._speeds:
             rated = replace(layout, ubatch=RATED_MICRO_BATCH)
             self._speeds[key] = speed.estimate(hardware, quant.shape, rated, self._depth)
@@ -240,7 +257,7 @@ class Search:
         return score.kept_by_wait(use, score.turn_seconds(use, self._speed(hardware, quant, layout), self._reasons))
 
     def _vram_limits(self, devices: Devices, quant: Quant, layout: Layout) -> list[int]:
-        """The VRAM that is left for the model's own buffers."""
+        """Returns the VRAM that is left for the model's own buffers."""
         limits = list(devices.budgets)
         for number, excess in enumerate(self.situation.measured_excess[: len(limits)]):
             limits[number] -= excess
@@ -272,7 +289,7 @@ class Search:
         if not devices.gpus:
             yield wanted
             return
-        # Weights in RAM beside three GPUs or more are only for a giant, or where those GPUs were asked for.
+        # Weights in RAM beside three GPUs or more are only for a very large model, or where those GPUs were asked for.
         is_crowded = (
             len(devices.gpus) > 2 and quant.bytes < SEARCH.giant_gib * GIB and self._searches_fewer_than(devices)
         )
@@ -298,11 +315,12 @@ class Search:
             kept = kept_by_ram * devices.kept(_is_split(devices, quant.shape, step))
             if most * kept * self._kept_by_speed(devices.ideal, quant, step) <= floor:
                 break
-            if not (layout := placement.spread(quant.shape, step, limits)):
+            layout = placement.spread(quant.shape, step, limits)
+            if not layout:
                 continue
             if 0 in layout.split and self._searches_fewer_than(devices):
                 break  # fewer GPUs hold it, and they are searched too
-            choice = self._scored(devices, quant, layout, limits)
+            choice = self.scored(devices, quant, layout, limits)
             if choice.excess:
                 break
             kept_by_ram = choice.score.spare_ram
@@ -311,7 +329,8 @@ class Search:
                 floor = choice.score.total
         return best
 
-    def _scored(self, devices: Devices, quant: Quant, layout: Layout, limits: list[int]) -> Choice:
+    def scored(self, devices: Devices, quant: Quant, layout: Layout, limits: list[int]) -> Choice:
+        """Works out the memory, the speed and the score of a layout that has been placed."""
         situation = self.situation
         host, on_gpus = formula.buffers(quant.shape, layout)
         ram = host.total + shared_with_ram(situation.machine, devices.gpus, on_gpus) + situation.beside_in_ram
@@ -343,7 +362,7 @@ class Search:
         )
 
     def _nearest_miss(self, ladder: list[Quant]) -> Choice:
-        """Places the smallest sound quant so that it exceeds the memory by the least."""
+        """Places the smallest quant that is not low-bit, so that it exceeds the memory by the least."""
         situation = self.situation
         quant = next((each for each in ladder if each.bits >= SEARCH.low_bits), ladder[-1])
         devices = max(situation.devices, key=lambda each: sum(each.budgets))
@@ -354,8 +373,13 @@ class Search:
             if not self._is_optional(wanted):
                 limits = self._vram_limits(devices, quant, wanted)
                 layout = placement.fit(quant.shape, wanted, limits, situation.settings, can_keep_experts)
-                misses.append(self._scored(devices, quant, layout, limits))
+                misses.append(self.scored(devices, quant, layout, limits))
         return min(misses, key=lambda choice: choice.excess)
+
+
+def is_quantised(kv_type: str) -> bool:
+    """Whether a KV type is none of f16, bf16 and f32. Such a cache needs flash attention."""
+    return "f" not in kv_type
 
 
 def _ladder(quants: Sequence[Quant]) -> list[Quant]:

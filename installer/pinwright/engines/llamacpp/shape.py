@@ -3,8 +3,9 @@
 import contextlib
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 from itertools import cycle, islice
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from pinwright.store.gguf import Header
 from pinwright.system.units import GB
 
 MOST_LAYERS = 1024
+LAYER_TENSOR = re.compile(r"blk\.(\d{1,4})\.")
 EXPERT_TENSOR = re.compile(r"\.ffn_(up|down|gate|gate_up)_(ch|)exps")
 
 
@@ -55,87 +57,65 @@ class Shape:
     def head_bytes(self) -> int:
         return self.output_bytes + (self.embedding_bytes if self.tied else 0)
 
-    @property
+    @cached_property
     def has_experts(self) -> bool:
         return any(layer.experts for layer in self.layers)
 
 
-def from_header(header: Header, name: str) -> Shape:
-    architecture = str(header.metadata.get("general.architecture"))
+class _Numbers:
+    """Reads the numbers that a header gives for its architecture."""
 
-    def number(key: str, default: int = 0, layer: int | None = None) -> int:
-        value = header.metadata.get(f"{architecture}.{key}", default)
+    def __init__(self, header: Header) -> None:
+        self.architecture = str(header.metadata.get("general.architecture"))
+        self._metadata = header.metadata
+
+    def raw(self, key: str, default: Any = None) -> Any:
+        return self._metadata.get(f"{self.architecture}.{key}", default)
+
+    def get(self, key: str, default: int = 0, layer: int | None = None) -> int:
+        """Returns the key's number. Of a list, that is the layer's, or else the largest."""
+        value = self.raw(key, default)
         if isinstance(value, list):
             value = value[layer] if layer is not None and layer < len(value) else max(value, default=default)
         return value if isinstance(value, int) and value >= 0 else default
 
-    count, width, heads = number("block_count"), number("embedding_length"), max(1, number("attention.head_count"))
+
+def from_header(header: Header, name: str) -> Shape:
+    """Reads a model's shape from its GGUF header. Refuses a file that is no language model."""
+    numbers = _Numbers(header)
+    number = numbers.get
+    count = number("block_count")
+    width = number("embedding_length")
+    heads = max(1, number("attention.head_count"))
     if not 0 < count <= MOST_LAYERS or not width or not number("context_length"):
         message = f"{name} is not a language model: its header has no usable layer count, width or context length."
         raise BadInput("damaged_model", message, "A projector (mmproj) or an adapter cannot be the model.")
-    dense, experts, outside = [0] * count, [0] * count, Counter[str]()
+    dense = [0] * count
+    experts = [0] * count
+    outside = Counter[str]()
     for tensor, size in header.tensors.items():
-        if (match := re.match(r"blk\.(\d{1,4})\.", tensor)) and int(match[1]) < count:
-            (experts if EXPERT_TENSOR.search(tensor) else dense)[int(match[1])] += size
-        else:
+        layer = _layer_of(tensor, count)
+        if layer is None:
             outside[tensor.partition(".")[0] if "token_embd" in tensor else "other"] += size
-    window, pattern = (
-        number("attention.sliding_window"),
-        header.metadata.get(f"{architecture}.attention.sliding_window_pattern"),
-    )
-    period = number("attention.sliding_window_pattern", CATALOGUE.window_periods.get(architecture, 0))
-    interval = number("full_attention_interval", 4 if architecture.startswith(("qwen3next", "qwen35")) else 0)
-    inner, state = number("ssm.inner_size"), number("ssm.state_size")
-    state_bytes = 4 * (
-        max(0, number("ssm.conv_kernel") - 1) * (inner + 2 * number("ssm.group_count") * state) + state * inner
-    )
-    cached = count - number("attention.shared_kv_layers") - number("nextn_predict_layers")
-    layers = []
-    for n in range(count):
-        kv_heads = number("attention.head_count_kv", number("attention.head_count"), n)
-        recurrent = bool((n + 1) % interval) if interval else not kv_heads
-        if recurrent or n >= cached:
-            kv_heads = 0
-        windowed = bool(
-            window
-            and (
-                number("attention.sliding_window_pattern", 0, n)
-                if isinstance(pattern, list)
-                else period and (n + 1) % period
-            )
-        )
-        keys, values = (
-            number(
-                f"attention.{half}_length{'_swa' if windowed else ''}",
-                number(f"attention.{half}_length", width // heads),
-            )
-            for half in ("key", "value")
-        )
-        layers.append(
-            Layer(
-                dense[n],
-                experts[n],
-                kv_heads * keys,
-                kv_heads * values,
-                windowed,
-                state_bytes if recurrent and n < cached else 0,
-            )
-        )
+        elif EXPERT_TENSOR.search(tensor):
+            experts[layer] += size
+        else:
+            dense[layer] += size
     tokens = header.metadata.get("tokenizer.ggml.tokens")
     return Shape(
-        layers=layers,
+        layers=list(_layers(numbers, dense, experts, width // heads)),
         embedding_bytes=outside["token_embd"],
         output_bytes=outside["other"],
         tied="output.weight" not in header.tensors,
         trained_context=number("context_length"),
-        window=window,
+        window=number("attention.sliding_window"),
         latent=bool(number("attention.key_length_mla")),
         vocabulary=tokens if isinstance(tokens, int) else number("vocab_size"),
         width=width,
         heads=heads,
         head_size=number("attention.key_length", width // heads),
         active_share=number("expert_used_count") / max(1, number("expert_count")),
-        architecture=architecture,
+        architecture=numbers.architecture,
         lookup_bytes=outside["per_layer_token_embd"],
         chat_template=str(header.metadata.get("tokenizer.chat_template", "")),
         activations=max(
@@ -145,25 +125,70 @@ def from_header(header: Header, name: str) -> Shape:
         draft_layers=number("nextn_predict_layers") if any(".nextn." in name for name in header.tensors) else 0,
         bits=8 * sum(header.tensors.values()) / header.parameters if header.parameters else 16,
         tensors=header.tensors,
-        embeds=bool(number("pooling_type")) or header.metadata.get(f"{architecture}.attention.causal") is False,
+        embeds=bool(number("pooling_type")) or numbers.raw("attention.causal") is False,
     )
+
+
+def _layer_of(tensor: str, count: int) -> int | None:
+    """Returns the number of the layer that a tensor belongs to, if any."""
+    match = LAYER_TENSOR.match(tensor)
+    return int(match[1]) if match and int(match[1]) < count else None
+
+
+def _layers(numbers: _Numbers, dense: list[int], experts: list[int], usual_head_size: int) -> Iterator[Layer]:
+    """Yields each layer with the KV cache or the recurrent state that it keeps."""
+    number = numbers.get
+    usual_interval = 4 if numbers.architecture.startswith(("qwen3next", "qwen35")) else 0
+    interval = number("full_attention_interval", usual_interval)
+    inner = number("ssm.inner_size")
+    state = number("ssm.state_size")
+    convolution = max(0, number("ssm.conv_kernel") - 1) * (inner + 2 * number("ssm.group_count") * state)
+    state_bytes = 4 * (convolution + state * inner)
+    caching_layers = len(dense) - number("attention.shared_kv_layers") - number("nextn_predict_layers")
+
+    @cache
+    def head_size(half: str, windowed: bool) -> int:
+        size = number(f"attention.{half}_length", usual_head_size)
+        return number(f"attention.{half}_length_swa", size) if windowed else size
+
+    for n, windowed in enumerate(_windowed_layers(numbers, len(dense))):
+        kv_heads = number("attention.head_count_kv", number("attention.head_count"), n)
+        is_recurrent = bool((n + 1) % interval) if interval else not kv_heads
+        if is_recurrent or n >= caching_layers:
+            kv_heads = 0
+        yield Layer(
+            dense=dense[n],
+            experts=experts[n],
+            keys=kv_heads * head_size("key", windowed),
+            values=kv_heads * head_size("value", windowed),
+            windowed=windowed,
+            state=state_bytes if is_recurrent and n < caching_layers else 0,
+        )
+
+
+def _windowed_layers(numbers: _Numbers, count: int) -> list[bool]:
+    """Says for each layer whether it attends only to a sliding window. A header lists them, or gives a period."""
+    key = "attention.sliding_window_pattern"
+    if not numbers.get("attention.sliding_window"):
+        return [False] * count
+    if isinstance(numbers.raw(key), list):
+        return [bool(numbers.get(key, layer=n)) for n in range(count)]
+    period = numbers.get(key, CATALOGUE.window_periods.get(numbers.architecture, 0))
+    return [bool(period and (n + 1) % period) for n in range(count)]
 
 
 def from_entry(entry: Entry) -> Shape:
     """Spreads the entry's size over a tensor table of the right proportions."""
     header: dict[str, Any] = dict(entry.header)
     per_weight = entry.bits / 8
-    count, width = header["block_count"], header["embedding_length"]
+    count = header["block_count"]
+    width = header["embedding_length"]
     embedding = int(entry.vocabulary * width * per_weight)
-    experts = int(
-        3
-        * width
-        * header.get("expert_count", 0)
-        * header.get("expert_feed_forward_length", 0)
-        * (entry.expert_bits or entry.bits)
-        / 8
-    )
-    tensors = {"token_embd.weight": embedding} | ({} if entry.tied else {"output.weight": embedding})
+    expert_weights = 3 * width * header.get("expert_count", 0) * header.get("expert_feed_forward_length", 0)
+    experts = int(expert_weights * (entry.expert_bits or entry.bits) / 8)
+    tensors = {"token_embd.weight": embedding}
+    if not entry.tied:
+        tensors["output.weight"] = embedding
     tensors["per_layer_token_embd.weight"] = int(entry.lookup_gb * GB)
     dense = (entry.bytes - sum(tensors.values())) // count - experts
     for n in range(count):
@@ -180,13 +205,17 @@ def from_entry(entry: Entry) -> Shape:
 
 
 def resized(shape: Shape, factor: float) -> Shape:
-    """The same model in a quant whose file is `factor` times as large."""
+    """Returns the same model in a quant whose file is `factor` times as large."""
     return replace(
         shape,
         layers=[
-            layer._replace(
+            Layer(
                 dense=int(layer.dense * factor),
                 experts=int(layer.experts * factor),
+                keys=layer.keys,
+                values=layer.values,
+                windowed=layer.windowed,
+                state=layer.state,
                 on_host=int(layer.on_host * factor),
             )
             for layer in shape.layers
@@ -200,21 +229,25 @@ def resized(shape: Shape, factor: float) -> Shape:
 
 
 def overridden(shape: Shape, flags: Flags) -> Shape:
-    """With the layers' tensors that --override-tensor sends to the CPU set apart. The first pattern to match counts."""
+    """Sets apart the layers' tensors that --override-tensor sends to the CPU. The first pattern to match counts."""
     rules = [
         rule.rpartition("=") for flag in flags.named("--override-tensor") for rule in "".join(flag.values).split(",")
     ]
     if dense_layers := flags.count("--n-cpu-ffn", 0):
         numbers = "|".join(map(str, range(min(dense_layers, len(shape.layers)))))
         rules.append((rf"blk\.({numbers})\.ffn_(up|down|gate)\.", "=", "CPU"))
+    if not rules:
+        return shape
     layers = list(shape.layers)
     with contextlib.suppress(re.error):  # the engine names a bad pattern
-        for name, count in shape.tensors.items() if rules else ():
-            block = re.match(r"blk\.(\d{1,4})\.", name)
+        for name, count in shape.tensors.items():
+            n = _layer_of(name, len(layers))
             target = next((place for pattern, _, place in rules if re.search(pattern, name)), "")
-            if block and int(block[1]) < len(layers) and (target == "CPU" or target.endswith("_Host")):
-                layer, expert = layers[int(block[1])], count if EXPERT_TENSOR.search(name) else 0
-                layers[int(block[1])] = layer._replace(
-                    dense=layer.dense - (count - expert), experts=layer.experts - expert, on_host=layer.on_host + count
-                )
+            if n is None or not (target == "CPU" or target.endswith("_Host")):
+                continue
+            layer = layers[n]._replace(on_host=layers[n].on_host + count)
+            if EXPERT_TENSOR.search(name):
+                layers[n] = layer._replace(experts=layer.experts - count)
+            else:
+                layers[n] = layer._replace(dense=layer.dense - count)
     return replace(shape, layers=layers)
