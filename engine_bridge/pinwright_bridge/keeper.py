@@ -21,10 +21,12 @@ from pinwright_bridge import MIB, Job, leases, processes, slots
 LARGEST_LOG = 8 * MIB  # and as much again in the file before it
 LONGEST_LINE = 1 << 16
 WORKERS_GRACE = 5  # seconds
-OWN = [sys.executable, "-P", "-m", "pinwright_bridge.keeper"]
+KEEPER_COMMAND = [sys.executable, "-P", "-m", "pinwright_bridge.keeper"]
 
 
 class Log:
+    """The engine's log file. It is private to the user, and is rotated when it is full."""
+
     def __init__(self, path: str, secrets: list[str]) -> None:
         self._path = path
         self._secrets = [secret.encode() for secret in secrets]
@@ -59,6 +61,7 @@ class Log:
                 os.write(echo, line)
 
     def keep(self, output: IO[bytes], errors: IO[bytes], echo: int) -> None:
+        """Copies both of the engine's streams until they close."""
         other = threading.Thread(target=self.pump, args=(errors, 2), daemon=True)
         other.start()
         self.pump(output, echo)
@@ -68,7 +71,7 @@ class Log:
 def start(job: Job, announce: Callable[[int], None]) -> "subprocess.Popen[bytes]":
     """Runs this module in a process of its own, in the background. The job goes through a pipe, since it holds keys."""
     child = subprocess.Popen(
-        OWN,
+        KEEPER_COMMAND,
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
@@ -83,6 +86,8 @@ def start(job: Job, announce: Callable[[int], None]) -> "subprocess.Popen[bytes]
 
 
 class Keeper:
+    """Starts the engine, with a thread each for its log, its lease and its saved slots."""
+
     def __init__(self, job: Job) -> None:
         self._job = job
         self._asked_to_stop = False
@@ -91,12 +96,12 @@ class Keeper:
         processes.own_descendants()
         log = Log(job["log"], job["secrets"])
         # In a group of its own the engine gets a Ctrl-C once, from us. A second one would cut its shutdown short.
-        apart: dict[str, Any] = {"process_group": 0, "preexec_fn": processes.dying_with_us()}
+        isolation: dict[str, Any] = {"process_group": 0, "preexec_fn": processes.dying_with_us()}
         if sys.platform == "win32":
-            apart = {"creationflags": subprocess.CREATE_NO_WINDOW}
+            isolation = {"creationflags": subprocess.CREATE_NO_WINDOW}
         pipes: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         try:
-            self.engine = subprocess.Popen(job["argv"], env=job["env"], cwd=job["cwd"], **pipes, **apart)
+            self.engine = subprocess.Popen(job["argv"], env=job["env"], cwd=job["cwd"], **pipes, **isolation)
         except OSError as error:
             log.pump(io.BytesIO(f"The engine could not be started: {error}\n".encode()), 2)
             raise
@@ -133,6 +138,7 @@ class Keeper:
                 model.save(started)
 
     def _stop_when_unused(self) -> None:
+        """Stops a temporary server once no session holds its lease."""
         lease = Path(self._job["lease"])
         while True:
             if not leases.is_held(lease):
@@ -144,6 +150,7 @@ class Keeper:
         processes.stop_tree(self.engine.pid, WORKERS_GRACE)
 
     def _pass_on(self, number: int, frame: object) -> None:
+        """Passes a signal to the engine, after saving its slots. A second Ctrl-C skips the save."""
         is_second_ctrl_c = self._asked_to_stop and number == signal.SIGINT
         self._asked_to_stop = True
         threading.Thread(target=self._signal_engine, args=(number, not is_second_ctrl_c), daemon=True).start()

@@ -57,23 +57,24 @@ class SlotFiles:
             raise ValueError(reply)
         return reply
 
-    def _look(self, path: str) -> Any:
+    def _get(self, path: str) -> Any:
         return self._call(f"{path}?{urlencode({'model': self._model, 'autoload': 'false'})}")
 
-    def _act(self, action: str, slot: int, file: Path, timeout: float) -> Any:
+    def _slot_action(self, action: str, slot: int, file: Path, timeout: float) -> Any:
         return self._call(f"/slots/{slot}?action={action}", {"model": self._model, "filename": file.name}, timeout)
 
     def _slots(self) -> list[Any]:
         """Lists the slots, or none for a model that sleeps, is not loaded or does not answer. /slots would wake it."""
         with contextlib.suppress(*FAILURES):
-            if not self._look("/props")["is_sleeping"]:
-                return list(self._look("/slots"))
+            if not self._get("/props")["is_sleeping"]:
+                return list(self._get("/slots"))
         return []
 
     def _file(self, slot: int, ending: str = "") -> Path:
         return self._folder / f"{slot}.slot{ending}"
 
     def _receipt(self, slot: int) -> dict[str, Any]:
+        """Returns what was recorded when a slot was saved, or nothing if it was for another build or config."""
         with contextlib.suppress(*FAILURES):
             receipt: dict[str, Any] = json.loads(self._file(slot, ".json").read_bytes())
             if receipt["schema"] == 1 and receipt["identity"] == self._identity:
@@ -85,6 +86,7 @@ class SlotFiles:
         self._file(slot).unlink(missing_ok=True)
 
     def _is_worth_saving(self, slot: Any) -> bool:
+        """Whether a slot's prompt is long enough. A side request must not replace an agent's recent prompt."""
         least = SHORTEST_PROMPT
         receipt = self._receipt(slot["id"])
         if receipt and time.time() - receipt["when"] < FRESH_SECONDS:
@@ -106,12 +108,13 @@ class SlotFiles:
                     self._saved_tasks[slot["id"]] = slot["id_task"]
 
     def _save_slot(self, slot: int, deadline: float) -> None:
+        """Saves a slot to a temporary file, which replaces the last save only if it is whole and fits."""
         if shutil.disk_usage(self._folder).free < LEAST_FREE:
             return
         staged = self._file(slot, f".{os.getpid()}")
         staged.touch(0o600)  # the engine writes in place, and leaves the mode as it is
         try:
-            saved = self._act("save", slot, staged, deadline - time.monotonic())
+            saved = self._slot_action("save", slot, staged, deadline - time.monotonic())
             size = staged.stat().st_size
             others = sum(file.stat().st_size for file in self._folder.glob("*.slot") if file != self._file(slot))
             fits = size + others <= LARGEST_CACHE and shutil.disk_usage(self._folder).free >= LEAST_FREE
@@ -120,7 +123,7 @@ class SlotFiles:
             receipt = {
                 "schema": 1,
                 "identity": self._identity,
-                "adapters": self._look("/lora-adapters"),  # a client can change their scales
+                "adapters": self._get("/lora-adapters"),  # a client can change their scales
                 "tokens": saved["n_saved"],
                 "when": time.time(),
                 "crc32": checksum(staged),
@@ -148,10 +151,10 @@ class SlotFiles:
         return intact
 
     def _restore_slot(self, slot: int) -> None:
-        if self._receipt(slot)["adapters"] != self._look("/lora-adapters"):
+        if self._receipt(slot)["adapters"] != self._get("/lora-adapters"):
             return
         try:
-            self._act("restore", slot, self._file(slot), RESTORE_SECONDS)
+            self._slot_action("restore", slot, self._file(slot), RESTORE_SECONDS)
         except FAILURES:
             self._discard(slot)  # or a file that ends the engine would do so at every start
 
@@ -187,7 +190,7 @@ class SlotFiles:
                 if is_in_use or slot.get("id_task") == was.get("id_task"):
                     continue
                 with contextlib.suppress(*FAILURES):
-                    self._act("erase", slot["id"], self._file(slot["id"]), BUSY_SECONDS)
+                    self._slot_action("erase", slot["id"], self._file(slot["id"]), BUSY_SECONDS)
                     if slot["id"] in intact:
                         self._restore_slot(slot["id"])
 

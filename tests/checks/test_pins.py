@@ -50,7 +50,7 @@ def test_a_refused_required_pin_fails_with_the_bank_and_the_remedy_for_the_platf
 
 def test_a_refused_optional_pin_is_degraded_with_its_share():
     result = run("validate", *STRATA, env=faked(UNMEASURED, {"pool": 25 * GIB, "stays_spent": True}))
-    assert result["verdict"] == "degraded" and "% of the pins held" in result.check("pins")["detail"]
+    assert result["verdict"] == "degraded" and "% of the planned bytes were pinned" in result.check("pins")["detail"]
 
 
 def test_our_floor_is_busy_and_stores_no_ceiling(home):

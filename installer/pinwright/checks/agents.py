@@ -29,6 +29,7 @@ class Served(NamedTuple):
 
 
 def served(plan: Plan, ask: Ask, model: str) -> Served:
+    """Asks the running engine for its context and chat template, and derives the reasoning budget."""
     properties = ask(f"/props?model={quote(model, safe='')}", None)[1]
     properties = properties if isinstance(properties, dict) else {}
     context = (properties.get("default_generation_settings") or {}).get("n_ctx") or plan.footprint.context
@@ -48,6 +49,7 @@ def why_cache_is_skipped(plan: Plan) -> str | None:
 
 
 def check_cache(plan: Plan, ask: Ask, progress: Progress) -> Check:
+    """Runs the `prompt-cache` check on the chat route."""
     from_disk = kept_cache.saves_slots(plan.config, plan.gates)
     conversation = prompt_cache.Conversation(ask, "chat", _model_id(ask), plan.footprint.context, from_disk=from_disk)
     return prompt_cache.check(conversation, cache_spoilers(plan))
@@ -90,7 +92,9 @@ def _clients_that_need(name: str, plan: Plan) -> list[clients.Client]:
 
 
 def why_deep_check_is_skipped(name: str, plan: Plan) -> str | None:
-    return why_cache_is_skipped(plan) or (None if _clients_that_need(name, plan) else "no connected client needs it")
+    if reason := why_cache_is_skipped(plan):
+        return reason
+    return None if _clients_that_need(name, plan) else "no connected client needs it"
 
 
 def check_deeply(name: str, plan: Plan, ask: Ask, progress: Progress) -> Check:
@@ -98,7 +102,8 @@ def check_deeply(name: str, plan: Plan, ask: Ask, progress: Progress) -> Check:
     label = f"Checking {name} as an agent would"
     progress.update(label)
     found = []
-    for client in {client.route: client for client in _clients_that_need(name, plan)}.values():
+    one_per_route = {client.route: client for client in _clients_that_need(name, plan)}
+    for client in one_per_route.values():
         checker = _checker(plan, ask, client)
         result = checker.run(name)
         if name == "tools" and result.status == "passed":
@@ -118,7 +123,7 @@ def _behind_a_long_prompt(checker: ClientChecks) -> Check:
     result = replace(checker, background=" ".join(["\n\nNotes:", *sentences])).run("tools")
     result.detail += f", behind {result.measured.get('prompt_tokens') or depth} tokens"
     remedy = (
-        "It passes in a short prompt, so the model's reach, a quantised KV cache or the build is the likely cause. "
+        "It passes in a short prompt, so the likely cause is the model, a quantised KV cache or the build. "
         "Try memory.kv_type=f16, a shorter context, or another build."
     )
     result.findings = [finding._replace(remedy=remedy) for finding in result.findings]

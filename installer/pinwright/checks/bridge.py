@@ -18,10 +18,10 @@ from pinwright.system.units import GIB
 from pinwright_bridge.processes import stop_tree
 
 Event = dict[str, Any]
-PATIENCE_TO_LEAVE = 5
+EXIT_GRACE = 5  # seconds
 
 
-def _read(stream: IO[bytes], events: "queue.Queue[Event | None]") -> None:
+def _queue_events(stream: IO[bytes], events: "queue.Queue[Event | None]") -> None:
     for line in stream:
         with contextlib.suppress(ValueError):  # a driver may print too
             event = json.loads(line)
@@ -31,7 +31,7 @@ def _read(stream: IO[bytes], events: "queue.Queue[Event | None]") -> None:
 
 
 def run(job: dict[str, Any], timeout: float, env: dict[str, str] | None = None) -> Generator[Event, None, None]:
-    """Yields the child's events. The last is `done`, `died` or `hung`."""
+    """Starts the bridge on a job, and yields its events. The last is `done`, `died` or `hung`."""
     events: queue.Queue[Event | None] = queue.Queue()
     with tempfile.TemporaryFile() as errors:
         # In a session of its own it survives a kill of our group, sees the pipe close, and takes the engine with it.
@@ -46,7 +46,7 @@ def run(job: dict[str, Any], timeout: float, env: dict[str, str] | None = None) 
         )
         assert child.stdin and child.stdout
         try:
-            threading.Thread(target=_read, args=(child.stdout, events), daemon=True).start()
+            threading.Thread(target=_queue_events, args=(child.stdout, events), daemon=True).start()
             with contextlib.suppress(BrokenPipeError):
                 child.stdin.write(json.dumps(job | {"tethered": True}).encode() + b"\n")
             deadline = time.monotonic() + timeout
@@ -58,11 +58,8 @@ def run(job: dict[str, Any], timeout: float, env: dict[str, str] | None = None) 
                 if event is None:
                     code = child.wait()
                     errors.seek(0)
-                    yield {
-                        "event": "died",
-                        "code": code,
-                        "said": "".join(errors.read().decode(errors="replace").splitlines()[-1:]),
-                    }
+                    last_line = "".join(errors.read().decode(errors="replace").splitlines()[-1:])
+                    yield {"event": "died", "code": code, "said": last_line}
                     return
                 yield event
                 if event["event"] == "done":
@@ -71,18 +68,19 @@ def run(job: dict[str, Any], timeout: float, env: dict[str, str] | None = None) 
         finally:
             child.stdin.close()
             with contextlib.suppress(subprocess.TimeoutExpired):
-                child.wait(PATIENCE_TO_LEAVE)
+                child.wait(EXIT_GRACE)
             stop_tree(child.pid, grace=0)  # the engine is in its group, so it goes even if the bridge has died
 
 
 def ending(event: Event) -> str:
-    """A last event other than `done`, in words."""
+    """Describes a `died` or `hung` event, to follow a subject such as "the bridge"."""
     if event["event"] == "hung":
         return f"timed out after {event['seconds']:.0f} s"
     return exit_words(event["code"]) + (f" ({event['said']})" if event["said"] else "")
 
 
 def pin_job(kind: str, machine: Machine) -> dict[str, Any]:
+    """Returns what every job that pins RAM needs: its kind, and how much RAM it must leave free."""
     windows = machine.host_ram_available_gib if machine.under_wsl else None
     return {
         "kind": kind,

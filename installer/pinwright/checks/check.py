@@ -4,8 +4,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from pinwright.errors import Finding
+from pinwright.errors import Finding, Remedy
 from pinwright.machine.facts import Method
+from pinwright.system.text_tools import sentence
 
 Status = Literal["passed", "degraded", "failed", "skipped", "predicted"]
 STATUSES_WORST_FIRST = ("failed", "degraded", "passed", "predicted", "skipped")
@@ -22,7 +23,7 @@ class Check:
     findings: list[Finding] = field(default_factory=list)
     measured: dict[str, Any] = field(default_factory=dict)
     refused: dict[Method, int] = field(default_factory=dict)  # how much had been pinned when the driver said no
-    held: dict[Method, int] = field(default_factory=dict)
+    held: dict[Method, int] = field(default_factory=dict)  # how much was pinned without a refusal
     repair: dict[str, Any] = field(default_factory=dict)  # fields of `Measured` with which a new plan may pass
     speeds: Mapping[str, float] = field(default_factory=dict)
 
@@ -36,14 +37,21 @@ class Check:
         }
 
 
+def faulty(name: str, cause: str, words: str, remedy: Remedy, is_fatal: bool = False) -> Check:
+    """Returns a failed or degraded check whose one finding repeats its detail."""
+    finding = Finding(cause, "error" if is_fatal else "warning", sentence(words), remedy)
+    return Check(name, "failed" if is_fatal else "degraded", words, findings=[finding])
+
+
 def with_skipped(checks: list[Check], why: str, status: Status = "skipped") -> list[Check]:
-    """All of them, with those that did not run marked so."""
+    """Returns every check in the usual order. Those that did not run get `status`, with `why` as their detail."""
     ran = {check.name: check for check in checks}
     deep = [ran[name] for name in DEEP_NAMES if name in ran]
     return [*(ran.get(name) or Check(name, status, why) for name in NAMES), *deep]
 
 
 def verdict_of(checks: list[Check]) -> Status:
+    """Returns the overall status. It is "passed" only if the real engine has decoded."""
     states = {check.name: check.status for check in checks}
     if "failed" in states.values():
         return "failed"

@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from pinwright.checks import prompt_cache, tools
-from pinwright.checks.check import Check
+from pinwright.checks.check import Check, faulty
 from pinwright.checks.routes import PATHS, Ask, Refused, prompt_tokens, reply_to, request
 from pinwright.engines.reasoning import Budget
-from pinwright.errors import Finding, Remedy, hint
+from pinwright.errors import Remedy, hint
 from pinwright.serving.clients import Client
 from pinwright.system.progress import Progress
-from pinwright.system.text_tools import sentence
 from pinwright.system.units import short_tokens
 
 STREAM_ENDS = {"chat": "[DONE]", "messages": "message_stop", "responses": "response.completed"}
@@ -38,19 +37,24 @@ class ClientChecks:
     background: str = ""  # a long text that the tool conversation follows
 
     def checks(self, cache_spoilers: list[str], progress: Progress) -> list[Check]:
+        """Runs every check that this client needs or may use."""
         label = f"Asking as {self.client.title} would"
         progress.update(label)
         found = [self.run("route")]
         for name in ["streaming", *self.client.needs, *self.client.may_use]:
-            found.append(Check(name, "skipped", "the route failed") if found[0].status == "failed" else self.run(name))
+            if found[0].status == "failed":
+                found.append(Check(name, "skipped", "the route failed"))
+            else:
+                found.append(self.run(name))
         if self.client.command and not any(check.status == "failed" for check in found):  # an agent, not a library
             late = "late-system" in self.client.needs
             conversation = prompt_cache.Conversation(self.ask, self.client.route, self.model, self.context, late)
             found.append(prompt_cache.check(conversation, cache_spoilers))
         progress.finish(label)
-        return [*found, self._context(self.context)]
+        return [*found, self._context()]
 
     def run(self, name: str) -> Check:
+        """Runs and times one check. An HTTP error or a malformed reply becomes its result."""
         steps = {
             "route": self._route,
             "streaming": self._streaming,
@@ -72,6 +76,7 @@ class ClientChecks:
         return self.ask_server(path, body | self.client.fields(self.budget))
 
     def _send(self, late: str = "", tokens: int = 1, **more: Any) -> Any:
+        """Sends a short question, with `late` as a second system message, and returns the reply."""
         turns = [("user", "What time is it?")]
         if late:
             turns.insert(0 if self.client.route == "responses" else 1, ("system", late))
@@ -79,9 +84,7 @@ class ClientChecks:
         return reply_to(self.ask, path, body | more)
 
     def _failed(self, name: str, cause: str, words: str, remedy: Remedy) -> Check:
-        optional = name in self.client.may_use
-        finding = Finding(cause, "warning" if optional else "error", sentence(words), remedy)
-        return Check(name, "degraded" if optional else "failed", words, findings=[finding])
+        return faulty(name, cause, words, remedy, is_fatal=name not in self.client.may_use)
 
     def _refused(self, name: str, refusal: Refused) -> Check:
         cause, asked = REFUSALS[name]
@@ -98,6 +101,7 @@ class ClientChecks:
         return Check("route", "passed", f"{PATHS[self.client.route]} answers")
 
     def embeddings(self) -> Check:
+        """Runs the `route` check for a model that serves embeddings."""
         path = "/v1/embeddings"
         status, reply = self.ask_server(path, {"model": self.model, "input": "What time is it?"})
         if status == 200:
@@ -128,7 +132,8 @@ class ClientChecks:
         words = f"the chat template drops a system message after the first, which {self.client.title} may send"
         return self._failed("late-system", "late_system_dropped", words, OTHER_TEMPLATE)
 
-    def _context(self, context: int) -> Check:
+    def _context(self) -> Check:
+        context = self.context
         least, good = self.client.context
         if context >= good:
             return Check("context", "passed", f"{short_tokens(context)} tokens for one request")
@@ -141,5 +146,4 @@ class ClientChecks:
             remedy = hint("", "setup", "--yes", "--context", short_tokens(longest))
         else:
             remedy = hint("This model cannot have enough here. To see those that can", "models", "--use", "coding")
-        finding = Finding("short_context", "error" if context < least else "warning", sentence(words), remedy)
-        return Check("context", "failed" if context < least else "degraded", words, findings=[finding])
+        return faulty("context", "short_context", words, remedy, is_fatal=context < least)

@@ -19,7 +19,9 @@ from pinwright.system.units import size
 
 
 def check_config(plan: Plan, ask_binary: bool) -> Check:
-    started, findings = time.monotonic(), plan.gates.problems(plan.config)
+    """Checks the flags against the template's tables and, with `ask_binary`, against the engine itself."""
+    started = time.monotonic()
+    findings = plan.gates.problems(plan.config)
     if ask_binary and (plan.build.ready or plan.mode.installs):
         refusal = plan.engine.preflight(plan.build, launch_of(plan.engine, plan.config))
         if refusal and not errors_in(findings):
@@ -64,7 +66,10 @@ def _memory_summary(footprint: Footprint) -> str:
 
 
 def _refused(plan: Plan, refusal: Refusal) -> Finding:
-    """If the engine refuses a GPU that we named ourselves, it cannot see that GPU, and no other flag would help."""
+    """Explains a flag that the engine refuses.
+
+    If it refuses a GPU that we named ourselves, it cannot see that GPU, and no other flag would help.
+    """
     message = f"The engine refuses {refusal.flag}: {refusal.reason}"
     if "invalid device" not in refusal.reason or refusal.flag in plan.intent.fixed:
         return Finding("bad_flag", "error", message, "Correct it or take it out.")
@@ -74,14 +79,19 @@ def _refused(plan: Plan, refusal: Refusal) -> Finding:
 
 
 def newly_refused(plan: Plan) -> dict[str, str]:
-    """A hand-added flag that the old binary accepted and the new one refuses, with the binary's words."""
-    engine, intent = plan.engine, plan.intent
-    old, previous = intent.on_disk, intent.previous
-    is_upgraded = old and previous.version != plan.build.version and plan.build.ready
-    if not (refusal := is_upgraded and engine.preflight(plan.build, launch_of(engine, plan.config))):
+    """Returns a hand-added flag that the old binary accepted and the new one refuses, with the binary's reason."""
+    engine = plan.engine
+    old = plan.intent.on_disk
+    previous = plan.intent.previous
+    if not old or previous.version == plan.build.version or not plan.build.ready:
+        return {}
+    refusal = engine.preflight(plan.build, launch_of(engine, plan.config))
+    if not refusal:
         return {}
     name = Flags.parse([refusal.flag], plan.template).items[0].name
     was_there = os.path.exists(old["exe"]) and name in flags_of(old, plan.template)
     was_accepted = was_there and not engine.preflight(plan.build, launch_of(engine, old))
     was_parked = any(refusal.flag in entry.words for entry in previous.parked)
-    return {name: refusal.reason} if (was_accepted or was_parked) and name not in intent.measured.refused_flags else {}
+    if (was_accepted or was_parked) and name not in plan.intent.measured.refused_flags:
+        return {name: refusal.reason}
+    return {}

@@ -2,20 +2,20 @@
 
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 from pinwright.checks import agents, bridge, exposure, long_context, prompt_cache, trial
 from pinwright.checks.bridge import Event
-from pinwright.checks.check import DEEP_NAMES, Check, Status
+from pinwright.checks.check import DEEP_NAMES, Check
 from pinwright.checks.routes import Ask
 from pinwright.checks.trial import Run
 from pinwright.engines.datatypes import Observed, Question, Trial
 from pinwright.engines.interface import Plan
 from pinwright.engines.questions import read_answer
-from pinwright.errors import Finding
+from pinwright.errors import Finding, errors_in
 from pinwright.explain.causes import Case
 from pinwright.explain.scan import Evidence, scan
 from pinwright.system import programs, redact
@@ -70,7 +70,7 @@ def check(plan: Plan, progress: Progress) -> list[Check]:
         return [question.requests for question in questions]
 
     def are_enough(answers: list[Event]) -> bool:
-        return not _unsettled(plan, questions, answers)
+        return not _open_faults(plan, questions, answers)
 
     def ask_further(ask: Ask) -> None:
         further.update({each.name: each.run(plan, ask, progress) for each in due})
@@ -106,53 +106,52 @@ def _repair_of_split(plan: Plan, result: Check) -> dict[str, Any]:
     return {}
 
 
-def _fault(plan: Plan, question: Question, event: Event) -> str | None:
-    """What is wrong with one answer, if anything."""
-    said = redact.excerpt(str(event["reply"]), 300)
+def _fault_of(plan: Plan, question: Question, event: Event) -> str | None:
+    """Returns what is wrong with one answer, if anything."""
+    reply = event["reply"]
+    said = redact.excerpt(str(reply), 300)
     if event["status"] != 200:
         return f"the engine answered HTTP {event['status']}: {said}"
     try:
-        answer = read_answer(event["reply"])
-        fault = question.fault(event["reply"]) if plan.settings["validation.check_answer"] else None
+        answer = read_answer(reply)
+        if plan.settings["validation.check_answer"]:
+            fault = question.fault(reply)
+        else:
+            has_output = answer.tokens or "data" in reply or "results" in reply
+            fault = None if has_output else "it wrote nothing"
     except (LookupError, TypeError, AttributeError, ValueError):
         return f"the engine's reply is not a completion: {said}"
-    if (
-        not plan.settings["validation.check_answer"]
-        and not answer.tokens
-        and not {"data", "results"} & set(event["reply"])
-    ):
-        fault = "it wrote nothing"
     return fault and f"the engine gave a wrong answer: {fault}"
 
 
-def _unsettled(plan: Plan, questions: list[Question], answers: list[Event]) -> dict[str, str | None]:
-    """Each subject that has no right answer yet, with its first fault. After an HTTP error, a later right answer
-    does not count.
+def _open_faults(plan: Plan, questions: list[Question], answers: list[Event]) -> dict[str, str | None]:
+    """Returns each subject that has no right answer yet, with its first fault.
+
+    After an HTTP error, a later right answer does not count.
     """
     left: dict[str, str | None] = dict.fromkeys(question.subject for question in questions)
     refused = set()
     for question, event in zip(questions, answers, strict=False):
         if event["status"] != 200:
             refused.add(question.subject)
-        if question.subject in left and (fault := _fault(plan, question, event)):
+        if question.subject not in left:
+            continue
+        if fault := _fault_of(plan, question, event):
             left[question.subject] = left[question.subject] or fault
         elif question.subject not in refused:
-            left.pop(question.subject, None)
+            del left[question.subject]
     return left
 
 
 def failure(events: dict[str, Event]) -> tuple[str, str] | None:
-    """The cause and a description, if the engine gave no answer at all."""
+    """Returns the cause and a description, if the engine gave no answer at all."""
     if event := events.get("unstartable"):
         return "engine_missing", f"the engine could not be started: {event['message']}"
     if event := events.get("exited"):
         return "engine_crashed", f"the engine {programs.exit_words(event['code'])} before it answered"
     if event := events.get("timeout"):
-        return (
-            "engine_hung",
-            f"the engine timed out: it did not {event['waiting_for']} in {event['seconds']:g} s "
-            "(validation.timeout_seconds)",
-        )
+        waited = f"it did not {event['waiting_for']} in {event['seconds']:g} s"
+        return "engine_hung", f"the engine timed out: {waited} (validation.timeout_seconds)"
     if event := events.get("unhealthy"):
         return "engine_crashed", f"the engine failed: {event['reply'].get('message')}"
     if event := events.get("stranger"):
@@ -162,20 +161,21 @@ def failure(events: dict[str, Event]) -> tuple[str, str] | None:
     return None
 
 
-def _without_provoked(evidence: Evidence) -> Evidence:
-    return replace(evidence, lines={sign: line for sign, line in evidence.lines.items() if sign not in PROVOKED})
+def _without_provoked(plan: Plan, evidence: Evidence) -> Evidence:
+    """Returns the evidence for this plan's engine, less what the trial itself provokes."""
+    lines = {signal: line for signal, line in evidence.lines.items() if signal not in PROVOKED}
+    return replace(evidence, lines=lines, engine=plan.build.engine)
 
 
 def _failed(plan: Plan, cause: str, words: str, log: str) -> Check:
-    evidence = scan([log, words])
-    evidence.engine = plan.build.engine
-    evidence = _without_provoked(evidence)
-    found = [f for f in Case(plan.machine, evidence).causes() if f.severity != "info"]
+    """Returns the failed check, with the causes that the log shows and the log's last lines."""
+    evidence = _without_provoked(plan, scan([log, words]))
+    found = Case(plan.machine, evidence).causes()
     lines = [line for line in log.splitlines() if line.strip() and not SAMPLER_SETTINGS.search(line)]
     last = "".join(f"\n  {redact.excerpt(line, 300)}" for line in lines[-LOG_LINES:])
     message = sentence(words) + (f"\nThe last lines of its log:{last}" if last else "")
     own = Finding(cause, "error", message, AFTER_A_TIMEOUT if cause == "engine_hung" else "")
-    findings = [*(f for f in found if f.severity == "error"), own, *(f for f in found if f.severity != "error")]
+    findings = [*errors_in(found), own, *(each for each in found if each.severity == "warning")]
     result = Check("engine-decode", "failed", words, findings=findings)
     if PIN_SIGNALS & set(evidence.lines) and plan.footprint.pinned:
         result.repair = {"pin_limit_gib": round(SMALLER_PIN_SHARE * plan.footprint.pinned / GIB, 6)}
@@ -183,50 +183,58 @@ def _failed(plan: Plan, cause: str, words: str, log: str) -> Check:
 
 
 def _judge(plan: Plan, questions: list[Question], run: Run) -> Check:
-    events, log, checked = run.events, run.log, plan.settings["validation.check_answer"]
-    if ended := failure(events):
-        return _failed(plan, *ended, log)
-    for subject, fault in _unsettled(plan, questions, run.answers).items():
-        return _failed(plan, "bad_answer", f"{subject}: {fault}" if subject else str(fault), log)
-    right = {
-        q.subject: q.right
-        for q, a in reversed(list(zip(questions, run.answers, strict=False)))
-        if not _fault(plan, q, a)
-    }
-    event = run.answers[0]
-    answer = read_answer(event["reply"])
-    review = plan.engine.read_run(
-        plan, Observed(log, event["reports"], answer.tokens_per_second if answer.tokens > 4 else None)
-    )
-    case = Case(plan.machine, _without_provoked(Evidence(scan([log]).lines, plan.build.engine)))
-    problems = {f.cause: f for f in case.causes() if f.severity == "warning"} | {
-        cause: case.finding(cause, why) for cause, why in review.symptoms
-    }
-    if plan.build.backend == "cpu" and plan.settings.asked("engine.backend"):
-        problems.pop("no_usable_gpu", None)  # a GPU build says so even when told to use the CPU
-    speed, load = answer.tokens_per_second or answer.tokens / event["seconds"], events["ready"]["seconds"]
+    """Turns a trial's answers and log into the `engine-decode` check."""
+    if ended := failure(run.events):
+        return _failed(plan, *ended, run.log)
+    for subject, fault in _open_faults(plan, questions, run.answers).items():
+        return _failed(plan, "bad_answer", f"{subject}: {fault}" if subject else str(fault), run.log)
+    first = run.answers[0]
+    answer = read_answer(first["reply"])
+    reliable_speed = answer.tokens_per_second if answer.tokens > 4 else None
+    review = plan.engine.read_run(plan, Observed(run.log, first["reports"], reliable_speed))
+    problems = _problems(plan, run.log, review.symptoms)
+    speed = answer.tokens_per_second or answer.tokens / first["seconds"]
+    load = run.events["ready"]["seconds"]
     detail = f"loaded in {load:.1f} s; prefilled {answer.prompt_tokens} tokens"
     if answer.tokens:
-        detail += f", then decoded {speed:.1f} tokens/s" + (
-            "" if answer.tokens_per_second else " (the prompt's time included)"
-        )
-    detail += "".join(f"; {words}" for words in reversed(right.values())) if checked else "; the answer check was off"
-    if events.get("stopped", {}).get("killed"):
-        detail += "; it ignored SIGTERM and was killed"
-    detail += "".join(
-        f"; {finding.message.splitlines()[-1].removeprefix('Evidence: ')}" for finding in problems.values()
-    )
-    status: Status = "degraded" if problems else "passed"
-    return Check(
-        "engine-decode",
-        "failed" if any(f.severity == "error" for f in problems.values()) else status,
-        detail,
-        findings=[*problems.values(), *review.notes],
-        speeds={} if problems else review.speeds,
-        measured={
-            "load_seconds": round(load, 3),
-            "tokens_per_second": round(speed, 2),
-            "prompt_tokens": answer.prompt_tokens,
-            **review.measured,
-        },
-    )
+        detail += f", then decoded {speed:.1f} tokens/s"
+        if not answer.tokens_per_second:
+            detail += " (the prompt's time included)"
+    parts = [detail, *_what_was_right(plan, questions, run.answers)]
+    if run.events.get("stopped", {}).get("killed"):
+        parts.append("it ignored SIGTERM and was killed")
+    parts += [finding.message.splitlines()[-1].removeprefix("Evidence: ") for finding in problems]
+    result = Check("engine-decode", "passed", "; ".join(parts), findings=[*problems, *review.notes])
+    result.measured = {
+        "load_seconds": round(load, 3),
+        "tokens_per_second": round(speed, 2),
+        "prompt_tokens": answer.prompt_tokens,
+        **review.measured,
+    }
+    if problems:
+        result.status = "failed" if errors_in(problems) else "degraded"
+    else:
+        result.speeds = review.speeds
+    return result
+
+
+def _problems(plan: Plan, log: str, symptoms: Iterable[tuple[str, str]]) -> list[Finding]:
+    """Returns one finding for each cause that the log warns of, or that the engine's review names."""
+    case = Case(plan.machine, _without_provoked(plan, Evidence(scan([log]).lines)))
+    problems = {finding.cause: finding for finding in case.causes() if finding.severity == "warning"}
+    for cause, why in symptoms:
+        problems[cause] = case.finding(cause, why)
+    if plan.build.backend == "cpu" and plan.settings.asked("engine.backend"):
+        problems.pop("no_usable_gpu", None)  # a GPU build says so even when told to use the CPU
+    return list(problems.values())
+
+
+def _what_was_right(plan: Plan, questions: list[Question], answers: list[Event]) -> Iterable[str]:
+    """Describes the first right answer on each subject."""
+    if not plan.settings["validation.check_answer"]:
+        return ["the answer check was off"]
+    right: dict[str, str] = {}
+    for question, event in zip(questions, answers, strict=False):
+        if not _fault_of(plan, question, event):
+            right.setdefault(question.subject, question.right)
+    return right.values()

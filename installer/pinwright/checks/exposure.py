@@ -22,17 +22,21 @@ PAGES = {
 
 
 def _is_waived(plan: Plan) -> bool:
+    """Whether the user allows any caller, and the engine does not check origins either."""
     as_run = exposure.guarded(plan.gates, plan.config, plan.state.keyless, "")
     return plan.state.keyless and not exposure.checks_origins(plan.gates, as_run)
 
 
 def probes(plan: Plan, request: dict[str, Any], port: int) -> list[dict[str, Any]]:
-    """A request that the engine answers when it is ours, as each kind of page would send it."""
+    """Returns a valid request as each kind of foreign page would send it."""
+    if _is_waived(plan):
+        return []
     pages = [{name: value.format(port=port) for name, value in headers.items()} for headers in PAGES.values()]
-    return [] if _is_waived(plan) else [request | {"headers": {"Content-Type": "text/plain"} | page} for page in pages]
+    return [request | {"headers": {"Content-Type": "text/plain"} | page} for page in pages]
 
 
 def check(plan: Plan, probed: Event) -> Check:
+    """Passes if the engine listened only on loopback, and refused every probe."""
     if strays := [address for address in probed["listeners"] if not exposure.is_loopback(address.rpartition(":")[0])]:
         detail = f"told to listen on loopback, the engine also listens on {', '.join(strays)}"
         message = f"Other machines could connect: {detail}."
@@ -40,7 +44,8 @@ def check(plan: Plan, probed: Event) -> Check:
     if _is_waived(plan):
         return Check("exposure", "skipped", "the request allows any caller")
     statuses = dict(zip(PAGES, probed["statuses"], strict=True))
-    if not (served := [page for page, status in statuses.items() if status not in REFUSALS]):
+    served = [page for page, status in statuses.items() if status not in REFUSALS]
+    if not served:
         guard = "it needs the API key" if 401 in statuses.values() else "it checks origins and host names"
         return Check("exposure", "passed", f"foreign web pages are refused: {guard}", probed["seconds"])
     detail = f"the engine did not refuse {', nor '.join(served)}"

@@ -10,13 +10,16 @@ from pinwright.system.units import size
 
 
 def measure(machine: Machine, method: Method, cap: int, env: dict[str, str], progress: Progress) -> dict[str, Any]:
-    label, result, held = f"Pinning by {method}, up to {size(cap)}", dict[str, Any](), 0
-    for event in bridge.run(
-        bridge.pin_job("probe", machine) | {"method": method, "cap_bytes": cap}, 60 + cap / SLOWEST_PINNING, env
-    ):
+    """Pins RAM until the driver refuses or `cap` is reached. Returns how much, why it stopped and the bandwidth."""
+    label = f"Pinning by {method}, up to {size(cap)}"
+    job = bridge.pin_job("probe", machine) | {"method": method, "cap_bytes": cap}
+    result: dict[str, Any] = {}
+    pinned = 0
+    for event in bridge.run(job, 60 + cap / SLOWEST_PINNING, env):
         match event["event"]:
             case "progress":
-                progress.update(label, held := event["done"], cap)
+                pinned = event["done"]
+                progress.update(label, pinned, cap)
             case "bandwidth":
                 result |= {"pinned_bytes_per_second": event["pinned"], "pageable_bytes_per_second": event["pageable"]}
             case "ceiling":
@@ -25,6 +28,6 @@ def measure(machine: Machine, method: Method, cap: int, env: dict[str, str], pro
                 result |= {"stop": "skipped", "detail": event["reason"]}
             case "error" | "died" | "hung":
                 said = event.get("message") or f"the probe {bridge.ending(event)}"
-                result |= {"stop": "failed", "held_bytes": held, "detail": f"{said} after {size(held)}"}
+                result |= {"stop": "failed", "held_bytes": pinned, "detail": f"{said} after {size(pinned)}"}
     progress.finish(label)
     return result

@@ -3,14 +3,15 @@
 import time
 from typing import Any, NamedTuple
 
-from pinwright.checks.check import Check
+from pinwright.checks.check import Check, faulty
 from pinwright.checks.routes import Ask, Refused, Route, Turn, prompt_tokens, reply_to, request, reused_tokens
 from pinwright.errors import Finding, Hint, hint
 from pinwright.system.text_tools import sentence
 
 NAME = "prompt-cache"
-ENOUGH_SHARE = 0.8  # of the first turn. An engine goes back to a checkpoint, which may lie a little before its end
-TOKENS_A_RULE, MOST_RULES = 25, 40
+ENOUGH_SHARE = 0.8  # of the first turn. An engine goes back to a checkpoint, which may be a little before its end
+TOKENS_PER_RULE = 25
+MOST_RULES = 40
 ANSWER_TOKENS = 8  # the next turn leaves them out, as it would a model's reasoning, so the engine must go back
 SIDE_REQUEST: list[Turn] = [("user", "Give this conversation a title of three words.")]
 
@@ -37,21 +38,25 @@ class Conversation(NamedTuple):
 
 
 def check(conversation: Conversation, spoilers: list[str]) -> Check:
-    """`spoilers` are what the config is known to do wrong. They only explain a miss, and never stand in for one."""
+    """Checks that the engine reuses the cached start of a conversation.
+
+    `spoilers` describe the flags that are known to make the cache miss. They only explain a miss that was measured.
+    """
     started = time.monotonic()
     try:
-        result = _judged(conversation, spoilers)
+        result = _measure_reuse(conversation, spoilers)
     except Refused as refusal:
         words = f"given a turn of a conversation, the engine {refusal}"
         remedy = Hint("The chat template or the build is the likely cause. Try another model.chat_template or build.")
-        result = Check(NAME, "degraded", words, findings=[Finding("bad_answer", "warning", sentence(words), remedy)])
+        result = faulty(NAME, "bad_answer", words, remedy)
     result.seconds = time.monotonic() - started
     return result
 
 
-def _judged(conversation: Conversation, spoilers: list[str]) -> Check:
-    # A quarter of the context leaves room for a tokenizer that is less thrifty. The time makes this run's text new.
-    rules = range(min(MOST_RULES, conversation.context // 4 // TOKENS_A_RULE))
+def _measure_reuse(conversation: Conversation, spoilers: list[str]) -> Check:
+    """Sends a turn, a side request and the next turn, and judges how much of the first was reused."""
+    # Only a quarter of the context, since some tokenizers need more tokens. The time makes this run's text new.
+    rules = range(min(MOST_RULES, conversation.context // 4 // TOKENS_PER_RULE))
     system = f"Session {time.time_ns()}. " + " ".join(
         f"Rule {n}: keep each change to the file small, and test it." for n in rules
     )
@@ -75,7 +80,7 @@ def _judged(conversation: Conversation, spoilers: list[str]) -> Check:
     if reused >= ENOUGH_SHARE * shared:
         return Check(NAME, "passed", detail, measured=measured)
     if conversation.from_disk:
-        in_memory = _judged(conversation._replace(from_disk=False), spoilers)
+        in_memory = _measure_reuse(conversation._replace(from_disk=False), spoilers)
         if in_memory.status != "passed":
             return in_memory
         message = "The engine reuses nothing of a saved cache, so an agent waits for its whole prompt after a restart."
@@ -85,10 +90,12 @@ def _judged(conversation: Conversation, spoilers: list[str]) -> Check:
     # If the very same prompt is reused, the cache works, and it is the prompt's start that changes between turns.
     is_template = (after_side_request() or 0) >= ENOUGH_SHARE * shared
     if is_template:
-        cause, why = "prompt_rewritten", "the chat template changes the start of the prompt at each turn"
+        cause = "prompt_rewritten"
+        why = "the chat template changes the start of the prompt at each turn"
         remedy = Hint("Name another template with model.chat_template.")
     else:
-        cause, why = "prompt_cache_missed", ", and ".join(spoilers) or "the engine did not keep the conversation"
+        cause = "prompt_cache_missed"
+        why = ", and ".join(spoilers) or "the engine did not keep the conversation"
         remedy = hint("Take out any flag of yours that limits the cache, and run", "setup", "--update")
     message = f"An agent would wait for its whole prompt at every turn. {sentence(why)}"
     findings = [Finding(cause, "warning", message, remedy)]

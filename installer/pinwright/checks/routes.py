@@ -56,13 +56,15 @@ def _part(reply: Any, key: str) -> dict[str, Any]:
 
 
 def prompt_tokens(reply: Any) -> int:
+    """Returns the prompt's length, cached tokens included. It is 0 if the reply does not say."""
     usage = _part(reply, "usage")
     return sum(usage.get(key) or 0 for key in ("prompt_tokens", "input_tokens", "cache_read_input_tokens"))
 
 
 def reused_tokens(reply: Any) -> int | None:
     """How many of the prompt's tokens came from the cache. None if the reply does not say."""
-    usage, timings = _part(reply, "usage"), _part(reply, "timings")
+    usage = _part(reply, "usage")
+    timings = _part(reply, "timings")
     details = _part(usage, "prompt_tokens_details") or _part(usage, "input_tokens_details")
     computed = prompt_tokens(reply) - timings["prompt_n"] if "prompt_n" in timings else None
     stated = (timings.get("cache_n"), usage.get("cache_read_input_tokens"), details.get("cached_tokens"), computed)

@@ -20,21 +20,23 @@ class Busy(Failed):
 
 
 def require_free_memory(machine: Machine, footprint: Footprint) -> None:
+    """Raises Busy if other programs use RAM or VRAM that the plan needs."""
     for gpu, needed, free in capacity.shortages(machine, footprint):
-        what, who = f"VRAM on the {gpu.name}" if gpu else "RAM", ", ".join(holders(gpu))
+        what = f"VRAM on the {gpu.name}" if gpu else "RAM"
+        who = ", ".join(holders(gpu))
         message = f"The plan needs {size(needed)} of {what}, and other programs leave only {size(free)}"
         raise Busy("busy", f"{message}: {who}." if who else f"{message}.", "Close them and run the command again.")
 
 
 def with_measured_memory(plan: Plan) -> Plan:
-    """The same config, with the engine's own figures for its memory in place of the formula's."""
+    """Returns the plan with the engine's own figures for its memory in place of the formula's."""
     sizing = plan.engine.measure_memory(plan.facts, plan.config)
     plan = plan.with_intent(measured=replace(plan.intent.measured, sizing=sizing))
     return replace(plan, footprint=plan.engine.estimate(plan.facts, plan.config))
 
 
 def predict(plan: Plan) -> list[Check]:
-    """What can be said without running anything."""
+    """Returns the checks that need no program to run."""
     found = [check_config(plan, ask_binary=False)]
     if not plan.mode.is_local and found[0].status != "failed" and not plan.footprint.unsized:
         found += pins.predict(plan)
@@ -42,7 +44,7 @@ def predict(plan: Plan) -> list[Check]:
 
 
 def run(plan: Plan, progress: Progress) -> tuple[Plan, list[Check]]:
-    """Stops at the first check that fails. The plan returns with its memory as the engine measured it."""
+    """Runs the checks in order, until one fails. Also returns the plan, with its memory as the engine measured it."""
     if not plan.mode.runs_programs:
         return plan, predict(plan)
     config = check_config(plan, ask_binary=True)

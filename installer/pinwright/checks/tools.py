@@ -4,10 +4,9 @@ import itertools
 import json
 from typing import Any, NamedTuple
 
-from pinwright.checks.check import Check
+from pinwright.checks.check import Check, faulty
 from pinwright.checks.routes import Ask, Route, prompt_tokens, reply_to, request
-from pinwright.errors import Finding, Remedy, hint
-from pinwright.system.text_tools import sentence
+from pinwright.errors import Remedy, hint
 
 NAME = "tools"
 TOOL = {"name": "read_file", "description": "Returns the text of a file."}
@@ -43,7 +42,7 @@ class Reply(NamedTuple):
 
 
 def check(ask: Ask, route: Route, model: str, context: int, background: str = "") -> Check:
-    """Holds the conversation, behind `background`. Raises Refused for an HTTP error."""
+    """Runs the tool conversation, with `background` in the system prompt. Raises Refused for an HTTP error."""
     path, body = request(route, model, SYSTEM + background, [("user", QUESTION)], 1)
     body |= OFFERS[route]
     limit = min(TURN_TOKENS, context // 4)
@@ -51,7 +50,7 @@ def check(ask: Ask, route: Route, model: str, context: int, background: str = ""
     history = body["input" if route == "responses" else "messages"]
     for turn in itertools.count(1):
         raw = reply_to(ask, path, body | limited)
-        reply = _read(route, raw)
+        reply = _parse_reply(route, raw)
         if not reply.calls or turn == MOST_TURNS:
             break
         history += [*reply.items, *_results(route, reply.calls)]
@@ -61,23 +60,23 @@ def check(ask: Ask, route: Route, model: str, context: int, background: str = ""
     usage = raw.get("usage") or {}
     is_cut_off = (usage.get("completion_tokens") or usage.get("output_tokens") or 0) >= limit
     cause, words, remedy = _diagnosis(reply, turn, is_cut_off)
-    return Check(
-        NAME, "degraded", words, findings=[Finding(cause, "warning", sentence(words), remedy)], measured=measured
-    )
+    result = faulty(NAME, cause, words, remedy)
+    result.measured = measured
+    return result
 
 
 def _diagnosis(reply: Reply, turn: int, is_cut_off: bool) -> tuple[str, str, Remedy]:
     """Returns the cause, a description and the remedy for a conversation that ended with this reply."""
     if reply.calls:
         return "tool_not_called", "the model kept calling the tool, and never answered", OTHER_MODEL
-    if _holds_call(reply.text):
+    if _contains_call(reply.text):
         # If the engine has already taken a call, it is the model that has left the format.
         likeliest = OTHER_MODEL if turn > 1 else OTHER_TEMPLATE
         return "tool_call_as_text", f"in turn {turn} the model's call came out as text", likeliest
     if is_cut_off and reply.reasoning and not reply.text:
         remedy = "A setting is the likely cause. Lower model.reasoning."
         return "reasoning_too_long", "the model was still reasoning about a simple call at its output limit", remedy
-    if _holds_call(reply.reasoning):
+    if _contains_call(reply.reasoning):
         remedy = f"{OTHER_TEMPLATE} Or set model.reasoning=off."
         return "tool_call_in_reasoning", f"in turn {turn} the model's call came out inside its reasoning", remedy
     if turn > 1:
@@ -85,12 +84,12 @@ def _diagnosis(reply: Reply, turn: int, is_cut_off: bool) -> tuple[str, str, Rem
     return "tool_not_called", "the model was shown a tool and did not call it", OTHER_MODEL
 
 
-def _holds_call(text: str) -> bool:
+def _contains_call(text: str) -> bool:
     """Tells a call from a mention of the tool, by the markup, JSON or brackets that every format of a call has."""
     return TOOL["name"] in text and any(mark in text for mark in ("<", "{", "(path", '("'))
 
 
-def _read(route: Route, raw: Any) -> Reply:
+def _parse_reply(route: Route, raw: Any) -> Reply:
     if route == "chat":
         message = raw["choices"][0]["message"]
         calls = [Call(call["id"], call["function"]["arguments"]) for call in message.get("tool_calls") or ()]
@@ -114,6 +113,7 @@ def _joined(parts: list[dict[str, Any]], key: str) -> str:
 
 
 def _results(route: Route, calls: list[Call]) -> list[dict[str, Any]]:
+    """Returns the messages that carry the results of these calls back to the model."""
     results = {
         call.id: next((text for name, text in FILES.items() if name in call.arguments), "There is no such file.")
         for call in calls

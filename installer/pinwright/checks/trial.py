@@ -23,7 +23,7 @@ from pinwright.serving.endpoint import ask as ask_server
 from pinwright.serving.ports import free_port
 from pinwright.system.units import MIB
 
-SLOWEST_LOAD = 25 * MIB  # a second
+SLOWEST_LOAD = 25 * MIB  # bytes per second
 SLOWEST_PREFILL = 2  # tokens a second
 TO_READ_AN_IMAGE = 180  # seconds, on a small CPU
 LOG_READ = 4 * MIB
@@ -41,7 +41,8 @@ def timeout_of(plan: Plan) -> float:
     if plan.settings.asked("validation.timeout_seconds"):
         return seconds
     to_load = plan.footprint.ram + sum(use.needed for use in plan.footprint.gpus)
-    seconds += TO_READ_AN_IMAGE if "projector" in plan.model.sidecars else 0
+    if "projector" in plan.model.sidecars:
+        seconds += TO_READ_AN_IMAGE
     return round(seconds + (1800 if plan.footprint.unsized else to_load / SLOWEST_LOAD))
 
 
@@ -53,19 +54,27 @@ def run(
     probe: bool = False,
     afterwards: Callable[[Ask], None] | None = None,
 ) -> Run:
-    """`ask` gives the requests, each with those to fall back on. `limit` bounds the whole, in seconds.
+    """Starts the engine on a spare port, sends it requests, stops it, and returns what it said.
 
+    `ask` gives the requests, each with its fallbacks. They end early once the answers are `enough`.
+    `limit` bounds the whole run, in seconds.
     With `probe`, the engine is first asked as foreign web pages would ask it. `afterwards` may go on asking it.
     """
     plan = replace(plan, config=guarded(plan.gates, plan.config, plan.state.keyless, new_key()))
-    engine, port = plan.engine, free_port(plan.template.ports)
-    events, answers = dict[str, Event](), list[Event]()
+    engine = plan.engine
+    port = free_port(plan.template.ports)
+    events: dict[str, Event] = {}
+    answers: list[Event] = []
     # The staged config may hold a key. The bridge outlives even a kill of this process, and deletes the folder.
     with tempfile.TemporaryDirectory(prefix="pinwright-", ignore_cleanup_errors=True) as scratch:
-        output, own_log, staged = (Path(scratch, name) for name in ("output.log", "engine.log", "engine.json"))
+        output = Path(scratch, "output.log")
+        own_log = Path(scratch, "engine.log")
+        staged = Path(scratch, "engine.json")
         config = kept_cache.for_trial(plan.intent.name, plan.config, plan.gates, Path(scratch))
         trial = engine.trial(replace(plan, config=config), port, own_log)
-        key, timeout, questions = api_key(plan.config, engine.template), timeout_of(plan), ask(trial)
+        key = api_key(plan.config, engine.template)
+        timeout = timeout_of(plan)
+        questions = ask(trial)
         launch = launch_of(engine, trial.config, staged)
         job = {
             "kind": "serve",
@@ -84,7 +93,8 @@ def run(
             "reports": trial.reports,
             "timeout_seconds": timeout,
         }
-        with contextlib.closing(bridge.run(job, min(limit, (2 * len(questions) + 1) * timeout + 60))) as coming:
+        limit = min(limit, (2 * len(questions) + 1) * timeout + 60)
+        with contextlib.closing(bridge.run(job, limit)) as coming:
             for event in coming:
                 events[event["event"]] = event
                 if event["event"] == "answer":

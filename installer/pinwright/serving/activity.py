@@ -32,13 +32,17 @@ def read(name: str, engine: Engine, argv: list[str], job: Job, patience: float) 
 
 
 def slowness(name: str, activity: Activity) -> list[Finding]:
-    """Requests that run together share the speed, so only one that runs alone is judged."""
+    """Warns if a server decodes far more slowly than when it was validated.
+
+    Requests that run together share the speed, so only one that runs alone is judged.
+    """
     if not activity.decode_tps or (activity.active or 0) > 1:
         return []
     with contextlib.suppress(Failed):  # an adopted router's models are not profiles
         validation = Profile(name).contents()[0].state.validation
-        validated = (validation and validation.tokens_per_second) or 0
-        if activity.decode_tps < SLOW_SHARE * validated / (1 + (activity.context_used or 0) / HALVING_CONTEXT):
+        validated = validation.tokens_per_second if validation else None
+        slowing_by_depth = 1 + (activity.context_used or 0) / HALVING_CONTEXT
+        if validated and activity.decode_tps < SLOW_SHARE * validated / slowing_by_depth:
             message = (
                 f"{name} decodes {activity.decode_tps:.1f} tokens/s, and did {validated:.1f} when it was validated. "
                 "Another program may be using its GPU, cores or memory."

@@ -14,10 +14,14 @@ AS_USER_TURNS = (
 
 
 def repaired(template: str) -> str:
-    """Merging it into the first message would spoil the prompt cache, so it becomes a turn where it stands."""
+    """Returns a template that renders a later system message as a turn of its own, where it stands.
+
+    Merging it into the first message would invalidate the prompt cache.
+    """
     refusal = REFUSAL.search(template)
-    loops = re.findall(r"for\s+(\w+)\s+in\s+\w*messages", template[: refusal.start()]) if refusal else []
-    if not refusal or not loops or "<|im_start|>" not in template:
+    before_refusal = template[: refusal.start()] if refusal else ""
+    loops = re.findall(r"for\s+(\w+)\s+in\s+\w*messages", before_refusal)
+    if not loops or "<|im_start|>" not in template:
         return AS_USER_TURNS + template
     given = f"{loops[-1]}.content"
     text = f"({given} if {given} is string else {given} | map(attribute='text') | join)"

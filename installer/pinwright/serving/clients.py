@@ -58,14 +58,17 @@ def get(name: str) -> Client:
 
 
 def model_ids(listed: Any) -> list[str]:
-    """From a server's answer to /v1/models."""
+    """Returns the ids in a server's reply to /v1/models."""
     return [each["id"] for each in listed.get("data", ())] if isinstance(listed, dict) else []
 
 
 def settings_for(
     name: str, profile: str | None, url: str, model: str, key: str | None, context: int, budget: Budget
 ) -> ClientSettings:
-    """With no profile they are for another device, which keeps the files in its working folder."""
+    """Returns the variables, files and command that point a client at a server.
+
+    With no profile they are for another device, which keeps the files in its working folder.
+    """
     client = get(name)
     folder = folder_of(profile) if profile else Path()
     values: dict[str, Any] = {
@@ -146,6 +149,7 @@ def _parsed(text: str, path: str) -> Any:
 
 
 def _merged(ours: Any, theirs: Any, essentials: list[str]) -> Any:
+    """Returns the user's settings laid over ours. Our value wins only where it contains one of the `essentials`."""
     if isinstance(ours, dict) and isinstance(theirs, dict):
         return ours | {name: _merged(ours.get(name), value, essentials) for name, value in theirs.items()}
     if isinstance(ours, list) and isinstance(theirs, list):
@@ -157,7 +161,7 @@ def _merged(ours: Any, theirs: Any, essentials: list[str]) -> Any:
 
 
 def _bypassing_proxies(url: str) -> dict[str, str]:
-    """A proxy that is set for the internet would otherwise get the prompts too."""
+    """Returns NO_PROXY with the server's host added, or a proxy for the internet would get the prompts too."""
     listed = os.environ.get("NO_PROXY") or os.environ.get("no_proxy") or ""
     hosts = ",".join(dict.fromkeys(filter(None, [*listed.split(","), urlsplit(url).hostname])))
     return {"NO_PROXY": hosts, "no_proxy": hosts}
@@ -170,5 +174,6 @@ def folder_of(profile: str) -> Path:
 def forget(profile: str) -> None:
     """Deletes the files that Pinwright wrote for clients. What a client wrote beside them is the user's."""
     folder = folder_of(profile)
-    if paths := [path for listing in folder.rglob(owned.LIST) for path in owned.files_in(listing.parent)]:
+    paths = [path for listing in folder.rglob(owned.LIST) for path in owned.files_in(listing.parent)]
+    if paths:
         owned.remove(folder, paths)

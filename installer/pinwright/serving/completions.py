@@ -56,7 +56,7 @@ class Conversation:
     question: Message | None = None  # the last one, whether or not it was answered
     tokens_per_second: float | None = None  # of the last answer
     was_cut_short: bool = False
-    dropped: int = 0  # the turns that made room for the last answer
+    dropped: int = 0  # how many old turns were dropped so that the last answer would fit
 
     def attachment(self, path: Path) -> Attachment:
         """Reads a file for a message. An image is refused where the server says that it has no vision."""
@@ -74,12 +74,12 @@ class Conversation:
         Asking the last question again replaces its answer. The history changes only once there is a new answer.
         """
         earlier = [turn for turn in self.turns if turn.question is not question]
-        needs_room = self.was_cut_short and question is self.question
+        retries_cut_answer = self.was_cut_short and question is self.question
         self.question = question
         self.tokens_per_second = None
         self.was_cut_short = False
         self.dropped = 0
-        kept = _newer_half(earlier) if needs_room else earlier
+        kept = _newer_half(earlier) if retries_cut_answer else earlier
         while True:
             try:
                 yield from self._answer(kept, question, dropped=len(earlier) - len(kept))
@@ -90,6 +90,7 @@ class Conversation:
                 kept = _newer_half(kept)
 
     def _answer(self, earlier: list[Turn], question: Message, dropped: int) -> Iterator[Piece]:
+        """Streams one attempt at an answer, and records its speed and the new history."""
         answer = ""
         arrivals: list[float] = []
         finish_reason = None
@@ -130,6 +131,7 @@ class Conversation:
             self.progress.advance(PREFILL, (tokens["processed"] - tokens["cache"]) / uncached)
 
     def _chunks(self, messages: list[Message]) -> Iterator[dict[str, Any]]:
+        """Sends the request, and yields each JSON chunk of the streamed reply."""
         launch = self.server.launch
         if self.system:
             messages = [{"role": "system", "content": self.system}, *messages]
@@ -160,7 +162,7 @@ class Conversation:
 
 
 def _newer_half(turns: list[Turn]) -> list[Turn]:
-    """Drops many turns at once, since whatever is kept must be prefilled again."""
+    """Returns the newer half of the turns. Many go at once, since whatever is kept must be prefilled again."""
     return turns[math.ceil(len(turns) / 2) :]
 
 

@@ -27,17 +27,21 @@ def _kept_log(name: str) -> Path:
 
 
 def last(name: str, config: Config) -> Crash | None:
+    """Returns the profile's latest crash: that of the last run, or else the one that `keep` saved."""
     if ending := liveness.unexpected_end(name):
         when = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(ending.when))
         return Crash(when, ending.code, logs.path_of(name), logs.text(name, config), is_latest=True)
-    if "when" in (noted := files.read_rebuildable(_note(name))):
-        return Crash(noted["when"], noted.get("exit_code"), _kept_log(name), logs.tail(_kept_log(name)), False)
+    noted = files.read_rebuildable(_note(name))
+    if "when" in noted:
+        log_path = _kept_log(name)
+        return Crash(noted["when"], noted.get("exit_code"), log_path, logs.tail(log_path), is_latest=False)
     return None
 
 
 def keep(name: str, config: Config) -> None:
-    """Call this before the notes or the log of the last run are cleared."""
-    if (crash := last(name, config)) and crash.is_latest:
+    """Saves the last run's log and exit code, if it crashed. Call this before they are cleared."""
+    crash = last(name, config)
+    if crash and crash.is_latest:
         owned.write(_kept_log(name), crash.log)
         disk.write_json(_note(name), {"when": crash.when, "exit_code": crash.exit_code})
 

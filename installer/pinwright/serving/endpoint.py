@@ -16,23 +16,26 @@ from pinwright.tables.engine_spec import Template
 
 
 def launch_of(engine: Engine, config: Config, config_path: Path = Path(), name: str | None = None) -> Launch:
-    """With a `name`, clients see the model under it."""
-    launch, alias_flag = engine.launch(engine.template, config, config_path), engine.template.alias_flag
+    """Returns the command and address that a config stands for. With a `name`, clients see the model under it."""
+    launch = engine.launch(engine.template, config, config_path)
+    alias_flag = engine.template.alias_flag
     if name and alias_flag and alias_flag not in flags_of(config, engine.template) and "," not in name:
         return replace(launch, argv=[*launch.argv, alias_flag, name])
     return launch
 
 
 def new_key() -> str:
-    redact.remember(key := f"pw-{token_hex(20)}")
+    key = f"pw-{token_hex(20)}"
+    redact.remember(key)
     return key
 
 
 def api_key(config: Config, template: Template) -> str | None:
-    """A key that the engine will accept."""
-    keys, listed = stated_keys(config, template), flags_of(config, template).get(template.key_file_flag or "")
-    if listed and os.path.isfile(beside(config, listed)):
-        lines = [line.strip() for line in files.read_text(Path(beside(config, listed))).splitlines()]
+    """Returns a key that the engine will accept, from the config or from its key file."""
+    keys = stated_keys(config, template)
+    key_file = flags_of(config, template).get(template.key_file_flag or "")
+    if key_file and os.path.isfile(beside(config, key_file)):
+        lines = [line.strip() for line in files.read_text(Path(beside(config, key_file))).splitlines()]
         keys += [line for line in lines if line and not line.startswith("#")]
     redact.remember(keys)
     return next(iter(keys), None)
@@ -46,7 +49,7 @@ def server_of(launch: Launch, key: str | None) -> dict[str, Any]:
 
 
 def ask(launch: Launch, key: str | None, path: str, body: Any = None, timeout: float = 600) -> tuple[int, Any]:
-    """One request to a profile that runs. The status is 0 where nothing answers."""
+    """Sends one request to a running server. Returns the status, which is 0 if nothing answers, and the reply."""
     from pinwright_bridge import smoke  # with http.client and ssl, which `plan` has no use for
 
     try:

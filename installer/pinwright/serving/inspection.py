@@ -32,6 +32,7 @@ class Server(NamedTuple):
 
 
 def inspect(name: str, record: Record, config: Config) -> Server:
+    """Returns the state of a profile's server, what it is doing, and any warnings about it."""
     with contextlib.suppress(psutil.NoSuchProcess):
         if pid := liveness.engine_pid(name):
             return _inspect(name, psutil.Process(pid), record, config)
@@ -49,7 +50,7 @@ def _inspect(name: str, process: psutil.Process, record: Record, config: Config)
         key = api_key(as_run, template) or record.api_key
         job["headers"] = {"Authorization": f"Bearer {key}"}
         activities = activity.read(name, engine, as_run["args"], job, PATIENCE)
-    findings = _holes(name, as_run, record.state, template)
+    findings = _exposure_warnings(name, as_run, record.state, template)
     for each in activities:
         findings += activity.slowness(each.model or name, each)
         if each.state == "hung":
@@ -80,6 +81,7 @@ def _health_job(name: str, config: Config, template: Template) -> dict[str, Any]
 def _state_of(
     engine: psutil.Process, job: dict[str, Any] | None, template: Template
 ) -> Literal["loading", "running", "hung"]:
+    """Judges from the process and its health route whether the engine is loading, running or hung."""
     from pinwright_bridge import smoke  # slow to import, and most profiles are stopped
 
     if engine.status() == psutil.STATUS_STOPPED:
@@ -103,8 +105,8 @@ def _state_of(
     return "loading" if is_loading else "running"
 
 
-def _holes(name: str, as_run: Config | None, state: State, template: Template) -> list[Finding]:
-    """A guard takes effect at the next start, so a server that an earlier release started may still lack it."""
+def _exposure_warnings(name: str, as_run: Config | None, state: State, template: Template) -> list[Finding]:
+    """Warns if the running server lacks its guard, as one that an earlier release started may."""
     if state.member_keys:
         message = "The router still accepts its members' API keys, and each of them opens every model."
     elif as_run and not state.keyless and not _is_guarded(as_run, template):
@@ -115,6 +117,7 @@ def _holes(name: str, as_run: Config | None, state: State, template: Template) -
 
 
 def _is_guarded(as_run: Config, template: Template) -> bool:
+    """Whether the server needs a key, or checks the origin of requests."""
     check = template.features.get("origin-check")
     can_check = check and template.reaches(template.version or check.min_engine, check.min_engine)
     origins = flags_of(as_run, template).get(template.origins_flag or "-", ANY_ORIGIN)

@@ -35,6 +35,7 @@ def size_of(name: str) -> int:
 
 
 def is_kept(name: str, config: Config) -> bool:
+    """Whether the config keeps its prompt cache on disk, by our setting or by naming the profile's cache folder."""
     return config.get(KEY) == "on" or str(folder_of(name)) in texts_in(config)
 
 
@@ -47,6 +48,7 @@ def _delete(folder: Path, patterns: tuple[str, ...]) -> None:
 
 
 def forget(name: str) -> None:
+    """Deletes a profile's saved cache, if Pinwright made its folder."""
     folder = folder_of(name)
     if (folder / MARK).exists():
         _delete(folder, (*ENGINE_FILES, MARK))
@@ -81,6 +83,7 @@ def _can_save_slots(gates: Gates, flags: Flags) -> bool:
 
 
 def saves_slots(config: Config, gates: Gates) -> bool:
+    """Whether the cache is to be kept, and this build and these flags let the keeper save it."""
     return config.get(KEY) == "on" and _can_save_slots(gates, flags_of(config, gates.template))
 
 
@@ -122,7 +125,8 @@ def _identity(config: Config, flags: Flags, gates: Gates, launch: Launch) -> str
     paths = [program, *sorted(path for folder in folders for path in folder.glob("*ggml*"))]
     paths += sorted(path for folder in folders for path in folder.glob("libllama*"))
     paths += map(Path, named_files(config, flags))
-    for value in (value for flag in flags if flag.name in gates.template.path_flags for value in flag.values):
+    path_values = [value for flag in flags if flag.name in gates.template.path_flags for value in flag.values]
+    for value in path_values:
         for item in value.split(","):  # FILE or FILE:SCALE
             paths += [Path(beside(config, item)), Path(beside(config, item.rpartition(":")[0]))]
     stamps = [disk.stamp(path) for path in paths if os.path.isfile(path)]

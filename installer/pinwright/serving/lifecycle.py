@@ -56,18 +56,24 @@ def start_temporary(name: str, progress: Progress) -> list[Finding]:
 def await_answer(
     name: str, launch: Launch, progress: Progress, exit_code: Callable[[], int | None] = lambda: None
 ) -> None:
-    profile, label = Profile(name), f"Starting {name}"
+    """Waits until a starting engine is healthy and has its saved cache back. Raises Failed if it never is."""
+    profile = Profile(name)
+    label = f"Starting {name}"
     health = registry.get(profile.contents()[0].state.engine).template.health
     key = preflight.prepare(profile).key  # behind an --api-prefix, llama.cpp asks for it here too
-    started, seen, words = time.monotonic(), False, f"the engine did not answer in {LONGEST_LOAD} s"
-    while (waited := time.monotonic() - started) < LONGEST_LOAD:
-        code, alive = exit_code(), liveness.process(name) is not None
-        if code is not None or (not alive and (seen or waited > SERVICE_START_SECONDS)):
+    started = time.monotonic()
+    was_alive = False
+    words = f"the engine did not answer in {LONGEST_LOAD} s"
+    while time.monotonic() < started + LONGEST_LOAD:
+        should_be_alive = was_alive or time.monotonic() > started + SERVICE_START_SECONDS
+        has_exited = exit_code() is not None
+        alive = liveness.process(name) is not None
+        if has_exited or (should_be_alive and not alive):
             ending = liveness.unexpected_end(name)
             code = ending.code if ending else exit_code()
             words = f"the engine {'ended' if code is None else programs.exit_words(code)} before it answered"
             break
-        seen |= alive
+        was_alive |= alive
         status, reply = ask(launch, key, health["path"], timeout=2) if alive else (0, {})
         on_socket = not hosts_of(launch.host) and os.path.exists(launch.host)
         is_restored = not liveness.restore_request(name).exists()
@@ -79,10 +85,11 @@ def await_answer(
         progress.update(label)
         time.sleep(0.05)
     time.sleep(0.3)  # for its last words to reach the log
-    raise _explained(profile, words)
+    raise _start_failure(profile, words)
 
 
-def _explained(profile: Profile, words: str) -> Failed:
+def _start_failure(profile: Profile, words: str) -> Failed:
+    """Returns the error for a failed start, with the causes that its log shows."""
     record, config = profile.contents()
     log = logs.text(profile.name, config)
     found = causes_of_end(detect.detect(), record.state.engine, log, words)
@@ -93,7 +100,7 @@ def _explained(profile: Profile, words: str) -> Failed:
 
 def as_service(name: str, progress: Progress) -> list[Finding]:
     """Starts a profile through its service manager, and waits until it answers."""
-    with preflight.ready_to_start(name) as prepared:  # here a cause can still be told
+    with preflight.ready_to_start(name) as prepared:  # only to report what would prevent the start
         pass
     services.of(name).start()
     try:
@@ -113,9 +120,11 @@ def stop(name: str) -> bool:
 def pause(name: str) -> Start:
     """Stops a running profile. Returns a function that starts it again in the same way."""
     start_again: Start = start_temporary if liveness.is_temporary(name) else detach
-    if _save_and_stop_service(name):
+    was_service = _save_and_stop_service(name)
+    command = liveness.process(name)
+    if was_service:
         start_again = as_service
-    elif liveness.is_foreground(name) and (command := liveness.process(name)):
+    elif command and liveness.is_foreground(name):
         start_again = _pause_foreground(name, command)
     liveness.end(name)
     return start_again
@@ -170,8 +179,10 @@ def enable_service(machine: Machine, name: str, progress: Progress) -> tuple[boo
     is_new = service.enable()
     findings += service.advice(machine)
     if liveness.process(name):
-        message = "It is running already, and the service takes over at the next login."
-        return is_new, [*findings, Finding("still_running", "info", message)] if is_new else findings
+        if is_new:
+            message = "It is running already, and the service takes over at the next login."
+            findings.append(Finding("still_running", "info", message))
+        return is_new, findings
     try:
         as_service(name, progress)
     except Failed:

@@ -18,11 +18,12 @@ from pinwright.system import disk, files, home, locks
 from pinwright_bridge import Job
 from pinwright_bridge.processes import stop_tree
 
-GRACE = 15
+GRACE = 15  # seconds between asking a process to end and killing it
 LONGEST_SAVE = 20  # seconds. The keeper gives up sooner, unless it is itself suspended
 
 
 def _mark(name: str) -> Path:
+    """The file that records the profile's running process and its address."""
     return home.root() / "run" / f"{name}.json"
 
 
@@ -52,6 +53,7 @@ def pause_file(name: str) -> Path:
 
 
 def _identity(process: psutil.Process) -> str:
+    """Returns the start time of a process, which tells it from a later one with the same id."""
     if sys.platform != "linux":
         return f"{process.create_time():.3f}"
     ticks = Path(f"/proc/{process.pid}/stat").read_bytes().rpartition(b")")[2].split()[19].decode()
@@ -71,12 +73,13 @@ def announce(name: str, pid: int, launch: Launch, is_temporary: bool = False, ca
 
 
 def forget(name: str) -> None:
+    """Deletes the records of the profile's last run."""
     for path in (_mark(name), exit_file(name), restore_request(name), save_request(name)):
         path.unlink(missing_ok=True)
 
 
 def _read_mark(name: str) -> dict[str, Any]:
-    """A copy of a home also copies these notes, and they are not about the copy's engines."""
+    """Returns what `announce` recorded, unless it was copied here with another home, whose engine it describes."""
     mark = files.read_rebuildable(_mark(name))
     with contextlib.suppress(OSError, LookupError, TypeError):
         return mark if os.path.samefile(mark["home"], home.root()) else {}
@@ -84,7 +87,7 @@ def _read_mark(name: str) -> dict[str, Any]:
 
 
 def process(name: str) -> psutil.Process | None:
-    """The root of the profile's process tree."""
+    """Returns the root of the profile's process tree, or None if it is not running."""
     mark = _read_mark(name)
     with contextlib.suppress(psutil.Error, OSError, LookupError, TypeError, ValueError):
         found = psutil.Process(mark["pid"])
@@ -133,8 +136,9 @@ def is_foreground(name: str) -> bool:
 
 
 def engine_pid(name: str) -> int | None:
-    """The engine is the keeper's child. One that an earlier release started is the root itself."""
-    if not (root := process(name)):
+    """Returns the id of the running engine: the keeper's child, or the root if an earlier release started it."""
+    root = process(name)
+    if not root:
         return None
     with contextlib.suppress(psutil.Error, ValueError):
         if address(name):
@@ -160,12 +164,14 @@ def unexpected_end(name: str) -> Ending | None:
 
 
 def family(found: psutil.Process) -> list[psutil.Process]:
+    """Returns a process and all its descendants."""
     with contextlib.suppress(psutil.Error):
         return [found, *found.children(recursive=True)]
     return []
 
 
 def memory(found: psutil.Process) -> int:
+    """Returns the resident bytes of a process and its descendants."""
     total = 0
     for member in family(found):
         with contextlib.suppress(psutil.Error):
@@ -184,7 +190,7 @@ def end(name: str) -> bool:
 
 @contextlib.contextmanager
 def reserved(name: str, patience: float = 2) -> Iterator[None]:
-    """Held while a profile is tried, and while it starts, so that no second copy is ever loaded."""
+    """Locks a profile while it is validated or started, so that no second copy is ever loaded."""
     lock = locks.named(f"profile-{name}")
     try:
         lock.acquire(timeout=patience)

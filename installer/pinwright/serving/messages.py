@@ -34,7 +34,7 @@ def read_attachment(path: Path) -> Attachment:
 
 
 def user_message(text: str, attachments: Sequence[Attachment]) -> Message:
-    """Puts the files before the question, where models answer it best."""
+    """Returns a user's message, with the files before the question, where models answer it best."""
     texts = [each.content for each in attachments if not each.is_image]
     whole = "\n\n".join([*texts, text])
     images = [{"type": "image_url", "image_url": {"url": each.content}} for each in attachments if each.is_image]

@@ -64,7 +64,8 @@ def of(name: str) -> Remote:
     if machine.container:
         lines.append(f"This is a container, so its port {started.port} must be published.")
     elif machine.under_wsl:
-        lines += [MIRROR] if is_behind_nat else []
+        if is_behind_nat:
+            lines.append(MIRROR)
         lines.append(AS_ADMINISTRATOR + WSL_RULE.format(started.port))
     elif machine.os == "windows" or machine.wsl:
         lines.append(AS_ADMINISTRATOR + WINDOWS_RULE.format(started.port))

@@ -35,7 +35,10 @@ def _is_unused(port: int) -> bool:
 
 
 def free_port(count: int) -> int:
-    """Below the ports that the OS hands to clients, which our own polling would take while the engine loads."""
+    """Returns the first of `count` unused ports in a row, for a trial.
+
+    They are below the ports that the OS hands to clients, which our own polling would take while the engine loads.
+    """
     for port in random.sample(range(20000, 32000), 200):
         if all(_is_unused(port + n) for n in range(count)):
             return port
@@ -43,7 +46,7 @@ def free_port(count: int) -> int:
 
 
 def _holder(port: int) -> str | None:
-    """Another user's process, or under WSL a Windows program, cannot be seen."""
+    """Names what listens on a port. Another user's process, or under WSL a Windows program, cannot be seen."""
 
     def listens(connections: Iterable[Any]) -> list[Any]:
         return [each for each in connections if each.status == psutil.CONN_LISTEN and each.laddr.port == port]
@@ -52,10 +55,13 @@ def _holder(port: int) -> str | None:
         pids = [each.pid for each in listens(psutil.net_connections("tcp")) if each.pid]
     except (psutil.Error, OSError):  # macOS lists them only process by process
         pids = [p.pid for p in psutil.process_iter(["net_connections"]) if listens(p.info["net_connections"] or ())]
-    for name in profile_names() if pids else ():
-        if (found := liveness.process(name)) and pids[0] in [member.pid for member in liveness.family(found)]:
+    if not pids:
+        return None
+    for name in profile_names():
+        found = liveness.process(name)
+        if found and pids[0] in [member.pid for member in liveness.family(found)]:
             return f"the profile {name} (process {liveness.engine_pid(name)})"
-    return holders.named(pids[0]) if pids else None
+    return holders.named(pids[0])
 
 
 def spare(host: str, first: int, avoided: Collection[int], count: int = 1) -> int:
@@ -68,6 +74,7 @@ def spare(host: str, first: int, avoided: Collection[int], count: int = 1) -> in
 
 
 def of_profiles(but: str) -> dict[int, str]:
+    """Returns the ports that the profiles other than `but` are set to use, each with its profile's name."""
     found: dict[int, str] = {}
     for name in set(profile_names()) - {but}:
         with contextlib.suppress(Failed):
@@ -78,12 +85,14 @@ def of_profiles(but: str) -> dict[int, str]:
 
 
 def taken(launch: Launch) -> list[Finding]:
+    """Returns an error for each of the launch's ports that cannot be listened on."""
     wanted = [(host, launch.port) for host in hosts_of(launch.host)]
     wanted += [("", launch.port + n) for n in range(1, launch.ports)]
     findings = []
     for host, port in wanted:
         if not is_free(host, port):
-            who, other = _holder(port), spare(launch.host, launch.port + 1, of_profiles(""), launch.ports)
+            who = _holder(port)
+            other = spare(launch.host, launch.port + 1, of_profiles(""), launch.ports)
             words = f"is held by {who}" if who else f"is in use, or {host} is not an address of this machine"
             remedy = hint("Stop what holds it, or choose another", "setup", "--yes", "--set", f"server.port={other}")
             findings.append(Finding("port_in_use", "error", f"Port {port} {words}.", remedy))

@@ -34,9 +34,10 @@ class Prepared(NamedTuple):
 
 
 def prepare(profile: Profile, is_starting: bool = False) -> Prepared:
-    """The guarded command for a profile as it stands. A profile from an earlier release gets its key here."""
+    """Returns the guarded command for a profile as it stands. One from an earlier release gets its key here."""
     record, config = profile.contents()
-    state, machine = record.state, detect.detect()
+    state = record.state
+    machine = detect.detect()
     for old, new in relocation.moved(state, config).items():
         message = f"Pinwright's home has moved: {old} is now {new}."
         raise Failed("home_moved", message, Hint("To follow it", profile.setup_command))
@@ -76,6 +77,7 @@ def prepare(profile: Profile, is_starting: bool = False) -> Prepared:
 
 
 def require_unmoved(build: Build, name: str) -> None:
+    """Raises Failed if the engine's files have moved since the profile was set up."""
     for old, new in build.moved.items():
         message = (
             f"Files of the profile {name} have moved, as they do when an engine updates its checkout: {old} is now "
@@ -85,9 +87,11 @@ def require_unmoved(build: Build, name: str) -> None:
 
 
 def require_files(profile: Profile, launch: Launch) -> None:
-    state = profile.contents()[0].state
+    """Raises Failed if a file of the engine or the model is missing or damaged."""
+    record, config = profile.contents()
+    state = record.state
     missing = [path for path in launch.needs if not os.path.exists(path)]
-    if state.install and profile.contents()[1]["exe"].startswith(state.install):
+    if state.install and config["exe"].startswith(state.install):
         missing += builds.damage(Path(state.install))[:3]
     if state.download and state.model_path in launch.argv:
         missing += [str(models.folder_of(state.download) / file.name) for file in models.missing(state.download)]
@@ -131,18 +135,16 @@ def ready_to_start(name: str) -> Iterator[Prepared]:
         profile = Profile.existing(name)
         prepared = prepare(profile, is_starting=True)
         require_startable(profile, prepared)
-        launch = prepared.launch
-        findings = prepared.findings
         crashes.keep(name, profile.contents()[1])
         liveness.forget(name)
         logs.begin(name)
-        for path, text in launch.files.items():
-            findings += write_for_engine(Path(path), text)
-        yield prepared._replace(findings=findings)
+        for path, text in prepared.launch.files.items():
+            prepared.findings.extend(write_for_engine(Path(path), text))
+        yield prepared
 
 
 def write_for_engine(path: Path, text: str) -> list[Finding]:
-    """The engine must not run on a stale file, so one that is not ours is moved aside."""
+    """Writes a file that the engine reads. An edited one is moved aside, so the engine never runs on it."""
     if owned.write(path, text):
         return []
     owned.set_aside(path)
@@ -154,6 +156,7 @@ def write_for_engine(path: Path, text: str) -> list[Finding]:
 
 
 def job_of(name: str, prepared: Prepared) -> Job:
+    """Returns the keeper's job: the command to run, and where to log it and record its end."""
     launch = prepared.launch
     return {
         "argv": launch.argv,

@@ -14,14 +14,18 @@ LAUNCHER = "start.bat" if THIS_OS == "windows" else "start.sh"
 
 
 def label_of(profile: str, root: Path | None) -> str:
-    """A service's name. Managers allow few characters in it, and the user has one list of services for all homes."""
+    """Returns a service's name, with a digest of the home and the profile.
+
+    Service managers allow few characters in a name, and the user has one list of services for all homes.
+    """
     plain = re.sub(r"[^A-Za-z0-9_.-]", "_", profile)
-    told_apart = os.path.join(os.path.realpath(root), profile) if root else profile
-    suffix = hashlib.sha256(os.fsencode(told_apart)).hexdigest()[:8]
-    return f"pinwright-{plain}" if told_apart == plain else f"pinwright-{plain}-{suffix}"
+    unique = os.path.join(os.path.realpath(root), profile) if root else profile
+    suffix = hashlib.sha256(os.fsencode(unique)).hexdigest()[:8]
+    return f"pinwright-{plain}" if unique == plain else f"pinwright-{plain}-{suffix}"
 
 
 def texts(profile: str) -> dict[str, str | None]:
+    """Returns the text of the profile's launcher, by its file name."""
     launcher = batch_file if THIS_OS == "windows" else shell_script
     return {LAUNCHER: launcher([*home.own_command(), "start", profile], str(home.root()))}
 
@@ -40,6 +44,7 @@ def batch_file(command: list[str], root: str) -> str:
 
 
 def unit_quoted(word: str) -> str:
+    """Quotes a word for a systemd unit."""
     return '"' + word.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%").replace("\n", "\\n") + '"'
 
 

@@ -29,7 +29,7 @@ def _run(*argv: str) -> tuple[bool, str]:
     return code == 0, said.strip()
 
 
-def _must(*argv: str, remedy: Remedy = "") -> None:
+def _run_or_fail(*argv: str, remedy: Remedy = "") -> None:
     done, said = _run(*argv)
     if not done:
         raise Failed("service_failed", f"{home.quote(*argv)} failed: {redact.excerpt(said, 300)}", remedy)
@@ -43,7 +43,7 @@ class Service(abc.ABC):
     @property
     @abc.abstractmethod
     def path(self) -> Path:
-        """Where its definition lies while it is enabled."""
+        """Where its definition is stored while it is enabled."""
 
     @property
     @abc.abstractmethod
@@ -66,14 +66,20 @@ class Service(abc.ABC):
         """Returns whether the manager was running it."""
 
     def stop(self) -> bool:
-        """launchd and the Task Scheduler end only the first process, and do not wait for it."""
-        family = liveness.family(found) if (found := liveness.process(self.name)) else []
+        """Stops the service and all its processes. Returns whether the manager was running it.
+
+        launchd and the Task Scheduler end only the first process, and do not wait for it.
+        """
+        root = liveness.process(self.name)
+        family = liveness.family(root) if root else []
         stopped = self._stop()
-        if stopped and (left := [member.pid for member in family if member.is_running()]):
+        left = [member.pid for member in family if member.is_running()]
+        if stopped and left:
             stop_tree(left[0], liveness.GRACE, *left)
         return stopped
 
     def advice(self, machine: Machine) -> list[Finding]:
+        """Warns of system settings that would stop the service."""
         return []
 
     @property
@@ -85,7 +91,9 @@ class Service(abc.ABC):
         return os.path.lexists(self.path)
 
     def enable(self) -> bool:
-        if (was := transaction.content_of(self.path)) != self.definition:
+        """Writes the definition and registers it. Returns whether the definition changed."""
+        was = transaction.content_of(self.path)
+        if was != self.definition:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             self._keep_edits()
             self.path.unlink(missing_ok=True)  # it may be a link to the profile's own unit
@@ -99,12 +107,14 @@ class Service(abc.ABC):
         return was != self.definition
 
     def disable(self) -> bool:
-        if was := self.enabled:
-            liveness.save_slots(self.name)
-            self.stop()
-            self.unregister()
-            self._delete_definition()
-        return was
+        """Stops the service and removes it. Returns whether it was enabled."""
+        if not self.enabled:
+            return False
+        liveness.save_slots(self.name)
+        self.stop()
+        self.unregister()
+        self._delete_definition()
+        return True
 
     def _delete_definition(self) -> None:
         self._keep_edits()
@@ -143,8 +153,8 @@ class Systemd(Service):
         return scripts.unit_quoted(f"PINWRIGHT_HOME={home.root()}").encode() in definition
 
     def register(self) -> None:
-        _must("systemctl", "--user", "daemon-reload", remedy=self.NO_MANAGER)
-        _must("systemctl", "--user", "enable", self.path.name)
+        _run_or_fail("systemctl", "--user", "daemon-reload", remedy=self.NO_MANAGER)
+        _run_or_fail("systemctl", "--user", "enable", self.path.name)
 
     def unregister(self) -> None:
         _run("systemctl", "--user", "disable", self.path.name)
@@ -152,12 +162,12 @@ class Systemd(Service):
         _run("systemctl", "--user", "daemon-reload")
 
     def start(self) -> None:
-        _must("systemctl", "--user", "restart", self.path.name)
+        _run_or_fail("systemctl", "--user", "restart", self.path.name)
 
     def _stop(self) -> bool:
         active, said = _run("systemctl", "--user", "is-active", self.path.name)
         if active or said == "activating":
-            _must("systemctl", "--user", "stop", self.path.name)
+            _run_or_fail("systemctl", "--user", "stop", self.path.name)
         return active
 
     def advice(self, machine: Machine) -> list[Finding]:
@@ -201,14 +211,14 @@ class Launchd(Service):
                     message = f"macOS does not let a service read {folder}, and this one would need {path}."
                     raise Unmet("protected_folder", message, "Move Pinwright and its home out of that folder.")
         (home.root() / "logs").mkdir(exist_ok=True)
-        _must("launchctl", "enable", f"{self._domain}/{self.label}", remedy="It needs a login on the desktop.")
+        _run_or_fail("launchctl", "enable", f"{self._domain}/{self.label}", remedy="It needs a login on the desktop.")
 
     def unregister(self) -> None:
         """Stopping has unloaded it, and launchd knows it by its file alone."""
 
     def start(self) -> None:
         self.stop()
-        _must("launchctl", "bootstrap", self._domain, str(self.path))
+        _run_or_fail("launchctl", "bootstrap", self._domain, str(self.path))
 
     def _stop(self) -> bool:
         return self.enabled and _run("launchctl", "bootout", f"{self._domain}/{self.label}")[0]
@@ -243,31 +253,33 @@ class TaskScheduler(Service):
         return data
 
     def is_for_this_home(self, definition: bytes) -> bool:
-        """Our copy lies in the home, but another home may have registered its own under the same name since."""
+        """Asks the scheduler, since another home may have registered the same name after we wrote our copy."""
         return self._encoded in _run("schtasks", "/Query", "/TN", self.label, "/XML")[1].replace("\0", "")
 
     @property
     def _encoded(self) -> str:
-        """A task can set no variable, and expands any % in its arguments."""
+        """The home and the profile in hex, since a task can set no variable, and expands any % in its arguments."""
         return json.dumps([str(home.root()), self.name]).encode().hex()
 
     def register(self) -> None:
-        _must("schtasks", "/Create", "/TN", self.label, "/XML", str(self.path), "/F")
+        _run_or_fail("schtasks", "/Create", "/TN", self.label, "/XML", str(self.path), "/F")
 
     def unregister(self) -> None:
         _run("schtasks", "/Delete", "/TN", self.label, "/F")
 
     def start(self) -> None:
-        _must("schtasks", "/Run", "/TN", self.label)
+        _run_or_fail("schtasks", "/Run", "/TN", self.label)
 
     def _stop(self) -> bool:
         return self.enabled and bool(liveness.process(self.name)) and _run("schtasks", "/End", "/TN", self.label)[0]
 
 
 def of(name: str) -> Service:
+    """Returns the profile's service under this system's manager, whether or not it is enabled."""
     managers: dict[str, type[Service]] = {"windows": TaskScheduler, "macos": Launchd, "linux": Systemd}
     # Formats 1 and 2 left the home out of the name, so such a service is this home's only if its definition says so.
     earlier = managers[THIS_OS](name, scripts.label_of(name, None))
-    if (definition := transaction.content_of(earlier.path)) and earlier.is_for_this_home(definition):
+    definition = transaction.content_of(earlier.path)
+    if definition and earlier.is_for_this_home(definition):
         return earlier
     return managers[THIS_OS](name, scripts.label_of(name, home.root()))

@@ -32,12 +32,8 @@ def route(name: str, model: str | None) -> tuple[str, str | None]:
     """Returns the profile and the model to ask. A member whose port its running router holds is asked through that."""
     for router, served in members.routers().items():
         port = liveness.address(router).get("port")
-        if (
-            port
-            and name in served
-            and not liveness.process(name)
-            and preflight.prepare(Profile(name)).launch.port == port
-        ):
+        is_stopped_member = name in served and not liveness.process(name)
+        if port and is_stopped_member and preflight.prepare(Profile(name)).launch.port == port:
             return router, model or name
     return name, model
 
@@ -70,14 +66,15 @@ def _start_if_stopped(name: str, progress: Progress) -> list[Finding]:
 def reach(name: str, wanted_model: str | None, progress: Progress) -> Server:
     """Waits until a profile that is in use answers, and returns how to ask it."""
     profile = Profile.existing(name)
-    launch, key, findings, _ = preflight.prepare(profile)
-    launch = liveness.as_started(name, launch)
+    prepared = preflight.prepare(profile)
+    key = prepared.key
+    launch = liveness.as_started(name, prepared.launch)
     lifecycle.await_answer(name, launch, progress)
     ids = list(profile.contents()[0].state.members) or clients.model_ids(ask(launch, key, "/v1/models")[1])
     if wanted_model and wanted_model not in ids:
         raise BadInput("unknown_model", f"The profile {name} serves {', '.join(ids)}, and no {wanted_model}.")
     default_model = name if name in ids or not ids else ids[0]
-    return Server(launch, key, wanted_model or default_model, [finding.as_warning() for finding in findings])
+    return Server(launch, key, wanted_model or default_model, [finding.as_warning() for finding in prepared.findings])
 
 
 def sparing_the_cache(name: str, server: Server) -> contextlib.AbstractContextManager[None]:
