@@ -28,7 +28,7 @@ SECTIONS = {
     "Tidy up, and automate": "remove prune export schema",
 }
 # What people type who know other tools, and our command for that.
-FOREIGN = {
+OTHER_TOOLS_COMMANDS = {
     "ps": "status", "list": "status (your profiles), or pinwright models", "ls": "status",
     "pull": "setup --yes --name NAME --model MODEL", "rm": "remove PROFILE", "run": "chat", "update": "setup --update",
     "upgrade": "setup --update", "install": "setup",
@@ -49,12 +49,14 @@ def _remember_mistyped_secrets(words: list[str]) -> None:
 
 
 def _summary(name: str) -> str:
-    """The first line of the command's docstring. Reading it without an import keeps --help quick."""
+    """Returns the first line of the command's docstring. Reading it without an import keeps --help quick."""
     source = (Path(__file__).with_name("commands") / f"{name}.py").read_text(encoding="utf-8")
     return source.partition("\n")[0].strip('"')
 
 
 class Commands(click.Group):
+    """The group of commands, which imports a command only when it runs."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return NAMES
 
@@ -70,9 +72,12 @@ class Commands(click.Group):
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
-        if args[0] not in NAMES and not args[0].startswith("-") and not ctx.resilient_parsing:
-            ours = f"For that, use: pinwright {FOREIGN[args[0]]}" if args[0] in FOREIGN else suggestion(args[0], NAMES)
-            ctx.fail(f"No such command {args[0]!r}. {ours}".strip())
+        typed = args[0]
+        if typed not in NAMES and not typed.startswith("-") and not ctx.resilient_parsing:
+            advice = suggestion(typed, NAMES)
+            if typed in OTHER_TOOLS_COMMANDS:
+                advice = f"For that, use: pinwright {OTHER_TOOLS_COMMANDS[typed]}"
+            ctx.fail(f"No such command {typed!r}. {advice}".strip())
         return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -85,14 +90,15 @@ class Commands(click.Group):
         return commands + click.Command.shell_complete(self, ctx, incomplete)
 
     def main(self, *args: Any, **kwargs: Any) -> Any:
-        """A usage error may quote a secret, so we print it ourselves."""
+        """Runs a command and exits. A usage error may quote a secret, so it is masked and printed here."""
         redact.remember_inherited(os.environ)
         words = list(kwargs.get("args") or sys.argv[1:])
         _remember_mistyped_secrets(words)
         try:
             sys.exit(super().main(*args, **{**kwargs, "standalone_mode": False, "windows_expand_args": False}))
         except click.ClickException as error:
-            error.show(shown := io.StringIO())
+            shown = io.StringIO()
+            error.show(shown)
             lines = redact.mask(shown.getvalue()).splitlines()
             click.echo("\n".join(textwrap.fill(line, 79, break_on_hyphens=False) for line in lines), err=True)
             if "--json" in words:

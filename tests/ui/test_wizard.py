@@ -24,8 +24,8 @@ def offered(monkeypatch, machine, request):
     terminal = SimpleNamespace(line=lambda: None, prose=lambda text: None)
     wizard = Wizard(terminal, Machine.model_validate(MACHINES[machine] | {"file": "m.json"}), request)
     wizard._answer({"engine.name": "llama.cpp", "model.use": "chat"})
-    wizard._answer({"model.id": wizard._model()})
-    return titles, wizard._try({}).build.engine
+    wizard._answer({"model.id": wizard._ask_model()})
+    return titles, wizard._plan_with({}).build.engine
 
 
 def test_stratas_stronger_model_can_be_picked_among_the_others(monkeypatch):

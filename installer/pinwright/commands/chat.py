@@ -29,7 +29,7 @@ from pinwright.ui.terminal import Revealed, Terminal
 @options.command("chat", 'chat "What is a KV cache?"', 'chat --name coder --file main.py "Find the bug"')
 @click.argument("prompt", nargs=-1)
 @options.name
-@click.option("--model", metavar="NAME", help="Which of a router's models.  [default: its first]")
+@options.router_model
 @click.option("--system", metavar="TEXT", help="The system prompt of this chat.  [default: chat.system]")
 @click.option("--temperature", metavar="N", default="auto", help="From 0 to 5, for this chat.")
 @click.option("--file", "paths", type=options.FILE, multiple=True, help="Add a text file or an image.")
@@ -84,19 +84,18 @@ def chat(
 
 def _saved_system_prompt(plan: Plan, model: str) -> str | None:
     """Looks up chat.system. Behind a router, that of the model's own profile comes first."""
+    own = None
     if model in plan.state.members:
-        return (
-            standing_plan(plan.machine, Profile.existing(model)).settings["chat.system"] or plan.settings["chat.system"]
-        )
-    return plan.settings["chat.system"]
+        own = standing_plan(plan.machine, Profile.existing(model)).settings["chat.system"]
+    return own or plan.settings["chat.system"]
 
 
 def _piped(terminal: Terminal) -> str:
+    """Reads the text that is piped to standard input, if any."""
     if sys.stdin.isatty():
         return ""
-    waiting = threading.Timer(
-        2, terminal.progress.say, ["Waiting for standard input to end. Close it if it holds nothing."]
-    )
+    notice = "Waiting for standard input to end. Close it if it holds nothing."
+    waiting = threading.Timer(2, terminal.progress.say, [notice])
     waiting.daemon = True
     waiting.start()
     data = sys.stdin.buffer.read(files.LARGEST_FILE + 1)

@@ -18,7 +18,7 @@ from pinwright.pipeline.connect import KEY_PLACEHOLDER, check_connection, repair
 from pinwright.pipeline.outcome import Outcome
 from pinwright.serving import clients, liveness, session
 from pinwright.system import redact
-from pinwright.ui import options, restarting
+from pinwright.ui import options, restarting, views
 from pinwright.ui.result import Result
 from pinwright.ui.terminal import Terminal
 
@@ -27,7 +27,7 @@ from pinwright.ui.terminal import Terminal
 @click.argument("client")
 @click.argument("args", nargs=-1)
 @options.name
-@click.option("--model", metavar="NAME", help="Which of a router's models.  [default: its first]")
+@options.router_model
 @click.option("--run", is_flag=True, help="Start the client with the settings, and with ARGS.")
 @click.option("--yes", "-y", is_flag=True, help="Take a repaired chat template, where one is needed.")
 @restarting.option
@@ -46,21 +46,20 @@ def connect(
     name, model = session.route(options.named(name) or liveness.likeliest_profile(), model)
     terminal.acts_on(name)
     client = client.lower()
-    clients.get(client)
+    clients.get(client)  # refuses an unknown client before anything is started
     notes = terminal.cleanup.enter_context(session.using(name, terminal.progress))
     connection = check_connection(name, client, model, terminal.progress)
     if connection.repair and (yes or _agrees_to_repair(terminal, connection.outcome)):
         may_restart = restarting.consent(terminal, restart or yes or liveness.is_temporary(name), yes)
-        if failure := repair_template(name, *connection.repair, may_restart, terminal.progress):
+        if failure := repair_template(name, connection.repair, may_restart, terminal.progress):
             return Result.of([failure], _show_checks)
         connection = check_connection(name, client, model, terminal.progress)
         connection.outcome.changed = True
     outcome = connection.outcome
     outcome.notes += notes
     if liveness.is_temporary(name) and not run:
-        outcome.notes.append(
-            Finding("not_running", "info", "The profile is stopped.", hint("First", "start", "--detach", name))
-        )
+        remedy = hint("First", "start", "--detach", name)
+        outcome.notes.append(Finding("not_running", "info", "The profile is stopped.", remedy))
     result = Result.of([outcome], _show_checks if run else _show_settings)
     if run and not result.exit_code:
         result.then = partial(_run_client, terminal, connection.settings, args)
@@ -78,13 +77,15 @@ def _agrees_to_repair(terminal: Terminal, outcome: Outcome) -> bool:
 
 
 def _run_client(terminal: Terminal, settings: clients.ClientSettings, more: Sequence[str]) -> int:
-    argv, client = [*settings.command, *more], clients.get(settings.name)
+    """Runs the client in this terminal with its settings, and returns its exit code."""
+    client = clients.get(settings.name)
+    argv = [*settings.command, *more]
     if not argv:
         raise BadInput("usage", f"Name the program to run with {client.title}' settings, after --.")
-    if not (program := shutil.which(argv[0])):
-        raise Unmet(
-            "client_missing", f"There is no {argv[0]} on PATH.", client.install and f"Install it: {client.install}"
-        )
+    program = shutil.which(argv[0])
+    if not program:
+        remedy = client.install and f"Install it: {client.install}"
+        raise Unmet("client_missing", f"There is no {argv[0]} on PATH.", remedy)
     terminal.close()
     output = 2 if terminal.as_json else None  # standard output holds only our JSON
     with subprocess.Popen([program, *argv[1:]], env=os.environ | settings.env, stdout=output) as child:
@@ -97,18 +98,19 @@ def _run_client(terminal: Terminal, settings: clients.ClientSettings, more: Sequ
 
 
 def _show_checks(terminal: Terminal, outcome: Outcome) -> None:
-    """On standard error, since standard output is for the settings or for the client."""
+    """Prints the checks on standard error, since standard output is for the settings or for the client."""
     for check in outcome.checks:
-        terminal.prose(f"{check.name}: {check.detail}", f"  {check.status:<10}", check.status, err=True)
+        views.show_check(terminal, check, err=True)
     terminal.findings(outcome.findings, err=True)
 
 
 def _show_settings(terminal: Terminal, outcome: Outcome) -> None:
+    """Prints the checks, and then the shell lines that configure the client."""
     _show_checks(terminal, outcome)
     if outcome.verdict == "failed":
         return
+    terminal.line(err=True)
     if elsewhere := outcome.extra.get("network_client"):
-        terminal.line(err=True)
         terminal.line(label="On another device", bold=True, err=True)
         for path, text in elsewhere["files"].items():
             terminal.line(f"# Save this as {path}:", err=True)
@@ -116,13 +118,12 @@ def _show_settings(terminal: Terminal, outcome: Outcome) -> None:
         for line in _shell_lines(elsewhere, KEY_PLACEHOLDER):
             terminal.line(line, err=True)
         terminal.line(label="\nOn this computer", bold=True, err=True)
-    else:
-        terminal.line(err=True)
     for line in _shell_lines(outcome.extra["client"], terminal.key_expression(outcome.name)):
         terminal.line(line)
 
 
 def _shell_lines(client: dict[str, Any], key: str) -> Iterator[str]:
+    """Yields the lines that set the client's variables and start it. `key` is printed in place of the API key."""
     for variable, value in client["env"].items():
         quoted = f'"{key}"' if redact.mask(value) == redact.MASK else _quoted(value)
         yield f"$env:{variable} = {quoted}" if sys.platform == "win32" else f"export {variable}={quoted}"
@@ -131,7 +132,7 @@ def _shell_lines(client: dict[str, Any], key: str) -> Iterator[str]:
 
 
 def _quoted(text: str) -> str:
-    """For PowerShell on Windows, and else for sh, zsh and fish alike."""
+    """Quotes a word for PowerShell on Windows, and elsewhere for sh, zsh and fish alike."""
     if sys.platform != "win32":
         return shlex.quote(text)
     return "'" + re.sub("(['\u2018\u2019])", r"\1\1", text) + "'"

@@ -1,12 +1,11 @@
 """Name the cause of a failure in LOG (- for standard input)."""
 
-from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
 import click
 
-from pinwright.errors import BadInput, Finding
+from pinwright.errors import BadInput
 from pinwright.explain import report, scan
 from pinwright.serving import ports
 from pinwright.ui import options
@@ -28,11 +27,11 @@ def explain(terminal: Terminal, log: IO[bytes] | None, text: str | None, machine
     free_port = None if machine else ports.spare("127.0.0.1", FIRST_PORT, ports.of_profiles(""), count=2)
     blocks = scan.blocks(log) if log else [text or ""]
     findings = report.explain(options.machine_of(machine), blocks, engine, free_port)
-    return Result({}, findings, partial(_show, findings=findings), are_problems=False)
 
+    def show(terminal: Terminal) -> None:
+        for number, finding in enumerate(findings, 1):
+            terminal.line(label=f"{number}. {finding.cause}", colour=finding.severity, bold=True)
+            terminal.prose(finding.message, indent=3)
+            terminal.hint(finding.hint, indent=3)
 
-def _show(terminal: Terminal, findings: list[Finding]) -> None:
-    for number, finding in enumerate(findings, 1):
-        terminal.line(label=f"{number}. {finding.cause}", colour=finding.severity, bold=True)
-        terminal.prose(finding.message, indent=3)
-        terminal.hint(finding.hint, indent=3)
+    return Result({}, findings, show, are_problems=False)

@@ -23,7 +23,9 @@ from pinwright.ui.terminal import Terminal
 @click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
 @click.option("--with-files", is_flag=True, help="Also copy the engine, the model and your own files, for no network.")
 def export(terminal: Terminal, profile: str, folder: Path, with_files: bool) -> Result:
-    machine, own, owners = detect.detect(), Profile.existing(profile), dict[str, Path]()
+    machine = detect.detect()
+    own = Profile.existing(profile)
+    owners: dict[str, Path] = {}
     profiles = [own, *map(Profile.existing, own.contents()[0].state.members)]
     with transaction.exclusive("export", terminal.progress):
         exports = [description.describe(machine, each, with_files, owners, terminal.progress) for each in profiles]

@@ -36,6 +36,5 @@ def logs(terminal: Terminal, name: str | None, follow: bool) -> Result:
             for line in chain(lines, (redact.excerpt(line, LONGEST_LINE) for line in coming)):
                 terminal.line(line)
 
-    return Result(
-        {"name": profile.name, "path": str(log_files.path_of(profile.name)), "log": "\n".join(lines)}, notes, show
-    )
+    data = {"name": profile.name, "path": str(log_files.path_of(profile.name)), "log": "\n".join(lines)}
+    return Result(data, notes, show)

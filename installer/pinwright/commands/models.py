@@ -1,12 +1,10 @@
 """List the models that fit, with the recommended one marked."""
 
-from functools import partial
 from pathlib import Path
 
 import click
 
-from pinwright.engines.datatypes import Recommendation
-from pinwright.errors import Finding, hint
+from pinwright.errors import Hint, hint
 from pinwright.pipeline.models import listing
 from pinwright.pipeline.remembered import Row
 from pinwright.request.as_options import as_options
@@ -17,6 +15,7 @@ from pinwright.ui.terminal import Terminal
 from pinwright.ui.views import rounded_size, rounded_speed
 
 MOST_SHOWN = 8
+LEGEND = "Score is capability. Speeds are estimates, in tokens/s. --all lists every model and engine."
 
 
 @options.command("models", "models --use coding", "models --all")
@@ -29,36 +28,26 @@ MOST_SHOWN = 8
 @options.machine
 def models(terminal: Terminal, use: str | None, every: bool, machine: Path | None) -> Result:
     rows, recommended, notes = listing(options.machine_of(machine), use, is_whole=every or terminal.as_json)
-    asked = as_options({"model.use": use} if use else {})
-    show = partial(_show, rows=rows, recommended=recommended, notes=notes, every=every, options=asked)
+
+    def show(terminal: Terminal) -> None:
+        if every:
+            for engine in dict.fromkeys(row["engine"] for row in rows):
+                terminal.heading(engine)
+                _show_engine(terminal, [row for row in rows if row["engine"] == engine])
+            terminal.line()
+        else:
+            _show_table(terminal, _shortlist(rows))
+            terminal.prose(LEGEND)
+        asked = as_options({"model.use": use} if use else {})
+        terminal.hint(hint(f"* is {recommended.why}", "setup", "--yes", "--model", "best", *asked))
+        for note in notes:
+            terminal.hint(Hint(note.message, note.hint.command if every else ()))
+
     return Result({"models": rows}, notes, show)
 
 
-def _show(
-    terminal: Terminal,
-    rows: list[Row],
-    recommended: Recommendation,
-    notes: list[Finding],
-    every: bool,
-    options: list[str],
-) -> None:
-    if every:
-        for engine in dict.fromkeys(row["engine"] for row in rows):
-            terminal.heading(engine)
-            _show_all(
-                terminal, [row for row in rows if row["engine"] == engine and (row["path"] or not row["superseded"])]
-            )
-        terminal.line()
-    else:
-        _show_table(terminal, _shortlist(rows))
-        terminal.prose("Score is capability. Speeds are estimates, in tokens/s. --all lists every model and engine.")
-    terminal.hint(hint(f"* is {recommended.why}", "setup", "--yes", "--model", "best", *options))
-    for note in notes:
-        terminal.hint(hint(note.message, *(note.hint.command if every else ())))
-
-
 def _shortlist(rows: list[Row]) -> list[Row]:
-    """The recommended model, its neighbours in capability, and a few that are already on disk."""
+    """Picks the recommended model, its neighbours in capability, and a few that are already on disk."""
     fitting = [row for row in rows if row["fits"] and not row["superseded"]]
     on_disk = [row for row in fitting if row["path"] and not row["about"]]
     listed = sorted((row for row in fitting if row["about"]), key=lambda row: -(row["score"] or 0))
@@ -66,17 +55,26 @@ def _shortlist(rows: list[Row]) -> list[Row]:
     return listed[max(0, best - 2) :][:MOST_SHOWN] + on_disk
 
 
-def _show_all(terminal: Terminal, rows: list[Row]) -> None:
+def _show_engine(terminal: Terminal, rows: list[Row]) -> None:
+    """Prints the table of one engine's models that fit, and says why the others do not."""
+    rows = [row for row in rows if row["path"] or not row["superseded"]]
     _show_table(terminal, [row for row in rows if row["fits"]])
-    others = [row for row in rows if not row["fits"]]
-    for row in others:
+    streamed = []
+    too_large = []
+    for row in rows:
+        if row["fits"]:
+            continue
         if row["path"]:
             terminal.prose(f"{row['id']}: {row['why']}", indent=2)
-    if streamed := [row["id"] for row in others if row["from_disk_bytes"] and not row["path"]]:
+        elif row["from_disk_bytes"]:
+            streamed.append(row["id"])
+        else:
+            too_large.append(row["id"])
+    if streamed:
         terminal.prose(f"Only by streaming from disk, which is slow: {', '.join(streamed)}.", indent=2)
-    if unfit := [row for row in others if not row["from_disk_bytes"] and not row["path"]]:
-        names = ", ".join(row["id"] for row in unfit)
-        terminal.prose(f"Too large here: {names}." if len(unfit) < len(rows) else unfit[0]["why"], indent=2)
+    if too_large:
+        none_runs = len(too_large) == len(rows)
+        terminal.prose(rows[0]["why"] if none_runs else f"Too large here: {', '.join(too_large)}.", indent=2)
 
 
 def _show_table(terminal: Terminal, rows: list[Row]) -> None:

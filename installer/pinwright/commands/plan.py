@@ -16,7 +16,7 @@ from pinwright.ui.terminal import Terminal
 @options.request
 @options.machine
 @options.verbose
-def plan(terminal: Terminal, machine: Path | None, verbose: bool, **asked: Any) -> Result:
+def plan(terminal: Terminal, machine: Path | None, **asked: Any) -> Result:
     facts = options.machine_of(machine)
     request = options.request_of(asked, facts)
-    return result_of(preview(facts, plannable(request)), request, verbose)
+    return result_of(preview(facts, plannable(request)), request)

@@ -36,13 +36,15 @@ def serve(
 ) -> Result:
     if every == bool(profiles):
         raise BadInput("usage", "Give either the profiles to serve, or --all.")
-    if (record := Profile(name).record) and not record.state.members:
+    record = Profile(name).record
+    if record and not record.state.members:
         message = f"The profile {name} is not a router, and was left as it is."
         raise BadInput("profile_exists", message, "Use another --name.")
     served = members.ALL if every else list(dict.fromkeys(profiles))
     request = options.request_of(asked).with_flags({"name": name, "server.profiles": served})
     # A script that asks for a server in the background means the one that it describes.
-    may_restart = restarting.consent(terminal, restart or (detach and (yes or not terminal.can_ask)), yes)
+    is_script = yes or not terminal.can_ask
+    may_restart = restarting.consent(terminal, restart or (detach and is_script), yes)
     outcome = Setup(detect.detect(), request, name, terminal.progress, may_restart).run()
     if outcome.verdict == "failed":
         return Result.of([outcome], views.show_checks)

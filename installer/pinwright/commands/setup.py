@@ -21,11 +21,12 @@ from pinwright.pipeline.outcome import Outcome
 from pinwright.pipeline.preview import preview, profiles_for
 from pinwright.pipeline.restart import Running
 from pinwright.pipeline.run import Setup
+from pinwright.pipeline.status import add_network
 from pinwright.pipeline.tune import tune_profile
 from pinwright.planning import exposure
 from pinwright.profiles.profile import REQUEST, SNAPSHOT, profile_names
 from pinwright.request.request import Request
-from pinwright.serving import clients, liveness, network
+from pinwright.serving import clients, liveness
 from pinwright.system import home
 from pinwright.ui import options, restarting, views
 from pinwright.ui.result import Result
@@ -60,7 +61,6 @@ def setup(
     machine: Path | None,
     ci: bool,
     require: tuple[str, ...],
-    verbose: bool,
     **asked: Any,
 ) -> Result:
     def apply(facts: Machine, request: Request, name: str) -> Outcome:
@@ -71,40 +71,40 @@ def setup(
         if any(note.cause == "router_updated" for note in outcome.notes):  # so it needs no port of its own
             outcome.notes = [note for note in outcome.notes if note.cause != "port_in_use"]
         if outcome.verdict != "failed" and not facts.file and name in profile_names():
-            remote = network.of(name)
-            outcome.extra["network_url"] = remote.url
-            outcome.notes += remote.findings
+            add_network(outcome)
         return outcome
 
     facts = options.machine_of(machine)
-    request, show = options.request_of(asked, facts), partial(_show, verbose=verbose)
+    request = options.request_of(asked, facts)
     updates_all = request.update and not request.name
     if dry_run:
-        return result_of(preview(facts, plannable(request)), request, verbose)
+        return result_of(preview(facts, plannable(request)), request)
     if yes or request.update or request.from_files or (terminal.can_ask and _is_a_small_change(request)):
         outcomes = [apply(facts, request, name) for name in profiles_for(request)]
-        return Result.of(outcomes, show, "profiles" if updates_all else None, ci, require)
+        return Result.of(outcomes, _show, "profiles" if updates_all else None, ci, require)
     if not terminal.can_ask:
         remedy = "Add --yes to take the recommendations, or --from FILE."
         raise BadInput("no_terminal", "There is no terminal to ask questions on.", remedy)
     from pinwright.ui.wizard import Wizard
 
     outcomes = Wizard(terminal, facts, request).run(apply)
-    result = Result.of(outcomes, show, required=require)
+    result = Result.of(outcomes, _show, required=require)
     if outcomes and outcomes[0].changed and not result.exit_code and not machine:
         result.then = partial(_offer_next_steps, terminal, outcomes[0])
     return result
 
 
 def _is_a_small_change(request: Request) -> bool:
-    """A change to an existing profile that needs no download, and so no questions."""
+    """Whether the request changes an existing profile without a download, and so needs no questions."""
     keys = {*request.flags, *request.added, *request.unset} - {"name"}
     is_small = keys and not any(key.startswith(("engine.", "model.id", "model.quant", "model.use")) for key in keys)
     return bool(is_small) and (request.name or "default") in profile_names()
 
 
 def _offer_next_steps(terminal: Terminal, outcome: Outcome) -> int:
-    plan, name = outcome.plan, outcome.name
+    """Offers to tune a new profile, and to start it at login."""
+    plan = outcome.plan
+    name = outcome.name
     if not plan or liveness.process(name):
         return 0
     terminal.line()
@@ -119,14 +119,14 @@ def _offer_next_steps(terminal: Terminal, outcome: Outcome) -> int:
     return 0
 
 
-def _show(terminal: Terminal, outcome: Outcome, verbose: bool) -> None:
+def _show(terminal: Terminal, outcome: Outcome) -> None:
     plan = outcome.plan
     if not plan or not outcome.checks or isinstance(outcome.error, Running):
         terminal.findings(outcome.findings)
         return
     views.show_changes(terminal, plan)
     if outcome.verdict == "failed" or (outcome.changed and outcome.verdict != "skipped"):
-        views.show_checks(terminal, outcome, verbose)
+        views.show_checks(terminal, outcome, with_skipped=terminal.verbose)
     else:
         terminal.heading(views.title_of(outcome, plan))
         terminal.line("  Saved. Nothing that runs has changed." if outcome.changed else "  Nothing to change.")
@@ -135,13 +135,14 @@ def _show(terminal: Terminal, outcome: Outcome, verbose: bool) -> None:
         return
     if not plan.mode.is_local:
         terminal.line(f"Config: {outcome.config_path}")
-    elif verbose or not plan.intent.on_disk:
+    elif terminal.verbose or not plan.intent.on_disk:
         _show_next_steps(terminal, outcome.name, plan)
-    if verbose and plan.mode.is_local:
+    if terminal.verbose and plan.mode.is_local:
         _show_by_hand(terminal, outcome.name, plan, outcome.config_path.parent)
 
 
 def _show_next_steps(terminal: Terminal, name: str, plan: Plan) -> None:
+    """Prints the command that suits the profile best, or with --verbose all of them."""
     terminal.acts_on(name)
     offers = alternatives.for_plan(plan)
     if not terminal.verbose:  # there is one next step, so only the starter is remarked on
@@ -156,11 +157,14 @@ def _show_next_steps(terminal: Terminal, name: str, plan: Plan) -> None:
     steps = [connect, chat] if suits_claude else [chat, connect]
     if plan.model.embeds:
         steps = [connect]
-    for step in steps if terminal.verbose else steps[:1]:
+    if not terminal.verbose:
+        steps = steps[:1]
+    for step in steps:
         terminal.hint(step)
 
 
 def _show_by_hand(terminal: Terminal, name: str, plan: Plan, folder: Path) -> None:
+    """Prints how to start the profile, query it with curl, and repeat the install."""
     url = url_of(*address_of(plan.config, plan.template)) + "/v1"
     terminal.hint(hint("Start it, or with --detach in the background", "start"))
     if not plan.model.embeds:
@@ -172,7 +176,8 @@ def _show_by_hand(terminal: Terminal, name: str, plan: Plan, folder: Path) -> No
         chat = home.quote("curl", f"{url}/chat/completions", "-H", "Content-Type: application/json")
         terminal.line(f"Then ask it, at {url}:")
         terminal.line(f"  {chat}{key} -d {home.quote(body)}")
-    files = [
-        word for file in (REQUEST, SNAPSHOT) if (folder / file).exists() for word in ("--from", str(folder / file))
-    ]
+    files = []
+    for path in (folder / REQUEST, folder / SNAPSHOT):
+        if path.exists():
+            files += ["--from", str(path)]
     terminal.hint(hint("Repeat this install", "setup", *files))

@@ -13,10 +13,9 @@ from typing import NoReturn
 import click
 
 from pinwright.errors import BadInput
-from pinwright.pipeline.outcome import Outcome
-from pinwright.pipeline.status import describe_all
+from pinwright.pipeline.status import add_network, describe_all
 from pinwright.profiles.profile import Profile, default_name, profile_names
-from pinwright.serving import network, preflight
+from pinwright.serving import preflight
 from pinwright.ui import options
 from pinwright.ui.result import Result
 from pinwright.ui.screens.status import show_details, show_overview
@@ -37,32 +36,26 @@ def status(terminal: Terminal, name: str | None, watch: bool, key: bool, machine
         return _key(Profile.existing(name or default_name()))
     facts = options.machine_of(machine)
 
-    def look() -> Result:
+    def snapshot() -> Result:
         outcomes = describe_all(facts, [Profile.existing(name).name] if name else profile_names())
         for outcome in outcomes:
-            _add_network(outcome, is_brief=watch or len(outcomes) > 1)
+            if not outcome.error:
+                with outcome.catching():
+                    add_network(outcome, with_findings=len(outcomes) == 1 and not watch)
         show = partial(show_overview, outcomes=outcomes, is_brief=watch)
         return replace(Result.of(outcomes, show_details, "profiles"), show=show)
 
     if watch:
-        _watch(terminal, look)
-    return look()
+        _watch(terminal, snapshot)
+    return snapshot()
 
 
-def _add_network(outcome: Outcome, is_brief: bool) -> None:
-    if not outcome.error:
-        with outcome.catching():
-            remote = network.of(outcome.name)
-            outcome.extra["network_url"] = remote.url
-            outcome.notes += () if is_brief else remote.findings
-
-
-def _watch(terminal: Terminal, look: Callable[[], Result]) -> NoReturn:
-    """Redraws a terminal. A pipe gets each look after the last, and --json gives each a line."""
+def _watch(terminal: Terminal, snapshot: Callable[[], Result]) -> NoReturn:
+    """Redraws the status until Ctrl-C. A pipe gets one snapshot after another, and --json gives each a line."""
     terminal.json_indent = None
     with contextlib.suppress(KeyboardInterrupt, BrokenPipeError):
         while True:
-            result = look()
+            result = snapshot()
             if not terminal.as_json:
                 click.clear()
                 terminal.line(f"{time.strftime('%X')}  Ctrl-C ends this.")
@@ -73,6 +66,7 @@ def _watch(terminal: Terminal, look: Callable[[], Result]) -> NoReturn:
 
 
 def _key(profile: Profile) -> Result:
+    """Builds the result of --key, which prints the key unmasked."""
     prepared = preflight.prepare(profile)
     key = prepared.key and Revealed(prepared.key)
     notices = [finding for finding in prepared.findings if finding.cause == "guard_added"]

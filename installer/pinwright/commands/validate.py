@@ -52,8 +52,10 @@ def validate(
                 found = [replace(validator, request=request).request_or_profile() for request in requests]
         except BadInput as error:  # the report says so too, and the other machines are still checked
             found = [unreadable("request", error)]
-        for outcome in found if machine_file else ():
-            outcome.name, outcome.machine_file = f"{outcome.name} on {machine_file}", str(machine_file)
+        if machine_file:
+            for outcome in found:
+                outcome.name += f" on {machine_file}"
+                outcome.machine_file = str(machine_file)
         outcomes += found
     if report:
         try:

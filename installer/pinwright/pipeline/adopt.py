@@ -24,12 +24,14 @@ from pinwright.system.text_tools import digest
 
 
 def from_file(file: Path, machine: Machine, request: Request, progress: Progress) -> list[Outcome]:
+    """Makes a profile from each engine config in a file."""
     found = configs.read(file, request.given.get("engine.name"), search_path=ADOPT.on(machine).is_local)
     message = f"{file} was left as it is, and nothing has been run yet."
     return _adopt(found, machine, request, progress, message)
 
 
 def from_process(pid: int, machine: Machine, request: Request, progress: Progress) -> list[Outcome]:
+    """Makes a profile from a running server's command line, unless Pinwright already runs that server."""
     server = process.server_of(pid)
     for name in profile_names():
         root = liveness.process(name)
@@ -52,7 +54,7 @@ def _adopt(found: list[Found], machine: Machine, request: Request, progress: Pro
             notes = commit.commit(profile, plan, None) + configs.not_taken_over(by_profile[name])
             notes += [finding.as_warning() for finding in plan.gates.problems(plan.config)]
             notes.append(Finding("not_validated", "info", message, Hint("", profile.setup_command)))
-            outcomes.append(Outcome(name, name, plan, True, profile.config_path, notes=notes))
+            outcomes.append(Outcome(name, name, plan, changed=True, config_path=profile.config_path, notes=notes))
     return outcomes
 
 
@@ -69,6 +71,7 @@ def _by_profile(found: list[Found], name: str | None) -> dict[str, Found]:
 
 
 def _plan(machine: Machine, request: Request, profile: Profile, found: Found) -> Plan:
+    """Plans a new profile whose config is the one that was found."""
     template = found.template
     config = found.config
     request = request.with_flags({"engine.name": template.name})

@@ -13,11 +13,13 @@ import psutil
 from pinwright.engines import registry
 from pinwright.engines.invocation import settings_files
 from pinwright.errors import BadInput, Failed, Finding, hint
-from pinwright.profiles import usage
+from pinwright.pipeline.outcome import Outcome
+from pinwright.profiles import transaction, usage
 from pinwright.profiles.profile import Profile, profile_names
 from pinwright.serving import liveness
 from pinwright.store import builds, conda, gguf, models, owned
 from pinwright.system import disk, home
+from pinwright.system.progress import Progress
 
 CHANGED = "it has been changed since Pinwright wrote it"
 SET_ASIDE = "it was set aside, and may hold your changes"
@@ -55,6 +57,7 @@ class Survey:
             self.keep(folder, "it holds files whose content Pinwright has no record of")
 
     def add_models(self, folder: Path, names: list[str]) -> None:
+        """Adds the model files that are as Pinwright downloaded them, and says why the others stay."""
         ours = {name: models.deletable(folder, name) for name in names}
         theirs = [name for name in names if os.path.lexists(folder / name) and folder / name not in ours[name]]
         for name in names:
@@ -70,28 +73,33 @@ class Survey:
 
 
 def summary(found: list[Unused]) -> dict[str, Any]:
+    """Returns the JSON that says which paths go, and how many bytes that frees."""
     freed_bytes = disk.space_taken((path for each in found for path in each.files), if_deleted=True)
     return {"freed": [str(each.path) for each in found], "freed_bytes": freed_bytes}
 
 
 def _needed() -> set[Path]:
+    """Returns every path that a profile or a running engine uses."""
     needed = set[Path]()
     for name in profile_names():
         try:
-            needed |= usage.needed_by(profile := Profile(name))
+            profile = Profile(name)
+            needed |= usage.needed_by(profile)
         except BadInput:
             message = f"Nothing was freed, because the profile {name} cannot be read."
             raise Failed("downloads_kept", message, hint("Repair it, or", "remove", name)) from None
         for state in usage.states_of(profile)[:1]:
             needed |= usage.paths_in(map(str, settings_files(registry.get(state.engine).template, state.version)), None)
         # An engine that is running may have been started from an earlier config.
-        for member in liveness.family(found) if (found := liveness.process(name)) else ():
-            with contextlib.suppress(psutil.Error):
-                needed |= usage.paths_in(member.cmdline(), member.cwd())
+        if process := liveness.process(name):
+            for member in liveness.family(process):
+                with contextlib.suppress(psutil.Error):
+                    needed |= usage.paths_in(member.cmdline(), member.cwd())
     return needed
 
 
 def _downloads(can_go: Callable[[Path], bool]) -> Survey:
+    """Surveys the builds and model files whose path `can_go` accepts."""
     survey = Survey()
     for root in filter(can_go, builds.every()):
         survey.add_folder(root, builds.deletable(root))
@@ -114,7 +122,23 @@ def unused_of(installed: list[Path], client_folder: Path) -> Survey:
     return survey
 
 
-def unused() -> Survey:
+def prune(may_delete: Callable[[dict[str, Any]], bool], progress: Progress) -> Outcome:
+    """Deletes all that nothing needs, if `may_delete` agrees to its summary."""
+    outcome = Outcome("prune", extra=summary([]))
+    if not home.root().exists():
+        return outcome
+    with transaction.exclusive("prune", progress):
+        survey = _unused_in_home()
+        outcome.notes = survey.kept
+        outcome.extra = summary(survey.unused)
+        if survey.unused and may_delete(outcome.extra):
+            outcome.changed = True
+            for each in survey.unused:
+                each.delete()
+    return outcome
+
+
+def _unused_in_home() -> Survey:
     """Surveys the whole home."""
     needed = _needed()
     root = home.root()

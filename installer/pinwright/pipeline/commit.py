@@ -27,7 +27,7 @@ def now() -> str:
 
 
 def validated_facts(machine: Machine, config: Config, state: State) -> dict[str, Any]:
-    """What a validation depends on. If any of it changes, the validation is out of date."""
+    """Returns the facts that a validation depends on. If any of them changes, the validation is out of date."""
     return ceilings.fingerprint(machine) | {
         "engine": stamp(Path(config["exe"])),
         "model": stamp(Path(state.model_path)) if state.model_path and state.model_path != "." else None,
@@ -37,6 +37,7 @@ def validated_facts(machine: Machine, config: Config, state: State) -> dict[str,
 
 
 def validation_of(plan: Plan, checks: list[Check], verdict: str) -> Validation:
+    """Builds the record of a plan's checks."""
     decode = next(check for check in checks if check.name == "engine-decode")
     return Validation(
         when=now(),
@@ -48,6 +49,7 @@ def validation_of(plan: Plan, checks: list[Check], verdict: str) -> Validation:
 
 
 def _runs_differently(plan: Plan) -> bool:
+    """Whether the plan has another config or version than the profile, or needs files that are missing."""
     intent = plan.intent
     if plan.config != intent.on_disk or plan.build.version != intent.previous.version:
         return True
@@ -55,7 +57,9 @@ def _runs_differently(plan: Plan) -> bool:
 
 
 def must_validate(plan: Plan) -> bool:
-    last, update = plan.state.validation, plan.intent.request.update
+    """Whether the engine must run before this plan is committed."""
+    last = plan.state.validation
+    update = plan.intent.request.update
     if not plan.mode.is_local:
         return False
     if _runs_differently(plan) or (last and last.verdict == "failed"):
@@ -66,6 +70,7 @@ def must_validate(plan: Plan) -> bool:
 
 
 def _texts(profile: Profile, plan: Plan) -> dict[str, str | None]:
+    """Returns the request files and launch scripts that a commit writes, by file name."""
     return profile.request_texts(plan.intent.request) | scripts.texts(profile.name)
 
 
@@ -81,16 +86,27 @@ def would_change(profile: Profile, plan: Plan) -> bool:
 
 
 def needs_writing(profile: Profile, plan: Plan) -> bool:
+    """Whether a commit would write anything, even if it is only bookkeeping."""
     return would_change(profile, plan) or not profile.record or profile.record.state != plan.state
+
+
+def update_state(profile: Profile, **fields: Any) -> None:
+    """Stores new values for these fields of a profile's state, and changes nothing else."""
+    record = profile.contents()[0]
+    state = record.state.model_copy(update=fields)
+    profile.commit({}, record.model_copy(update={"state": state}))
 
 
 def commit(profile: Profile, plan: Plan, validation: Validation | None) -> list[Finding]:
     """Stores a plan as the profile, and keeps what it replaces in the history."""
-    texts, old, old_text = _texts(profile, plan), profile.record, profile.text(CONFIG)
+    texts = _texts(profile, plan)
+    old = profile.record
+    old_text = profile.text(CONFIG)
     applied = {name: texts[name] for name in (REQUEST, SNAPSHOT)}
     state = plan.state.model_copy(update={"texts": applied, "validation": validation})
     same_engine = old and old.state.engine == state.engine
-    history, is_rewritten = old.history if old else [], not same_engine or plan.config != profile.config
+    is_rewritten = not same_engine or plan.config != profile.config
+    history = old.history if old else []
     if old and old_text and (is_rewritten or state.version != old.state.version):
         what = f"{state.engine} {state.version}" if state.version != old.state.version else "a changed config"
         history = [*history, Past(when=now(), replaced_by=what, state=old.state, config_text=old_text)]
@@ -108,7 +124,8 @@ def commit(profile: Profile, plan: Plan, validation: Validation | None) -> list[
     edited = [name for name in replaced if old and not profile.holds(name, old.state.texts.get(name))]
     notes = profile.commit(texts, record, keep=edited)
     kept_cache.forget_if_off(profile.name, plan.config)
-    if (old or state.adopted) and not (old and old.api_key):
+    gets_its_first_key = not old.api_key if old else state.adopted
+    if gets_its_first_key:
         notes += exposure.guard_notice(profile.name, plan.gates, plan.intent.on_disk, plan.config, state.keyless)
     if old and old.state.member_keys and not state.member_keys:
         notes.append(exposure.own_key_notice(profile.name))

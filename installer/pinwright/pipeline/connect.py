@@ -11,6 +11,7 @@ from pinwright.checks.client import ClientChecks
 from pinwright.engines.reasoning import OUTPUT, Budget
 from pinwright.errors import Failed, Finding, hint
 from pinwright.machine import detect
+from pinwright.pipeline import commit
 from pinwright.pipeline.nearest import longest_context
 from pinwright.pipeline.outcome import Outcome
 from pinwright.pipeline.plan import standing_plan
@@ -30,13 +31,22 @@ KEY_PLACEHOLDER = "YOUR-API-KEY"
 REPAIRABLE = ("late_system_refused", "late_system_dropped", "prompt_rewritten")
 
 
+class TemplateRepair(NamedTuple):
+    owner: str  # the profile whose chat template needs it
+    template: Path  # the repaired copy
+
+
 class Connection(NamedTuple):
     outcome: Outcome
     settings: clients.ClientSettings
-    repair: tuple[str, Path] | None  # the profile whose chat template needs it, and the repaired template
+    repair: TemplateRepair | None = None
 
 
 def check_connection(name: str, client: str, wanted_model: str | None, progress: Progress) -> Connection:
+    """Sends a client's requests to a running profile, and writes that client's settings.
+
+    If the chat template is at fault, a repaired copy is written too, but not yet applied.
+    """
     server = session.reach(name, wanted_model, progress)
     launch, key, model, warnings = server
     is_member = model in Profile(name).contents()[0].state.members and model in profile_names()
@@ -50,13 +60,14 @@ def check_connection(name: str, client: str, wanted_model: str | None, progress:
             checks = [checker.embeddings()]
         else:
             checks = checker.checks(agents.cache_spoilers(plan), progress)
-    _remember(owner, client, checks, progress)
+    _record_passed(owner, client, checks, progress)
     outcome = Outcome(name, owner, checks=checks, notes=warnings)
     settings = clients.settings_for(client, name, launch.url, model, key, served.context, served.budget)
     settings, kept = clients.write_files(settings, [launch.url, key or clients.NO_KEY, model])
-    outcome.notes += kept + _doubts(served.budget)
+    outcome.notes += kept + _short_output_warning(served.budget)
     outcome.extra = {"client": settings._asdict(), "url": launch.url, "model": model}
-    if (remote := network.of(name)).url:
+    remote = network.of(name)
+    if remote.url:
         typed_key = key and KEY_PLACEHOLDER
         elsewhere = clients.settings_for(client, None, remote.url, model, typed_key, served.context, served.budget)
         outcome.extra |= {"network_url": remote.url, "network_client": elsewhere._asdict()}
@@ -65,21 +76,23 @@ def check_connection(name: str, client: str, wanted_model: str | None, progress:
     outcome.extra["verdict"] = worst(check.status for check in checks)
     can_repair = "model.chat_template" in plan.template.settings and "late-system" in clients.get(client).needs
     if not (can_repair and template_faults(outcome) and served.chat_template):
-        return Connection(outcome, settings, None)
+        return Connection(outcome, settings)
     repaired = chat_template.repaired(served.chat_template)
-    owned.write(copy := home.root() / "templates" / f"{digest(repaired)[:12]}.jinja", repaired)
+    copy = home.root() / "templates" / f"{digest(repaired)[:12]}.jinja"
+    owned.write(copy, repaired)
     message = f"A copy of the chat template that takes a late system message as an ordinary turn is at {copy}."
     remedy = hint("To make it the profile's", "connect", client, "--name", name, "--yes")
     outcome.notes.append(Finding("template_mended", "info", message, remedy))
-    return Connection(outcome, settings, (owner, copy))
+    return Connection(outcome, settings, TemplateRepair(owner, copy))
 
 
 def template_faults(outcome: Outcome) -> list[Finding]:
+    """Returns the findings that a repaired chat template would fix."""
     return [finding for finding in outcome.findings if finding.cause in REPAIRABLE]
 
 
-def _doubts(budget: Budget) -> list[Finding]:
-    """Warns of an effort that the user chose, if the context leaves too little room for its replies."""
+def _short_output_warning(budget: Budget) -> list[Finding]:
+    """Warns of an effort that the user chose, if the context leaves too few tokens for its replies."""
     needed = OUTPUT[budget.level]
     if budget.level in ("off", "low") or budget.output >= needed:
         return []
@@ -88,21 +101,24 @@ def _doubts(budget: Budget) -> list[Finding]:
     return [Finding("short_output", "warning", message, remedy)]
 
 
-def _remember(name: str, client: str, checks: list[Check], progress: Progress) -> None:
-    """So that an update which breaks this client is held back. A home that cannot be written is no reason to fail."""
+def _record_passed(name: str, client: str, checks: list[Check], progress: Progress) -> None:
+    """Stores which checks a client passed, so that an update which breaks it is rejected.
+
+    A home that cannot be written is no reason to fail.
+    """
     passed = [check.name for check in checks if check.status == "passed"]
     with contextlib.suppress(OSError, Failed):
-        record = (profile := Profile(name)).contents()[0]
-        if record.state.clients.get(client) != passed:
-            state = record.state.model_copy(update={"clients": record.state.clients | {client: passed}})
+        profile = Profile(name)
+        known = profile.contents()[0].state.clients
+        if known.get(client) != passed:
             with transaction.exclusive("connect", progress):
-                profile.commit({}, record.model_copy(update={"state": state}))
+                commit.update_state(profile, clients=known | {client: passed})
 
 
-def repair_template(name: str, owner: str, template: Path, may_restart: Consent, progress: Progress) -> Outcome | None:
-    """Goes through setup, so that the change is checked and can be rolled back. Returns the failure, if any."""
-    for each in dict.fromkeys((owner, name)):  # a router then follows its member
-        request = Request({"model.chat_template": str(template)} if each == owner else {})
+def repair_template(name: str, repair: TemplateRepair, may_restart: Consent, progress: Progress) -> Outcome | None:
+    """Applies a repaired template through setup, so that it is checked and can be rolled back. Returns any failure."""
+    for each in dict.fromkeys((repair.owner, name)):  # a router then follows its member
+        request = Request({"model.chat_template": str(repair.template)} if each == repair.owner else {})
         outcome = Setup(detect.detect(), request, each, progress, may_restart).run()
         if outcome.verdict == "failed":
             return outcome

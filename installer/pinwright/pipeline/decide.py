@@ -1,6 +1,6 @@
 """The one decision of `setup`, an update and `tune`: commit the new plan, keep the old one, or fail.
 
-To add a reason for holding an update back, write a function like `_slower`, and list it in `REGRESSIONS`.
+To add a reason for rejecting an update, write a function like `_slower`, and list it in `REGRESSIONS`.
 """
 
 import contextlib
@@ -18,8 +18,8 @@ from pinwright.pipeline.plan import planned
 from pinwright.system import versions
 from pinwright.system.progress import Progress
 
-# A lost prompt cache or a lost fact holds an update back as a slower one is held back, which is no failure.
-HOLDING_CHECKS = {"prompt-cache", long_context.NAME}
+# An update that degrades one of these is rejected as a slower one is: the old plan stays, and that is no failure.
+REJECTING_CHECKS = {"prompt-cache", long_context.NAME}
 SETTINGS_THAT_ALTER_RESULTS = ("model.lora", "memory.kv_type", "extra.")
 
 
@@ -57,11 +57,13 @@ def decide(
     comparison = Comparison(old, new, checks, progress)
     for cause, find in REGRESSIONS.items():
         words = find(comparison)
-        if words and _is_our_choice(comparison):
-            held_back = Finding(f"update_{cause}", "warning", f"{words} So the profile stays as it was.")
-            return Keep([held_back._replace(remedy=_anyway(comparison))], replace(old, state=new.intent.previous))
-        if words:
-            return Commit([Finding(cause, "warning", words, hint("To go back", "rollback")), *comparison.notes])
+        if not words:
+            continue
+        if _is_our_choice(comparison):
+            message = f"{words} So the profile stays as it was."
+            rejection = Finding(f"update_{cause}", "warning", message, _take_anyway(comparison))
+            return Keep([rejection], replace(old, state=new.intent.previous))
+        return Commit([Finding(cause, "warning", words, hint("To go back", "rollback")), *comparison.notes])
     return Commit(comparison.notes)
 
 
@@ -98,7 +100,8 @@ def _passed_before(plan: Plan) -> dict[str, dict[str, Any]]:
 
 
 def _is_newly_degraded(plan: Plan, checks: list[Check]) -> bool:
-    degraded = {check.name for check in checks if check.status == "degraded"} - HOLDING_CHECKS
+    """Whether a check is degraded that was not so in the last validation."""
+    degraded = {check.name for check in checks if check.status == "degraded"} - REJECTING_CHECKS
     last = plan.intent.previous.validation
     if last and last.verdict == "passed":
         return bool(degraded)
@@ -128,7 +131,7 @@ def _worse(comparison: Comparison) -> str | None:
     for check in comparison.checks:
         losses += [finding.message for finding in check.findings if finding.cause == "client_broken"]
         before = _passed_before(comparison.new).get(check.name)
-        if check.status != "degraded" or check.name not in HOLDING_CHECKS or before is None:
+        if check.status != "degraded" or check.name not in REJECTING_CHECKS or before is None:
             continue
         if not long_context.is_beyond_the_model(check, before):
             losses.append(f"With {comparison.new.build}, {check.detail}.")
@@ -142,8 +145,9 @@ def _different(comparison: Comparison) -> str | None:
 
     if not divergence.is_measurable(new) or old.model.path != new.model.path:
         return None
-    if altering := sorted(key for key in new.intent.changed if key.startswith(SETTINGS_THAT_ALTER_RESULTS)):
-        comparison.not_compared(f"you changed {altering[0]}")
+    altering = [key for key in new.intent.changed if key.startswith(SETTINGS_THAT_ALTER_RESULTS)]
+    if altering:
+        comparison.not_compared(f"you changed {min(altering)}")
         return None
     depths = divergence.depths_for(old, new)
     before = divergence.sample(old, depths, comparison.progress)
@@ -207,7 +211,7 @@ def _is_our_choice(comparison: Comparison) -> bool:
     return comparison.is_same_build or (new.build.managed and not is_named)
 
 
-def _anyway(comparison: Comparison) -> Hint:
+def _take_anyway(comparison: Comparison) -> Hint:
     if comparison.is_same_build:
         return hint("To take it anyway", "setup", "--yes")
     words = "To take it anyway, and stay on it until you unset engine.version"

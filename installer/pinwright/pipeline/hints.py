@@ -22,9 +22,11 @@ class Scope(NamedTuple):
     unsaved: Request | None = None  # a request that the profile does not hold, and that a remedy must repeat
 
     def addressed(self, finding: Finding) -> Finding:
+        """Returns the finding with its hint completed."""
         return finding._replace(remedy=self.completed(finding.hint))
 
     def completed(self, given: Hint) -> Hint:
+        """Adds this run's profile, unsaved request and machine file to a hint's command, and --restart if needed."""
         named = given.for_profile(self.profile)
         if not named.command:
             return named
@@ -57,6 +59,7 @@ def _repeated(request: Request, options: list[str]) -> list[str]:
 
 
 def _shown(key: str, value: object) -> object:
+    """Returns the value, or a placeholder if it is private."""
     is_private = redact.mask_all(redact.withheld(value, key)) != value
     return "VALUE" if is_private else value
 

@@ -47,6 +47,7 @@ def plan_for_all(mode: Mode, machine: Machine, request: Request, router: Profile
 
 
 def _require_working(machine: Machine, profile: Profile) -> None:
+    """Raises if a profile failed its last validation, or if its files are missing."""
     record, config = profile.contents()
     if record.state.validation and record.state.validation.verdict == "failed":
         raise Failed("not_validated", "It failed its last validation.", hint("", "validate"))
@@ -56,12 +57,13 @@ def _require_working(machine: Machine, profile: Profile) -> None:
 
 def can_reload(plan: Plan) -> bool:
     """Whether a running router only loses members, or gains ones that have passed their checks on its own build."""
-    before, after = plan.intent.on_disk, plan.config
+    before = plan.intent.on_disk
+    after = plan.config
     pid = liveness.engine_pid(plan.intent.name)
     if not (pid and plan.state.members and plan.state.validation and "models" in before):
         return False
 
-    def own_part(config: Config) -> Config:
+    def without_members(config: Config) -> Config:
         return config | {"models": None, "args": flags_of(config, plan.template).without([MOST_LOADED]).words}
 
     def is_proven(name: str) -> bool:
@@ -74,7 +76,9 @@ def can_reload(plan: Plan) -> bool:
     running = Flags.parse(psutil.Process(pid).cmdline(), plan.template)
     at_once = min(running.count(MOST_LOADED, 0) or len(after["models"]), len(after["models"]))
     fits = at_once <= flags_of(after, plan.template).count(MOST_LOADED, 0)
-    is_same_router = own_part(before) == own_part(after) and plan.build.version == plan.intent.previous.version
+    is_same_router = (
+        without_members(before) == without_members(after) and plan.build.version == plan.intent.previous.version
+    )
     gains_or_loses = before["models"].keys() != after["models"].keys()
     return is_same_router and gains_or_loses and fits and all(map(is_proven, after["models"]))
 

@@ -60,6 +60,7 @@ def listing(machine: Machine, use: str | None, is_whole: bool) -> Listing:
 
 
 def _catalogue_rows(machine: Machine, engine: Engine, use: str | None) -> list[Row]:
+    """Returns a row for each model in the engine's catalogue that suits the use."""
     rows = []
     for offer in engine.offers():
         if use in (None, *offer.uses):
@@ -97,6 +98,7 @@ def _row_on_disk(machine: Machine, engine: Engine, name: str, path: Path, has_pr
 
 
 def _row(machine: Machine, engine: Engine, model_id: str, use: str | None) -> Row:
+    """Plans one model on this machine, and returns its row."""
     row: Row = {
         "id": model_id, "engine": engine.template.name, "uses": ["chat", "coding"], "about": "", "quant": None,
         "bytes": 0, "fits": False, "from_disk_bytes": 0, "context": None, "prompt_tps": None, "decode_tps": None,

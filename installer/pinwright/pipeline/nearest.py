@@ -1,6 +1,5 @@
 """Finds the nearest request that fits, for one that was refused."""
 
-import contextlib
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -11,11 +10,10 @@ from pinwright.engines.interface import Engine, Plan
 from pinwright.errors import Failed, Finding
 from pinwright.machine.facts import Machine
 from pinwright.pipeline import observe
-from pinwright.pipeline.plan import planned
+from pinwright.pipeline.plan import plan_or_refusal
 from pinwright.planning import capacity
 from pinwright.profiles.profile import Profile
 from pinwright.request.as_options import as_options
-from pinwright.request.mode import PLAN
 from pinwright.request.request import Request
 from pinwright.request.settings import Values
 from pinwright.system import home
@@ -43,8 +41,11 @@ def offer_nearest(
     profile: Profile,
     measured: Measured | None = None,
 ) -> None:
-    if fallback := next((each for each in fallbacks if _plan_with(each, machine, request, profile, measured)), None):
-        _offer(fallback, refusal)
+    """Adds to a refusal the first of the fallbacks that can be planned."""
+    for fallback in fallbacks:
+        if _plan_with(fallback, machine, request, profile, measured):
+            _offer(fallback, refusal)
+            return
 
 
 def longest_context(machine: Machine, name: str, wanted: int) -> int:
@@ -75,10 +76,9 @@ def offer_what_is_free(busy: Failed, plan: Plan, request: Request, profile: Prof
 def _plan_with(
     fallback: Values, machine: Machine, request: Request, profile: Profile, measured: Measured | None = None
 ) -> Plan | None:
-    with contextlib.suppress(Failed):
-        changed = replace(request.with_flags(fallback), update=False)
-        return planned(observe.intent(PLAN, machine, changed, profile, measured))
-    return None
+    """Plans the request with a fallback's settings. Returns None if that is refused too."""
+    plan = plan_or_refusal(machine, replace(request.with_flags(fallback), update=False), profile, measured)
+    return None if isinstance(plan, Failed) else plan
 
 
 def _offer(fallback: Values, refusal: Failed) -> None:
@@ -88,7 +88,10 @@ def _offer(fallback: Values, refusal: Failed) -> None:
 
 
 def fallbacks_for(engine: Engine, asked: Values, cause: str) -> Iterator[Values]:
-    """Smaller changes first: one setting left to us, a shorter context, a newer engine, then a smaller model."""
+    """Yields the settings to try in place of a refused request, the smallest change first.
+
+    The order is: one setting left to us, a shorter context, a newer engine, then a smaller model.
+    """
     if asked.get("engine.platform", "auto") != "auto":
         yield from OTHER_BUILDS
     if cause in BEYOND_A_REQUEST:
@@ -107,7 +110,8 @@ def fallbacks_for(engine: Engine, asked: Values, cause: str) -> Iterator[Values]
         yield {"engine.version": engine.template.releases[-1]}
     if automatic:
         yield from (automatic | step for step in shorter)
-    use, named = asked.get("model.use") or "chat", str(asked.get("model.id")).lower()
+    use = asked.get("model.use") or "chat"
+    named = str(asked.get("model.id")).lower()
     smaller = takewhile(lambda offer: named not in (offer.id.lower(), offer.id.partition(":")[0]), engine.offers())
     for offer in reversed([offer for offer in smaller if use in offer.uses and not offer.superseded]):
         yield {"model.id": offer.id}

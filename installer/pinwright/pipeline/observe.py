@@ -32,9 +32,10 @@ from pinwright.tables.engine_spec import Template
 
 
 def engine_of(request: Request, profile: Profile) -> Engine:
-    return registry.get(
-        request.values.get("engine.name") or (profile.record.state.engine if profile.record else DEFAULT_ENGINE)
-    )
+    """Returns the engine that the request names, or else the profile's, or else the default."""
+    if name := request.values.get("engine.name"):
+        return registry.get(name)
+    return registry.get(profile.record.state.engine if profile.record else DEFAULT_ENGINE)
 
 
 def intent(
@@ -46,12 +47,17 @@ def intent(
     adopted: tuple[State, Config] | None = None,
     joining: Sequence[str] = (),  # the profiles that "*" in server.profiles stands for, if not the present members
 ) -> Intent:
-    """A request for a profile. An `adopted` config takes the place of the profile's own."""
+    """Combines a request with a profile's saved settings and hand edits, as the input of planning.
+
+    An `adopted` config takes the place of the profile's own.
+    """
     request = profile.filed(request)
-    engine, record = engine_of(request, profile), profile.record
+    engine = engine_of(request, profile)
+    record = profile.record
     template = engine.template
     if not record or record.state.engine != template.name:
-        record, on_disk = Record(state=State(engine=template.name)), Config()
+        record = Record(state=State(engine=template.name))
+        on_disk = Config()
     else:
         on_disk = profile.config or {}
     previous, on_disk = adopted or (record.state, on_disk)
@@ -102,6 +108,7 @@ def as_it_stands(machine: Machine, request: Request, state: State, config: Confi
 
 
 def _members(machine: Machine, names: Iterable[str], router: str, template: Template) -> dict[str, Member]:
+    """Plans each profile that a router is to serve, as it stands. Raises if one cannot be served."""
     found = {}
     for name in names:
         profile = Profile.existing(name)
@@ -137,9 +144,11 @@ def facts(intent: Intent) -> Facts:
 
 def build_for(intent: Intent) -> Facts:
     """Finds the build. The model is not read yet."""
-    engine, mode = registry.get(intent.template.name), intent.mode
-    if mode.replans and intent.settings["engine.platform"] not in (None, here := intent.machine.platform):
-        message = f"The exported build is for {intent.settings['engine.platform']}, and this machine is {here}."
+    engine = registry.get(intent.template.name)
+    mode = intent.mode
+    if mode.replans and intent.settings["engine.platform"] not in (None, intent.machine.platform):
+        exported_for = intent.settings["engine.platform"]
+        message = f"The exported build is for {exported_for}, and this machine is {intent.machine.platform}."
         raise Unmet("other_platform", message)
     moved = relocation.moved(intent.previous, intent.config) if mode.is_local else {}
     if mode.replans:
@@ -155,7 +164,7 @@ def build_for(intent: Intent) -> Facts:
 
 
 def _with_kept_model(intent: Intent, settings: Settings) -> Settings:
-    """A profile keeps its model, even one that was asked for as `best`, however the recommendation moves."""
+    """Keeps a profile on its model, even one that was asked for as `best`, however the recommendation moves."""
     is_open = settings["model.id"] == BEST or not (settings["model.id"] or intent.members)
     if is_open and intent.previous.model_id and "model.id" not in intent.changed:
         return planner.with_model_id(settings, intent.previous.model_id, "this profile's model")
@@ -165,7 +174,10 @@ def _with_kept_model(intent: Intent, settings: Settings) -> Settings:
 def with_model(facts: Facts) -> Facts:
     """Reads the model that the settings name, with the quants that it is on offer in."""
     intent = replace(facts.intent, settings=facts.settings)
-    if served := intent.members or (intent.previous.members if intent.mode.keeps_config else ()):
+    served = list(intent.members)
+    if not served and intent.mode.keeps_config:
+        served = list(intent.previous.members)
+    if served:
         return replace(facts, model=replace(facts.model, id=", ".join(served)))
     if not facts.settings["model.id"]:
         return facts

@@ -19,6 +19,8 @@ SEVERITIES = ("error", "warning", "info")
 
 @dataclass
 class Outcome:
+    """What a command did to one profile or config."""
+
     name: str
     profile: str | None = None  # the one that its hints are for
     plan: Plan | None = None
@@ -42,6 +44,7 @@ class Outcome:
                 self.extra["nearest"] = self.error.nearest
 
     def add_skipped_checks(self, why: str) -> None:
+        """Gives every check that did not run a result. `why` is the reason if nothing else explains it."""
         if self.verdict == "failed":
             self.checks = with_skipped(self.checks, "an earlier step failed")
         elif self.plan and not self.plan.mode.is_local:
@@ -55,14 +58,22 @@ class Outcome:
 
     @property
     def findings(self) -> list[Finding]:
-        found = [*(self.error.findings if self.error else ()), *(f for check in self.checks for f in check.findings)]
-        found += [*self.notes, *(self.plan.findings if self.plan else ())]
+        """All findings of the error, the checks, the notes and the plan, each once and the most severe first."""
+        found = list(self.error.findings) if self.error else []
+        for check in self.checks:
+            found += check.findings
+        found += self.notes
+        if self.plan:
+            found += self.plan.findings
         scope = hints.Scope(self.profile, unsaved=self.unsaved)
         addressed = [self._for_fleet(each) if self.machine_file else scope.addressed(each) for each in found]
         return sorted(dict.fromkeys(addressed), key=lambda finding: SEVERITIES.index(finding.severity))
 
     def _for_fleet(self, finding: Finding) -> Finding:
-        """All machines' errors go to one stream, and the fix belongs in the request, not in a profile here."""
+        """Rewrites a finding for a run over several machine files.
+
+        All machines' errors go to one stream, and the fix belongs in the request, not in a profile here.
+        """
         words, command = finding.hint
         settings = [word for word in command[1:] if word not in ("--yes", "--update")]
         if command[:1] == ("setup",) and settings:
@@ -74,6 +85,7 @@ class Outcome:
         return finding
 
     def exit_code(self, strict: bool = False, required: Collection[str] = ()) -> int:
+        """Returns the exit code. With `strict`, degraded fails. 77 means that a `required` check did not run."""
         if self.error:
             return self.error.exit_code
         if self.verdict == "failed" or (strict and self.verdict == "degraded"):

@@ -13,6 +13,7 @@ from pinwright.request.request import Request
 
 
 def preview(machine: Machine, requests: list[Request]) -> list[Outcome]:
+    """Plans each request for each profile that it is for."""
     return [_plan(machine, request, name) for request in requests for name in profiles_for(request)]
 
 
@@ -42,8 +43,10 @@ def _plan(machine: Machine, request: Request, name: str) -> Outcome:
             profile = Profile(name, blank=True)
             message = f"The profile {name} belongs to this machine, so it is left out of this plan."
             outcome.notes.append(Finding("other_machine", "info", message))
-        outcome.plan = planned = propose(PLAN, machine, request, profile)
-        outcome.config_path, outcome.changed = profile.config_path, commit.would_change(profile, planned)
+        planned = propose(PLAN, machine, request, profile)
+        outcome.plan = planned
+        outcome.changed = commit.would_change(profile, planned)
+        outcome.config_path = profile.config_path
         outcome.notes += planned.gates.problems(planned.config) + alternatives.for_plan(planned)
         outcome.notes += alternatives.newer_upload(planned)
     if isinstance(outcome.error, Unmet):

@@ -33,11 +33,13 @@ def propose(mode: Mode, machine: Machine, request: Request, profile: Profile, me
 
 
 def mistakes_in(machine: Machine, request: Request) -> list[Finding]:
-    """What planning finds wrong with a request itself. A wrong model is left out, to see what else there is."""
-    values, found = request.values, list[Finding]()
-    for asked in (values, {key: value for key, value in values.items() if not key.startswith("model.")}):
-        if isinstance(error := trial_plan(machine, asked), BadInput):
-            found += error.findings
-        if not isinstance(error, Failed):
+    """Returns what planning finds wrong with a request. It plans again without the model, to see what else is."""
+    without_model = {key: value for key, value in request.values.items() if not key.startswith("model.")}
+    found = []
+    for asked in (request.values, without_model):
+        result = trial_plan(machine, asked)
+        if isinstance(result, BadInput):
+            found += result.findings
+        if not isinstance(result, Failed):
             break
     return list(dict.fromkeys(found))

@@ -35,6 +35,8 @@ Step = Callable[[], bool]  # returns whether it has made a new plan
 
 @dataclass
 class Attempt:
+    """A plan on its way through the downloads and the checks. Each repair replaces `plan`."""
+
     plan: Plan
     request: Request
     profile: Profile
@@ -49,6 +51,7 @@ class Attempt:
         self._repeat([self._check_config, self._check_pins, *self._downloads, self._check_engine])
 
     def download(self) -> None:
+        """Runs only the steps that download, which can happen while the profile's server is still running."""
         self._repeat([self._check_config, *self._downloads])
 
     @property
@@ -94,6 +97,7 @@ class Attempt:
         return True
 
     def _may_repair(self, kind: str) -> bool:
+        """Counts a repair of this kind, and returns whether it is within the limit."""
         self._counts[kind] += 1
         return self._counts[kind] <= MOST_REPAIRS
 
@@ -126,6 +130,7 @@ class Attempt:
         return bool(result.refused) and self._may_repair("pins") and self._repair(result)
 
     def _download_build(self) -> bool:
+        """Installs the build. If it turns out to be unusable, the next plan skips its source."""
         build = self.plan.build
         measured = self.plan.intent.measured
         download = self.plan.needs.download_build
@@ -135,7 +140,7 @@ class Attempt:
             with self._starter_meanwhile():
                 download(self.progress)
         except Unusable as error:
-            self.progress.say(f"Passing over {build.source}: {error}.")
+            self.progress.say(f"Skipping {build.source}: {error}.")
             return self.plan_again(passed_over={**measured.passed_over, build.source: str(error)})
         self.notes += build.findings
         # The next plan can ask the build itself.
@@ -198,13 +203,12 @@ class Attempt:
         return False
 
     def _is_worth_repairing(self, check: Check) -> bool:
-        """A plan that runs, if degraded, is never given up for one that does not fit."""
+        """Whether to make a check's repair. A degraded plan that runs is never given up for one that does not fit."""
         if check.status == "failed":
             return True
         known = replace(self.plan.intent.measured, **check.repair)
         try:
-            return not errors_in(
-                capacity.findings(propose(SETUP, self.plan.machine, self.request, self.profile, known))
-            )
+            repaired = propose(SETUP, self.plan.machine, self.request, self.profile, known)
+            return not errors_in(capacity.findings(repaired))
         except Unmet:
             return False

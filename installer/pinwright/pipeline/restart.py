@@ -47,6 +47,7 @@ def _require_accepted(profile: Profile) -> None:
 
 
 def restarted(name: str) -> Finding:
+    """Returns the note that a profile was restarted."""
     return Finding("restarted", "info", f"The profile {name} is running again.")
 
 

@@ -2,14 +2,29 @@
 
 from pinwright.config.address import REQUIRES_KEY
 from pinwright.errors import Finding, hint
+from pinwright.machine import detect
 from pinwright.machine.facts import Machine
-from pinwright.pipeline.restart import Consent
+from pinwright.pipeline.outcome import Outcome
+from pinwright.pipeline.restart import Consent, restart, restarted
 from pinwright.pipeline.run import Setup
 from pinwright.planning import exposure
 from pinwright.profiles import members
 from pinwright.profiles.profile import Profile, profile_names
 from pinwright.request.request import Request
 from pinwright.system.progress import Progress
+
+
+def update_and_restart(name: str, progress: Progress) -> Outcome:
+    """Restarts a profile. A router first takes its members' changes, and is left running if they fail."""
+    outcome = Outcome(name, name, changed=True)
+    if members.drift(name, Profile.existing(name).contents()[0].state):
+        followed = Setup(detect.detect(), Request(), name, progress, may_restart=lambda name: True).run()
+        if followed.verdict == "failed":
+            return followed
+        outcome.notes = [each for each in followed.findings if each.cause in ("cannot_join", "restarted")]
+    if restarted(name) not in outcome.notes:
+        outcome.notes += restart(name, progress)
+    return outcome
 
 
 def follow(name: str, machine: Machine, may_restart: Consent, progress: Progress) -> list[Finding]:
@@ -20,7 +35,8 @@ def follow(name: str, machine: Machine, may_restart: Consent, progress: Progress
         record, config = Profile(router).contents()
         serves_all = members.serves_all(record.state)
         may_join = serves_all and exists and name not in (router, *served) and not machine.file
-        if not may_join and not (name in served and members.drift(router, record.state)):
+        is_outdated = name in served and members.drift(router, record.state)
+        if not (may_join or is_outdated):
             continue
         staying = [member for member in served if member in profile_names()]
         if not (staying or may_join):

@@ -9,11 +9,12 @@ from pinwright.engines.interface import Plan
 from pinwright.errors import BadInput, Failed, Finding, hint
 from pinwright.machine import detect
 from pinwright.machine.facts import Machine
-from pinwright.pipeline import alternatives, commit, joining, nearest, restart, rollback
+from pinwright.pipeline import alternatives, commit, joining, nearest, restart
 from pinwright.pipeline.decide import Commit, Fail, Keep, decide, plan_to_beat
 from pinwright.pipeline.outcome import Outcome
 from pinwright.pipeline.proposal import propose
 from pinwright.pipeline.repair import Attempt
+from pinwright.pipeline.restore import restore_previous
 from pinwright.profiles import transaction
 from pinwright.profiles.profile import Profile
 from pinwright.request.mode import SETUP
@@ -30,6 +31,8 @@ AUTOSTART = "server.autostart"
 
 @dataclass
 class Setup:
+    """One run of `setup` for one profile."""
+
     machine: Machine
     request: Request
     name: str
@@ -51,6 +54,7 @@ class Setup:
         return outcome
 
     def _apply(self, outcome: Outcome) -> None:
+        """Plans the request, and commits it. The engine is checked first if anything that runs would change."""
         profile, plan = self._plan(outcome)
         was_checked = False
         is_in_place = True
@@ -75,7 +79,7 @@ class Setup:
         """Observes and plans."""
         profile = Profile(self.name)
         if profile.has_run and self.machine.file:
-            message = f"The profile {self.name} was validated on this machine, and --machine never replaces such a one."
+            message = f"The profile {self.name} was validated on this machine, so --machine cannot replace it."
             raise BadInput("validated_profile", message, "Use another --name.")
         outcome.plan = propose(SETUP, self.machine, self.request, profile)
         outcome.config_path = profile.config_path
@@ -97,7 +101,8 @@ class Setup:
                 nearest.offer_what_is_free(busy, attempt.plan, self.request, profile)
                 raise
             finally:
-                plan = outcome.plan = attempt.plan
+                plan = attempt.plan
+                outcome.plan = plan
                 outcome.checks = list(attempt.checks.values())
 
             decision = decide(plan_to_beat(plan), plan, outcome.checks, self.progress, strict=self.strict)
@@ -143,7 +148,7 @@ class Setup:
             now = Profile(self.name)
             message = f"The profile {self.name} did not start again."
             if outcome.changed and now.contents()[0].history != before.contents()[0].history:
-                rollback.roll_back(now)
+                restore_previous(now)
                 outcome.changed = False
                 self._start_again(start, before, outcome)
                 message = "The new set-up passed its checks but did not start, so the old one is back and running."
@@ -174,6 +179,7 @@ class Setup:
 
 
 def _require_named_model(plan: Plan) -> None:
+    """Refuses a large download of a model that the user has not named."""
     model = plan.model
     is_our_choice = model.download and not plan.settings.asked("model.id")
     if is_our_choice and model.id != plan.intent.previous.model_id and model.download_bytes > LARGEST_UNASKED_DOWNLOAD:
@@ -185,6 +191,7 @@ def _require_named_model(plan: Plan) -> None:
 
 
 def _unvalidated_edits(plan: Plan) -> list[Finding]:
+    """Returns a note if engine.json has been edited since it was last validated."""
     last = plan.state.validation
     if not last or last.facts.get("config") == digest(plan.config):
         return []

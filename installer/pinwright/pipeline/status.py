@@ -21,7 +21,7 @@ from pinwright.planning.intent import with_parked
 from pinwright.profiles import members, usage
 from pinwright.profiles.profile import Profile
 from pinwright.profiles.record import Record, State
-from pinwright.serving import crashes, inspection, kept_cache, liveness, services
+from pinwright.serving import crashes, inspection, kept_cache, liveness, network, services
 from pinwright.store import gguf
 from pinwright.system import disk, redact
 from pinwright.system.programs import exit_words
@@ -44,6 +44,7 @@ def describe_all(machine: Machine, names: list[str]) -> list[Outcome]:
 
 
 def describe(machine: Machine, name: str) -> Outcome:
+    """Describes one profile, in the outcome's `extra`. An unreadable profile gives an outcome with an error."""
     outcome = Outcome(name, name)
     with outcome.catching():
         profile = Profile(name)
@@ -54,6 +55,14 @@ def describe(machine: Machine, name: str) -> Outcome:
         _add_process(outcome, machine, record, config)
         _add_validation(outcome, machine, record.state, config)
     return outcome
+
+
+def add_network(outcome: Outcome, with_findings: bool = True) -> None:
+    """Adds the address at which other devices reach the profile."""
+    remote = network.of(outcome.name)
+    outcome.extra["network_url"] = remote.url
+    if with_findings:
+        outcome.notes += remote.findings
 
 
 def _add_config(outcome: Outcome, record: Record, config: Config) -> None:
@@ -91,7 +100,8 @@ def _add_config(outcome: Outcome, record: Record, config: Config) -> None:
 def _add_process(outcome: Outcome, machine: Machine, record: Record, config: Config) -> None:
     name = outcome.name
     state = record.state
-    process, crash = liveness.process(name), crashes.last(name, config)
+    process = liveness.process(name)
+    crash = crashes.last(name, config)
     server = inspection.inspect(name, record, config)
     activities = [asdict(each) for each in server.activities]
     activity = None
@@ -121,7 +131,7 @@ def _add_process(outcome: Outcome, machine: Machine, record: Record, config: Con
 
 
 def _add_router(outcome: Outcome, routers: dict[str, Outcome]) -> None:
-    """A profile that does not run itself may be loaded in a router, and then has its activity from there."""
+    """Adds the activity of a stopped profile that is loaded in one of these routers."""
     for router, described in routers.items():
         for each in (described.extra.get("activity") or {}).get("models", []):
             if each["model"] == outcome.name and each["state"] != "unloaded":
@@ -130,12 +140,11 @@ def _add_router(outcome: Outcome, routers: dict[str, Outcome]) -> None:
 
 
 def _add_validation(outcome: Outcome, machine: Machine, state: State, config: Config) -> None:
-    last, now, stale = (
-        state.validation,
-        commit.validated_facts(machine, config, state),
-        tuned_flags.stale(machine, state),
-    )
-    changed = [FACT_NAMES.get(key, key) for key, value in (last.facts if last else {}).items() if now.get(key) != value]
+    last = state.validation
+    now = commit.validated_facts(machine, config, state)
+    then = last.facts if last else {}
+    changed = [FACT_NAMES.get(key, key) for key, value in then.items() if now.get(key) != value]
+    stale = tuned_flags.stale(machine, state)
     outcome.extra |= {
         "verdict": last.verdict if last else "skipped",
         "checks": last.checks if last else [],
@@ -153,6 +162,7 @@ def _add_validation(outcome: Outcome, machine: Machine, state: State, config: Co
 
 
 def _describe_crash(machine: Machine, engine: str, crash: crashes.Crash, outcome: Outcome) -> dict[str, Any]:
+    """Returns a crash's JSON. If the crash ended the latest run, the outcome also gets warnings about it."""
     how = "was killed" if crash.exit_code is None else exit_words(crash.exit_code)
     causes = causes_of_end(machine, engine, crash.log, f"the engine {how}")
     when = f"after {crash.when}" if crash.exit_code is None else f"at {crash.when}"
@@ -171,7 +181,7 @@ def _size_of(path: Path) -> int:
 
 
 def _its_files(state: State) -> list[Path]:
-    """Its build and its model, which other profiles may share."""
+    """Returns the paths of a profile's build and model, which other profiles may share."""
     paths = usage.installed_for(state)
     if not state.download and state.model_path and os.path.isabs(state.model_path):
         paths += [Path(state.model_path).with_name(name) for name in gguf.shard_names(Path(state.model_path).name)]
@@ -179,6 +189,7 @@ def _its_files(state: State) -> list[Path]:
 
 
 def state_of(facts: dict[str, Any]) -> str:
+    """Returns the words for a described profile's state, such as "stopped" or "loaded in serve"."""
     if facts["loaded_by"]:
         return f"loaded in {facts['loaded_by']}"
     if facts["activity"]:

@@ -31,6 +31,7 @@ MOST_CANDIDATES = 8
 def tune_profile(
     name: str, budget: float, progress: Progress, may_restart: restart.Consent = lambda name: False
 ) -> Outcome:
+    """Tunes a profile for at most `budget` seconds. A running one is stopped meanwhile, if the user allows it."""
     outcome = Outcome(Profile.existing(name).name, name)
 
     def start_again(start: lifecycle.Start) -> None:
@@ -58,8 +59,10 @@ class Tuner:
     entries: list[Entry] = field(default_factory=list)  # the first is the present config
 
     def run(self, budget: float, outcome: Outcome) -> None:
+        """Benchmarks the present config against its variations, and commits the fastest if it passes the checks."""
         record, config = self.profile.contents()
-        outcome.plan = present = self._plan_of(config)
+        present = self._plan_of(config)
+        outcome.plan = present
         outcome.config_path = self.profile.config_path
         if missing := present.needs.missing:
             raise Failed("not_installed", f"Missing: {', and '.join(missing)}.", Hint("", self.profile.setup_command))
@@ -69,14 +72,14 @@ class Tuner:
         best = self._fastest(Comparison(budget, self.progress, workload))
         outcome.notes += present.engine.levers(present).advice
         if best.words and not self._keep(best, outcome):
-            best.candidate.status, best.candidate.detail = "failed", "it did not pass the checks"
+            best.candidate.status = "failed"
+            best.candidate.detail = "it did not pass the checks"
             best = self.entries[0]
         if not best.words:
             outcome.notes.append(self._why_unchanged())
             if best.candidate.turns and tuned_flags.stale(present.machine, record.state):
                 confirmed = tuned_flags.result(self.intent, record.state, [], commit.now())
-                state = record.state.model_copy(update={"tuning": confirmed})
-                self.profile.commit({}, record.model_copy(update={"state": state}))
+                commit.update_state(self.profile, tuning=confirmed)
         outcome.extra["tuning"] = {"chosen": self.entries.index(best), "candidates": [*map(_as_json, self.entries)]}
 
     def _plan_of(self, config: Config) -> Plan:
@@ -84,13 +87,18 @@ class Tuner:
         return planned(observe.as_it_stands(self.intent.machine, self.intent.request, state, config))
 
     def _fastest(self, comparison: Comparison) -> Entry:
-        """Each winner gets variations of its own, so that gains of different kinds add up."""
-        present = best = self.entries[0]
-        while comparison.left >= 4 * best.candidate.seconds and (fresh := self._variations(best)):
+        """Returns the fastest entry. Each winner gets variations of its own, so that different gains add up."""
+        present = self.entries[0]
+        best = present
+        while comparison.left >= 4 * best.candidate.seconds:
+            fresh = self._variations(best)
+            if not fresh:
+                break
             if len(self.entries) == 1:
                 comparison.fit_workload(present.candidate)
             self.entries += fresh
-            if not (winner := comparison.winner(best.candidate, [entry.candidate for entry in fresh])):
+            winner = comparison.winner(best.candidate, [entry.candidate for entry in fresh])
+            if not winner:
                 break
             best = next(entry for entry in fresh if entry.candidate is winner)
         self.progress.finish(benchmark.LABEL)
@@ -100,12 +108,15 @@ class Tuner:
         return best
 
     def _variations(self, base: Entry) -> list[Entry]:
-        plan, template, found = base.candidate.plan, base.candidate.plan.template, list[Entry]()
+        """Returns the untried variations of an entry that fit in memory and leave the user's own flags alone."""
+        plan = base.candidate.plan
+        template = plan.template
+        found: list[Entry] = []
         users = tuned_flags.users_flags(self.intent)
         for words in plan.engine.levers(plan.with_intent(fixed=self.intent.fixed)).flags:
             flags = Flags.parse(words, template)
             config = plan.config | {"args": Flags.parse(plan.config["args"], template).overlaid(flags).words}
-            is_known = any(_same(other.candidate.plan.config, config, template) for other in self.entries + found)
+            is_known = any(_same_flags(other.candidate.plan.config, config, template) for other in self.entries + found)
             if is_known or len(found) == MOST_CANDIDATES or any(flag.name in users for flag in flags):
                 continue
             varied = suite.with_measured_memory(self._plan_of(config))
@@ -133,10 +144,10 @@ class Tuner:
         })  # fmt: skip
         edits = hand_edits(self.intent.on_disk, plan.config, plan.template)
         outcome.plan = replace(plan, state=state, changes=[edit._replace(why="faster here") for edit in edits])
-        outcome.checks, outcome.changed = with_skipped(checks, ""), True
-        outcome.notes += commit.commit(
-            self.profile, outcome.plan, commit.validation_of(plan, outcome.checks, verdict_of(checks))
-        )
+        outcome.checks = with_skipped(checks, "")
+        outcome.changed = True
+        validation = commit.validation_of(plan, outcome.checks, verdict_of(checks))
+        outcome.notes += commit.commit(self.profile, outcome.plan, validation)
         return True
 
     def _why_unchanged(self) -> Finding:
@@ -152,14 +163,16 @@ class Tuner:
         return Finding("already_best", "info", "Yours is already the best: no setting was clearly faster.")
 
 
-def _same(one: Config, other: Config, template: Template) -> bool:
+def _same_flags(one: Config, other: Config, template: Template) -> bool:
+    """Whether two configs have the same flags, once the engine's defaults are filled in."""
     implied = Flags.parse(template.implied_flags, template)
     first, second = ({"args": implied.overlaid(flags_of(each, template)).words} for each in (one, other))
     return not hand_edits(first, second, template)
 
 
 def _as_json(entry: Entry) -> dict[str, Any]:
-    candidate, speed = entry.candidate, entry.candidate.speed
+    candidate = entry.candidate
+    speed = candidate.speed
     return {
         "args": candidate.plan.config["args"],
         "differs": entry.words,

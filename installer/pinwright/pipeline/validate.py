@@ -28,6 +28,7 @@ from pinwright.system.progress import Progress
 
 
 def unreadable(name: str, error: Failed) -> Outcome:
+    """Returns the outcome for input that cannot be read, with a failed config check."""
     return Outcome(name, error=error, checks=with_skipped([Check("config", "failed", str(error))], "bad input"))
 
 
@@ -42,7 +43,7 @@ class Validator:
         return CHECK.on(self.machine).is_local
 
     def file(self, path: Path, required: tuple[str, ...]) -> list[Outcome]:
-        """A file may hold several configs. They are only read, unless a check that runs them is required."""
+        """Checks each config in a file. They are only read, unless a check that runs them is required."""
         if not path.exists() and str(path) in profile_names():
             return [replace(self, request=self.request.with_flags({"name": str(path)})).request_or_profile()]
         try:
@@ -54,14 +55,16 @@ class Validator:
         outcomes = []
         for each in found:
             title = f"{path}: {each.label}" if len(found) > 1 else str(path)
-            outcomes.append(outcome := Outcome(title, name, notes=configs.not_taken_over(each)))
+            outcome = Outcome(title, name, notes=configs.not_taken_over(each))
+            outcomes.append(outcome)
             with _completing(outcome):
-                request, state = Profile(name, blank=True).filed(self.request), State(engine=each.template.name)
+                request = Profile(name, blank=True).filed(self.request)
+                state = State(engine=each.template.name)
                 self._check(planned(observe.as_it_stands(self.machine, request, state, each.config, mode)), outcome)
         return outcomes
 
     def request_or_profile(self) -> Outcome:
-        """The request, if this run gives one, and otherwise the profile as it stands."""
+        """Checks the request, if this run gives one, and otherwise the profile as it stands."""
         request = self.request
         is_request = (
             request.from_files
@@ -82,14 +85,18 @@ class Validator:
         return outcome
 
     def _check(self, plan: Plan, outcome: Outcome) -> None:
-        outcome.plan, outcome.checks = plan, suite.predict(plan)  # these stand if the machine turns out to be busy
+        outcome.checks = suite.predict(plan)  # these stand if the machine turns out to be busy
+        outcome.plan = plan
         outcome.plan, outcome.checks = suite.run(plan, self.progress)
 
     def _check_profile(self, profile: Profile, outcome: Outcome) -> None:
+        """Checks a stored profile, and saves the verdict in its record."""
         record, config = profile.contents()
         plan = planned(observe.as_it_stands(self.machine, profile.filed(self.request), record.state, config))
-        outcome.config_path, outcome.notes = profile.config_path, members.drift(profile.name, record.state)
-        outcome.plan, outcome.checks = plan, suite.predict(plan)
+        outcome.notes = members.drift(profile.name, record.state)
+        outcome.config_path = profile.config_path
+        outcome.checks = suite.predict(plan)
+        outcome.plan = plan
         if not self._is_local:
             return
         with liveness.reserved(profile.name):
@@ -99,20 +106,18 @@ class Validator:
             except Failed as error:
                 if error.cause == "busy":
                     raise
-                outcome.error, outcome.checks = error, [Check("config", "failed", str(error))]
+                outcome.error = error
+                outcome.checks = [Check("config", "failed", str(error))]
         if outcome.verdict in ("passed", "degraded", "failed"):
             # The verdict stands even if the home is read-only, or the profile was changed meanwhile.
             with contextlib.suppress(OSError, Failed), transaction.exclusive("validate", self.progress):
                 checks = with_skipped(outcome.checks, "an earlier step failed")
-                state = record.state.model_copy(
-                    update={"validation": commit.validation_of(plan, checks, outcome.verdict)}
-                )
-                profile.commit({}, record.model_copy(update={"state": state}))
+                commit.update_state(profile, validation=commit.validation_of(plan, checks, outcome.verdict))
 
 
 @contextlib.contextmanager
 def _completing(outcome: Outcome) -> Iterator[None]:
-    """However the block ends, the outcome then has a result for every check."""
+    """Gives the outcome a result for every check, however the block ends."""
     with outcome.catching():
         yield
     if outcome.error and (not outcome.checks or isinstance(outcome.error, Unmet)):
@@ -121,7 +126,10 @@ def _completing(outcome: Outcome) -> Iterator[None]:
 
 
 def _with_intact_files(plan: Plan, profile: Profile, progress: Progress) -> Plan:
-    """A model with zeroed weights can load and even count, so only its checksum shows the damage."""
+    """Verifies the model's checksums and that no file is missing. Returns the plan with what that showed.
+
+    A model with zeroed weights can load and even count, so only its checksum shows the damage.
+    """
     repair = Hint("", profile.setup_command)
     preflight.require_unmoved(plan.build, profile.name)
     if download := plan.model.download:
@@ -133,6 +141,7 @@ def _with_intact_files(plan: Plan, profile: Profile, progress: Progress) -> Plan
         model = replace(plan.model, ready=not models.missing(download))  # a file may only have been touched
         plan = replace(plan, facts=replace(plan.facts, model=model))
     absent = [path for path in launch_of(plan.engine, plan.config).needs if not os.path.exists(path)]
-    if profile.has_run and (missing := plan.needs.missing or absent):
+    missing = plan.needs.missing or absent
+    if profile.has_run and missing:
         raise Failed("not_installed", f"Missing: {', and '.join(missing)}.", repair)
     return plan

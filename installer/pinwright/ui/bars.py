@@ -13,13 +13,15 @@ from pinwright.system.units import size
 
 class Bars(Progress):
     def __init__(self, live: bool, clean: Callable[[str], str]) -> None:
-        self._live, self._clean = live, clean
+        self._live = live
+        self._clean = clean
         self._lock = threading.RLock()
         self._tasks: dict[str, Any] = {}
         self._said: set[str] = set()
         self._display: Any = None
 
     def _open(self) -> Any:
+        """Returns the live display, and starts it on first use."""
         from rich import progress
         from rich.console import Console
         from rich.table import Column
@@ -45,13 +47,15 @@ class Bars(Progress):
                 self._draw(label, done, total, f"{done / total:.0%} of {size(total)}" if total else "")
             elif label not in self._tasks:
                 self._tasks[label] = None
-                self.say(f"{label}{f' ({size(total)})' if total else ''}...")
+                self.say(f"{label} ({size(total)})..." if total else f"{label}...")
 
     def advance(self, label: str, share: float) -> None:
         with self._lock:
             if self._live:
                 self._draw(label, share, 1, f"{share:.0%}")
-            elif (line := f"{label}: {int(share * 10) * 10}%") not in self._said:
+                return
+            line = f"{label}: {int(share * 10) * 10}%"
+            if line not in self._said:
                 self._said.add(line)
                 self.say(line)
 
@@ -63,7 +67,8 @@ class Bars(Progress):
 
     def finish(self, label: str) -> None:
         with self._lock:
-            if (task := self._tasks.pop(label, None)) is not None:
+            task = self._tasks.pop(label, None)
+            if task is not None:
                 self._display.remove_task(task)
             if not self._tasks:
                 self.close()
@@ -79,4 +84,5 @@ class Bars(Progress):
         with self._lock:
             if self._display:
                 self._display.stop()
-                self._display, self._tasks = None, {}
+                self._display = None
+                self._tasks = {}

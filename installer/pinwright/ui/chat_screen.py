@@ -19,7 +19,7 @@ from pinwright.errors import BadInput, Failed
 from pinwright.serving.completions import Conversation, Piece
 from pinwright.serving.messages import Attachment, Message, user_message
 from pinwright.system.text_tools import suggestion
-from pinwright.ui.terminal import CONTROL, Terminal
+from pinwright.ui.terminal import Terminal, escape_controls
 
 QUOTES = '"""'
 HELP = {
@@ -33,7 +33,7 @@ HELP = {
     "Up, Tab": "Bring back what you typed; complete a command or a path",
 }
 COMMANDS = ["/file", "/retry", "/system", "/clear", "/exit", "/help"]
-COMMAND = re.compile(r"(?P<name>/[\w?-]*)(\s+(?P<argument>.*))?", re.DOTALL)  # /etc/hosts and // are none
+COMMAND = re.compile(r"(?P<name>/[\w?-]*)(\s+(?P<argument>.*))?", re.DOTALL)  # /etc/hosts and // are not commands
 
 
 @dataclass
@@ -43,12 +43,13 @@ class ChatScreen:
     attachments: list[Attachment]  # for the next message
 
     def run(self) -> None:
+        """Reads and answers messages until the user leaves. Only a crash of the engine ends the chat early."""
         session = _prompt_session()
         self.terminal.prose(f"Chatting with {self.conversation.server.model}.")
         self.terminal.prose("/help lists the commands, Ctrl-C stops an answer, and Ctrl-D leaves.")
         while True:
             try:
-                self._take(session.prompt())
+                self._handle_input(session.prompt())
             except KeyboardInterrupt:
                 session.default_buffer.append_to_history()
             except EOFError:
@@ -59,16 +60,19 @@ class ChatScreen:
                 self.terminal.findings([finding.as_warning() for finding in error.findings])
                 self.terminal.line()
 
-    def _take(self, typed: str) -> None:
+    def _handle_input(self, typed: str) -> None:
+        """Runs a slash command, or sends the text as a message."""
         text = typed.rstrip()
         if command := COMMAND.fullmatch(text.lstrip()):
-            self._obey(command["name"].lower(), command["argument"] or "")
-        elif text := _without_quotes(text):
+            self._run_command(command["name"].lower(), command["argument"] or "")
+            return
+        text = _without_quotes(text)
+        if text:
             question = user_message(text, self.attachments)
             self.attachments = []
             self._answer(question)
 
-    def _obey(self, name: str, argument: str) -> None:
+    def _run_command(self, name: str, argument: str) -> None:
         conversation = self.conversation
         match name, bool(argument):
             case "/exit" | "/quit" | "/bye", False:
@@ -97,6 +101,7 @@ class ChatScreen:
                 raise BadInput("usage", "That is not a valid command, and it was not sent.", remedy.strip())
 
     def _answer(self, question: Message) -> None:
+        """Streams the answer to a message, and then prints its speed and why it ended early, if it did."""
         conversation = self.conversation
         ending = ""
         try:
@@ -116,6 +121,7 @@ class ChatScreen:
 
 
 def _prompt_session() -> PromptSession[str]:
+    """Creates the line editor, in which Enter sends the message unless a triple quote is open."""
     keys = KeyBindings()
 
     @keys.add("enter")
@@ -141,7 +147,7 @@ def _without_quotes(text: str) -> str:
 
 
 def _path_of(typed: str) -> Path:
-    """Takes a path as it is, or else as a terminal quotes a file that is dropped on it."""
+    """Returns the path that was typed: as it is, or else without the quoting that a terminal gives a dropped file."""
     spellings = [typed, typed.strip("\"'"), " ".join(split_arg_string(typed))]
     paths = [os.path.expanduser(spelling) for spelling in spellings]
     return Path(next(filter(os.path.exists, paths), paths[1]))
@@ -153,7 +159,7 @@ def _stream(pieces: Iterator[Piece], is_reasoning: bool) -> None:
     at_line_start = True
     try:
         for piece in pieces:
-            visible = CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", piece.text)
+            visible = escape_controls(piece.text)
             for line in visible.splitlines(keepends=True):
                 text = margin + line if at_line_start else line
                 click.echo(_dimmed(text) if is_reasoning else text, nl=False)

@@ -1,12 +1,11 @@
 """The options that commands share, what they mean, and the decorator that turns a function into a command."""
 
 import contextlib
-import functools
 import os
 import signal
 import sys
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial, wraps
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -33,14 +32,17 @@ OPTION_KEYS = {"name": "name", "engine": "engine.name", "model": "model.id", "co
 
 
 def command(*examples: str) -> Callable[[Callable[..., Result]], click.Command]:
-    """The function gets the terminal and its options. Every command has --json."""
+    """Turns a function into a command, and adds --json to it.
+
+    The function gets the terminal and its options, and returns a Result. Its module's docstring is the help text.
+    """
 
     def decorate(function: Callable[..., Result]) -> click.Command:
         @click.option("--json", "as_json", is_flag=True, help="Print one JSON object on standard output.")
-        @functools.wraps(function)
+        @wraps(function)
         def callback(as_json: bool, **options: Any) -> int:
             terminal = Terminal(as_json, plain=options.get("ci", False))
-            terminal.verbose = options.get("verbose", False)
+            terminal.verbose = options.pop("verbose", False)
             machine_file = options.get("machine") and str(options["machine"])
             terminal.scope = Scope(named(options.get("profile") or options.get("name")), machine_file)
             return _run(terminal, partial(function, terminal, **options))
@@ -54,6 +56,7 @@ def command(*examples: str) -> Callable[[Callable[..., Result]], click.Command]:
 
 
 def _run(terminal: Terminal, function: Callable[[], Result]) -> int:
+    """Runs a command, shows its result or its error, and returns the exit code."""
     for stop in (signal.SIGINT, signal.SIGTERM):  # a background job starts with SIGINT ignored
         signal.signal(stop, signal.default_int_handler)
     try:
@@ -71,16 +74,14 @@ def _run(terminal: Terminal, function: Callable[[], Result]) -> int:
         os._exit(INTERRUPTED)  # a download in another thread cannot be cancelled
 
 
-def complete_profile(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
-    return [name for name in profile_names() if name.startswith(start)]
+def _completer(candidates: Callable[[], Iterable[str]]) -> Callable[..., list[str]]:
+    """Makes a shell completion for click. The candidates are listed only when the user presses Tab."""
+    return lambda context, parameter, start: [word for word in candidates() if word.startswith(start)]
 
 
-def _complete_engine(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
-    return [name for name in shipped.engine_names() if name.startswith(start)]
-
-
-def _complete_key(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
-    return [f"{key}=" for key in schemas.dotted_keys(keys.Keys) if "." in key and key.startswith(start)]
+complete_profile = _completer(profile_names)
+_complete_engine = _completer(shipped.engine_names)
+_complete_key = _completer(lambda: [f"{key}=" for key in schemas.dotted_keys(keys.Keys) if "." in key])
 
 
 name = click.option("--name", metavar="NAME", shell_complete=complete_profile, help="The profile.  [default: default]")
@@ -106,12 +107,13 @@ require = click.option(
     metavar="CHECK",
     help=f"Exit 77 if this check could not run: {', '.join(NAMES)}.",
 )
+router_model = click.option("--model", metavar="NAME", help="Which of a router's models.  [default: its first]")
 verbose = click.option("--verbose", "-v", is_flag=True, help="Also show the details.")
 detach = click.option("--detach", "-d", is_flag=True, help="Run it in the background, and return once it answers.")
 
 
 def request(function: Function) -> Function:
-    """The options that make up a request. A command takes them as `**asked`, and gives them to `request_of`."""
+    """Adds the options that make up a request. A command takes them as `**asked`, for `request_of`."""
     options = [
         name,
         engine,
@@ -127,11 +129,11 @@ def request(function: Function) -> Function:
 
 
 def profile(function: Callable[..., Result]) -> Callable[..., Result]:
-    """A profile may be named as an argument, by --name or by PINWRIGHT_NAME. The command gets it as `name`, or None."""
+    """Lets an argument, --name or PINWRIGHT_NAME name a profile. The command gets it as `name`, or None."""
 
     @click.argument("profile", required=False, shell_complete=complete_profile)
     @name
-    @functools.wraps(function)
+    @wraps(function)
     def with_one_name(terminal: Terminal, profile: str | None, name: str | None, **options: Any) -> Result:
         return function(terminal, name=named(name if profile is None else profile), **options)
 
@@ -139,17 +141,22 @@ def profile(function: Callable[..., Result]) -> Callable[..., Result]:
 
 
 def named(given: str | None) -> str | None:
+    """Returns the profile name that was given, or else the one in PINWRIGHT_NAME."""
     if given is not None:
         return given
     return os.environ.get("PINWRIGHT_NAME") or None
 
 
 def machine_of(path: Path | None) -> Machine:
+    """Loads a --machine file, or detects this machine if there is none."""
     return stored.load(path) if path else detect.detect()
 
 
 def request_of(asked: Mapping[str, Any], machine: Machine | None = None) -> Request:
-    """With a machine, a file's mistakes are reported together with those that planning for it would find."""
+    """Builds a request from a command's options.
+
+    With a machine, a file's mistakes are reported together with those that planning for it would find.
+    """
     pairs = []
     for pair in asked.get("sets", ()):
         key, equals, value = pair.partition("=")

@@ -9,7 +9,10 @@ option = click.option("--restart", is_flag=True, help="Restart a running profile
 
 
 def consent(terminal: Terminal, restart: bool, unattended: bool) -> Consent:
-    """Consent comes from --restart, or from the user's answer. --yes alone never interrupts a server."""
+    """Returns a function that says whether a running profile may be restarted.
+
+    Consent comes from --restart, or from the user's answer. --yes alone never interrupts a server.
+    """
 
     def may_restart(name: str) -> bool:
         if restart or unattended or not terminal.can_ask:

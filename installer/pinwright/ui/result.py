@@ -9,6 +9,8 @@ from pinwright.errors import Finding, errors_in
 from pinwright.pipeline.outcome import Outcome, finding_json
 from pinwright.ui.terminal import Terminal
 
+EXIT_CODES_WORST_FIRST = (2, 1, 3, 77)
+
 
 @dataclass
 class Result:
@@ -28,7 +30,10 @@ class Result:
         strict: bool = False,
         required: Collection[str] = (),
     ) -> "Result":
-        """One outcome, or with `listed_as` any number of them under that key. The gravest exit code counts."""
+        """Builds the result of one outcome, or of any number under the JSON key `listed_as`.
+
+        The worst exit code counts.
+        """
 
         def show_each(terminal: Terminal) -> None:
             for outcome in outcomes:
@@ -38,18 +43,21 @@ class Result:
         data = dict(each_json[0]) if len(outcomes) == 1 else {}
         if listed_as:
             data |= {listed_as: each_json, "changed": any(outcome.changed for outcome in outcomes)}
-            if verdicts := [outcome.verdict for outcome in outcomes if outcome.checks or outcome.error]:
+            verdicts = [outcome.verdict for outcome in outcomes if outcome.checks or outcome.error]
+            if verdicts:
                 data["verdict"] = worst(verdicts)
         findings = list(dict.fromkeys(finding for outcome in outcomes for finding in outcome.findings))
         findings.sort(key=lambda finding: finding.severity != "error")
         codes = {outcome.exit_code(strict, required) for outcome in outcomes}
-        return cls(data, findings, show_each, next((code for code in (2, 1, 3, 77) if code in codes), 0))
+        return cls(data, findings, show_each, next((code for code in EXIT_CODES_WORST_FIRST if code in codes), 0))
 
     def render(self, terminal: Terminal) -> None:
+        """Prints the result as JSON or as text."""
         if terminal.as_json:
             findings = [finding_json(terminal.scope.addressed(finding)) for finding in self.findings]
             terminal.json(self.data | {"findings": findings})
-            terminal.findings(errors_in(self.findings) if self.are_problems else [])
+            if self.are_problems:
+                terminal.findings(errors_in(self.findings))
         elif self.show:
             self.show(terminal)
         else:

@@ -42,18 +42,28 @@ class Revealed(str):
 
 
 def prompt_style() -> dict[str, Any]:
+    """Returns questionary's options for honouring NO_COLOR."""
     return {"color_depth": "DEPTH_1_BIT"} if os.environ.get("NO_COLOR") else {}
 
 
-def clean(text: str) -> str:
-    if not isinstance(text, Revealed):
-        text = ESCAPE_SEQUENCE.sub("", redact.mask(text))
+def escape_controls(text: str) -> str:
+    """Writes control characters as hexadecimal escapes, so that they cannot steer the terminal."""
     return CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
 
 
+def clean(text: str) -> str:
+    """Makes text safe to print: masks secrets, drops colour codes and escapes control characters."""
+    if not isinstance(text, Revealed):
+        text = ESCAPE_SEQUENCE.sub("", redact.mask(text))
+    return escape_controls(text)
+
+
 class Terminal:
+    """Prints and prompts for one run of a command."""
+
     def __init__(self, as_json: bool, plain: bool) -> None:
-        self.as_json, self._plain = as_json, plain
+        self.as_json = as_json
+        self._plain = plain
         self.json_indent: int | None = 1  # None puts each object on one line
         self.scope = hints.Scope()
         self.verbose = False
@@ -80,13 +90,15 @@ class Terminal:
     @cached_property
     def invocation(self) -> str:
         """How to type Pinwright so that it works as printed, also from a clone that is not on PATH."""
-        own, found = home.own_command(), shutil.which("pinwright")
-        command = "pinwright" if found and os.path.samefile(found, own[0]) else home.quote(*own)
-        moved = os.environ.get("PINWRIGHT_HOME") and sys.platform != "win32"
-        return f"PINWRIGHT_HOME={home.quote(str(home.root()))} {command}" if moved else command
+        own = home.own_command()
+        on_path = shutil.which("pinwright")
+        command = "pinwright" if on_path and os.path.samefile(on_path, own[0]) else home.quote(*own)
+        if os.environ.get("PINWRIGHT_HOME") and sys.platform != "win32":
+            return f"PINWRIGHT_HOME={home.quote(str(home.root()))} {command}"
+        return command
 
     def line(self, text: str = "", label: str = "", colour: str = "", bold: bool = False, err: bool = False) -> None:
-        """One line as it is. Commands go through here, since wrapping would break them."""
+        """Prints one line without wrapping it, as a command needs. Only the label is coloured."""
         self.progress.close()
         label = clean(label)
         if label and not self._plain and not os.environ.get("NO_COLOR"):
@@ -96,7 +108,7 @@ class Terminal:
     def write(self, text: str) -> None:
         """Prints a piece of a model's answer as it arrives. A pipe or a file gets it exactly as it is."""
         self.progress.close()
-        click.echo(clean(Revealed(text)) if sys.stdout.isatty() else text, nl=False, color=True)
+        click.echo(escape_controls(text) if sys.stdout.isatty() else text, nl=False, color=True)
 
     def heading(self, text: str) -> None:
         self.line()
@@ -115,7 +127,7 @@ class Terminal:
                 label = ""
 
     def hint(self, given: Hint, indent: int = 0, err: bool = False) -> None:
-        """The command gets a line of its own, so that it can be copied."""
+        """Prints a hint. Its command gets a line of its own, so that it can be copied."""
         given = self.scope.completed(given)
         words, command = given
         if words:
@@ -124,6 +136,7 @@ class Terminal:
             self.line(f"{' ' * indent}  {hints.command_line(given, self.invocation)}", err=err)
 
     def findings(self, findings: list[Finding], err: bool = False) -> None:
+        """Prints findings with their remedies. Errors always go to standard error."""
         for finding in findings:
             is_detail = finding.cause in DETAILS and finding.severity == "info" and not finding.hint.words
             if is_detail and not self.verbose:
@@ -134,7 +147,7 @@ class Terminal:
             self.hint(finding.hint, 2, to_error)
 
     def rows(self, rows: dict[str, Any]) -> None:
-        """Labels and their texts. A row with no text is left out."""
+        """Prints labels and their texts in two columns. A row with no text is left out."""
         width = max(map(len, rows), default=0) + 2
         for label, text in rows.items():
             if text:
@@ -145,12 +158,14 @@ class Terminal:
 
         A first cell that is too long for its column, such as a path, gets a line of its own.
         """
+        if not rows:
+            return
         columns = list(zip(heads, *rows, strict=True))
         widths = [max(len(cell) for cell in column if len(cell) <= WIDEST_CELL) for column in columns]
         widths[1:flexible] = [max(map(len, column)) for column in columns[1:flexible]]
         while flexible and sum(widths) + 2 * len(widths) > self.width and max(widths[:flexible]) > NARROWEST_CELL:
             widths[widths.index(max(widths[:flexible]))] -= 1
-        for cells in [heads, *rows] if rows else []:
+        for cells in [heads, *rows]:
             if len(cells[0]) > widths[0]:
                 self.line(f"  {cells[0]}")
                 cells = ["", *cells[1:]]
@@ -163,6 +178,7 @@ class Terminal:
                 self.line("".join(f"  {part:<{width}}" for part, width in zip(parts, widths, strict=True)).rstrip())
 
     def json(self, data: dict[str, Any]) -> None:
+        """Prints an object with its secrets masked."""
         masked = {key: value if isinstance(value, Revealed) else redact.mask_all(value) for key, value in data.items()}
         click.echo(json.dumps(masked, indent=self.json_indent))
 
@@ -172,11 +188,11 @@ class Terminal:
         return bool(questionary.confirm(clean(question), default, auto_enter=False, **prompt_style()).unsafe_ask())
 
     def require_consent(self, yes: bool) -> None:
-        """For a command that deletes files."""
+        """Refuses to delete files if there is neither --yes nor a terminal to ask on."""
         if not (yes or self.can_ask):
             raise BadInput("no_terminal", "This deletes files, and there is no terminal to ask on.", "Add --yes.")
 
     def key_expression(self, profile: str) -> str:
-        """Shell text, for use inside double quotes, that stands for a profile's API key without showing it."""
+        """Returns shell text, for use inside double quotes, that gives a profile's API key without showing it."""
         call = "& " if sys.platform == "win32" else ""
         return f"$({call}{self.invocation} status {home.quote(profile)} --key)"

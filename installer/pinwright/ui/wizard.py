@@ -1,26 +1,27 @@
-"""The wizard. It only fills in a request, which then takes the same way as any other."""
+"""The wizard. It only fills in a request, which is then applied like any other."""
 
 import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import questionary
 
 from pinwright.config.address import address_of
 from pinwright.engines import registry
+from pinwright.engines.datatypes import Recommendation
 from pinwright.engines.interface import Plan
 from pinwright.errors import Failed, Finding, errors_in, hint
 from pinwright.machine.facts import Machine
 from pinwright.machine.stored import with_ceilings
 from pinwright.pipeline import alternatives, observe
 from pinwright.pipeline.outcome import Outcome
-from pinwright.pipeline.plan import planned
+from pinwright.pipeline.plan import plan_or_refusal
 from pinwright.pipeline.proposal import propose
 from pinwright.profiles.profile import Profile
 from pinwright.request import parser
 from pinwright.request.as_options import as_options
-from pinwright.request.mode import PLAN, SETUP
+from pinwright.request.mode import SETUP
 from pinwright.request.request import Request
 from pinwright.request.settings import Values
 from pinwright.serving import ports
@@ -36,7 +37,7 @@ USES = {
     "vision": "vision: images too",
     "embedding": "embedding: search over your documents",
 }
-MAY_PASS = ("engine_hung", "no_network", "hub_busy", "damaged_download", "disk_full", "port_in_use")
+TRANSIENT_CAUSES = ("engine_hung", "no_network", "hub_busy", "damaged_download", "disk_full", "port_in_use")
 SHORT_REASONS = {
     "no_usable_gpu": "needs a suitable GPU",
     "gpu_unreadable": "the GPU cannot be read",
@@ -53,6 +54,16 @@ SHORT_REASONS = {
 }
 
 
+SAVED = "your saved answer"
+
+
+class Option(NamedTuple):
+    """One answer to a question."""
+
+    text: str
+    plan: Plan | Failed | None = None  # what the answer leads to. One that is refused cannot be chosen
+
+
 @dataclass
 class Wizard:
     terminal: Terminal
@@ -64,20 +75,24 @@ class Wizard:
         self._may_change_engine = not (self.profile.record or "engine.name" in self.request.given)
 
     def run(self, apply: Callable[[Machine, Request, str], Outcome]) -> list[Outcome]:
+        """Asks what the request leaves open, and applies it. Returns the outcome, or none if the user declines."""
         show_machine(self.terminal, self.machine, with_unknown=False)
         questions = {
-            "engine.name": self._engine,
-            "model.use": self._use,
-            "model.id": self._model,
-            "model.context": self._context,
+            "engine.name": self._ask_engine,
+            "model.use": self._ask_use,
+            "model.id": self._ask_model,
+            "model.context": self._ask_context,
         }
         for key, ask in questions.items():
-            if key not in self.request.given and (answer := ask()):
+            if key in self.request.given:
+                continue
+            if answer := ask():
                 self._answer({key: answer})
         self._offer_a_port()
         self._offer_to_compile()
         while True:
-            if isinstance(plan := self._try({}), Plan) and not self._agreed(plan):
+            plan = self._plan_with({})
+            if isinstance(plan, Plan) and not self._agreed(plan):
                 self.terminal.line("Nothing was changed.")
                 return []
             outcome = apply(self.machine, self.request, self.profile.name)
@@ -88,10 +103,11 @@ class Wizard:
                 remedy = hint("To repeat them", "setup", "--yes")
                 outcome.notes.append(Finding("answers_not_saved", "info", "Your answers were not saved.", remedy))
                 return [outcome]
-            self.machine = with_ceilings(self.machine) if SETUP.on(self.machine).is_local else self.machine
+            if SETUP.on(self.machine).is_local:
+                self.machine = with_ceilings(self.machine)  # what the failed run has measured
 
     def _wants_another_try(self, outcome: Outcome) -> bool:
-        """Offers the nearest request that fits, or the same one where the failure may pass."""
+        """Offers the nearest request that fits, or the same one if the failure may be transient."""
         nearest = outcome.error and outcome.error.nearest
         if nearest:
             self.terminal.findings(outcome.findings[:1])
@@ -99,172 +115,159 @@ class Wizard:
                 return False
             self._answer(nearest)
             return True
-        passing = [finding for finding in errors_in(outcome.findings) if finding.cause in MAY_PASS]
-        self.terminal.findings(passing[:1])
-        return bool(passing) and self.terminal.confirm("Try again with the same answers?")
+        transient = [finding for finding in errors_in(outcome.findings) if finding.cause in TRANSIENT_CAUSES]
+        self.terminal.findings(transient[:1])
+        return bool(transient) and self.terminal.confirm("Try again with the same answers?")
 
-    def _use(self) -> Any:
-        uses = {use for offer in registry.get(self.request.given["engine.name"]).offers() for use in offer.uses}
+    def _ask_use(self) -> Any:
         if "model.id" in self.request.given:
             return None
+        uses = {use for offer in registry.get(self.request.given["engine.name"]).offers() for use in offer.uses}
+        options = {use: Option(text) for use, text in USES.items() if use in uses}
         saved = self._saved("model.use")
-        options: dict[Any, tuple[str, Plan | Failed | None]] = {
-            use: (text, None) for use, text in USES.items() if use in uses
-        }
-        return self._select(
-            "What is it for?",
-            options,
-            *((saved, "your saved answer") if saved else ("chat", "which suits most people")),
-        )
+        return self._select("What is it for?", options, saved or "chat", SAVED if saved else "which suits most people")
 
     def _offer_a_port(self) -> None:
-        plan, others = self._try({}), ports.of_profiles(but=self.profile.name)
-        if (
-            isinstance(plan, Failed)
-            or plan.settings.asked("server.port")
-            or self.profile.record
-            or not plan.mode.is_local
-        ):
+        """Offers a new profile a free port, if the default one is taken."""
+        plan = self._plan_with({})
+        if isinstance(plan, Failed) or not plan.mode.is_local:
             return
+        if plan.settings.asked("server.port") or self.profile.record:
+            return
+        others = ports.of_profiles(but=self.profile.name)
         host, port = address_of(plan.config, plan.template)
-        if (spare := ports.spare(host, port, others, plan.template.ports)) != port:
+        spare = ports.spare(host, port, others, plan.template.ports)
+        if spare != port:
             whose = f"belongs to the profile {others[port]}" if port in others else "is in use"
             if self.terminal.confirm(f"Port {port} {whose}. Use {spare}?"):
                 self._answer({"server.port": spare})
 
     def _offer_to_compile(self) -> None:
+        """Offers to compile the engine, if the build that setup would install is slow."""
         with contextlib.suppress(Failed):
             findings = propose(SETUP, self.machine, self.request, self.profile).findings
-            if slow := [finding._replace(remedy="") for finding in findings if finding.cause == "slow_build"]:
+            slow = [finding._replace(remedy="") for finding in findings if finding.cause == "slow_build"]
+            if slow:
                 self.terminal.findings(slow)
-                if self.terminal.confirm(
-                    "Compile a current build for this machine? That takes 5 to 30 minutes.", default=False
-                ):
+                question = "Compile a current build for this machine? That takes 5 to 30 minutes."
+                if self.terminal.confirm(question, default=False):
                     self._answer({"engine.source": "compile"})
 
     def _answer(self, values: Values) -> None:
         self.request = self.request.with_flags(values)
 
-    def _try(self, values: Values) -> Plan | Failed:
-        try:
-            return planned(observe.intent(PLAN, self.machine, self.request.with_flags(values), self.profile))
-        except Failed as error:
-            return error
+    def _plan_with(self, values: Values) -> Plan | Failed:
+        """Plans the answers so far together with these values. A refusal is returned, not raised."""
+        return plan_or_refusal(self.machine, self.request.with_flags(values), self.profile)
 
     def _saved(self, key: str) -> Any:
+        """Returns the value that the profile's files give a setting, or None if they leave it open."""
         value = self.profile.filed(self.request).values.get(key)
         return None if value == "auto" else value
 
-    def _select(
-        self, question: str, options: dict[Any, tuple[str, Plan | Failed | None]], recommended: Any, why: str
-    ) -> Any:
-        """Each option is its text and its plan. One that cannot be planned says why, and cannot be chosen."""
+    def _select(self, question: str, options: dict[Any, Option], recommended: Any, why: str) -> Any:
+        """Asks a question, and returns the chosen option's key. An option that cannot be planned says why."""
         choices = []
         for value, (text, plan) in options.items():
-            reason = SHORT_REASONS.get(plan.cause, plan.cause.replace("_", " ")) if isinstance(plan, Failed) else None
-            choices.append(questionary.Choice(clean(text), value, disabled=reason and f"no: {reason}"))
+            refusal = None
+            if isinstance(plan, Failed):
+                refusal = "no: " + SHORT_REASONS.get(plan.cause, plan.cause.replace("_", " "))
+            choices.append(questionary.Choice(clean(text), value, disabled=refusal))
         usable = [choice for choice in choices if not choice.disabled]
         if not usable:
             raise next(plan for _, plan in options.values() if isinstance(plan, Failed))
         default = next((choice for choice in usable if choice.value == recommended), usable[0])
+        if default.value != recommended:
+            why = "the first that fits"
+        default_name = str(default.title).split()[0].rstrip(":")
         self.terminal.line()
-        self.terminal.prose(
-            f"Recommended: {str(default.title).split()[0].rstrip(':')}, "
-            f"{why if default.value == recommended else 'the first that fits'}."
-        )
+        self.terminal.prose(f"Recommended: {default_name}, {why}.")
         return questionary.select(
             question, choices, default, pointer=">", instruction="(arrows, then Enter)", **prompt_style()
         ).unsafe_ask()
 
-    def _engine(self) -> Any:
+    def _ask_engine(self) -> Any:
         saved = self.profile.record or self._saved("engine.name")
         recommended = observe.engine_of(self.profile.filed(self.request), self.profile).template.name
-        options: dict[Any, tuple[str, Plan | Failed | None]] = {}
+        options = {}
         for engine in registry.every():
-            plan = self._try(
-                {"engine.name": engine.template.name, "model.id": engine.offers()[0].id, "model.context": "auto"}
-            )
-            options[engine.template.name] = (
-                engine.template.name
-                if isinstance(plan, Failed)
-                else f"{engine.template.name}: {engine.template.summary}",
-                plan,
-            )
-        return self._select(
-            "Which engine?",
-            options,
-            recommended,
-            "your saved answer" if saved else "which needs no compiler and suits any machine",
-        )
+            name = engine.template.name
+            plan = self._plan_with({"engine.name": name, "model.id": engine.offers()[0].id, "model.context": "auto"})
+            text = name if isinstance(plan, Failed) else f"{name}: {engine.template.summary}"
+            options[name] = Option(text, plan)
+        why = SAVED if saved else "which needs no compiler and suits any machine"
+        return self._select("Which engine?", options, recommended, why)
 
-    def _model(self) -> Any:
-        engine, machine = registry.get(self.request.given["engine.name"]), self.machine
-        context = {} if "model.context" in self.request.given else {"model.context": "auto"}
+    def _ask_model(self) -> Any:
+        """Asks for a model. Choosing a stronger one on another engine changes the engine too."""
+        engine = registry.get(self.request.given["engine.name"])
         use = self.request.given.get("model.use") or "chat"
+        context = {} if "model.context" in self.request.given else {"model.context": "auto"}
         offers = [offer for offer in engine.offers() if not offer.superseded and use in offer.uses]
-        width, options = (
-            max((len(offer.id) for offer in offers), default=0),
-            dict[Any, tuple[str, Plan | Failed | None]](),
-        )
+        width = max((len(offer.id) for offer in offers), default=0)
+        options = {}
         for offer in offers:
-            plan, text = self._try({"model.id": offer.id} | context), f"{offer.id:<{width}}"
+            plan = self._plan_with({"model.id": offer.id} | context)
+            text = offer.id.ljust(width)
             if isinstance(plan, Plan):
-                speed = f"{rounded_speed(plan.footprint.decode_tps)} tokens/s" if plan.footprint.decode_tps else ""
                 about = "streams from disk" if plan.footprint.from_disk else offer.about
-                text += f" {rounded_size(plan.model.download_bytes or offer.download_bytes):>10} {speed:>13}  {about}"
-            options[offer.id] = (text.rstrip(), plan)
-        state = self.profile.record.state if self.profile.record else None
-        if saved := self._saved("model.id") or (state and state.engine == engine.template.name and state.model_id):
-            options.setdefault(saved, (saved, None))
-        recommended = (
-            (saved, "your saved answer")
-            if saved
-            else engine.recommend(machine, self.profile.filed(self.request).settings(engine.template))[:2]
-        )
+                text += _model_columns(plan, plan.model.download_bytes or offer.download_bytes, about)
+            options[offer.id] = Option(text.rstrip(), plan)
+
+        saved = self._saved("model.id")
+        record = self.profile.record
+        if not saved and record and record.state.engine == engine.template.name:
+            saved = record.state.model_id
         stronger = None
-        if self._may_change_engine and not saved:
-            stronger = alternatives.stronger_elsewhere(machine, engine, recommended[0], {"model.use": use})
+        if saved:
+            options.setdefault(saved, Option(saved))
+            recommended = Recommendation(saved, SAVED)
+        else:
+            recommended = engine.recommend(self.machine, self.profile.filed(self.request).settings(engine.template))
+            if self._may_change_engine:
+                stronger = alternatives.stronger_elsewhere(self.machine, engine, recommended.id, {"model.use": use})
         if stronger:
-            download = rounded_size(stronger.model.download_bytes)
-            speed = f"{rounded_speed(stronger.footprint.decode_tps)} tokens/s"
-            text = f"{stronger.model.id:<{width}} {download:>10} {speed:>13}  stronger, on {stronger.build.engine}"
-            options[stronger.model.id] = (text, stronger)
-        answer = self._select("Which model?", options | {OTHER: (OTHER, None)}, *recommended)
+            columns = _model_columns(stronger, stronger.model.download_bytes, f"stronger, on {stronger.build.engine}")
+            options[stronger.model.id] = Option(stronger.model.id.ljust(width) + columns, stronger)
+        options[OTHER] = Option(OTHER)
+
+        answer = self._select("Which model?", options, recommended.id, recommended.why)
         if stronger and answer == stronger.model.id:
             self._answer({"engine.name": stronger.build.engine})
-        if answer != OTHER:
-            return answer
+        return self._ask_other_model(context) if answer == OTHER else answer
+
+    def _ask_other_model(self, context: Values) -> Any:
+        """Asks for a path or a repository, until it gets one that can be planned."""
 
         def read(text: str) -> Values:
             return parser.from_words({"model.id": text.strip().strip("\"'")}, "the answer")
 
         def usable(text: str) -> bool | str:
             try:
-                plan = self._try(read(text) | context)
+                plan = self._plan_with(read(text) | context)
             except Failed as error:
                 plan = error
             return clean(str(plan)) if isinstance(plan, Failed) else True
 
-        return read(
-            questionary.text(
-                "Path or repository:", validate=usable, validate_while_typing=False, **prompt_style()
-            ).unsafe_ask()
-        )["model.id"]
+        prompt = questionary.text("Path or repository:", validate=usable, validate_while_typing=False, **prompt_style())
+        return read(prompt.unsafe_ask())["model.id"]
 
-    def _context(self) -> Any:
-        automatic = self._try({"model.context": "auto"})
+    def _ask_context(self) -> Any:
+        automatic = self._plan_with({"model.context": "auto"})
         if isinstance(automatic, Failed):
             return "auto"  # setup says why, and offers what would fit
-        saved, (best, _, why) = self._saved("model.context"), automatic.settings.table["model.context"]
-        options: dict[Any, tuple[str, Plan | Failed | None]] = {}
+        saved = self._saved("model.context")
+        best, _, why = automatic.settings.table["model.context"]
+        options = {}
         for tokens in sorted({*automatic.engine.template.contexts, best, saved or best}):
-            plan = self._try({"model.context": tokens})
+            plan = self._plan_with({"model.context": tokens})
             cost = f"{size(plan.footprint.kv):>11} of KV cache" if isinstance(plan, Plan) else ""
-            options[tokens] = (f"{short_tokens(tokens):<6}{cost}", plan)
-        answer = self._select("How much context?", options, *((saved, "your saved answer") if saved else (best, why)))
+            options[tokens] = Option(f"{short_tokens(tokens):<6}{cost}", plan)
+        answer = self._select("How much context?", options, saved or best, SAVED if saved else why)
         return "auto" if answer == best and not saved else answer  # so that repair may still move it
 
     def _agreed(self, plan: Plan) -> bool:
+        """Shows the plan, and asks whether to go ahead and whether upstream's commands may be run."""
         self.terminal.heading(f"{plan.build}, model {plan.model.id}")
         show_choices(self.terminal, plan)
         show_memory(self.terminal, plan)
@@ -274,9 +277,18 @@ class Wizard:
         consent = plan.needs.consent if plan.mode.is_local else None
         if not self.terminal.confirm("Go ahead?"):
             return False
-        if consent and not plan.settings.value_of(consent[0]):
-            self.terminal.prose(consent[1])
+        if not consent:
+            return True
+        setting, commands = consent
+        if not plan.settings.value_of(setting):
+            self.terminal.prose(commands)
             if self.terminal.confirm("May Pinwright run those commands?", default=False):
                 # For this run only, so it is not among the saved answers.
-                self.request = replace(self.request, environment=self.request.environment | {consent[0]: True})
+                self.request = replace(self.request, environment=self.request.environment | {setting: True})
         return True
+
+
+def _model_columns(plan: Plan, download_bytes: int, about: str) -> str:
+    """Formats what follows a model's name in the list: its size, its speed and a remark."""
+    speed = f"{rounded_speed(plan.footprint.decode_tps)} tokens/s" if plan.footprint.decode_tps else ""
+    return f" {rounded_size(download_bytes):>10} {speed:>13}  {about}"

@@ -9,6 +9,7 @@ from pinwright.ui.terminal import Terminal
 
 
 def enable(name: str, progress: Progress) -> Result:
+    """Starts a profile now, and has it start at each login."""
     changed, notes = lifecycle.enable_service(detect.detect(), name, progress)
     notes += services.of(name).kept_copies()
     extra = {"enabled": True, "definition": str(services.of(name).path)}

@@ -12,7 +12,7 @@ from pinwright_bridge import keeper
 
 
 def start_profile(terminal: Terminal, outcome: Outcome, detach: bool) -> Result:
-    """`outcome` holds whatever the command has done so far."""
+    """Starts a profile in the foreground or the background. `outcome` holds what the command has done so far."""
     name = outcome.name
     if detach:
         outcome.notes += lifecycle.detach(name, terminal.progress)
@@ -38,6 +38,7 @@ def start_profile(terminal: Terminal, outcome: Outcome, detach: bool) -> Result:
 
 
 def _start_here(terminal: Terminal, name: str) -> tuple[preflight.Prepared, keeper.Keeper]:
+    """Starts the engine as a child of this process."""
     with preflight.ready_to_start(name) as prepared:
         liveness.announce(name, os.getpid(), prepared.launch, caches=prepared.caches)
         # With --json, standard output holds one object and none of the engine's lines.
@@ -46,7 +47,7 @@ def _start_here(terminal: Terminal, name: str) -> tuple[preflight.Prepared, keep
 
 def _add_network(outcome: Outcome) -> str | None:
     """Adds how other devices reach the profile, and returns their address."""
-    if any(finding.cause == "cannot_join" for finding in outcome.findings):  # which says more
+    if any(finding.cause == "cannot_join" for finding in outcome.findings):  # that finding says more than not_joined
         outcome.notes = [note for note in outcome.notes if note.cause != "not_joined"]
     remote = network.of(outcome.name)
     outcome.notes += remote.findings
@@ -54,6 +55,7 @@ def _add_network(outcome: Outcome) -> str | None:
 
 
 def already_started(outcome: Outcome) -> Result:
+    """Builds the result that says where a running profile answers."""
     url = liveness.address(outcome.name).get("url") or preflight.prepare(Profile(outcome.name)).launch.url
     outcome.extra = {"pid": liveness.engine_pid(outcome.name), "url": url, "network_url": _add_network(outcome)}
     outcome.extra["chat_page"] = url if Profile(outcome.name).contents()[0].state.has_chat_page else None

@@ -23,6 +23,7 @@ FIGURES = {
 
 
 def show_overview(terminal: Terminal, outcomes: list[Outcome], is_brief: bool) -> None:
+    """Prints the table of profiles. A single profile is shown in full, unless `is_brief`."""
     if not outcomes:
         terminal.hint(hint("There are no profiles yet. Make one with", "setup"))
     terminal.table(["Profile", "Model", "State", "Port", "Memory", "Disk"], [*map(_row, outcomes)], flexible=3)
@@ -67,19 +68,23 @@ def _activity_lines(outcome: Outcome) -> list[str]:
 
 
 def _in_words(activity: dict[str, Any]) -> str:
+    """Describes what a server is doing, with the figures that it reports."""
     parts = {key: text.format(activity[key]) for key, text in FIGURES.items() if activity[key] is not None}
     if activity["context_used"] is not None and activity["context_size"]:
         parts["context_used"] += f" of {activity['context_size']:,}"
     figures = joined(*parts.values(), activity["queued"] and f"{activity['queued']} queued")
-    is_past = figures and activity["state"] == "idle"
-    return f"idle; last request: {figures}" if is_past else joined(activity["state"], figures)
+    if figures and activity["state"] == "idle":
+        return f"idle; last request: {figures}"
+    return joined(activity["state"], figures)
 
 
 def show_details(terminal: Terminal, outcome: Outcome) -> None:
+    """Prints one profile's engine, state, last validation, hand edits and history."""
     terminal.heading(outcome.name)
     if not outcome.error:
         facts = outcome.extra
-        tuned, crash = facts["tuning"], facts["last_crash"]
+        tuned = facts["tuning"]
+        crash = facts["last_crash"]
         edits = [str(Change(**edit)) for edit in facts["hand_edits"]]
         history = ["{engine} {version} until {until}, then {replaced_by}".format(**past) for past in facts["history"]]
         rows = {

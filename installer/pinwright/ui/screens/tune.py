@@ -7,8 +7,10 @@ from pinwright.ui.terminal import Terminal
 
 
 def show_tuning(terminal: Terminal, outcome: Outcome) -> None:
+    """Prints the speed of each setting that was benchmarked, and the change that was kept."""
     tuned = outcome.extra.get("tuning", {})
-    if len(rows := tuned.get("candidates", [])) > 1:
+    rows = tuned.get("candidates", [])
+    if len(rows) > 1:
         terminal.heading(f"{outcome.name}: tokens/s, the median of each setting's turns")
         columns = {"prompt_tps": "Prefill", "decode_tps": "Decode"}
         if any(row["conversation_seconds"] for row in rows):
