@@ -26,7 +26,7 @@ def export(terminal: Terminal, profile: str, folder: Path, with_files: bool) -> 
     machine = detect.detect()
     own = Profile.existing(profile)
     owners: dict[str, Path] = {}
-    profiles = [own, *map(Profile.existing, own.contents()[0].state.members)]
+    profiles = [own, *map(Profile.existing, own.state.members)]
     with transaction.exclusive("export", terminal.progress):
         exports = [description.describe(machine, each, with_files, owners, terminal.progress) for each in profiles]
         sizes = pack.write(folder, exports, with_files, terminal.progress)

@@ -1,4 +1,4 @@
-"""Which model to take: the recommendation, the giant that it passes over, and what another engine would do."""
+"""Suggests other models: the recommended one, a much larger one, another engine's, or a newer upload."""
 
 from collections.abc import Iterator
 
@@ -25,13 +25,13 @@ def _summary(plan: Plan) -> str:
 
 
 def _plan(machine: Machine, engine: Engine, asked: Values) -> Plan | None:
-    """None if it cannot run here from memory."""
+    """Plans these settings on an engine. Returns None if the model cannot run here from memory."""
     plan = trial_plan(machine, {"engine.name": engine.template.name} | asked)
     return None if isinstance(plan, Failed) or plan.footprint.from_disk else plan
 
 
 def _other_engines(machine: Machine, engine: Engine, asked: Values) -> Iterator[Plan]:
-    """Their recommended models, where they have an estimate that is quick."""
+    """Yields the plans of the other engines' recommended models, if they are estimated to be fast enough."""
     for other in registry.every():
         plan = other.template.name != engine.template.name and _plan(machine, other, asked | {"model.id": BEST})
         if plan and (plan.footprint.decode_tps or 0) >= QUICK_TPS:
@@ -60,22 +60,22 @@ def stronger_elsewhere(machine: Machine, engine: Engine, model_id: str, asked: V
 
 
 def beyond(machine: Machine, engine: Engine, recommended: Recommendation, asked: Values) -> Iterator[Finding]:
-    """What would be more capable than the recommendation. Strata's models are all giants."""
-    giant = _plan(machine, engine, asked | {"model.id": recommended.giant}) if recommended.giant else None
-    if giant:
-        yield _offer("larger_model", f"More capable, but much larger: {_summary(giant)}.", giant, asked)
+    """Yields notes on models that are more capable than the recommended one, but very large, as all of Strata's are."""
+    larger = _plan(machine, engine, asked | {"model.id": recommended.giant}) if recommended.giant else None
+    if larger:
+        yield _offer("larger_model", f"More capable, but much larger: {_summary(larger)}.", larger, asked)
     own_bytes = _listed(engine, recommended.id).download_bytes
-    giant_tps = (giant and giant.footprint.decode_tps) or 0
+    larger_tps = (larger and larger.footprint.decode_tps) or 0
     if asked.get("model.use") in (None, "chat", "coding"):
         for other in _other_engines(machine, engine, asked):
             is_larger = _listed(other.engine, other.model.id).download_bytes > own_bytes
-            if is_larger and (other.footprint.decode_tps or 0) >= CLEARLY_FASTER * giant_tps:
+            if is_larger and (other.footprint.decode_tps or 0) >= CLEARLY_FASTER * larger_tps:
                 message = f"For a very large model, {other.build.engine} serves this machine better: {_summary(other)}."
                 yield _offer("other_engine", message, other, asked)
 
 
 def for_plan(plan: Plan) -> list[Finding]:
-    """Names the recommendation beside the starter, and what lies beyond it where the user asked for the best."""
+    """Names the recommended model beside the starter, or the larger models where the user asked for the best."""
     settings = plan.settings
     asked = {key: settings[key] for key in ("model.use", "model.context") if settings.asked(key)}
     if plan.facts.recommended and settings.asked("model.id"):
@@ -92,30 +92,36 @@ def for_plan(plan: Plan) -> list[Finding]:
 
 
 def for_refusal(machine: Machine, engine: Engine, values: Values) -> list[Finding]:
-    """Another engine that can give the context which this one refused."""
-    asked = {key: values[key] for key in ("model.context",) if isinstance(values.get(key), int)}
-    others = (
-        _other_engines(machine, engine, asked) if asked.get("model.context", 0) > engine.template.contexts[-3] else ()
-    )
+    """Names the other engines that can give a long context which this one refused."""
+    context = values.get("model.context")
+    if not isinstance(context, int) or context <= engine.template.contexts[-3]:
+        return []
+    asked = {"model.context": context}
     return [
-        _offer("other_engine", f"{other.build.engine} can run {_summary(other)}.", other, asked) for other in others
+        _offer("other_engine", f"{other.build.engine} can run {_summary(other)}.", other, asked)
+        for other in _other_engines(machine, engine, asked)
     ]
 
 
 def newer_upload(plan: Plan) -> list[Finding]:
-    """Publishers upload a model again, under the same name, to fix its chat template. Only the listing is read."""
-    download, asked = plan.model.download, plan.settings["model.revision"]
-    hashes = {file.name: file.sha256 for file in download.files if file.sha256} if download else {}
-    if not download or not hashes or not plan.mode.looks_up_versions or plan.model.id == plan.template.starter:
+    """Returns a note if the hub has another version of the plan's model. Only the listing is read.
+
+    Publishers upload a model again, under the same name, to fix its chat template.
+    """
+    download = plan.model.download
+    if not download or not plan.mode.looks_up_versions or plan.model.id == plan.template.starter:
+        return []
+    asked = plan.settings["model.revision"]
+    hashes = {file.name: file.sha256 for file in download.files if file.sha256}
+    if not hashes:
         return []
     try:
         branch = None if asked == download.revision else asked
         now = hub.resolve(download.repo, branch, lambda files: [f for f in files if f.name in hashes] or files[:1])
     except (Failed, IndexError):  # an update does not depend on the hub
         return []
-    if not (
-        changed := [file.name for file in now.files if file.sha256 not in (None, hashes.get(file.name, file.sha256))]
-    ):
+    changed = [file.name for file in now.files if file.sha256 not in (None, hashes.get(file.name, file.sha256))]
+    if not changed:
         return []
     message = f"The hub now has a different {changed[0]} in {download.repo}. The profile keeps the one that it has."
     take = hint(

@@ -112,11 +112,12 @@ def commit(profile: Profile, plan: Plan, validation: Validation | None) -> list[
         history = [*history, Past(when=now(), replaced_by=what, state=old.state, config_text=old_text)]
     if is_rewritten:
         texts[CONFIG] = document.dumps(plan.config)
+    old_key = old and old.api_key
     record = Record(
         state=state,
         history=history[-LONGEST_HISTORY:],
         skipped=[version for version in plan.intent.skipped if version != state.version],
-        api_key=(old and old.api_key) or new_key(),
+        api_key=old_key or new_key(),
         kept=old.kept if old else [],
     )
     # These files are replaced whole, so a copy is kept if the user has edited them. The others are changed in place.
@@ -124,8 +125,8 @@ def commit(profile: Profile, plan: Plan, validation: Validation | None) -> list[
     edited = [name for name in replaced if old and not profile.holds(name, old.state.texts.get(name))]
     notes = profile.commit(texts, record, keep=edited)
     kept_cache.forget_if_off(profile.name, plan.config)
-    gets_its_first_key = not old.api_key if old else state.adopted
-    if gets_its_first_key:
+    existed_before = old or state.adopted
+    if existed_before and not old_key:
         notes += exposure.guard_notice(profile.name, plan.gates, plan.intent.on_disk, plan.config, state.keyless)
     if old and old.state.member_keys and not state.member_keys:
         notes.append(exposure.own_key_notice(profile.name))

@@ -49,7 +49,7 @@ def check_connection(name: str, client: str, wanted_model: str | None, progress:
     """
     server = session.reach(name, wanted_model, progress)
     launch, key, model, warnings = server
-    is_member = model in Profile(name).contents()[0].state.members and model in profile_names()
+    is_member = model in Profile(name).state.members and model in profile_names()
     owner = model if is_member else name
     plan = standing_plan(detect.detect(), Profile(owner))
     served = agents.served(plan, server.ask, model)
@@ -109,7 +109,7 @@ def _record_passed(name: str, client: str, checks: list[Check], progress: Progre
     passed = [check.name for check in checks if check.status == "passed"]
     with contextlib.suppress(OSError, Failed):
         profile = Profile(name)
-        known = profile.contents()[0].state.clients
+        known = profile.state.clients
         if known.get(client) != passed:
             with transaction.exclusive("connect", progress):
                 commit.update_state(profile, clients=known | {client: passed})

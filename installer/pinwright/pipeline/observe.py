@@ -55,11 +55,11 @@ def intent(
     engine = engine_of(request, profile)
     record = profile.record
     template = engine.template
-    if not record or record.state.engine != template.name:
+    if record and record.state.engine == template.name:
+        on_disk = profile.config or {}
+    else:
         record = Record(state=State(engine=template.name))
         on_disk = Config()
-    else:
-        on_disk = profile.config or {}
     previous, on_disk = adopted or (record.state, on_disk)
     config = Config()
     if on_disk:

@@ -17,7 +17,7 @@ from pinwright.system.progress import Progress
 def update_and_restart(name: str, progress: Progress) -> Outcome:
     """Restarts a profile. A router first takes its members' changes, and is left running if they fail."""
     outcome = Outcome(name, name, changed=True)
-    if members.drift(name, Profile.existing(name).contents()[0].state):
+    if members.drift(name, Profile.existing(name).state):
         followed = Setup(detect.detect(), Request(), name, progress, may_restart=lambda name: True).run()
         if followed.verdict == "failed":
             return followed

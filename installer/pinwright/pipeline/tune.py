@@ -31,7 +31,7 @@ MOST_CANDIDATES = 8
 def tune_profile(
     name: str, budget: float, progress: Progress, may_restart: restart.Consent = lambda name: False
 ) -> Outcome:
-    """Tunes a profile for at most `budget` seconds. A running one is stopped meanwhile, if the user allows it."""
+    """Tunes a profile, with `budget` seconds for benchmarks. A running one is stopped meanwhile, with consent."""
     outcome = Outcome(Profile.existing(name).name, name)
 
     def start_again(start: lifecycle.Start) -> None:
@@ -83,8 +83,7 @@ class Tuner:
         outcome.extra["tuning"] = {"chosen": self.entries.index(best), "candidates": [*map(_as_json, self.entries)]}
 
     def _plan_of(self, config: Config) -> Plan:
-        state = self.profile.contents()[0].state
-        return planned(observe.as_it_stands(self.intent.machine, self.intent.request, state, config))
+        return planned(observe.as_it_stands(self.intent.machine, self.intent.request, self.profile.state, config))
 
     def _fastest(self, comparison: Comparison) -> Entry:
         """Returns the fastest entry. Each winner gets variations of its own, so that different gains add up."""

@@ -11,7 +11,7 @@ from pinwright.config import document
 from pinwright.config.flags import Config
 from pinwright.errors import BadInput, Finding, Hint, hint
 from pinwright.profiles import formats, request_files, transaction
-from pinwright.profiles.record import MIGRATED_PRESET, RECORD_SCHEMA, Record
+from pinwright.profiles.record import MIGRATED_PRESET, RECORD_SCHEMA, Record, State
 from pinwright.request import parser
 from pinwright.request.keys import check_name
 from pinwright.request.request import Request
@@ -182,6 +182,11 @@ class Profile:
                 "broken_file", f"{self.config_path} is missing.", Hint("Generate it anew", self.setup_command)
             )
         return self.record, self.config
+
+    @property
+    def state(self) -> State:
+        """The present state in the record. Raises if the record or the config is missing."""
+        return self.contents()[0].state
 
     def refuse_newer(self) -> None:
         """Raises if a later release wrote this profile.

@@ -20,7 +20,7 @@ class Bars(Progress):
         self._said: set[str] = set()
         self._display: Any = None
 
-    def _open(self) -> Any:
+    def _started_display(self) -> Any:
         """Returns the live display, and starts it on first use."""
         from rich import progress
         from rich.console import Console
@@ -60,7 +60,7 @@ class Bars(Progress):
                 self.say(line)
 
     def _draw(self, label: str, done: float, total: float | None, amount: str) -> None:
-        display = self._open()
+        display = self._started_display()
         if label not in self._tasks:
             self._tasks[label] = display.add_task(self._clean(label), total=total, amount=amount)
         display.update(self._tasks[label], completed=done, total=total, amount=amount)

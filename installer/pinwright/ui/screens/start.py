@@ -23,7 +23,7 @@ def start_profile(terminal: Terminal, outcome: Outcome, detach: bool) -> Result:
 
     def wait() -> int:
         terminal.progress.say(f"Starting {name} at {url}. Ctrl-C stops it.")
-        if Profile(name).contents()[0].state.has_chat_page:
+        if Profile(name).state.has_chat_page:
             terminal.progress.say(f"Its chat page is at {prepared.launch.url}/")
         code = kept.wait()
         while lifecycle.waits_out_pause(name):
@@ -58,7 +58,7 @@ def already_started(outcome: Outcome) -> Result:
     """Builds the result that says where a running profile answers."""
     url = liveness.address(outcome.name).get("url") or preflight.prepare(Profile(outcome.name)).launch.url
     outcome.extra = {"pid": liveness.engine_pid(outcome.name), "url": url, "network_url": _add_network(outcome)}
-    outcome.extra["chat_page"] = url if Profile(outcome.name).contents()[0].state.has_chat_page else None
+    outcome.extra["chat_page"] = url if Profile(outcome.name).state.has_chat_page else None
     return Result.of([outcome], _show)
 
 
