@@ -14,7 +14,7 @@ def test_the_screen_for_a_cause(screen):
    Close other programs that use the GPU, or add RAM. Otherwise pin less and
    leave the rest to the CPU.
 2. wsl_small_pin_cap
-   On some WSL machines the driver pins only about 1 GiB in all, above all
+   On some WSL machines the driver pins only about 1 GiB in total, especially
    through cudaHostAlloc. A container or a higher memlock limit does not change
    that.
    Evidence: cudaHostRegister failed: out of memory

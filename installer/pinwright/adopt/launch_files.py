@@ -28,6 +28,7 @@ LOOKS_LIKE_BATCH = re.compile(r"(?im)^@echo|\.exe\b|\^[ \t]*$|\s\"?[a-z]:\\")
 
 
 def read(text: str, source: Path) -> list[Found]:
+    """Returns a config for each engine command in a launch file. Raises BadInput if there is none."""
     found: list[Found] = []
     others: list[Command | Container] = []  # those that start no engine
     try:

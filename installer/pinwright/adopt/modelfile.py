@@ -14,6 +14,7 @@ INSTRUCTION = re.compile(
 
 
 def read(text: str, source: Path) -> Command:
+    """Returns the Modelfile's command, with a note of the instructions that have no flag."""
     words = ["llama-server"]
     left_out = []
     system_prompt = ""

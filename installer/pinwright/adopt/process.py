@@ -49,6 +49,7 @@ def server_of(pid: int) -> psutil.Process:
 
 
 def read(server: psutil.Process) -> Found:
+    """Returns the config that would start this server again, without variables that look like credentials."""
     try:
         words = _words_of(server)
         environ = server.environ()

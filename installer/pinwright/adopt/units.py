@@ -40,6 +40,7 @@ def _entries(text: str, source: Path) -> list[tuple[str, str]]:
 
 
 def read(text: str, source: Path) -> Iterator[Command | Container]:
+    """Yields a quadlet's container, and the command of each ExecStart."""
     given = _settings(text, source)
     env = _variables(given, source)
     if given["Image"]:

@@ -44,6 +44,7 @@ def engine_of(words: list[str]) -> Template | None:
 
 
 def engines_in(command: Command, source: Path) -> list[Found]:
+    """Returns a config for each engine that a command starts, directly or through a wrapper, shell or container."""
     words = list(command.words)
     env = dict(command.env)
     while words and SILENT_WRAPPER.fullmatch(words[0]):
@@ -84,6 +85,7 @@ def _in_shell(command: Command, source: Path) -> list[Found]:
 
 
 def _behind_wrapper(command: Command, source: Path) -> list[Found]:
+    """Finds the engine among a wrapper's arguments, and notes that the wrapper was left out."""
     words = command.words
     for at in range(1, len(words) - 1):
         starts_another = program_of(words[at]) in ("docker", "podman", "env", *SHELLS)

@@ -29,6 +29,7 @@ class TextLoader(yaml.SafeLoader):
 
 
 def read(text: str, source: Path) -> Iterator[Command | Container]:
+    """Yields the containers and commands in each of the file's YAML documents."""
     try:
         documents = list(yaml.load_all(text, TextLoader))
     except (yaml.YAMLError, RecursionError, ValueError) as error:
@@ -44,9 +45,7 @@ def read(text: str, source: Path) -> Iterator[Command | Container]:
             else:
                 yield from _in_cluster(data, set())
     except (AttributeError, TypeError, KeyError) as error:
-        raise BadInput(
-            "broken_file", f"{source} has a list, a table or a text where another is due ({error})."
-        ) from None
+        raise BadInput("broken_file", f"{source} has a list, a table or a text in the wrong place ({error}).") from None
 
 
 def _in_cluster(data: Any, seen: set[int]) -> Iterator[Container]:

@@ -65,6 +65,7 @@ def _find_engine(intent: Intent) -> FreeTokenBuild:
 
 
 def launch(template: Template, config: Config, config_path: Path) -> Launch:
+    """Returns the command that starts FreeToken, with its environment's tools on PATH and our site folder."""
     plain = plain_launch(template, config)
     inherited = environment_of(plain)
 

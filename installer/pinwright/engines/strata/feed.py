@@ -101,6 +101,7 @@ def _check_contents(package: Package, folder: Path) -> None:
 
 
 def install(build: Build, package: Package, progress: Progress) -> None:
+    """Downloads a package into the build's folder, verifies its files, and checks that the engine starts."""
     root = Path(build.root)
     disk.require_space(root, build.disk_bytes, "Strata's engine")
     with builds.installing(root, package.version, ("**/*",)):

@@ -96,7 +96,7 @@ class Proposal:
             if feature and self.build.version:
                 self.gates.require(feature)
         if any((gpu.uuid or "").startswith("MIG-") for gpu in self.gpus):
-            self.warn("mig_ignored", "Strata's server selects GPUs by number, and cannot be held to one MIG slice.")
+            self.warn("mig_ignored", "Strata's server selects GPUs by number, and cannot be limited to one MIG slice.")
 
     def _args(self, images: bool) -> list[str]:
         """The engine's flags, in the order in which upstream's setup writes them."""
@@ -226,8 +226,8 @@ class Proposal:
         if self.budgeted or entry.budgeted:
             return []
         lacking = entry.arena + LIMITS.low_ram_below_spare_ram - self.ram
-        held = sizing.held_gb(entry, self.gpus, self.context, self.kv_type, images)
-        reduced = "resident" if lacking <= held and not self._closed_gate("--resident-experts") else "mmap"
+        in_vram = sizing.experts_in_vram_gb(entry, self.gpus, self.context, self.kv_type, images)
+        reduced = "resident" if lacking <= in_vram and not self._closed_gate("--resident-experts") else "mmap"
         holds = "cannot hold" if lacking > 0 else "holds"
         why = f"{self.ram:.0f} GiB of RAM {holds} {entry.arena:.0f} GB of experts and the system"
         mode = self.choose("memory.low_ram", reduced if lacking > 0 else "off", why)

@@ -204,7 +204,7 @@ def _from_feed(intent: Intent, build: StrataBuild) -> StrataBuild:
     try:
         offered = feed.packages(intent.machine, remember=intent.mode.installs)
     except web.Unreachable as error:
-        return _skipping(build, [f"Strata's feed was passed over: {error}"])
+        return _skipping(build, [f"Skipped Strata's feed: {error}"])
     if damaged and not intent.request.update:
         wanted = intent.previous.version
     if installed and not needed:
@@ -226,7 +226,7 @@ def _best_package(intent: Intent, build: StrataBuild, offered: list[feed.Package
         if not obstacle:
             fitting.append(package)
         elif build.backend in package.label:
-            skipped.append(f"The feed's engine {package.label} was passed over: {obstacle}.")
+            skipped.append(f"Skipped the feed's engine {package.label}, because {obstacle}.")
     if not fitting:
         return _skipping(build, skipped[-3:])
     best = max(fitting, key=lambda package: (TEMPLATE.order(package.version), package.driver))

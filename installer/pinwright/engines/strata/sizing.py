@@ -33,7 +33,7 @@ def kv_gb(context: int, kv_type: str) -> float:
     return max(0, context) * (LAYERS + 1) * CELL.get(kv_type, CELL["fp16"]) / GB
 
 
-def held_gb(entry: Entry, gpus: list[Gpu], context: int, kv_type: str, images: bool) -> float:
+def experts_in_vram_gb(entry: Entry, gpus: list[Gpu], context: int, kv_type: str, images: bool) -> float:
     """The GB of experts that stay in VRAM in the low-RAM mode."""
     beside = LIMITS.dense_vram + kv_gb(context - 32768, kv_type)
     free = sum(max(0, vram_gib(gpu) - beside) for gpu in gpus)
@@ -110,8 +110,8 @@ def estimate(facts: Facts, config: Config) -> Footprint:
     arena = from_disk = optional_ple = 0
     prompt_tps = decode_tps = None
     if entry:
-        in_vram = held_gb(entry, gpus, resident, kv_type, "--vision" in flags)
-        arena = _arena(entry, flags, held_gb(entry, gpus, context, kv_type, "--vision" in flags))
+        in_vram = experts_in_vram_gb(entry, gpus, resident, kv_type, "--vision" in flags)
+        arena = _arena(entry, flags, experts_in_vram_gb(entry, gpus, context, kv_type, "--vision" in flags))
         from_disk = _from_disk(entry, flags, machine.usable_ram, in_vram, arena)
         prompt_tps, decode_tps = _speeds(entry, in_vram, from_disk, facts.build.backend)
         may_load_ple = "--ple-io" not in flags and staging and env.get("STRATA_PLE_AUTO_RAM") != "0"
