@@ -154,8 +154,9 @@ def _best_of(intent: Intent, backend: str, supplier: Supplier) -> Build:
     """Returns the newest build of one source that meets the request. Raises Failed, with the reason, if it has none."""
     wanted = intent.settings["engine.version"]
     exact = versions.exact(wanted)
-    if why := intent.measured.passed_over.get(supplier.name) or supplier.obstacle(intent.machine, backend):
-        raise Unusable(why)
+    obstacle = intent.measured.passed_over.get(supplier.name) or supplier.obstacle(intent.machine, backend)
+    if obstacle:
+        raise Unusable(obstacle)
     if backend == "cuda" and intent.settings["engine.cuda"] == "13" and not runs_toolkit(intent.machine, 13):
         raise Unusable("a CUDA 13 build needs driver 580 and compute capability 7.5")
     if exact and _is_listed(exact):

@@ -251,7 +251,8 @@ def _projector_bytes(sizer: Sizer, path: PurePath, flags: Flags) -> tuple[int, i
         words += ["--model", str(Path(empty, "absent.gguf")), "--mmproj", str(path), "--verbosity", "5"]
         for _ in range(ATTEMPTS):
             text = _start(sizer, words)
-            if rows := [(device, int(float(mib) * MIB)) for mib, device in PROJECTOR_ROW.findall(text)]:
+            rows = [(device, int(float(mib) * MIB)) for mib, device in PROJECTOR_ROW.findall(text)]
+            if rows:
                 host = sum(count for device, count in rows if device.startswith(HOST))
                 return host, sum(count for _, count in rows) - host
             if "failed to load model" in text:

@@ -56,7 +56,8 @@ def model_files(listed: list[HubFile], where: str, quant: str) -> list[HubFile]:
     else:
         matching = _with_quant(firsts, "Q4_K_M") or _with_quant(firsts, "Q8_0") or firsts
     if not matching:
-        if pieces := [name for name in by_name if gguf.PIECE.search(name) and quant.lower() in name.lower()]:
+        pieces = [name for name in by_name if gguf.PIECE.search(name) and quant.lower() in name.lower()]
+        if pieces:
             raise gguf.needs_joining(f"{where}/{pieces[0]}")
         wanted = f"{quant} file" if quant else "model"
         message = f"{where} holds no {wanted}. Its GGUF files: {', '.join(firsts[:30]) or 'none'}."
