@@ -3,7 +3,7 @@
 import pytest
 
 from pinwright.engines.llamacpp.catalogue import CATALOGUE
-from pinwright.engines.llamacpp.models import picking, quants
+from pinwright.engines.llamacpp.models import file_names, quants
 from pinwright.engines.llamacpp.shape import from_entry
 from pinwright.store.hub_files import HubFile
 
@@ -23,7 +23,7 @@ def test_an_entry_is_consistent(entry):
 @EACH_MODEL
 def test_a_plan_chooses_among_the_quants_that_setup_would_find(entry):
     listing = [HubFile(name=f"m-{tag}.gguf", size=size) for tag, size in entry.sizes.items()]
-    found = picking.sizes_by_quant(listing, f"m-{entry.quant}.gguf")
+    found = file_names.sizes_by_quant(listing, f"m-{entry.quant}.gguf")
     assert quants.estimated_sizes(entry) == ({entry.quant: found[entry.quant]} if entry.single_quant else found)
 
 

@@ -9,7 +9,7 @@ from fakes import installs
 from machines_table import MACHINES, mac, pc, plan_on
 from pinwright.engines.llamacpp.memory import speed
 from pinwright.engines.llamacpp.memory.formula import Layout
-from pinwright.engines.llamacpp.models import picking
+from pinwright.engines.llamacpp.models import file_names
 from pinwright.machine.facts import Machine
 from pinwright.store.hub_files import HubFile
 from support import GIB, linux, posix
@@ -167,7 +167,7 @@ def test_only_quants_of_the_same_model_that_this_engine_loads_are_candidates():
         "m-ud-q3_k_xl.gguf",
     ]
     names += ["Q8_0/m-Q8_0-00001-of-00002.gguf", "Q8_0/m-Q8_0-00002-of-00002.gguf", "m-Q5_K_M-00001-of-00002.gguf"]
-    found = picking.sizes_by_quant([HubFile(name=name, size=1) for name in names], names[0])
+    found = file_names.sizes_by_quant([HubFile(name=name, size=1) for name in names], names[0])
     assert found == {"Q4_K_M": 1, "UD-Q3_K_XL": 1, "Q8_0": 2}
 
 

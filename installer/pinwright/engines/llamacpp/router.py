@@ -17,7 +17,7 @@ from pinwright.engines.llamacpp import checks, shape
 from pinwright.engines.llamacpp.catalogue import TEMPLATE
 from pinwright.engines.llamacpp.memory.formula import DEVICE_OVERHEAD
 from pinwright.engines.llamacpp.memory.gpus import budgets
-from pinwright.engines.llamacpp.models import picking
+from pinwright.engines.llamacpp.models import file_names
 from pinwright.errors import BadInput, Failed, Finding, Unmet, hint
 from pinwright.machine.ceilings import ceiling, ram_reserve
 from pinwright.machine.paths import beside, home_on
@@ -247,9 +247,9 @@ def models_of(config: Config) -> dict[str, Flags]:
 def _models_in(folder: Path) -> Iterator[tuple[str, Path]]:
     """Yields each model's name and file. A subfolder is one model, under the subfolder's name."""
     for path in sorted(folder.glob("*")):
-        if path.is_file() and picking.is_model(path.name):
+        if path.is_file() and file_names.is_model(path.name):
             yield path.stem, path
-        elif inside := [file for file in path.glob("*.gguf") if picking.is_model(file.name)]:
+        elif inside := [file for file in path.glob("*.gguf") if file_names.is_model(file.name)]:
             yield path.name, min(inside)
 
 

@@ -9,7 +9,7 @@ from pinwright.engines.installs import folder_at_hand
 from pinwright.engines.interface import Intent
 from pinwright.engines.llamacpp import shape
 from pinwright.engines.llamacpp.catalogue import CATALOGUE, Entry
-from pinwright.engines.llamacpp.models import other_programs, picking, quants
+from pinwright.engines.llamacpp.models import file_names, other_programs, quants
 from pinwright.engines.llamacpp.models.starter import STARTER
 from pinwright.errors import BadInput, Failed, hint
 from pinwright.machine.paths import home_on
@@ -32,7 +32,7 @@ class HubModel:
             message = f"model.id: {model_id} is not a file, a hub repository (owner/name:quant) or a catalogue id."
             likely = suggestion(repo, [each.id for each in CATALOGUE.models])
             raise BadInput("unknown_model", message, hint(f"{likely} To list them".strip(), "models"))
-        kept = picking.tag_of(intent.previous.model_path or "") if intent.keeps(model_id) else None
+        kept = file_names.tag_of(intent.previous.model_path or "") if intent.keeps(model_id) else None
         # The quant that is already decided, if any.
         self.quant: str = in_id or intent.settings["model.quant"] or kept or ""
         if self.entry and self.entry.single_quant:
@@ -42,7 +42,7 @@ class HubModel:
         """Reads the named or the usual quant, with the sizes of the other available ones."""
         intent = self.intent
         if self.repo == STARTER.repo:
-            picking.model_files(STARTER.files, self.id, self.quant)  # it has only one quant
+            file_names.model_files(STARTER.files, self.id, self.quant)  # it has only one quant
             return self._from_download(STARTER)
         if kept := intent.download_of(self.id):
             may_need_sidecars = intent.changed & {"model.use", "model.draft"} and "model.files" not in intent.changed
@@ -78,7 +78,7 @@ class HubModel:
         if listing := offered.listing:
             name = listing.files[0].name
             if is_other:
-                name = picking.files_by_quant(listing.files, name)[tag]
+                name = file_names.files_by_quant(listing.files, name)[tag]
             return self._in_listing(listing, name, roles)
         return self._assumed(self.entry, tag, roles) if self.entry else offered
 
@@ -102,7 +102,9 @@ class HubModel:
         folder = home_on(self.intent.machine) / "models" / entry.repo.replace("/", "--") / "main"
         sizes = {"projector": entry.projector_gb, "draft": entry.draft_gb}
         sidecars = {
-            role: Sidecar(folder / f"{picking.SIDECAR_MARKS[role].rstrip('-')}-{entry.id}.gguf", int(sizes[role] * GB))
+            role: Sidecar(
+                folder / f"{file_names.SIDECAR_MARKS[role].rstrip('-')}-{entry.id}.gguf", int(sizes[role] * GB)
+            )
             for role in roles
             if sizes[role]
         }
@@ -121,7 +123,7 @@ class HubModel:
         listing = hub.resolve(self.repo, revision, self._gguf_files)
         first = listing.files[0].name
         model = self._in_listing(listing, first, self._roles)
-        return replace(model, quants=picking.sizes_by_quant(listing.files, first), listing=listing)
+        return replace(model, quants=file_names.sizes_by_quant(listing.files, first), listing=listing)
 
     def _in_listing(self, listing: Download, name: str, roles: list[str]) -> Model:
         return self._from_download(listing.model_copy(update={"files": self._files(listing.files, name, roles)}))
@@ -132,15 +134,15 @@ class HubModel:
         if not files and any(file.name.endswith((".safetensors", ".bin")) for file in listed):
             raise _not_gguf(self.repo)
         quant = self.quant
-        if not quant and self.entry and any(picking.tag_of(file.name) == self.entry.quant for file in files):
+        if not quant and self.entry and any(file_names.tag_of(file.name) == self.entry.quant for file in files):
             quant = self.entry.quant
-        first = picking.model_files(files, self.repo, quant)
+        first = file_names.model_files(files, self.repo, quant)
         return first + [file for file in files if file not in first]
 
     def _files(self, listed: list[HubFile], quant: str, roles: list[str]) -> list[HubFile]:
         """Lists the shards of one quant, and then its sidecars for these roles."""
-        shards = picking.model_files(listed, self.repo, quant)
-        sidecars = [picking.sidecar(listed, shards[0].name, role) for role in roles]
+        shards = file_names.model_files(listed, self.repo, quant)
+        sidecars = [file_names.sidecar(listed, shards[0].name, role) for role in roles]
         return shards + [file for file in sidecars if file]
 
     def _from_download(self, download: Download) -> Model:
@@ -148,7 +150,7 @@ class HubModel:
         intent = self.intent
         entry = self.entry
         name = download.files[0].name
-        tag = picking.tag_of(name)
+        tag = file_names.tag_of(name)
         folder = download.under(home_on(intent.machine))
         missing = models.missing(download)
         found = None
@@ -191,12 +193,12 @@ class HubModel:
                 lacks_projector = "projector" in self._roles and "projector" not in sidecars
                 if revision in (None, folder.name) and not lacks_projector:
                     found = shape.from_header(gguf.read_local(path), str(path))
-                    return Model(self.id, path, found, sidecars=sidecars, quant=picking.tag_of(path.name))
+                    return Model(self.id, path, found, sidecars=sidecars, quant=file_names.tag_of(path.name))
         return None
 
 
 def _sidecars(folder: PurePath, files: list[HubFile]) -> dict[str, Sidecar]:
-    by_role = {picking.role_of(file.name): file for file in files[1:]}
+    by_role = {file_names.role_of(file.name): file for file in files[1:]}
     return {role: Sidecar(folder / file.name, file.size) for role, file in by_role.items() if role}
 
 

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from pinwright.engines.llamacpp.models import picking
+from pinwright.engines.llamacpp.models import file_names
 from pinwright.errors import BadInput
 from pinwright.store.hub_files import HubFile
 from pinwright.system import files
@@ -60,7 +60,7 @@ def listing(folder: Path, pattern: str = "**/*", prefix: str = "") -> list[HubFi
 
 @cache  # `models` asks once for each model in the folder
 def projectors_in(folder: Path) -> list[HubFile]:
-    return [file for file in listing(folder, "*") if picking.role_of(file.name) == "projector"]
+    return [file for file in listing(folder, "*") if file_names.role_of(file.name) == "projector"]
 
 
 def repositories() -> list[tuple[str, Path]]:
@@ -133,7 +133,7 @@ def every() -> list[tuple[str, Path, bool]]:
     found: dict[str, tuple[Path, bool]] = {}
     for folder, pattern in places:
         names = [file.name for file in listing(folder, pattern)]
-        has_projector = any(picking.role_of(name) == "projector" for name in names)
-        found |= {str(folder / name): (folder / name, has_projector) for name in picking.first_shards(names)}
+        has_projector = any(file_names.role_of(name) == "projector" for name in names)
+        found |= {str(folder / name): (folder / name, has_projector) for name in file_names.first_shards(names)}
     found |= {name: (blobs["model"], "projector" in blobs) for name, blobs in ollama_models().items()}
     return [(name, *details) for name, details in found.items()]

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from pinwright.engines.llamacpp import speculative
 from pinwright.engines.llamacpp.catalogue import Entry
-from pinwright.engines.llamacpp.models.picking import MODERN
+from pinwright.engines.llamacpp.models.file_names import MODERN
 from pinwright.engines.llamacpp.search import Quant
 from pinwright.engines.llamacpp.shape import from_entry
 from pinwright.system.units import GB

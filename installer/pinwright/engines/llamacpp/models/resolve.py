@@ -11,7 +11,7 @@ from pinwright.engines.datatypes import Model, Sidecar
 from pinwright.engines.interface import Facts, Intent
 from pinwright.engines.llamacpp import shape, speculative
 from pinwright.engines.llamacpp.catalogue import TEMPLATE
-from pinwright.engines.llamacpp.models import ollama_defaults, other_programs, picking, starter, support
+from pinwright.engines.llamacpp.models import file_names, ollama_defaults, other_programs, starter, support
 from pinwright.engines.llamacpp.models.from_hub import HubModel
 from pinwright.engines.llamacpp.models.starter import STARTER
 from pinwright.errors import BadInput, Finding, errors_in, hint
@@ -74,7 +74,7 @@ def _completed(intent: Intent, build: Build, model: Model) -> Model:
     return replace(
         model,
         findings=findings,
-        quant=model.quant or picking.tag_of(model.path.name),
+        quant=model.quant or file_names.tag_of(model.path.name),
         embeds=intent.settings["model.use"] == "embedding" or bool(model.shape and model.shape.embeds),
     )
 
@@ -114,7 +114,7 @@ def _local(intent: Intent, model_id: str, path: PurePath) -> Model:
     """Reads a model from a file, from any of its shards, or from a folder that holds it."""
     if os.path.isdir(path):
         listed = other_programs.listing(Path(path), "*")
-        path /= picking.model_files(listed, str(path), intent.settings["model.quant"] or "")[0].name
+        path /= file_names.model_files(listed, str(path), intent.settings["model.quant"] or "")[0].name
     if path.name:
         path = path.with_name(gguf.shard_names(path.name)[0])
     if not os.path.exists(path) and intent.mode.allows_missing_files:
@@ -123,7 +123,7 @@ def _local(intent: Intent, model_id: str, path: PurePath) -> Model:
     # A folder of many models may hold another one's draft head, so the only sidecar looked for is a needed projector.
     sidecars = {}
     if intent.settings["model.use"] == "vision":
-        projector = picking.sidecar(other_programs.projectors_in(Path(path.parent)), path.name, "projector")
+        projector = file_names.sidecar(other_programs.projectors_in(Path(path.parent)), path.name, "projector")
         if projector:
             sidecars["projector"] = Sidecar(path.parent / projector.name, projector.size)
     return Model(model_id, path, found, sidecars=sidecars)
