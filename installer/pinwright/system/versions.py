@@ -2,8 +2,6 @@
 
 import re
 
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
-
 NUMBER = re.compile(r"(?<![\w.])[vb]?(\d{1,9}(?:\.\d{1,9}){0,3})(?![\d.])", re.IGNORECASE)
 
 
@@ -19,11 +17,18 @@ def parts(version: str) -> tuple[int, ...]:
     return (*numbers, 0, 0, 0, 0)[:4]
 
 
+def in_range(version: str, wanted: str) -> bool:
+    """Whether a version is in a range, such as ">=7880". Raises ValueError if that is no range."""
+    from packaging.specifiers import SpecifierSet  # it is slow to import, and most runs name no range
+
+    return SpecifierSet(wanted).contains(version)
+
+
 def check_range(text: str) -> None:
     """Raises ValueError unless the text is a range of versions."""
     try:
-        SpecifierSet(NUMBER.sub(r"\1", text))
-    except InvalidSpecifier:
+        in_range("0", NUMBER.sub(r"\1", text))
+    except ValueError:
         raise ValueError(
             f'{text!r} is neither a version, like "9222" or "0.1.45", nor a range, like ">=7880"'
         ) from None

@@ -5,7 +5,6 @@ from functools import cached_property
 from pathlib import PurePath, PureWindowsPath
 from typing import Any, Literal, Self
 
-from packaging.specifiers import SpecifierSet
 from pydantic import model_validator
 
 from pinwright.system import versions
@@ -235,7 +234,7 @@ class Template(Data):
         def plain(text: str) -> str:
             return str(self.order(text)[0]) if self.tags else text
 
-        return SpecifierSet(versions.NUMBER.sub(lambda match: plain(match[1]), wanted)).contains(plain(version))
+        return versions.in_range(plain(version), versions.NUMBER.sub(lambda match: plain(match[1]), wanted))
 
     @cached_property
     def forms(self) -> dict[str, list[FlagSpec]]:

@@ -30,7 +30,7 @@ class Devices(NamedTuple):
 
     def without_order(self) -> Hashable:
         """Returns what the search's upper bounds depend on. Most orders of the same GPUs give the same."""
-        speeds = (self.ideal.bus, self.ideal.gains_from_mtp, *self.ideal.gpus)
+        speeds = (self.ideal.bus, self.ideal.gains_from_mtp, *sorted(self.ideal.gpus))
         return (
             speeds,
             tuple(sorted(self.budgets)),
