@@ -23,6 +23,7 @@ PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *s
 # What cannot run as it is written here, and what is run in its place, if anything.
 SUBSTITUTES = {
     r"setup .*--model best": "{} --dry-run",  # a download of many gigabytes
+    r"status --watch": "timeout --signal INT --kill-after 10 --preserve-status 5 {}",  # it runs until Ctrl-C
     r"engine\.source=compile": None,  # it needs upstream's source, and many minutes
     r"connect claude": None,  # the starter has no tools; test_clients.py and test_agents.py run the real agents
     r"service (en|dis)able": None,  # tests/commands/test_service.py has a service manager
