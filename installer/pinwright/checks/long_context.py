@@ -27,7 +27,17 @@ BUDGET_SECONDS = 3  # without --deep
 SHALLOWEST = 1024  # tokens. `engine-decode` has already gone about half as deep
 SHORT_SENTENCES = 10
 FULL_SHARE = 0.98  # of the context, since a prompt's length is only known once it has been sent
-FACTS = {"The password of the harbour is": "48173", "The serial number of the piano is": "92605"}
+# A small model now and then gives one fact's number for another's, while a real fault loses every fact at one end.
+EARLY_FACTS = {
+    "The password of the harbour is": "48173",
+    "The code of the garden gate is": "30526",
+    "The number of the blue locker is": "71948",
+}
+LATE_FACTS = {
+    "The serial number of the piano is": "92605",
+    "The ticket number of the ferry is": "15387",
+    "The price of the castle is": "64092",
+}
 PHRASES = [
     "At dawn|After lunch|Last winter|On Sunday|During the storm|Before the fair|One evening|In spring",
     "the baker|a tired nurse|my uncle|the new teacher|an old sailor|her neighbour|the judge|a young farmer",
@@ -43,6 +53,14 @@ def filler(count: int) -> list[str]:
     chance = random.Random(0)
     choices = [phrases.split("|") for phrases in PHRASES]
     return [" ".join(map(chance.choice, choices)) for _ in range(count)]
+
+
+def _text_with_facts(sentences: int, early_share: float) -> str:
+    lines = filler(sentences)
+    shares = [early_share, 0.8 * early_share, 0.6 * early_share, 0.9, 0.87, 0.84]
+    for (fact, value), share in zip((EARLY_FACTS | LATE_FACTS).items(), shares, strict=True):
+        lines.insert(int(share * len(lines)), f"\n{fact} {value}. Remember it. {fact} {value}.\n")
+    return " ".join(lines)
 
 
 def text_requests(plan: Plan) -> dict[str, dict[str, Any]]:
@@ -85,7 +103,7 @@ class Recall(NamedTuple):
     tokens: int
     seconds: float  # of its prefill
     answer_tokens: int
-    recalled: list[bool]  # the early fact, then the late one
+    recalled: list[bool]  # an early fact, then a late one
 
 
 @dataclass
@@ -98,16 +116,23 @@ class Quiz:
     answer_tokens: int
 
     def take(self, sentences: int, early_share: float = 0.1) -> Recall:
-        lines = filler(sentences)
-        for (fact, value), share in zip(FACTS.items(), (early_share, 0.9), strict=True):
-            lines.insert(int(share * len(lines)), f"\n{fact} {value}. Remember it. {fact} {value}.\n")
+        """Sends a prompt of this many sentences. One right answer for each of its ends is enough."""
+        text = _text_with_facts(sentences, early_share)
         started = time.monotonic()
-        answers = [self._answer(" ".join(lines), fact) for fact in FACTS]  # the second finds the text in the cache
+        answers: list[Answer] = []
+
+        def recalls_any(facts: dict[str, str]) -> bool:
+            for fact, value in facts.items():
+                answers.append(self._answer(text, fact))  # all but the first find the text in the cache
+                if value in answers[-1].text:
+                    return True
+            return False
+
+        recalled = [recalls_any(EARLY_FACTS), recalls_any(LATE_FACTS)]
         first = answers[0]
         seconds = time.monotonic() - started
         if first.prompt_per_second:
             seconds = first.prompt_tokens / first.prompt_per_second
-        recalled = [value in answer.text for value, answer in zip(FACTS.values(), answers, strict=True)]
         return Recall(sentences, first.prompt_tokens, seconds, max(answer.tokens for answer in answers), recalled)
 
     def take_what_fits(self, sentences: int, early_share: float) -> Recall:
@@ -134,6 +159,7 @@ class Quiz:
 
 
 def check(plan: Plan, ask: Ask, progress: Progress) -> Check:
+    """Plants facts near both ends of a long prompt, and checks that the model recalls them."""
     started = time.monotonic()
     try:
         result = _run(plan, ask, progress)
@@ -203,7 +229,7 @@ def _quizzes(plan: Plan, ask: Ask) -> Iterator[tuple[Quiz, Recall]]:
 
 
 def _fill(plan: Plan, quiz: Quiz, short: Recall, most_tokens: int, progress: Progress) -> Recall:
-    """Takes the quiz at this depth, or at the deepest that leaves room for the answer."""
+    """Takes the quiz at this depth, or at the deepest that still fits the answer."""
     quiz.answer_tokens = min(4 * short.answer_tokens + 32, plan.footprint.context // 4)
     full = min(most_tokens, int(FULL_SHARE * plan.footprint.context) - quiz.answer_tokens)
     is_deep = plan.intent.request.deep
@@ -211,7 +237,7 @@ def _fill(plan: Plan, quiz: Quiz, short: Recall, most_tokens: int, progress: Pro
     depths = [max(full // 16, SHALLOWEST // 2), full] if is_deep else [full]
     last = short
     for depth in depths:
-        tokens_per_sentence = short.tokens / short.sentences
+        tokens_per_sentence = short.tokens / short.sentences  # too many, since the facts count too
         if last.tokens > 1.5 * short.tokens and last.sentences > short.sentences:
             tokens_per_sentence = (last.tokens - short.tokens) / (last.sentences - short.sentences)
         sentences = short.sentences + max(0, int((depth - short.tokens) / tokens_per_sentence))
@@ -266,9 +292,8 @@ def _lost(plan: Plan, short: Recall, deep: Recall) -> Check:
     kv_flags = [flag for flag in plan.flags if _is_quantised_kv(plan, flag)]
     tried = plan.intent.measured.needs_full_kv
     recalls_late = deep.recalled[1]
-    repair = (
-        {"needs_full_kv": False} if tried else {}
-    )  # full precision did not help, so the context gets its memory back
+    # If full precision did not help, the context gets its memory back.
+    repair = {"needs_full_kv": False} if tried else {}
     if deep.tokens / deep.sentences < short.tokens / short.sentences / 4:
         cause = "template"
         why = "the chat template or the server, which cut the prompt short"

@@ -55,7 +55,7 @@ class Recommendation(NamedTuple):
 
     id: str
     why: str
-    giant: str | None = None  # a more capable model that also runs here, but is a very large download
+    larger: str | None = None  # a more capable model that also runs here, but is a very large download
     backend: str | None = None  # that it was rated on
     decode_tps: float | None = None  # an estimate, for where no plan of the model is shown
 
@@ -206,7 +206,7 @@ class Measured:
     cache_missed: bool = False  # the prompt cache, as first planned
     needs_full_kv: bool | None = None  # False: full precision was tried, and lost the same facts
     installed_from: frozenset[str] = frozenset()  # the sources that were already tried
-    passed_over: Mapping[str, str] = field(default_factory=dict)  # sources whose build could not be used, and why
+    skipped_sources: Mapping[str, str] = field(default_factory=dict)  # sources whose build could not be used, and why
 
 
 class Needs(NamedTuple):

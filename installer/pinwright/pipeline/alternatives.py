@@ -61,7 +61,7 @@ def stronger_elsewhere(machine: Machine, engine: Engine, model_id: str, asked: V
 
 def beyond(machine: Machine, engine: Engine, recommended: Recommendation, asked: Values) -> Iterator[Finding]:
     """Yields notes on models that are more capable than the recommended one, but very large, as all of Strata's are."""
-    larger = _plan(machine, engine, asked | {"model.id": recommended.giant}) if recommended.giant else None
+    larger = _plan(machine, engine, asked | {"model.id": recommended.larger}) if recommended.larger else None
     if larger:
         yield _offer("larger_model", f"More capable, but much larger: {_summary(larger)}.", larger, asked)
     own_bytes = _listed(engine, recommended.id).download_bytes

@@ -141,7 +141,7 @@ class Attempt:
                 download(self.progress)
         except Unusable as error:
             self.progress.say(f"Skipping {build.source}: {error}.")
-            return self.plan_again(passed_over={**measured.passed_over, build.source: str(error)})
+            return self.plan_again(skipped_sources={**measured.skipped_sources, build.source: str(error)})
         self.notes += build.findings
         # The next plan can ask the build itself.
         return self.plan_again(installed_from=measured.installed_from | {build.source})

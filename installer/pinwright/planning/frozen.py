@@ -39,7 +39,7 @@ def _vram_gib(machine: Machine, gpu: Gpu) -> int:
     return round(gpu.vram_gib or 0)
 
 
-def is_held(intent: Intent) -> bool:
+def is_frozen(intent: Intent) -> bool:
     """Tells whether the profile's flags are frozen, which means kept as they were last generated."""
     previous = intent.previous
     measured = intent.measured

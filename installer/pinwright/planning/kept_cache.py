@@ -24,7 +24,7 @@ def decided(facts: Facts) -> Facts:
             raise Unmet("unsupported_setting", message, "Take out one of the two.")
     before = intent.previous.generated
     had_it = KEY in before or table.flags[-1] in before.get("args", ())
-    may_have_it = facts.gates().has(FEATURE) and not conflicts and (had_it or not frozen.is_held(intent))
+    may_have_it = facts.gates().has(FEATURE) and not conflicts and (had_it or not frozen.is_frozen(intent))
     if facts.settings["model.use"] != "coding" or not may_have_it:
         return facts
     why = "an agent's long prompt is not prefilled again after a restart"

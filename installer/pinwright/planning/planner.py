@@ -76,7 +76,7 @@ def _replanned(engine: Engine, facts: Facts, pin_limit: float | None) -> tuple[F
     tuned = tuned_flags.standing(facts, _new_state(facts, intent.previous, pin_limit))
     if generated and tuned:
         facts, generated = tuned_flags.laid_over(facts, generated, tuned)
-    is_frozen = frozen.is_held(intent)
+    is_frozen = frozen.is_frozen(intent)
     merged = reconcile(facts, generated, is_frozen)
     if is_frozen and generated:
         settings = frozen.settings_as_frozen(facts.settings, generated, merged.config, intent.template)

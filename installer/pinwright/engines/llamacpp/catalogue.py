@@ -190,7 +190,7 @@ class Search(Data):
     blackwell_mtp_depth: int
     fast_mtp_depth: int
     fast_gbps: float
-    giant_gib: float
+    very_large_gib: float
     tensor_split_architectures: list[str]
     uses: dict[str, Use]
 

@@ -83,7 +83,7 @@ def _shown_decode_speed(machine: Machine, choice: Choice, use: str) -> float:
 
 
 def _is_large_download(entry: Entry) -> bool:
-    return entry.bytes > SEARCH.giant_gib * GIB
+    return entry.bytes > SEARCH.very_large_gib * GIB
 
 
 def _first_two(found: list[Rated]) -> list[Rated]:

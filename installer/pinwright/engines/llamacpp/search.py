@@ -291,7 +291,7 @@ class Search:
             return
         # Weights in RAM beside three GPUs or more are only for a very large model, or where those GPUs were asked for.
         is_crowded = (
-            len(devices.gpus) > 2 and quant.bytes < SEARCH.giant_gib * GIB and self._searches_fewer_than(devices)
+            len(devices.gpus) > 2 and quant.bytes < SEARCH.very_large_gib * GIB and self._searches_fewer_than(devices)
         )
         must_be_whole = devices.tensor_parallel or is_crowded or not may_split
         if must_be_whole and formula.least_vram(quant.shape, wanted) > sum(limits):

@@ -95,7 +95,7 @@ def managed_build(intent: Intent, backend: str) -> Build:
     wanted = intent.settings["engine.version"]
     exact = versions.exact(wanted)
     if current and not intent.request.update:
-        if why := intent.measured.passed_over.get(current.source):
+        if why := intent.measured.skipped_sources.get(current.source):
             newest = hint("Take the newest in its place", "setup", "--update")
             raise Failed("install_failed", f"{current} cannot be installed again from {current.source}: {why}.", newest)
         return current
@@ -143,7 +143,7 @@ def _installed(intent: Intent, backend: str, sources: list[str]) -> Build | None
     here = {label.partition("-")[0] for label in builds.installed(TEMPLATE.name)}
     for source in sources:
         for version in sorted(here - set(intent.skipped), key=TEMPLATE.order, reverse=True):
-            if TEMPLATE.satisfies(version, wanted) and source not in intent.measured.passed_over:
+            if TEMPLATE.satisfies(version, wanted) and source not in intent.measured.skipped_sources:
                 build = _build(intent, backend, source, Found(version), "already installed")
                 if build.ready and not SUPPLIERS[source].obstacle(intent.machine, backend):
                     return build
@@ -154,7 +154,7 @@ def _best_of(intent: Intent, backend: str, supplier: Supplier) -> Build:
     """Returns the newest build of one source that meets the request. Raises Failed, with the reason, if it has none."""
     wanted = intent.settings["engine.version"]
     exact = versions.exact(wanted)
-    obstacle = intent.measured.passed_over.get(supplier.name) or supplier.obstacle(intent.machine, backend)
+    obstacle = intent.measured.skipped_sources.get(supplier.name) or supplier.obstacle(intent.machine, backend)
     if obstacle:
         raise Unusable(obstacle)
     if backend == "cuda" and intent.settings["engine.cuda"] == "13" and not runs_toolkit(intent.machine, 13):
