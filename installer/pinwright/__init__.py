@@ -1,3 +1,3 @@
 """Sets up a local LLM engine and proves that it works."""
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
