@@ -2,6 +2,7 @@
 
 depth.py compare MODEL CONTEXT CONTESTANT...   at each of an update's depths that fits the context
 depth.py deep MODEL CONTEXT CONTESTANT...
+depth.py updates MODEL CONTEXT LLAMA_SERVER    twenty updates on the CPU between healthy variants of that build
 
 A contestant is one argument: a llama-server's path, and then settings as KEY=VALUE, with semicolons between them.
 For example: './llama-server; engine.backend=cpu; extra.args=--flash-attn off'
@@ -15,6 +16,8 @@ import sys
 import tempfile
 import time
 
+from fakes import installs
+from fakes.releases import releases
 from pinwright.checks import divergence
 from pinwright.machine.detect import detect
 from pinwright.pipeline import observe
@@ -23,6 +26,7 @@ from pinwright.profiles.profile import Profile
 from pinwright.request.mode import PLAN
 from pinwright.system.progress import Progress
 from pinwright.ui.options import request_of
+from support import run
 
 
 def settings_of(model, context, contestant):
@@ -63,7 +67,20 @@ def deep(model, context, *contestants):
             print(finding["message"], file=sys.stderr, flush=True)
 
 
+def updates(model, context, exe):
+    variants = ["", "-fa off", "-fa on -ctk q8_0 -ctv q8_0", "--ubatch-size 64", "-fa off --ubatch-size 32"]
+    options = ["--set=engine.source=upstream", "--set=engine.backend=cpu", "--set=validation.max_slowdown=1"]
+    os.chdir(os.environ["PINWRIGHT_HOME"])
+    with releases("host") as api:
+        api.publish(12400, installs.wrapped(exe, 12400, ""))
+        run("setup", "--yes", "--model", model, "--context", context, api.option, *options)
+        for number in range(12401, 12421):
+            api.publish(number, installs.wrapped(exe, number, variants[number % len(variants)]))
+            result = run("setup", "--update", code=None)
+            print(number, "taken" if result["changed"] else "rejected", result.causes, flush=True)
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         os.environ.setdefault("PINWRIGHT_HOME", scratch)
-        {"compare": compare, "deep": deep}[sys.argv[1]](*sys.argv[2:])
+        {"compare": compare, "deep": deep, "updates": updates}[sys.argv[1]](*sys.argv[2:])

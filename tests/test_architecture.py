@@ -1,5 +1,6 @@
 """What docs/architecture.md promises of the code's shape. import-linter checks the imports."""
 
+import ast
 import shutil
 from pathlib import Path
 
@@ -112,3 +113,21 @@ def test_planning_reads_nothing_and_changes_nothing(engine, monkeypatch):
             disk.setattr(name, None)
         second = planner.plan(registry.get(engine), facts)
     assert first == second and repr(facts) == before and first.config["args"]
+
+
+def statements_that_do_two_things(path):
+    """Ruff has no rule for `a, b = x, y`, nor for a walrus that hides inside a comprehension."""
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        is_paired = isinstance(node, ast.Assign) and all(
+            isinstance(each, ast.Tuple) for each in (node.targets[0], node.value)
+        )
+        hides_walrus = isinstance(node, ast.comprehension) and any(
+            isinstance(each, ast.NamedExpr) for each in ast.walk(node)
+        )
+        if is_paired or hides_walrus:
+            yield f"{path.name}: {ast.unparse(node)}"
+
+
+def test_a_statement_does_one_thing():
+    sources = [path for root in ("installer", "engine_bridge") for path in (TESTS.parent / root).rglob("*.py")]
+    assert [found for path in sources for found in statements_that_do_two_things(path)] == []

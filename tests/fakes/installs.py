@@ -39,3 +39,9 @@ def strata_engine(root, version, binary=None):
     """`binary` is the text inside the engine. By default it has no version in it, so the stamp decides."""
     script(root / "engine" / ("strata.exe" if os.name == "nt" else "strata"), binary or "\x7fELF")
     (root / "engine/BUILD.json").write_text(json.dumps({"version": version, "source": "local"}))
+
+
+def wrapped(exe, number, flags):
+    """Returns the folder of a build that always adds these flags."""
+    text = f'#!/bin/sh\n[ "$1" = --version ] && exec echo "version: {number} (abc1234)"\nexec {exe} "$@" {flags}\n'
+    return script(Path(str(number), "llama-server").resolve(), text).parent

@@ -34,7 +34,7 @@ def test_strata_at_1m_with_two_slots_is_rehearsed_with_no_strata():
     )
     result = run("validate", "--from", "r.toml", "--require", "pins", "--require", "memory-decode")
     print(*result["checks"], sep="\n")
-    assert [check["status"] for check in result["checks"]] == ["passed", "passed", "passed", *["skipped"] * 3]
+    assert [check["status"] for check in result["checks"]] == ["passed", "passed", "passed", *["skipped"] * 4]
     assert result.pin("kv")["count"] == 36 and result.check("pins")["measured"]["pinned_bytes"] > 84 * GIB
 
 
@@ -73,7 +73,7 @@ def test_llama_cpp_matches_its_plan(home, moe, options):
         f"VRAM planned {result['memory']['vram_bytes'] / MIB:.0f} MiB, used {vram / MIB:.0f}",
         sep="\n",
     )
-    assert [check["status"] for check in result["checks"]] == [*["passed"] * 5, "skipped"]
+    assert [check["status"] for check in result["checks"]] == [*["passed"] * 5, "skipped", "skipped"]
     assert ("--n-cpu-moe" in result["args"]) == ("vram_limit" in options[0])
     for key in ("gpu_model", "pinned_model", "kv"):
         assert planned[key] == pytest.approx(measured[key], rel=0.02, abs=MIB if key != "pinned_model" else 3 * MIB)

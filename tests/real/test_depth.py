@@ -1,7 +1,5 @@
 """A wrong RoPE base on a real llama.cpp, with a trained model: it is right at first, and wrong at depth."""
 
-from pathlib import Path
-
 import pytest
 
 from fakes import installs
@@ -12,12 +10,6 @@ pytestmark = [pytest.mark.real, pytest.mark.slow]
 # One thread is the quickest while other tests have the cores. A small batch shortens the first decode.
 REQUEST = ["--set=engine.backend=cpu", "--set=extra.args=--threads 1 --ubatch-size 128", "--context=2048"]
 WRONG_ROPE = "--rope-freq-base 5000"  # in place of 100,000
-
-
-def wrapped(exe, number, flags):
-    """Returns the folder of a build that always adds these flags."""
-    text = f'#!/bin/sh\n[ "$1" = --version ] && exec echo "version: {number} (abc1234)"\nexec {exe} "$@" {flags}\n'
-    return installs.script(Path(str(number), "llama-server").resolve(), text).parent
 
 
 def test_a_wrong_rope_base_fails_only_deep(current):
@@ -39,12 +31,12 @@ def test_an_update_to_a_build_with_that_fault_is_held_back_and_a_harmless_one_is
     model = next(home.glob("models/*/*/*.gguf"))
     options = ["--set=engine.source=upstream", "--set=validation.max_slowdown=1", *REQUEST, "--context=768"]
     with releases("host") as api:
-        api.publish(11669, wrapped(current, 11669, ""))
+        api.publish(11669, installs.wrapped(current, 11669, ""))
         run("setup", "--yes", "--model", model, api.option, *options, env=env)
         before = profile_bytes(own)
-        api.publish(11670, wrapped(current, 11670, WRONG_ROPE))
+        api.publish(11670, installs.wrapped(current, 11670, WRONG_ROPE))
         held = run("setup", "--update", env=env)
         assert "update_different" in held.causes and profile_bytes(own) == before
-        api.publish(11671, wrapped(current, 11671, "--flash-attn off"))
+        api.publish(11671, installs.wrapped(current, 11671, "--flash-attn off"))
         taken = run("setup", "--update", env=env)
         assert taken["engine"]["version"] == "11671" and "not_compared" not in taken.causes
