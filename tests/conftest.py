@@ -121,6 +121,8 @@ def screen(cli, home, tmp_path, monkeypatch):
 @pytest.fixture
 def installed(cli, home):
     """Gives a function that sets up a profile on a fake llama-server."""
+    if os.name == "nt":
+        pytest.skip("the fake server is a POSIX script")
 
     def install(name="default", *settings, behaviour=""):
         given = [f"engine.path={installs.llama('bin', '11669', behaviour)}", "engine.backend=cpu", *settings]

@@ -58,6 +58,11 @@ def test_deep_fills_the_context_and_says_how_long_that_takes(engine):
     assert "takes 64 s" in progress.lines[-1]
 
 
+@pytest.mark.parametrize("context", [1024, 2048, 8192])
+def test_deep_fills_a_short_context_too(context):
+    assert 0.85 * context < checked(model__context=context).measured["prompt_tokens"] < context
+
+
 @pytest.mark.parametrize("engine", ENGINES)
 def test_without_deep_it_keeps_to_its_time(engine):
     result = checked(engine=engine, deep=False)

@@ -1,6 +1,7 @@
 """What holds for every screen. The `screen` fixture checks the width of each transcript."""
 
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -37,7 +38,7 @@ def test_the_command_for_the_other_machine_holds_nothing_of_this_one(installed):
     assert shown.endswith("On the other machine:\n  pinwright setup --from out/pinwright.toml\n")
 
 
-@pytest.mark.skipif(not Path("/proc/self").exists(), reason="only Linux lets the locale decide on file names")
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux lets the locale decide on file names")
 @pytest.mark.parametrize("words", [["--name", "café"], ["--from", "name.toml"], ["--from", "model.toml"]])
 def test_a_name_that_the_locale_cannot_spell_is_refused_with_the_remedy(words):
     Path("name.toml").write_text('name = "café"', encoding="utf-8")

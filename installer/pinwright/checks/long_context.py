@@ -234,12 +234,10 @@ def _fill(plan: Plan, quiz: Quiz, short: Recall, most_tokens: int, progress: Pro
     full = min(most_tokens, int(FULL_SHARE * plan.footprint.context) - quiz.answer_tokens)
     is_deep = plan.intent.request.deep
     # A shallower prompt first tells the speed, and the tokens in a sentence.
-    depths = [max(full // 16, SHALLOWEST // 2), full] if is_deep else [full]
+    depths = [max(full // 16, min(3 * short.tokens, full // 2)), full] if is_deep else [full]
     last = short
     for depth in depths:
-        tokens_per_sentence = short.tokens / short.sentences  # too many, since the facts count too
-        if last.tokens > 1.5 * short.tokens and last.sentences > short.sentences:
-            tokens_per_sentence = (last.tokens - short.tokens) / (last.sentences - short.sentences)
+        tokens_per_sentence = _tokens_per_sentence(short, last)
         sentences = short.sentences + max(0, int((depth - short.tokens) / tokens_per_sentence))
         # Where KV is streamed, the early fact must have left VRAM.
         streamed_share = 1 - plan.footprint.resident / depth
@@ -247,6 +245,14 @@ def _fill(plan: Plan, quiz: Quiz, short: Recall, most_tokens: int, progress: Pro
         estimate = depth * last.seconds / last.tokens if is_deep else 0
         last = _with_progress(partial(quiz.take_what_fits, sentences, early_share), depth, estimate, progress)
     return last
+
+
+def _tokens_per_sentence(short: Recall, last: Recall) -> float:
+    """Returns what a sentence of filler adds: as measured between two prompts, or else by its share of one's text."""
+    if last.tokens > 1.2 * short.tokens and last.sentences > short.sentences:
+        return (last.tokens - short.tokens) / (last.sentences - short.sentences)
+    filler_share = len(" ".join(filler(short.sentences))) / len(_text_with_facts(short.sentences, 0.1))
+    return filler_share * short.tokens / short.sentences
 
 
 def _with_progress(take: Callable[[], Recall], depth: int, estimate: float, progress: Progress) -> Recall:
@@ -294,7 +300,7 @@ def _lost(plan: Plan, short: Recall, deep: Recall) -> Check:
     recalls_late = deep.recalled[1]
     # If full precision did not help, the context gets its memory back.
     repair = {"needs_full_kv": False} if tried else {}
-    if deep.tokens / deep.sentences < short.tokens / short.sentences / 4:
+    if deep.tokens / deep.sentences < _tokens_per_sentence(short, short) / 4:
         cause = "template"
         why = "the chat template or the server, which cut the prompt short"
         remedy = Hint("Take out any flag of yours that limits a prompt, or set model.chat_template.")
