@@ -60,7 +60,8 @@ def test_deep_fills_the_context_and_says_how_long_that_takes(engine):
 
 @pytest.mark.parametrize("context", [1024, 2048, 8192])
 def test_deep_fills_a_short_context_too(context):
-    assert 0.85 * context < checked(model__context=context).measured["prompt_tokens"] < context
+    result = checked("token-per-digit", model__context=context)
+    assert 0.85 * context < result.measured["prompt_tokens"] < context
 
 
 @pytest.mark.parametrize("engine", ENGINES)

@@ -11,6 +11,8 @@ def complete(body, context, fault=""):
     """Returns the status and the reply, in llama.cpp's own form if the request is."""
     prompt = body.get("prompt") or body["messages"][-1]["content"]
     tokens = len(prompt.split())
+    if fault == "token-per-digit":  # as real tokenizers have it, which makes the planted facts dear
+        tokens += sum(map(str.isdigit, prompt))
     if tokens >= context:
         return 400, {"error": {"type": "exceed_context_size_error"}}
     is_deep = tokens > DEPTH_OF_FAULT
