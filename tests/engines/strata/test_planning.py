@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from fakes import installs
+from machines_table import plan_on
 from support import GIB, WINDOWS, WSL, gpu, linux, posix
 
 MILLION = ["--model", "qwen:IQ3_S", "--context", "1M"]
@@ -294,3 +295,17 @@ def test_the_ple_table_is_counted_where_the_engine_loads_it_by_itself(plan):
 def test_the_ple_table_stays_on_disk_where_the_kv_cache_needs_its_ram(plan):
     result = plan(*MILLION, version="0.1.69", machine=linux(84, 24))
     assert "--kv-resident" in result.flags and result["env"]["STRATA_PLE_AUTO_RAM"] == "0"
+
+
+def test_mapped_experts_cannot_use_the_ram_that_the_engine_takes(cli):
+    mapped = plan_on(linux(32, 16), **{"engine.name": "strata", "model.id": "qwen:Q2_0"})
+    assert "--mmap-experts" in mapped.config["args"]
+    assert mapped.footprint.from_disk and mapped.footprint.decode_tps < 80
+    assert "other_engine" not in cli("plan", "--model", "best", machine=linux(32, 16)).causes
+
+
+def test_a_pruned_model_reads_as_many_experts_for_a_token():
+    footprint = plan_on(linux(64, 12), **{"engine.name": "strata", "model.id": "coder"}).footprint
+    # Upstream gives these for an RTX 5070.
+    assert footprint.decode_tps == pytest.approx(55, rel=0.4)
+    assert footprint.prompt_tps == pytest.approx(2180, rel=0.4)

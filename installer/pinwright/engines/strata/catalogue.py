@@ -25,6 +25,7 @@ class Entry(Data):
     ple_shard: int = 2
     profile: str = "expert-profile.bin"
     projector: str = "mmproj-Qwen3.8-Flash-Next-BF16.gguf"
+    kept_experts: float = 1  # the share that pruning has left
     budgeted: bool = False
     ram_counts_vram: bool = False
     dflash2: bool = False  # else it drafts with its MTP layer

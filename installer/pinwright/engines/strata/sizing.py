@@ -112,7 +112,7 @@ def estimate(facts: Facts, config: Config) -> Footprint:
     if entry:
         in_vram = experts_in_vram_gb(entry, gpus, resident, kv_type, "--vision" in flags)
         arena = _arena(entry, flags, experts_in_vram_gb(entry, gpus, context, kv_type, "--vision" in flags))
-        from_disk = _from_disk(entry, flags, machine.usable_ram, in_vram, arena)
+        from_disk = _from_disk(entry, flags, machine.usable_ram - BASE_RAM - others, in_vram, arena)
         prompt_tps, decode_tps = _speeds(entry, in_vram, from_disk, facts.build.backend)
         may_load_ple = "--ple-io" not in flags and staging and env.get("STRATA_PLE_AUTO_RAM") != "0"
         ple_fits = entry.arena_bytes + PLE_TABLE + LIMITS.ple_headroom * GIB <= machine.usable_ram
@@ -199,10 +199,10 @@ def _arena_cap(machine: Machine, gates: Gates, env: dict[str, str], gpu_count: i
     return WDDM_SPLIT_ARENA if machine.wddm and gpu_count > 1 else NO_CAP
 
 
-def _from_disk(entry: Entry, flags: Flags, ram: int, in_vram: float, in_ram: int) -> int:
-    """The bytes of experts that are in neither VRAM nor RAM. Mapped experts get whatever RAM the system can spare."""
+def _from_disk(entry: Entry, flags: Flags, ram_left: int, in_vram: float, in_ram: int) -> int:
+    """The bytes of experts that are in neither VRAM nor RAM. Mapped ones get what the engine and the system leave."""
     if "--mmap-experts" in flags:
-        in_ram = max(0, ram - LIMITS.least_system_ram * GIB)
+        in_ram = max(0, ram_left - LIMITS.least_system_ram * GIB)
     elif "--resident-budget-gib" not in flags and "--ssd-experts" not in flags:
         return 0
     return max(0, entry.arena_bytes - int(in_vram * GB) - in_ram)
@@ -222,8 +222,10 @@ def _speeds(entry: Entry, in_vram: float, from_disk: int, backend: str) -> tuple
     """Estimates prefill and decode. Decode waits for the experts that are not in VRAM."""
     rates = CATALOGUE.speed
     disk_penalty = (rates.disk_slowdown - 1) * from_disk / GB
-    decode = min(rates.fastest_decode, rates.decode / max(1, entry.arena - in_vram + disk_penalty))
-    prefill = rates.prefill / (entry.arena + disk_penalty)
+    # A token uses as many experts in a pruned model, and so a larger share of them.
+    decode = rates.decode * entry.kept_experts / max(1, entry.arena - in_vram + disk_penalty)
+    decode = min(rates.fastest_decode, decode)
+    prefill = rates.prefill * entry.kept_experts / (entry.arena + disk_penalty)
     if backend == "hip":
         prefill *= rates.amd_prefill_share
         decode *= rates.amd_decode_share
