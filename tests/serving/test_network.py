@@ -76,3 +76,9 @@ def test_the_settings_for_another_device_hold_nothing_of_this_one(installed, cli
     assert result["network_url"] in settings and "YOUR-API-KEY" in settings
     for local in (home.parent.name, "127.0.0.1", "*****", cli("status", "--key")["key"]):
         assert local not in settings
+
+
+@pytest.mark.parametrize("host", ["0.0.0.0.0", "192.168.1.300", "0.0.0.0:8080", "localhost:8080", "::1, 1.2.3.4.5"])
+def test_a_mistyped_address_is_refused(cli, host):
+    assert "is not an address" in cli("plan", f"--set=server.host={host}", machine=linux(), code=2).said
+    cli("plan", "--set=server.host=127.1, fe80::1%eth0,::,my-pc.local", machine=linux())

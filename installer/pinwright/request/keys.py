@@ -1,6 +1,7 @@
 """What a user may ask for: the keys of the TOML file, of --set and of the environment."""
 
 import re
+import socket
 import sys
 from typing import Annotated, Any, Literal
 
@@ -39,6 +40,19 @@ def _version(text: str) -> str | None:
     if exact := versions.exact(text):
         return exact
     versions.check_range(text)
+    return text
+
+
+def _check_hosts(text: str) -> str:
+    """Returns the hosts, or raises ValueError for a mistyped address. The checks run on loopback, and would miss it."""
+    for host in text.replace(",", " ").split():
+        try:
+            if ":" in host:
+                socket.inet_pton(socket.AF_INET6, host.partition("%")[0])
+            elif re.fullmatch(r"[\d.]+", host):
+                socket.inet_aton(host)
+        except OSError:
+            raise ValueError(f"{host!r} is not an address. Write one like 0.0.0.0, with no port") from None
     return text
 
 
@@ -246,7 +260,7 @@ class MemoryKeys(Strict):
 
 
 class ServerKeys(Strict):
-    host: Annotated[str, Field(pattern=r"^[\w.:%][\w.:%-]*(, ?[\w.:%-]+)*$")] = key(
+    host: Annotated[str, Field(pattern=r"^[\w.:%][\w.:%-]*(, ?[\w.:%-]+)*$"), AfterValidator(_check_hosts)] = key(
         "The address to listen on; llama.cpp takes several, with commas"
     )
     port: Annotated[
