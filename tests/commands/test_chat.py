@@ -122,6 +122,12 @@ def test_a_changed_system_prompt_leaves_the_frozen_flags_and_the_record_alone(in
         assert json.loads(record.read_text())["state"] | {"texts": None} == before
 
 
+def test_a_bad_file_is_refused_before_the_engine_starts(installed, cli, monkeypatch):
+    installed(behaviour="chat")
+    monkeypatch.setattr("pinwright.serving.session.using", lambda *_: pytest.fail("the engine was started"))
+    assert cli("chat", "--file", "missing", "Why?", code=2).causes == ["unreadable_file"]
+
+
 def test_files_go_with_the_question_or_are_refused_with_the_reason(installed, cli, sent):
     installed(behaviour="chat")
     cli("start", "default", "--detach")

@@ -18,7 +18,7 @@ from pinwright.profiles.profile import Profile
 from pinwright.request import parser
 from pinwright.serving import liveness, session
 from pinwright.serving.completions import Conversation
-from pinwright.serving.messages import user_message
+from pinwright.serving.messages import read_attachment, user_message
 from pinwright.system import files
 from pinwright.system.units import size
 from pinwright.ui import options
@@ -47,6 +47,7 @@ def chat(
     question = "\n\n".join(filter(None, (" ".join(prompt).strip(), _piped(terminal))))
     if not question and not terminal.can_ask:
         raise BadInput("no_terminal", "There is no prompt, and no terminal to chat in.", 'Give one: chat "Hello"')
+    attachments = [read_attachment(path) for path in paths]
     plan = standing_plan(detect.detect(), profile)
     if plan.model.embeds:
         remedy = hint("To use it", "connect", "openai")
@@ -60,7 +61,8 @@ def chat(
     if system is None:
         system = _saved_system_prompt(plan, server.model)
     conversation = Conversation(server, terminal.progress, system, sampling["sampling.temperature"])
-    attachments = [conversation.attachment(path) for path in paths]
+    for attachment in attachments:
+        conversation.require_supported(attachment)
     if not question:
         from pinwright.ui.chat_screen import ChatScreen
 

@@ -6,7 +6,6 @@ import time
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field
 from itertools import chain
-from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
@@ -15,7 +14,7 @@ import httpx2
 from pinwright.config.address import reachable, url_of
 from pinwright.errors import BadInput, Failed, hint
 from pinwright.serving.endpoint import server_of
-from pinwright.serving.messages import Attachment, Message, read_attachment
+from pinwright.serving.messages import Attachment, Message
 from pinwright.serving.session import Server
 from pinwright.system import redact
 from pinwright.system.progress import Progress
@@ -58,15 +57,14 @@ class Conversation:
     was_cut_short: bool = False
     dropped: int = 0  # how many old turns were dropped so that the last answer would fit
 
-    def attachment(self, path: Path) -> Attachment:
-        """Reads a file for a message. An image is refused where the server says that it has no vision."""
-        attachment = read_attachment(path)
+    def require_supported(self, attachment: Attachment) -> None:
+        """Refuses an image where the server says that it has no vision."""
         if attachment.is_image:
             _, properties = self.server.ask(f"/props?model={quote(self.server.model)}")
             if isinstance(properties, dict) and properties.get("modalities", {}).get("vision") is False:
                 remedy = hint("To list the models that have it", "models", "--use", "vision")
-                raise BadInput("no_vision", f"{path} is an image, and {self.server.model} has no vision.", remedy)
-        return attachment
+                message = f"{attachment.path} is an image, and {self.server.model} has no vision."
+                raise BadInput("no_vision", message, remedy)
 
     def ask(self, question: Message) -> Generator[Piece, None, None]:
         """Streams an answer. One that is interrupted stays in the history as far as it came.

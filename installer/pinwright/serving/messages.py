@@ -15,6 +15,7 @@ LARGEST_IMAGE = 20 * MIB
 
 
 class Attachment(NamedTuple):
+    path: Path
     content: str  # of an image, its data: URL
     is_image: bool
 
@@ -23,14 +24,14 @@ def read_attachment(path: Path) -> Attachment:
     kind = mimetypes.guess_type(path.name)[0] or ""
     if kind.startswith("image/") and "svg" not in kind:
         encoded = base64.b64encode(files.read_bytes(path, LARGEST_IMAGE)).decode()
-        return Attachment(f"data:{kind};base64,{encoded}", is_image=True)
+        return Attachment(path, f"data:{kind};base64,{encoded}", is_image=True)
     data = files.read_bytes(path)
     try:
         text = files.decode(data, path).replace("\r\n", "\n")
     except BadInput:
         remedy = "Convert a PDF, another document or UTF-16 text to plain UTF-8 text first."
         raise BadInput("bad_encoding", f"{path} is neither UTF-8 text nor an image.", remedy) from None
-    return Attachment(f'<file name="{path.name}">\n{text}\n</file>', is_image=False)
+    return Attachment(path, f'<file name="{path.name}">\n{text}\n</file>', is_image=False)
 
 
 def user_message(text: str, attachments: Sequence[Attachment]) -> Message:

@@ -17,7 +17,7 @@ from prompt_toolkit.shortcuts import CompleteStyle
 
 from pinwright.errors import BadInput, Failed
 from pinwright.serving.completions import Conversation, Piece
-from pinwright.serving.messages import Attachment, Message, user_message
+from pinwright.serving.messages import Attachment, Message, read_attachment, user_message
 from pinwright.system.text_tools import suggestion
 from pinwright.ui.terminal import Terminal, escape_controls
 
@@ -81,7 +81,9 @@ class ChatScreen:
                 self.terminal.rows(HELP)
             case "/file", True:
                 path = _path_of(argument)
-                self.attachments.append(conversation.attachment(path))
+                attachment = read_attachment(path)
+                conversation.require_supported(attachment)
+                self.attachments.append(attachment)
                 self.terminal.prose(f"{path.name} goes with your next message.")
             case "/retry", False:
                 if not conversation.question:
