@@ -3,6 +3,7 @@
 import platform
 import socket
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,8 @@ import pytest
 import generated
 from fakes import installs
 from fakes.releases import releases
-from pinwright.engines.llamacpp.builds import libraries, upstream
+from machines_table import plan_on
+from pinwright.engines.llamacpp.builds import libraries, managed, upstream
 from pinwright.engines.llamacpp.builds.releases import Release
 from pinwright.errors import Failed
 from pinwright.machine.facts import Gpu, Machine
@@ -56,6 +58,14 @@ def test_a_second_profile_made_offline_names_the_network_only_when_asked(api):
     assert "cannot be reached" not in run(*offline, "--name", "second", text=True).screen
     assert "cannot be reached" in run(*offline, "--name", "third", "--verbose", text=True).screen
     assert "source_passed_over" in run(*offline, "--name", "fourth").causes
+
+
+@pytest.mark.parametrize(("version", "is_blamed"), [(">=9000", True), ("11669", False)])
+def test_an_update_blames_the_network_only_if_it_could_take_a_newer_build(version, is_blamed):
+    plan = plan_on(linux(), **{"engine.version": version})
+    intent = replace(plan.intent, request=replace(plan.intent.request, update=True))
+    build = managed._explained(intent, plan.build, {"upstream": Failed("no_network", "It cannot be reached.")})
+    assert any("newer build" in finding.remedy for finding in build.findings) == is_blamed
 
 
 def test_a_release_that_is_still_uploading_is_left_for_later(api):

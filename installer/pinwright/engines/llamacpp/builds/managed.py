@@ -200,10 +200,11 @@ def _explained(intent: Intent, build: Build, skipped: dict[str, Failed], is_reus
     """Adds to a build why each earlier source was skipped, and warns if that made it an older or a slower one."""
     version = str(build.version)
     is_asked = intent.settings["engine.source"] or intent.settings["engine.version"]
+    seeks_newer = intent.request.update and not versions.exact(intent.settings["engine.version"])
     findings = list(build.findings)
     for source, error in skipped.items():
         message = f"{source} was skipped: {str(error).rstrip('.')}."
-        may_miss_update = intent.request.update and error.cause == "no_network"
+        may_miss_update = seeks_newer and error.cause == "no_network"
         remedy = "Check the network, since it may have a newer build." if may_miss_update else ""
         replaces_upstream = source == "upstream" and build.source != source
         is_older = replaces_upstream and not TEMPLATE.reaches(version, TEMPLATE.releases[-1])
