@@ -102,7 +102,7 @@ def _is_a_small_change(request: Request) -> bool:
 
 
 def _offer_next_steps(terminal: Terminal, outcome: Outcome) -> int:
-    """Offers to tune a new profile, and to start it at login."""
+    """Offers to tune a stopped profile, and to start it now and at login. Returns setup's exit code, always 0."""
     plan = outcome.plan
     name = outcome.name
     if not plan or liveness.process(name):

@@ -30,7 +30,8 @@ from pinwright.system.text_tools import digest
 from pinwright.system.units import size
 
 MOST_REPAIRS = 7  # of each kind
-Step = Callable[[], bool]  # returns whether it has made a new plan
+# Returns whether it has made a new plan, never whether it passed. A failure is raised, or stored in `Attempt.checks`.
+Step = Callable[[], bool]
 
 
 @dataclass
@@ -114,12 +115,14 @@ class Attempt:
         self.plan = self.plan.with_intent(machine=machine)
 
     def _check_config(self) -> bool:
+        """Checks the config, or plans again without the flags that the build refuses. Returns whether it planned."""
         if refused := newly_refused(self.plan):
             return self.plan_again(refused_flags={**self.plan.intent.measured.refused_flags, **refused})
         self.checks["config"] = check_config(self.plan, ask_binary=True)
         return False
 
     def _check_pins(self) -> bool:
+        """Rehearses the pins. Returns whether a refusal has led to a new plan."""
         if not self._is_new_to("pins"):
             return False
         suite.require_free_memory(self.plan.machine, self.plan.footprint)
@@ -162,12 +165,14 @@ class Attempt:
         downloading.result()
 
     def _measure_memory(self) -> bool:
+        """Asks the engine for its own sizing. Returns whether that has led to a new plan."""
         if self.plan.footprint.sized_by == "engine":
             return False
         sizing = self.plan.engine.measure_memory(self.plan.facts, self.plan.config)
         return bool(sizing) and self._may_repair("memory") and self.plan_again(sizing=sizing)
 
     def _download_model(self) -> bool:
+        """Downloads the model if it is missing. Returns whether that has led to a new plan."""
         needs = self.plan.needs
         model = self.plan.model
         if needs.download_model and not self._counts[f"download {model.path}"]:
@@ -180,7 +185,10 @@ class Attempt:
         return False
 
     def _check_listed_files(self) -> bool:
-        """Compares the files that the request lists, which may have been here before or come from another installer."""
+        """Raises if an installed file differs from what the request lists. Returns False, as it never plans again.
+
+        The files may have been here before, or come from another installer.
+        """
         plan = self.plan
         if plan.intent.changed & {"engine.files", "model.files"} and self._is_new_to("files"):
             listed.require_installed(plan.settings, Path(plan.build.root), plan.model.download, self.progress)
