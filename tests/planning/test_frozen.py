@@ -70,7 +70,10 @@ def test_a_second_update_changes_nothing(cli, home, engine, data):
     first, second = (f"--set=engine.version={data.draw(st.sampled_from(versions))}" for _ in range(2))
     cli("setup", "--yes", "--engine", engine, *request, first, machine=machine)
     with editing(home) as config:
+        planned = Flags.parse(config["args"], template)
         config["args"] = edited(config["args"], edits := data.draw(edits_of(engine)), template)
+        # Typing the value that was there already is no edit.
+        edits = {flag: value for flag, value in edits.items() if planned.get(flag) != value}
         if engine == "strata" and data.draw(st.booleans()):
             config["user_args"] = edited([], overlay := data.draw(edits_of(engine)), template)
             edits |= {flag: value for flag, value in overlay.items() if value}
@@ -85,5 +88,6 @@ def test_a_second_update_changes_nothing(cli, home, engine, data):
     parked = [word for entry in cli("status", machine=machine)["parked"] for word in entry["args"]]
     flags = flags_of(again["config"], template).overlaid(Flags.parse(parked, template))
     generated = Flags.parse(json.loads(before["record.json"])["state"]["generated"].get("args", []), template)
-    assert all(flags.get(flag) == value for flag, value in edits.items() if value and flag not in generated)
+    kept = {flag: value for flag, value in edits.items() if value and flag not in generated}
+    assert {flag: flags.get(flag) for flag in kept} == kept
     assert flags.get("--kv-resident") == "49152" or edits.get("--kv-resident") != "49152"

@@ -15,9 +15,19 @@ MACHINE = MACHINES["RTX 3090, 64 GB"]
 
 @pytest.fixture
 def searches(monkeypatch):
+    """Lists each `Search` that has searched. One that only scores a given layout does not count."""
     started = []
-    start = search.Search.__init__
-    monkeypatch.setattr(search.Search, "__init__", lambda *args: started.append(args) or start(*args))
+
+    def noting(method):
+        def noted(self, *args):
+            if not any(self is other for other in started):
+                started.append(self)
+            return method(self, *args)
+
+        return noted
+
+    for name in ("best", "above"):
+        monkeypatch.setattr(search.Search, name, noting(getattr(search.Search, name)))
     return started
 
 
@@ -36,5 +46,5 @@ def test_one_search_gives_the_quant_its_neighbours_and_the_flags(searches, model
 
 def test_best_searches_each_model_at_most_once_and_then_the_files_of_the_winner(searches):
     plan = plan_on(MACHINE, **{"model.id": "best"})
-    *considered, last = (situation.entry.id for _, situation, _ in searches)
+    *considered, last = (each.situation.entry.id for each in searches)
     assert last == plan.model.id and len(set(considered)) == len(considered) <= 7

@@ -1,5 +1,6 @@
 """Whatever a user wrote is still there, or in a copy that is named, after any command."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -87,13 +88,15 @@ def test_a_link_is_written_through(cli, home, folder, name):
 def test_a_variable_only_borrows_an_adopted_value(cli, monkeypatch, variable, value, during):
     Path("run.sh").write_text("MINE=1 /opt/llama-server -m /m.gguf -c 4096 -ctk q8_0 --cpu-moe --top-k 7")
     machine = linux(64, 24)
-    adopted = cli("adopt", "run.sh", "--set", "engine.version=9222", machine=machine)["config"]
+    config = Path(cli("adopt", "run.sh", "--set", "engine.version=9222", machine=machine)["config_path"])
+    adopted = json.loads(config.read_bytes())  # the report would not show the variable's value
     monkeypatch.setenv(f"PINWRIGHT_{variable}", value)
     for _ in range(2):
         result = cli("setup", "--yes", machine=machine)
-        assert during in result.flags and result["config"] != adopted
+        assert during in result.flags and json.loads(config.read_bytes()) != adopted
     monkeypatch.delenv(f"PINWRIGHT_{variable}")
-    assert cli("setup", "--yes", machine=machine)["config"] == adopted
+    cli("setup", "--yes", machine=machine)
+    assert json.loads(config.read_bytes()) == adopted
     assert not cli("setup", "--update", machine=machine)["changed"]
 
 

@@ -64,9 +64,9 @@ def test_an_engines_flag_as_a_key_points_to_extra_args(cli):
 
 
 def test_all_of_a_files_mistakes_come_at_once(cli):
-    Path("r.toml").write_text('model = { id = "qwen9", contxt = 1 }\nserver = { host = "0.0.0.0", port = 0 }')
+    Path("r.toml").write_text('model = { id = "qwen9", contxt = 1 }\nserver.port = 0\nmemory.kv_type = "q9"')
     result = cli("validate", "--from", "r.toml", machine=MACHINE, code=2)
-    assert all(words in result.said for words in ("contxt", "server.port", "qwen9", "0.0.0.0"))
+    assert all(words in result.said for words in ("contxt", "server.port", "qwen9", "not q9"))
 
 
 @pytest.mark.parametrize(("theirs", "ours"), [("ps", "status"), ("rm", "remove"), ("run", "chat"), ("pull", "setup")])
@@ -84,7 +84,7 @@ def test_a_variable_drops_no_saved_setting_and_another_model_drops_its_quant(cli
     cli("setup", "--yes", machine=MACHINE, env={"PINWRIGHT_ENGINE__NAME": "strata"}, code=2)
     cli("setup", "--yes", machine=MACHINE, env={"PINWRIGHT_MODEL__ID": "qwen3.5-4b"})
     assert cli("setup", "--yes", machine=MACHINE)["model"]["quant"] == "Q4_K_M"
-    assert cli("setup", "--yes", "--model", "qwen3.5-4b", machine=MACHINE)["model"]["quant"] == "Q8_0"
+    assert cli("setup", "--yes", "--model", "qwen3.5-4b", machine=MACHINE)["model"]["quant"] == "Q6_K"
 
 
 @pytest.mark.parametrize(

@@ -64,7 +64,7 @@ def with_program_located(command: Command, folder: Path) -> Command:
         return command
     entries = path.split(";" if re.search(r";|^[A-Za-z]:\\", path) else ":")
     for place in filter(None, [command.environment, *(entry and within(command.cwd, entry) for entry in entries)]):
-        is_for_windows = place.lower().endswith("scripts") or os.name == "nt"
+        is_for_windows = place.lower().endswith("scripts") or (os.name == "nt" and not place.startswith("/"))
         program = within(place, f"{program_of(name)}.exe" if is_for_windows else name)
         if not PureWindowsPath(program).anchor:
             program = os.path.normpath(folder.absolute() / program.replace("\\", os.sep))
