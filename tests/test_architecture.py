@@ -33,7 +33,7 @@ TOY_RULES = """
 signs = [{ signal = "bad_flag", text = ["the toy is wound down"] }]
 """
 TOY_ENGINE = """
-from pinwright import shipped
+from pinwright.tables import shipped
 from pinwright.engines.build import LOCAL, Build
 from pinwright.engines.installs import program_at_path
 from pinwright.engines.interface import Engine

@@ -156,3 +156,11 @@ def test_watch_writes_to_a_pipe_until_its_reader_leaves(cli, form):
         assert [json.loads(line)["activity"] for line in lines] == [None, None]
     else:
         assert b"stopped" in lines[2] and b"\x1b" not in b"".join(lines)
+
+
+@posix
+def test_a_reader_that_leaves_early_is_no_error(installed):
+    installed()
+    child = subprocess.Popen(command("status"), stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+    child.stdout.close()
+    assert (child.stderr.read(), child.wait()) == (b"", 0)

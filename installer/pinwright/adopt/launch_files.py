@@ -62,7 +62,7 @@ def read(text: str, source: Path) -> list[Found]:
 def _model_name(found: Found) -> str:
     flags = flags_of(found.config, found.template)
     named = [flags.get(item) for item, key in found.template.reads.items() if key == "model.id"]
-    return flags.get(found.template.alias_flag or "-") or PureWindowsPath("".join(named[:1])).stem
+    return flags.get(found.template.alias_flag) or PureWindowsPath("".join(named[:1])).stem
 
 
 def _entries(text: str, suffix: str, source: Path) -> Iterator[Command | Container]:

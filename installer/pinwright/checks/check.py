@@ -11,6 +11,7 @@ from pinwright.system.text_tools import sentence
 Status = Literal["passed", "degraded", "failed", "skipped", "predicted"]
 STATUSES_WORST_FIRST = ("failed", "degraded", "passed", "predicted", "skipped")
 NAMES = ("config", "pins", "memory-decode", "engine-decode", "exposure", "prompt-cache", "long-context")
+TOO_SLOW = "a long prompt takes too long here; validate --deep takes the time"  # why `long-context` was skipped
 DEEP_NAMES = ("tools", "late-system")  # only `validate --deep` lists them
 
 

@@ -81,7 +81,7 @@ def check(plan: Plan, progress: Progress) -> list[Check]:
     run = trial.run(plan, requests_of, are_enough, probe=True, afterwards=afterwards)
     progress.finish(LABEL)
     result = _judge(plan, questions, run)
-    result.seconds = time.monotonic() - started
+    result.seconds = time.monotonic() - started - sum(each.seconds for each in further.values())
     result.repair = result.repair or _repair_of_build(plan, result) or _repair_of_split(plan, result)
     if result.status == "failed":
         return [result]

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pinwright.checks.check import Check
+from pinwright.checks.check import TOO_SLOW, Check
 from pinwright.checks.routes import Ask
 from pinwright.config.flags import Flag
 from pinwright.engines.datatypes import Answer
@@ -45,7 +45,6 @@ PHRASES = [
     "a wooden chair|the red kite|some apples|a broken lamp|the heavy trunk|two blankets|a small mirror",
     "near the river.|behind the school.|in the kitchen.|at the market.|on the hill.|under the bridge.|by the mill.",
 ]
-TOO_SLOW = f"{BUDGET_SECONDS} s are too few to prefill a long prompt here; validate --deep takes the time"
 
 
 def filler(count: int) -> list[str]:

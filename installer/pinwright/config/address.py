@@ -68,7 +68,7 @@ def has_key(config: Config, template: Template) -> bool:
 
 def states_key(config: Config, template: Template) -> bool:
     """Whether a config has an API key of its own, or names a file of keys."""
-    return bool(stated_keys(config, template) or flags_of(config, template).get(template.key_file_flag or ""))
+    return bool(stated_keys(config, template) or flags_of(config, template).get(template.key_file_flag))
 
 
 def with_secrets_in_env(config: Config, template: Template) -> Config:

@@ -73,11 +73,11 @@ class Flags:
     def words(self) -> list[str]:
         return [word for flag in self.items for word in flag.words]
 
-    def named(self, name: str) -> tuple[Flag, ...]:
+    def named(self, name: str | None) -> tuple[Flag, ...]:
         """Returns every occurrence of a flag."""
         return tuple(flag for flag in self.items if flag.name == name)
 
-    def get(self, name: str, default: str = "") -> str:
+    def get(self, name: str | None, default: str = "") -> str:
         """Returns a flag's first value, or the default. As in the engines, its last occurrence wins."""
         found = self.named(name)
         return found[-1].values[0].strip() if found and found[-1].values else default

@@ -34,7 +34,7 @@ def plain_launch(template: Template, config: Config) -> Launch:
         host=host,
         port=port,
         ports=template.ports,
-        prefix=flags.get(template.prefix_flag or "-"),
+        prefix=flags.get(template.prefix_flag),
         tls=(template.tls_flag or "-") in flags,
     )
 

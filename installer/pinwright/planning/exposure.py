@@ -24,7 +24,7 @@ def is_keyless(settings: Settings) -> bool:
 
 def checks_origins(gates: Gates, config: Config) -> bool:
     """Tells whether the server, run with this config, refuses web pages of other origins."""
-    origins = flags_of(config, gates.template).get(gates.template.origins_flag or "-", ANY_ORIGIN)
+    origins = flags_of(config, gates.template).get(gates.template.origins_flag, ANY_ORIGIN)
     return _can_check_origins(gates) and origins != ANY_ORIGIN
 
 

@@ -47,7 +47,7 @@ def reconcile(facts: Facts, generated: Config | None, is_frozen: bool = False) -
         claims, managed = _claims(facts, base, disk, new)
     if is_frozen:
         # The guard against web pages is the one flag that does not wait for an update.
-        new = with_items(base, {*_file_items(base, new, template), template.origins_flag or ""}, new, template)
+        new = with_items(base, {*_file_items(base, new, template), template.origins_flag or "-"}, new, template)
     merged = merge(base, disk, new, claims, template)
     config, parked = _park(facts, merged.config)
     findings = [

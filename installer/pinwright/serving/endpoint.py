@@ -33,7 +33,7 @@ def new_key() -> str:
 def api_key(config: Config, template: Template) -> str | None:
     """Returns a key that the engine will accept, from the config or from its key file."""
     keys = stated_keys(config, template)
-    key_file = flags_of(config, template).get(template.key_file_flag or "")
+    key_file = flags_of(config, template).get(template.key_file_flag)
     if key_file and os.path.isfile(beside(config, key_file)):
         lines = [line.strip() for line in files.read_text(Path(beside(config, key_file))).splitlines()]
         keys += [line for line in lines if line and not line.startswith("#")]

@@ -120,5 +120,5 @@ def _is_guarded(as_run: Config, template: Template) -> bool:
     """Whether the server needs a key, or checks the origin of requests."""
     check = template.features.get("origin-check")
     can_check = check and template.reaches(template.version or check.min_engine, check.min_engine)
-    origins = flags_of(as_run, template).get(template.origins_flag or "-", ANY_ORIGIN)
+    origins = flags_of(as_run, template).get(template.origins_flag, ANY_ORIGIN)
     return states_key(as_run, template) or bool(can_check and origins != ANY_ORIGIN)

@@ -62,7 +62,10 @@ def _run(terminal: Terminal, function: Callable[[], Result]) -> int:
     try:
         with contextlib.closing(terminal), terminal.cleanup:
             result = function()
-            result.render(terminal)
+            try:
+                result.render(terminal)
+            except BrokenPipeError:  # the reader has all that it wants, as with `| head`
+                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return result.then() if result.then else result.exit_code
     except Exception as caught:
         error = as_failure(caught)
@@ -105,7 +108,7 @@ require = click.option(
     type=click.Choice([*NAMES, *DEEP_NAMES], case_sensitive=False),
     multiple=True,
     metavar="CHECK",
-    help=f"Exit 77 if this check could not run: {', '.join(NAMES)}.",
+    help=f"Exit 77 if this check could not run: {', '.join([*NAMES, *DEEP_NAMES])}.",
 )
 router_model = click.option("--model", metavar="NAME", help="Which of a router's models.  [default: its first]")
 verbose = click.option("--verbose", "-v", is_flag=True, help="Also show the details.")

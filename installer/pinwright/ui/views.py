@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from pinwright.checks.check import Check
+from pinwright.checks.check import TOO_SLOW, Check
 from pinwright.config.merge import Change
 from pinwright.engines.interface import Plan
 from pinwright.machine.ceilings import ceiling
@@ -186,7 +186,8 @@ def show_checks(terminal: Terminal, outcome: Outcome, with_skipped: bool = True)
     """Prints an outcome's checks, findings and verdict."""
     terminal.heading(title_of(outcome, outcome.plan) if outcome.plan else outcome.name)
     for check in outcome.checks:
-        if with_skipped or check.status != "skipped":
+        # How deep the checks went is part of the result, even where the time allowed no depth at all.
+        if with_skipped or check.status != "skipped" or check.detail == TOO_SLOW:
             show_check(terminal, check)
     terminal.findings(outcome.findings)
     terminal.line()
