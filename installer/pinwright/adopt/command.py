@@ -2,6 +2,7 @@
 
 import ntpath
 import os
+import posixpath
 import re
 import shlex
 from dataclasses import dataclass, field
@@ -62,6 +63,8 @@ def within(folder: str, path: str) -> str:
     """Joins two paths as the system that they were written for would."""
     if re.search(r"^[A-Za-z]:|\\", folder) or re.search(r"^[A-Za-z]:|\\", path):
         return ntpath.join(folder, path)
+    if folder.startswith("/"):
+        return posixpath.join(folder, path)
     return os.path.join(folder, path)
 
 
