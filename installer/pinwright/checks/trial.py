@@ -22,10 +22,12 @@ from pinwright.serving.endpoint import api_key, launch_of, new_key
 from pinwright.serving.endpoint import ask as ask_server
 from pinwright.serving.ports import free_port
 from pinwright.system.units import MIB
+from pinwright_bridge.processes import stop_tree
 
 SLOWEST_LOAD = 25 * MIB  # bytes per second
 SLOWEST_PREFILL = 2  # tokens a second
 TO_READ_AN_IMAGE = 180  # seconds, on a small CPU
+GRACE_SECONDS = 5
 LOG_READ = 4 * MIB
 
 
@@ -104,6 +106,8 @@ def run(
                 if event["event"] == "idle" and afterwards and enough(answers):
                     to_prefill = plan.footprint.context / SLOWEST_PREFILL if plan.intent.request.deep else 0
                     afterwards(partial(ask_server, launch, key, timeout=timeout + to_prefill))
+                if event["event"] == "idle":
+                    events["stopped"] = {"killed": not stop_tree(events["started"]["pid"], GRACE_SECONDS)}
                 if event["event"] in ("done", "hung", "idle"):  # the logs go when the bridge is closed
                     break
             log = logs.tail(own_log, LOG_READ) + logs.tail(output, LOG_READ)
