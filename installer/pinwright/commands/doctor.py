@@ -22,8 +22,11 @@ def doctor(terminal: Terminal) -> Result:
 def _show(terminal: Terminal, report: dict[str, Any]) -> None:
     terminal.line("Pinwright {pinwright}, on Python {python}".format(**report["versions"]))
     terminal.heading("Machine")
+    machine = dict(report["machine"])
+    if "gpus" not in machine.get("unknown", {}):  # why lesser facts are unknown is left to --json
+        machine.pop("unknown", None)
     line = ""
-    for part in json.dumps(report["machine"], indent=0, separators=(",", ":")).splitlines():
+    for part in json.dumps(machine, indent=0, separators=(",", ":")).splitlines():
         if len(line + part) > terminal.width:  # between values, so that it stays a valid machine file
             terminal.line(line)
             line = ""
