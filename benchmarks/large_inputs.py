@@ -40,7 +40,7 @@ def main(folder: Path) -> None:
         os.link(model, cache / "mmproj-F16.gguf")  # with it, each model is also tried for images
         for number in range(count):
             os.link(model, cache / f"model-{number}-Q8_0.gguf")
-        for options in ([], ["--json"]):
+        for options in ([], ["--json"], ["--json"]):  # the second time finds its rows stored
             taken = seconds("models", *options, LLAMA_CACHE=str(cache), PINWRIGHT_HOME=str(folder / "home"))
             print(f"{' '.join(['models', *options])}, {count} GGUFs: {taken:.1f} s")
 

@@ -98,7 +98,9 @@ class Expander(Script):
             return self.scalar("PWD")
         if command == "nproc":
             self.notes.append("$(nproc) was taken as the number of this machine's processors.")
-            return str(len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count())
+            if sys.platform == "linux":
+                return str(len(os.sched_getaffinity(0)))
+            return str(os.cpu_count())
         match = OWN_PATH.fullmatch(command)
         if not match or (match[1] == "cd") != bool(match[3]):
             return None
